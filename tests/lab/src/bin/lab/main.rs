@@ -1,0 +1,148 @@
+//! The lab's command line. `scripts/lab` builds and runs it.
+
+mod client;
+mod directory;
+mod order;
+mod supervisor;
+mod terminal;
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use hidra_lab::Rule;
+
+use directory::Directory;
+use order::Order;
+use supervisor::Plan;
+
+/// Runs a HIDRA cluster in QEMU guests, numbered from 1.
+#[derive(Parser)]
+#[command(name = "lab")]
+struct Arguments {
+    /// Where this lab keeps its disks, logs and socket
+    #[arg(long, env = "HIDRA_LAB_DIR")]
+    directory: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Boot guests, and return when they have formed a cluster
+    Up(Plan),
+    /// Run a command in a guest, and exit with its status
+    Exec {
+        /// Leave standard input unread
+        #[arg(short, long)]
+        no_stdin: bool,
+        guest: usize,
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Open a shell in a guest
+    Shell { guest: usize },
+    /// Copy a file into a guest, and print where it went
+    Put {
+        guest: usize,
+        file: PathBuf,
+        /// A file, or a folder if it ends in a slash
+        #[arg(default_value = "/tmp/")]
+        destination: String,
+    },
+    /// Cut a guest's power
+    Kill { guest: usize },
+    /// Boot a stopped guest from its disk, and bring its node up
+    Start { guest: usize },
+    /// Halt a guest while its clock runs on
+    Pause { guest: usize },
+    /// Let a paused guest continue
+    Resume { guest: usize },
+    /// Drop all frames in one direction
+    Cut { from: usize, to: usize },
+    /// Drop a share of the frames in one direction
+    Drop { from: usize, to: usize, percent: f64 },
+    /// Delay the frames in one direction
+    Delay { from: usize, to: usize, milliseconds: u64 },
+    /// Undo every cut, drop and delay
+    Heal,
+    /// Record all frames in a pcap file
+    Capture {
+        #[arg(required_unless_present = "stop")]
+        file: Option<PathBuf>,
+        /// End the recording
+        #[arg(long, conflicts_with = "file")]
+        stop: bool,
+    },
+    /// Show each guest's state and frame counts
+    Status,
+    /// Print a guest's serial console, over all its boots
+    Console { guest: usize },
+    /// End the lab, and leave nothing running
+    Down,
+    #[command(hide = true)]
+    Supervise(Plan),
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {}", format!("{error:#}").trim_end());
+        ExitCode::FAILURE
+    })
+}
+
+fn run(arguments: Arguments) -> Result<ExitCode> {
+    let directory = Directory::open(&arguments.directory)?;
+    let success = |()| ExitCode::SUCCESS;
+    let order = match arguments.command {
+        Command::Up(plan) => return client::up(&directory, &plan).map(success),
+        Command::Supervise(plan) => return supervisor::run(&directory, &plan).map(success),
+        Command::Down => return client::down(&directory).map(success),
+        Command::Exec { no_stdin, guest, command } => {
+            // Reading a terminal would swallow typing, and stop a background job.
+            let with_stdin = !no_stdin && !io::stdin().is_terminal();
+            return client::give(&directory, &Order::Run(guest, command, None), with_stdin);
+        }
+        Command::Shell { guest } => {
+            let _raw_mode = terminal::RawMode::enter()?;
+            let order = Order::Run(guest, vec!["sh".into()], Some(terminal::size()));
+            return client::give(&directory, &order, true);
+        }
+        Command::Put { guest, file, destination } => put(guest, file, destination)?,
+        Command::Kill { guest } => Order::Kill(guest),
+        Command::Start { guest } => Order::Start(guest),
+        Command::Pause { guest } => Order::Pause(guest),
+        Command::Resume { guest } => Order::Resume(guest),
+        Command::Cut { from, to } => Order::AddRule(from, to, Rule::cut()),
+        Command::Drop { from, to, percent } => Order::AddRule(from, to, Rule::loss(percent)),
+        Command::Delay { from, to, milliseconds } => Order::AddRule(
+            from,
+            to,
+            Rule::delay(Duration::from_millis(milliseconds), Duration::ZERO),
+        ),
+        Command::Heal => Order::Heal,
+        Command::Capture { file, .. } => Order::Capture(file.map(path::absolute).transpose()?),
+        Command::Status => Order::Status,
+        Command::Console { guest } => Order::Console(guest),
+    };
+    client::give(&directory, &order, false)
+}
+
+/// Reads the file here, since the supervisor sees the toolchain's /usr and not the user's.
+fn put(node: usize, file: PathBuf, mut destination: String) -> Result<Order> {
+    let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let mode = fs::metadata(&file)?.permissions().mode();
+    if destination.ends_with('/') {
+        destination += &file.file_name().unwrap_or_default().to_string_lossy();
+    }
+    if !destination.starts_with('/') {
+        destination.insert_str(0, "/tmp/");
+    }
+    Ok(Order::Put { node, bytes, destination, mode })
+}

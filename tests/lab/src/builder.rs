@@ -1,0 +1,110 @@
+//! The choices made before a lab boots.
+
+use std::path::PathBuf;
+
+use crate::{Error, Lab, Result};
+
+/// The timing that `hidractl init` is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Preset {
+    /// Safe on a busy host.
+    Default,
+    /// Notices failures sooner.
+    Fast,
+}
+
+/// Describes a lab. [`Lab::builder`] makes one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    pub(crate) nodes: usize,
+    pub(crate) preset: Preset,
+    pub(crate) memory_mib: u32,
+    pub(crate) cpus: u32,
+    pub(crate) mtu: Option<u16>,
+    pub(crate) kernel_args: Vec<String>,
+    pub(crate) bare: bool,
+    pub(crate) seed: u64,
+    pub(crate) directory: Option<PathBuf>,
+}
+
+impl Lab {
+    /// Three guests, each with one CPU and 256 MiB, that form a cluster with the default preset.
+    pub fn builder() -> Builder {
+        Builder {
+            nodes: 3,
+            preset: Preset::Default,
+            memory_mib: 256,
+            cpus: 1,
+            mtu: None,
+            kernel_args: Vec::new(),
+            bare: false,
+            seed: 0,
+            directory: None,
+        }
+    }
+}
+
+impl Builder {
+    /// How many guests to boot, up to 128.
+    pub fn nodes(self, nodes: usize) -> Self {
+        Self { nodes, ..self }
+    }
+
+    /// The cluster's timing.
+    pub fn preset(self, preset: Preset) -> Self {
+        Self { preset, ..self }
+    }
+
+    /// Each guest's memory.
+    pub fn memory_mib(self, memory_mib: u32) -> Self {
+        Self { memory_mib, ..self }
+    }
+
+    /// Each guest's processors.
+    pub fn cpus(self, cpus: u32) -> Self {
+        Self { cpus, ..self }
+    }
+
+    /// The MTU of `eth0` and of the cluster, up to 9000.
+    pub fn mtu(self, mtu: u16) -> Self {
+        Self { mtu: Some(mtu), ..self }
+    }
+
+    /// Adds to the kernel's command line.
+    pub fn kernel_arg(mut self, argument: impl Into<String>) -> Self {
+        self.kernel_args.push(argument.into());
+        self
+    }
+
+    /// Has the kernel check its heap for overruns, double frees and writes after free.
+    pub fn slub_debug(self) -> Self {
+        self.kernel_arg("slub_debug=FZP")
+    }
+
+    /// Only boots the guests: loads no module and forms no cluster.
+    pub fn bare(self) -> Self {
+        Self { bare: true, ..self }
+    }
+
+    /// Seeds the switch's random choices.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// An existing folder for disks and logs, in place of a temporary one. The logs stay there.
+    pub fn directory(self, directory: impl Into<PathBuf>) -> Self {
+        Self { directory: Some(directory.into()), ..self }
+    }
+
+    /// Boots the guests and, unless they are bare, waits until they have formed a cluster.
+    pub fn boot(self) -> Result<Lab> {
+        if !(1..=128).contains(&self.nodes) {
+            return Err(Error::Invalid(format!("a lab has 1 to 128 guests, not {}", self.nodes)));
+        }
+        if let Some(mtu) = self.mtu.filter(|mtu| !(68..=9000).contains(mtu)) {
+            return Err(Error::Invalid(format!("the MTU must be from 68 to 9000, not {mtu}")));
+        }
+        Lab::boot(self)
+    }
+}

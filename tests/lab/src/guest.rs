@@ -1,0 +1,156 @@
+//! One guest through its boots, pauses and deaths.
+
+use std::fs::{self, File};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::agent::{Agent, Job};
+use crate::error::cannot;
+use crate::qemu::{Files, Qemu};
+use crate::{Builder, Error, Result, Switch};
+
+const DISK_BYTES: u64 = 16 << 20;
+
+/// Guests boot side by side, so each of them lengthens the wait.
+const BOOT_TIMEOUT_PER_GUEST: Duration = Duration::from_secs(90);
+
+/// What a guest is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It takes commands.
+    Running,
+    /// It stands still while its clock runs on.
+    Paused,
+    /// It stands still, and so does its clock.
+    Frozen,
+    /// It was killed, or it powered off, rebooted or panicked.
+    Stopped,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Frozen => "frozen",
+            Self::Stopped => "stopped",
+        })
+    }
+}
+
+struct Boot {
+    qemu: Qemu,
+    agent: Agent,
+    state: State,
+}
+
+pub(crate) struct Guest {
+    node: usize,
+    files: Files,
+    boot: Mutex<Option<Boot>>,
+}
+
+impl Guest {
+    /// A stopped guest with an empty disk and console log.
+    pub fn create(node: usize, directory: &Path) -> Result<Self> {
+        let file = |extension| directory.join(format!("node{node}.{extension}"));
+        let files = Files { disk: file("disk"), console: file("console"), qemu_log: file("qemu") };
+        File::create(&files.console)
+            .map_err(cannot(format!("write in {}", directory.display())))?;
+        format_disk(&files.disk).map_err(cannot("run mke2fs, which scripts/toolchain provides"))?;
+        Ok(Self { node, files, boot: Mutex::new(None) })
+    }
+
+    pub fn boot(&self, options: &Builder, switch: &Switch) -> Result<()> {
+        let mut boot = self.boot.lock().unwrap();
+        if boot.as_ref().is_some_and(|boot| boot.agent.is_connected()) {
+            return Err(Error::AlreadyStarted(self.node));
+        }
+        *boot = None; // The last QEMU has to release the disk.
+        let launched = self.launch(options, switch.plug(self.node)?);
+        *boot = Some(launched.map_err(|cause| Error::Boot {
+            node: self.node,
+            cause,
+            log: fs::read_to_string(&self.files.qemu_log).unwrap_or_default()
+                + &self.console().unwrap_or_default(),
+        })?);
+        Ok(())
+    }
+
+    fn launch(&self, options: &Builder, nic: UnixStream) -> io::Result<Boot> {
+        let (host_end, guest_end) = UnixStream::pair()?;
+        let mut qemu = Qemu::launch(self.node, options, &self.files, nic, guest_end)?;
+        let agent = Agent::connect(host_end, BOOT_TIMEOUT_PER_GUEST * options.nodes as u32)?;
+        qemu.monitor("qmp_capabilities")?;
+        Ok(Boot { qemu, agent, state: State::Running })
+    }
+
+    pub fn state(&self) -> State {
+        self.with_boot(|boot| Ok(boot.state)).unwrap_or(State::Stopped)
+    }
+
+    pub fn kill(&self) {
+        *self.boot.lock().unwrap() = None;
+    }
+
+    /// Moves between running, paused and frozen.
+    pub fn change_to(&self, wanted: State) -> Result<()> {
+        self.with_boot(|boot| {
+            match (boot.state, wanted) {
+                (State::Running, State::Paused) => boot.qemu.pause(),
+                (State::Running, State::Frozen) => boot.qemu.monitor("stop"),
+                (State::Paused, State::Running) => boot.qemu.unpause(),
+                (State::Frozen, State::Running) => boot.qemu.monitor("cont"),
+                (current, _) if current == wanted => Ok(()),
+                _ => return Err(Error::Paused(self.node)),
+            }
+            .map_err(cannot(format!("get guest {} {wanted}", self.node)))?;
+            boot.state = wanted;
+            Ok(())
+        })
+    }
+
+    pub fn new_job(&self) -> Result<Job> {
+        self.with_boot(|boot| match boot.state {
+            State::Running => Ok(boot.agent.new_job()),
+            _ => Err(Error::Paused(self.node)),
+        })
+    }
+
+    pub fn console(&self) -> Result<String> {
+        let path = &self.files.console;
+        let bytes = fs::read(path).map_err(cannot(format!("read {}", path.display())))?;
+        Ok(String::from_utf8_lossy(&bytes).replace('\r', ""))
+    }
+
+    fn with_boot<T>(&self, act: impl FnOnce(&mut Boot) -> Result<T>) -> Result<T> {
+        match self.boot.lock().unwrap().as_mut() {
+            Some(boot) if boot.agent.is_connected() => act(boot),
+            _ => Err(Error::Stopped(self.node)),
+        }
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.files.disk);
+    }
+}
+
+fn format_disk(path: &Path) -> io::Result<()> {
+    File::create(path)?.set_len(DISK_BYTES)?;
+    // The host's mke2fs.conf shows through the toolchain, and may be missing or differ.
+    let output = Command::new("mke2fs")
+        .env("MKE2FS_CONFIG", "/dev/null")
+        .args(["-qF", "-O", "has_journal,extent", "-I", "256"])
+        .arg(path)
+        .output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! One QEMU process, which cannot outlive its owner.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::{net::UnixStream, process::CommandExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, thread};
+
+use nix::fcntl::{fcntl, FcntlArg, FdFlag};
+use nix::sys::signal::{kill, Signal};
+use nix::sys::wait::{waitid, Id, WaitPidFlag};
+use nix::unistd::{getppid, Pid};
+
+use crate::{mac_address, Builder};
+
+/// Where `scripts/setup/guest-image` leaves its work.
+pub(crate) const IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/lab");
+
+const KERNEL_ARGS: &[&str] = &[
+    // Warnings reach the console. Chatter would not be worth the stalls of a serial port.
+    "console=ttyS0 loglevel=5",
+    // With -no-reboot, a panic ends QEMU, so that nobody waits for a dead guest.
+    "panic=-1 reboot=t",
+    // A paused or starved guest would otherwise conclude that its timers are broken.
+    "tsc=reliable no_timer_check",
+    // Time saved under emulation.
+    "mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 lsm=capability",
+];
+
+const MONITOR_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A guest's files, which last across its boots.
+pub(crate) struct Files {
+    pub disk: PathBuf,
+    pub console: PathBuf,
+    pub qemu_log: PathBuf,
+}
+
+pub(crate) struct Qemu {
+    child: Child,
+    monitor: BufReader<UnixStream>,
+    /// Dropping it ends the thread that forked QEMU.
+    _parent_thread: mpsc::Sender<()>,
+}
+
+impl Qemu {
+    /// Starts a guest whose NIC and agent port are the given sockets.
+    pub fn launch(
+        node: usize,
+        options: &Builder,
+        files: &Files,
+        nic: UnixStream,
+        agent: UnixStream,
+    ) -> io::Result<Self> {
+        let (monitor, monitor_end) = UnixStream::pair()?;
+        monitor.set_read_timeout(Some(MONITOR_TIMEOUT))?;
+        let sockets = [nic.as_raw_fd(), agent.as_raw_fd(), monitor_end.as_raw_fd()];
+        let mut command = command_line(node, options, files, sockets);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&files.qemu_log)?);
+
+        let owner = Pid::this();
+        let prepare = move || {
+            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            if getppid() != owner {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            for socket in sockets {
+                // SAFETY: `launch` keeps the sockets open until the fork is over.
+                let socket = unsafe { BorrowedFd::borrow_raw(socket) };
+                fcntl(socket, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            }
+            Ok(())
+        };
+        // SAFETY: `prepare` makes only async-signal-safe system calls, and does not allocate.
+        unsafe { command.pre_exec(prepare) };
+
+        // The death signal comes when the forking *thread* ends, and the caller's may be brief.
+        let (report, spawned) = mpsc::channel();
+        let (_parent_thread, dropped) = mpsc::channel();
+        thread::spawn(move || {
+            let _ = report.send(command.spawn());
+            let _ = dropped.recv();
+        });
+        let child = spawned.recv().map_err(io::Error::other)??;
+        Ok(Self { child, monitor: BufReader::new(monitor), _parent_thread })
+    }
+
+    /// Stops the process, so that the guest's clock runs on. Returns once it has stopped.
+    pub fn pause(&mut self) -> io::Result<()> {
+        kill(self.pid(), Signal::SIGSTOP)?;
+        // WNOWAIT leaves a dead child unreaped, so its pid stays ours to signal.
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(self.pid()), flags)?;
+        Ok(())
+    }
+
+    pub fn unpause(&mut self) -> io::Result<()> {
+        Ok(kill(self.pid(), Signal::SIGCONT)?)
+    }
+
+    /// Runs a QMP command that takes no arguments.
+    pub fn monitor(&mut self, command: &str) -> io::Result<()> {
+        writeln!(self.monitor.get_ref(), "{}", serde_json::json!({ "execute": command }))?;
+        for line in (&mut self.monitor).lines() {
+            let message: serde_json::Value = serde_json::from_str(&line?)?;
+            if let Some(error) = message.get("error") {
+                return Err(io::Error::other(error.to_string()));
+            }
+            if message.get("return").is_some() {
+                return Ok(());
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn command_line(
+    node: usize,
+    options: &Builder,
+    files: &Files,
+    [nic, agent, monitor]: [i32; 3],
+) -> Command {
+    let accel = env::var("HIDRA_LAB_ACCEL").unwrap_or_else(|_| "tcg".into());
+    let kernel_args =
+        format!("{} hostname=node{node} {}", KERNEL_ARGS.join(" "), options.kernel_args.join(" "));
+    let (mac, mtu) = (mac_address(node), options.mtu.unwrap_or(1500));
+    let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");
+    let (disk, console) = (escaped(&files.disk), escaped(&files.console));
+
+    let mut command = Command::new("qemu-system-x86_64");
+    command
+        .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
+        .args(["-machine", "pc,i8042=off,smm=off,vmport=off", "-accel", &accel])
+        // x86-64-v2 for users' programs, and RDRAND so that nothing waits for entropy.
+        .args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"])
+        .args(["-smp", &options.cpus.to_string(), "-m", &options.memory_mib.to_string()])
+        .args(["-kernel", &format!("{IMAGE}/vmlinux"), "-initrd", &format!("{IMAGE}/initrd")])
+        .args(["-append", &kernel_args])
+        .args(["-chardev", &format!("file,id=console,append=on,path={console}")])
+        .args(["-serial", "chardev:console"])
+        .args(["-chardev", &format!("socket,id=monitor,fd={monitor}")])
+        .args(["-mon", "chardev=monitor,mode=control"])
+        // The first virtio device, which makes the port /dev/vport0p1.
+        .args(["-device", "virtio-serial-pci,max_ports=2"])
+        .args(["-chardev", &format!("socket,id=agent,fd={agent}")])
+        .args(["-device", "virtserialport,chardev=agent"])
+        .args(["-netdev", &format!("socket,id=nic,fd={nic}")])
+        .args(["-device", &format!("virtio-net-pci,netdev=nic,romfile=,mac={mac},host_mtu={mtu}")])
+        // The host's page cache outlives a killed QEMU, so a flush need not reach the host's disk.
+        .args(["-drive", &format!("if=none,id=disk,format=raw,cache=unsafe,file={disk}")])
+        .args(["-device", "virtio-blk-pci,drive=disk"]);
+    command
+}

@@ -1,0 +1,134 @@
+//! The lab itself, on two bare guests. One test, because booting is what takes the time.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use hidra_lab::{protocol::Terminal, wait_until, Error, Lab, Signal, State};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[test]
+fn bare_guests() -> Result<()> {
+    let lab = Lab::builder().nodes(2).mtu(9000).slub_debug().bare().boot()?;
+    the_image_has_its_tools(&lab)?;
+    commands_report_output_and_status(&lab)?;
+    processes_stream_and_take_signals(&lab)?;
+    frames_cross_the_switch(&lab)?;
+    only_a_freeze_stops_the_clock(&lab)?;
+    the_disk_survives_a_kill_and_a_reboot(&lab)?;
+    a_kernel_panic_fails_the_lab(lab)
+}
+
+fn the_image_has_its_tools(lab: &Lab) -> Result<()> {
+    assert!(lab.sh(1, "ip -V")?.contains("iproute2"));
+    assert_eq!(lab.sh(1, "ip -o address show eth0")?, "");
+    assert_eq!(lab.sh(2, "cat /sys/class/net/eth0/address")?, "02:00:00:00:00:02\n");
+    let groups = lab.sh(
+        1,
+        "setpriv --reuid alice --regid alice --init-groups unshare -Um true; id -Gn alice",
+    )?;
+    assert_eq!(groups, "alice hidra\n");
+    lab.sh(
+        1,
+        "modprobe -a veth bridge sch_netem sch_tbf
+        ip netns add other
+        ip link add near type veth peer far netns other
+        tc qdisc add dev near root netem delay 1ms",
+    )?;
+    Ok(())
+}
+
+fn commands_report_output_and_status(lab: &Lab) -> Result<()> {
+    let output = lab.exec(1, &["sh", "-c", "sleep 1000 & printf 'a\\nb'; echo c >&2; exit 3"])?;
+    assert_eq!((output.status, &*output.stdout, &*output.stderr), (3, "a\nb", "c\n"));
+    assert!(matches!(lab.sh(1, "false"), Err(Error::Exited(_))));
+    assert!(matches!(lab.exec(1, &["absent"]), Err(Error::Spawn { .. })));
+    let overdue = lab.exec_within(1, &["sleep", "1000"], Duration::from_millis(10));
+    assert!(matches!(overdue, Err(Error::Timeout { .. })));
+
+    let text = "0123456789\n".repeat(30_000);
+    lab.put(1, text.as_bytes(), "/tmp/new folder/text", 0o640)?;
+    assert!(lab.sh(1, "cat new*/text; stat -c %a new*/text")? == text + "640\n");
+    // More than the agent sends before it waits for the host to catch up.
+    assert_eq!(lab.sh(1, "dd if=/dev/zero bs=1M count=9")?.len(), 9 << 20);
+    Ok(())
+}
+
+fn processes_stream_and_take_signals(lab: &Lab) -> Result<()> {
+    let mut cat = lab.spawn(1, &["cat"])?;
+    let mut stdin = cat.stdin.take().unwrap();
+    stdin.write_all(b"hello\n")?;
+    assert_eq!(cat.next_line(PATIENCE)?.text, "hello");
+    assert_eq!(lab.sh(1, "pidof cat")?, format!("{}\n", cat.pid()));
+    cat.signal(Signal::SIGTERM);
+    assert_eq!(cat.wait(PATIENCE)?.status, 128 + 15);
+
+    let stty = lab.spawn_on(1, &["stty", "size"], Some(Terminal { rows: 30, columns: 90 }))?;
+    assert_eq!(stty.wait(PATIENCE)?.success()?, "30 90\r\n");
+    Ok(())
+}
+
+fn frames_cross_the_switch(lab: &Lab) -> Result<()> {
+    lab.on_each(|node| lab.sh(node, &format!("ip address add 192.0.2.{node}/24 dev eth0")))?;
+    lab.sh(1, "ping -c 1 -W 60 -s 8972 192.0.2.2")?;
+    let counters = lab.switch().counters(1, 2)?;
+    assert!(counters.sent_bytes > 9000 && counters.sent < 7, "fragmented: {counters:?}");
+    lab.switch().cut(2, 1)?;
+    assert_eq!(lab.exec(1, &["ping", "-c1", "-W1", "192.0.2.2"])?.status, 1);
+    lab.switch().heal();
+    lab.sh(1, "ping -c 1 -W 60 192.0.2.2")?;
+    Ok(())
+}
+
+fn only_a_freeze_stops_the_clock(lab: &Lab) -> Result<()> {
+    let uptime =
+        || -> Result<f64> { Ok(lab.sh(2, "cut -d ' ' -f 1 /proc/uptime")?.trim().parse()?) };
+    // The seconds that pass in the guest and on the host, across a halt of one second.
+    let seconds_across = |halt: fn(&Lab, usize) -> hidra_lab::Result<()>| -> Result<(f64, f64)> {
+        let began = Instant::now();
+        let before = uptime()?;
+        halt(lab, 2)?;
+        assert!(matches!(lab.sh(2, "true"), Err(Error::Paused(2))));
+        lab.sh(1, "sleep 1")?;
+        lab.resume(2)?;
+        Ok((uptime()? - before, began.elapsed().as_secs_f64()))
+    };
+    let (in_guest, _) = seconds_across(Lab::pause)?;
+    assert!(in_guest > 0.9, "{in_guest}");
+    let (in_guest, on_host) = seconds_across(Lab::freeze)?;
+    assert!(on_host - in_guest > 0.9, "{in_guest} of {on_host}");
+    Ok(())
+}
+
+fn the_disk_survives_a_kill_and_a_reboot(lab: &Lab) -> Result<()> {
+    lab.on_each(|node| {
+        lab.sh(node, "touch /tmp/lost; echo kept >/var/lib/hidra/file; sync")?;
+        assert!(matches!(lab.start(node), Err(Error::AlreadyStarted(_))));
+        let sleeper = lab.spawn(node, &["sleep", "1000"])?;
+        if node == 1 {
+            lab.kill(node)?;
+            assert!(matches!(sleeper.wait(PATIENCE), Err(Error::Lost { .. })));
+            assert!(matches!(lab.sh(node, "true"), Err(Error::Stopped(_))));
+            lab.start(node)?;
+        } else {
+            lab.reboot(node)?;
+        }
+        assert_eq!(lab.sh(node, "test ! -e /tmp/lost; cat /var/lib/hidra/file")?, "kept\n");
+        Ok(())
+    })?;
+    Ok(())
+}
+
+fn a_kernel_panic_fails_the_lab(lab: Lab) -> Result<()> {
+    let warnings = lab.kernel_warnings()?;
+    assert!(warnings.is_empty(), "{warnings:?}");
+    assert!(matches!(lab.sh(2, "echo c >/proc/sysrq-trigger"), Err(Error::Lost { .. })));
+    wait_until("the guest to stop", PATIENCE, || Ok(lab.state(2)? == State::Stopped))?;
+    let Err(Error::KernelWarnings(warnings)) = lab.finish() else {
+        panic!("the panic went unnoticed")
+    };
+    assert_eq!(warnings[0].node, 2);
+    assert!(warnings[0].report.contains("sysrq triggered crash"));
+    Ok(())
+}
