@@ -1,1 +1,49 @@
-//! x
+//! The client library of HIDRA.
+//!
+//! A [`Node`] is a handle on the cluster node of the caller's network namespace. It reads the
+//! view and the lease, follows events, and registers reconfiguration steps.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use hidra::{EventKind, Node, Outcome, StepFlags, Wait};
+//!
+//! let node = Node::open()?;
+//! node.register_step(10, Duration::from_secs(5), StepFlags::empty())?;
+//! while let Some(event) = node.next_event(Wait::Forever)? {
+//!     if let EventKind::RunStep { registration, view, .. } = event.kind {
+//!         println!("rebuilding for view {view}");
+//!         node.complete_step(registration, view, Outcome::Done)?;
+//!     }
+//! }
+//! # Ok::<(), hidra::Error>(())
+//! ```
+
+#![deny(unsafe_code)]
+
+#[macro_use]
+mod abi;
+pub mod config;
+mod counters;
+mod error;
+mod event;
+mod lease;
+mod local;
+mod node;
+mod node_set;
+mod state_file;
+mod status;
+mod step;
+#[allow(unsafe_code)]
+mod sys;
+mod time;
+
+pub use self::counters::Counters;
+pub use self::error::{Error, Result, StateProblem};
+pub use self::event::{Cause, Event, EventKind, Miss};
+pub use self::lease::{Lease, LeaseReading};
+pub use self::local::Interface;
+pub use self::node::{Node, Started, UpOptions};
+pub use self::node_set::{NodeId, NodeSet, MAX_NODES};
+pub use self::status::{Backend, DownReason, Member, Role, State, Status, Version};
+pub use self::step::{Outcome, Registration, StepFlags, MAX_STEP, MAX_STEP_DEADLINE};
+pub use self::time::{BootTime, Wait};

@@ -1,2 +1,79 @@
-//! x
-fn main() {}
+//! `hidractl`: configures, runs and inspects a HIDRA cluster node.
+
+#[macro_use]
+mod output;
+mod commands;
+mod describe;
+mod signals;
+mod values;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::commands::*;
+use crate::output::Format;
+
+/// Configures, runs and inspects a HIDRA cluster node. With no command, shows its status.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a configuration file, to be copied to every node
+    Init(init::Args),
+    /// Validate the configuration file
+    Check(check::Args),
+    /// Start this node
+    Up(up::Args),
+    /// Say goodbye and stop this node
+    Down,
+    /// Show this node's view of the cluster
+    Status,
+    /// Print events as they happen
+    Watch(watch::Args),
+    /// Show this node's counters
+    Stats,
+    /// Show why each view changed, and how long each step took
+    History,
+    /// Wait until this node is in an open view
+    Wait(wait::Args),
+    /// Run a command at one step of every reconfiguration
+    Step(step::Args),
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    let format = if cli.json { Format::Json } else { Format::Text };
+    match cli.command.unwrap_or(Command::Status) {
+        Command::Init(args) => init::run(&args)?,
+        Command::Check(args) => check::run(&args, format)?,
+        Command::Up(args) => up::run(args, format)?,
+        Command::Down => down::run()?,
+        Command::Status => status::run(format)?,
+        Command::Watch(args) => watch::run(&args, format)?,
+        Command::Stats => stats::run(format)?,
+        Command::History => history::run(format)?,
+        Command::Wait(args) => wait::run(&args, format)?,
+        Command::Step(args) => step::run(&args)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(code) => code,
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            note!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What can go wrong. Each message gives the cause and then the remedy.
+
+use std::io;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+
+use crate::config::NodeAddress;
+use crate::{Backend, NodeId, NodeSet, MAX_STEP};
+
+/// The result of this crate's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum Error {
+    #[error("the hidra module is not loaded (no /dev/hidra); load it with `modprobe hidra`, or `insmod hidra.ko`")]
+    NoModule,
+    #[error("no permission to open /dev/hidra; run as root, or give this user access to it")]
+    DeviceDenied,
+    #[error("no permission to {0}: it needs CAP_NET_ADMIN; run as root")]
+    NotPermitted(&'static str),
+    #[error("cannot {0}: the loaded module is too old for that; upgrade it")]
+    Unsupported(&'static str),
+    #[error("a signal interrupted the call; repeat it")]
+    Interrupted,
+    #[error("the call was given memory that the kernel cannot reach; check the buffer's mapping")]
+    BadPointer,
+
+    #[error("the node is already up; to change its configuration, run `hidractl down` first")]
+    AlreadyUp,
+    #[error("the node refused the configuration; use a module and tools of the same release")]
+    ConfigRefused,
+    #[error("the configured addresses do not suit the {0}; use MAC addresses for the kernel module, and IP:port for the daemon")]
+    WrongBackend(Backend),
+    #[error("node {node} is not in the configuration; choose one of {configured}")]
+    NotConfigured { node: NodeId, configured: NodeSet },
+    #[error("there is no Ethernet interface {name:?}; name the private NIC with `interface` in the configuration, or with --interface (this host has: {present})")]
+    NoInterface { name: String, present: String },
+    #[error("no interface is named; set `interface` in the configuration, or pass --interface")]
+    InterfaceUnnamed,
+    #[error("no configured node has this host's address ({ours}); choose the private NIC with --interface, or correct this node's `address` on every node")]
+    NoLocalNode { ours: String },
+    #[error("nodes {0} all have addresses of this host; choose one with --node")]
+    SeveralLocalNodes(NodeSet),
+    #[error("node {node} has the address {address}, which is not this interface's or host's; correct --node, --interface or the configuration")]
+    ForeignAddress { node: NodeId, address: NodeAddress },
+    #[error("the UDP ports of {0} are taken; stop what uses them, or configure others")]
+    AddressInUse(NodeAddress),
+    #[error("the cluster's mtu is {needed}, but {interface}'s is only {actual}; raise it with `ip link set {interface} mtu {needed}`, or lower `mtu` on every node")]
+    MtuTooSmall { interface: String, actual: u32, needed: u32 },
+    #[error("this host has no group {0:?}; create it, or correct `port_group`")]
+    NoSuchGroup(String),
+    #[error("the state file {} {problem}", path.display())]
+    StateFile { path: PathBuf, problem: StateProblem },
+
+    #[error("the step or its deadline is out of range; use a step from 1 to {MAX_STEP} and a deadline from 1ms to 1h")]
+    InvalidStep,
+    #[error("this node has all the step registrations that it can hold; drop some")]
+    TooManyRegistrations,
+    #[error("the registration is not this handle's; use the handle that made it")]
+    UnknownRegistration,
+
+    #[error("cannot {action}: {error}")]
+    System { action: &'static str, error: io::Error },
+}
+
+/// What is wrong with a state file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum StateProblem {
+    #[error(
+        "cannot be used: {0}; check its permissions and its disk, or choose another with --state"
+    )]
+    Io(io::Error),
+    #[error("is not a regular file; choose another with --state")]
+    NotRegular,
+    #[error("is in use by another node; give each node its own with --state")]
+    Locked,
+    #[error("is damaged; move it aside and start again, without --bootstrap: the node then has no vote until the cluster admits it")]
+    Damaged,
+    #[error("was written by a later release; upgrade this node")]
+    TooNew,
+    #[error("belongs to another cluster; correct `name`, or choose another file with --state")]
+    OtherCluster,
+    #[error(
+        "belongs to another node; correct this node's id, or choose another file with --state"
+    )]
+    OtherNode,
+}
+
+impl Error {
+    /// The meaning that `errno` has for every request.
+    pub(crate) fn general(action: &'static str, errno: Errno) -> Self {
+        match errno {
+            Errno::EPERM | Errno::EACCES => Self::NotPermitted(action),
+            Errno::ENOTTY | Errno::E2BIG => Self::Unsupported(action),
+            Errno::EINTR => Self::Interrupted,
+            Errno::EFAULT => Self::BadPointer,
+            _ => Self::System { action, error: errno.into() },
+        }
+    }
+
+    /// Why the device could not be opened.
+    pub(crate) fn opening(errno: Errno) -> Self {
+        match errno {
+            Errno::ENOENT | Errno::ENODEV | Errno::ENXIO => Self::NoModule,
+            Errno::EPERM | Errno::EACCES => Self::DeviceDenied,
+            _ => Self::general("open /dev/hidra", errno),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! A node's view of the cluster at one moment.
+
+use std::time::Duration;
+
+use hidra_uapi as uapi;
+use serde::Serialize;
+
+use crate::abi::{decode_name, non_zero};
+use crate::time::serialize_nanos;
+use crate::{NodeId, NodeSet};
+
+coded! {
+    /// What runs the node.
+    Backend {
+        /// kernel module
+        Module = BACKEND_MODULE,
+        /// daemon
+        Daemon = BACKEND_DAEMON,
+    }
+}
+
+/// What is behind a handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Version {
+    /// The version of its ABI.
+    pub abi: u32,
+    /// What runs the node.
+    pub backend: Backend,
+}
+
+coded! {
+    /// Where a node is in the membership protocol.
+    State {
+        /// down
+        Down = STATE_DOWN,
+        /// asking to join
+        Init = STATE_INIT,
+        /// running steps
+        Steps = STATE_STEPS,
+        /// monitoring
+        Monitoring = STATE_MONITORING,
+        /// choosing the next view
+        Reconf = STATE_RECONF,
+    }
+}
+
+coded! {
+    /// A node's part in its view.
+    Role {
+        /// no role
+        Unknown = ROLE_UNKNOWN,
+        /// master
+        Master = ROLE_MASTER,
+        /// slave
+        Slave = ROLE_SLAVE,
+        /// beginner
+        Beginner = ROLE_BEGINNER,
+    }
+}
+
+coded! {
+    /// Why a node is down.
+    DownReason {
+        /// it was never up
+        NeverUp = DOWN_NEVER_UP,
+        /// an operator took it down
+        Requested = DOWN_REQUESTED,
+        /// duplicate id: a running member has this node's id
+        DuplicateId = DOWN_DUPLICATE_ID,
+        /// a vital step failed or missed its deadline
+        StepMissed = DOWN_STEP_MISSED,
+        /// the owner of a vital step died
+        OwnerDied = DOWN_OWNER_DIED,
+        /// its state file could not be written
+        DiskFailed = DOWN_DISK_FAILED,
+        /// it found one of its own invariants broken
+        BrokenInvariant = DOWN_BROKEN_INVARIANT,
+    }
+}
+
+/// A member of a view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Member {
+    /// Its fixed id.
+    pub id: NodeId,
+    /// It grows each time the node is brought up.
+    pub incarnation: u32,
+    /// The view since which it has been a member without a break.
+    pub joined: u32,
+}
+
+/// A node's state, view and lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The cluster's name.
+    pub cluster: String,
+    /// This node's id, or 0 if it was never up.
+    pub node: NodeId,
+    /// This node's incarnation.
+    pub incarnation: u32,
+    /// Where it is in the protocol.
+    pub state: State,
+    /// Its part in its view.
+    pub role: Role,
+    /// Why it is down, if it is.
+    pub down_reason: Option<DownReason>,
+    /// Whether it holds a lease, so that a quorum stands behind its view.
+    pub quorate: bool,
+    /// Whether it holds a lease and all steps are done, so that it may serve.
+    pub open: bool,
+    /// Whether its votes count. Those of a node with an empty state file do not.
+    pub voter: bool,
+    /// The number of its latest view, which only grows.
+    pub view: u32,
+    /// That view's master, while the node has the view.
+    pub master: Option<NodeId>,
+    /// The step that the cluster is at, if any.
+    pub step: Option<u32>,
+    /// The members by rising id, or none once the node has lost its view.
+    pub members: Vec<Member>,
+    /// The members' votes.
+    pub votes: u32,
+    /// The votes of all configured nodes.
+    pub total_votes: u32,
+    /// The configured nodes.
+    pub configured: NodeSet,
+    /// Nodes lately heard asking to join.
+    pub seeking: NodeSet,
+    /// Nodes lately heard with another configuration.
+    pub mismatched: NodeSet,
+    /// The heartbeat period.
+    #[serde(rename = "heartbeat_ns", serialize_with = "serialize_nanos")]
+    pub heartbeat: Duration,
+    /// The lease length.
+    #[serde(rename = "lease_ns", serialize_with = "serialize_nanos")]
+    pub lease: Duration,
+    /// What was left of the lease when this was read.
+    #[serde(rename = "lease_left_ns", serialize_with = "serialize_nanos")]
+    pub lease_left: Duration,
+}
+
+impl Status {
+    /// The members' ids.
+    pub fn member_ids(&self) -> NodeSet {
+        self.members.iter().map(|member| member.id).collect()
+    }
+}
+
+impl From<&uapi::Status> for Status {
+    fn from(raw: &uapi::Status) -> Self {
+        let state = State::from_code(raw.state);
+        let members = raw.members.iter().take(raw.member_count as usize);
+        Self {
+            cluster: decode_name(&raw.name),
+            node: raw.node,
+            incarnation: raw.incarnation,
+            state,
+            role: Role::from_code(raw.role),
+            down_reason: (state == State::Down).then(|| DownReason::from_code(raw.down_reason)),
+            quorate: raw.flags & uapi::STATUS_QUORATE != 0,
+            open: raw.flags & uapi::STATUS_OPEN != 0,
+            voter: raw.flags & uapi::STATUS_VOTER != 0,
+            view: raw.view,
+            master: non_zero(raw.master),
+            step: non_zero(raw.step),
+            members: members
+                .map(|&uapi::Member { id, incarnation, joined }| Member { id, incarnation, joined })
+                .collect(),
+            votes: raw.votes,
+            total_votes: raw.total_votes,
+            configured: NodeSet::from_abi(raw.configured),
+            seeking: NodeSet::from_abi(raw.seeking),
+            mismatched: NodeSet::from_abi(raw.mismatched),
+            heartbeat: Duration::from_micros(raw.heartbeat_us.into()),
+            lease: Duration::from_micros(raw.lease_us.into()),
+            lease_left: Duration::from_nanos(raw.lease_end_ns.saturating_sub(raw.now_ns)),
+        }
+    }
+}

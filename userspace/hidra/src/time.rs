@@ -1,0 +1,82 @@
+//! The clock of leases and events, and how long a call waits.
+
+use std::ops::Add;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+
+/// A reading of `CLOCK_BOOTTIME`, which goes on during a suspend. It means nothing on another node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct BootTime(u64);
+
+impl BootTime {
+    /// The present. The vDSO supplies it, without a system call, on the usual clock sources.
+    pub fn now() -> Self {
+        Self::default() + crate::sys::since_boot()
+    }
+
+    /// The moment so many nanoseconds after boot.
+    pub const fn from_nanos(nanos: u64) -> Self {
+        Self(nanos)
+    }
+
+    /// The time from boot to this moment.
+    pub const fn since_boot(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+
+    /// The time from `earlier` to this moment, or zero if it is not earlier.
+    pub const fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    /// The time until this moment, or zero if it has passed.
+    pub fn remaining(self) -> Duration {
+        self.since(Self::now())
+    }
+}
+
+/// The sum saturates.
+impl Add<Duration> for BootTime {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(span)))
+    }
+}
+
+/// How long a call may block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Not at all. This is the one to use with `poll` or `epoll`.
+    Never,
+    /// This long at most.
+    For(Duration),
+    /// Until it is done, or a signal handler runs.
+    Forever,
+}
+
+impl Wait {
+    /// The time allowed, if it has a limit.
+    pub(crate) fn limit(self) -> Option<Duration> {
+        match self {
+            Self::Never => Some(Duration::ZERO),
+            Self::For(limit) => Some(limit),
+            Self::Forever => None,
+        }
+    }
+}
+
+impl From<Duration> for Wait {
+    fn from(limit: Duration) -> Self {
+        Self::For(limit)
+    }
+}
+
+pub(crate) fn nanos(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+pub(crate) fn serialize_nanos<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_u64(nanos(*span))
+}

@@ -1,0 +1,60 @@
+//! `hidractl wait`: waits until the node is in an open view.
+
+use std::time::Duration;
+
+use anyhow::{bail, Result};
+use hidra::{BootTime, Node, Status, Wait};
+
+use super::status::Report;
+use crate::describe;
+use crate::output::Format;
+use crate::values::{duration, up_to_max_nodes};
+
+/// A lease that lapses and is renewed before the node notices leaves no event.
+const RECHECK: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The view must have exactly this many members
+    #[arg(long, value_name = "N", value_parser = up_to_max_nodes())]
+    members: Option<u32>,
+    /// Fail after this long [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+pub fn run(args: &Args, format: Format) -> Result<()> {
+    let node = Node::open()?;
+    let is_awaited = |status: &Status| {
+        status.open && args.members.is_none_or(|count| status.members.len() == count as usize)
+    };
+    let status = until(&node, args.timeout, is_awaited)?;
+    if !is_awaited(&status) {
+        let why = describe::obstacle(&status).unwrap_or_else(|| {
+            let (members, wanted) = (status.member_ids(), args.members.unwrap_or_default());
+            format!("view {} has {}, not {wanted} members", status.view, describe::nodes(members))
+        });
+        bail!("timed out: {why}");
+    }
+    match format {
+        Format::Text => Ok(()),
+        Format::Json => format.print(&Report::new(&node, status)?, String::new),
+    }
+}
+
+/// Returns the first status that `accept` does, or the one at the end of `timeout`.
+pub fn until(
+    node: &Node,
+    timeout: Option<Duration>,
+    accept: impl Fn(&Status) -> bool,
+) -> Result<Status> {
+    let deadline = BootTime::now() + timeout.unwrap_or(Duration::MAX);
+    loop {
+        let remaining = deadline.remaining();
+        let status = node.status()?;
+        if accept(&status) || remaining.is_zero() {
+            return Ok(status);
+        }
+        node.next_event(Wait::For(remaining.min(RECHECK)))?;
+    }
+}
