@@ -1,5 +1,8 @@
 //! What all nodes of a cluster must agree on.
 
+use zerocopy::IntoBytes;
+
+use crate::errno::{name_in, only_flags, Errno};
 use crate::host::crc32c;
 use crate::node::{NodeId, NodeSet, PerNode};
 use crate::time::Span;
@@ -20,6 +23,12 @@ pub enum ConfigError {
     NoVotes,
     /// The tie-breaker is not one of the nodes.
     TieBreaker,
+}
+
+impl From<ConfigError> for Errno {
+    fn from(_: ConfigError) -> Self {
+        Self::Invalid
+    }
 }
 
 /// How often nodes speak, and how long they trust what they heard.
@@ -150,6 +159,22 @@ impl Cluster {
             return Err(ConfigError::TieBreaker);
         }
         Ok(cluster)
+    }
+
+    /// Checks the configuration in an `Up` request.
+    pub fn from_request(up: &uapi::Up, entries: &[uapi::NodeEntry]) -> Result<Self, Errno> {
+        only_flags(up.flags, uapi::UP_BOOTSTRAP | uapi::UP_PORT_GID)?;
+        let valid = entries.iter().filter_map(|entry| {
+            let (id, votes) = (NodeId::new(entry.id)?, entry.votes.try_into().ok()?);
+            (entry.reserved == 0).then_some(NodeConfig { id, votes, address: entry.as_bytes() })
+        });
+        if valid.clone().count() != entries.len() {
+            return Err(Errno::Invalid);
+        }
+        let micros = |count: u32| Span::micros(count.into());
+        let timing = Timing::new(micros(up.heartbeat_us), micros(up.lease_us))?;
+        let tie_breaker = NodeId::new(up.tie_breaker).ok_or(Errno::Invalid)?;
+        Ok(Self::new(name_in(&up.name)?, timing, up.mtu, tie_breaker, valid)?)
     }
 
     /// The votes that `nodes` hold together.

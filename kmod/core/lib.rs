@@ -26,6 +26,7 @@ pub mod host;
 pub use hidra_uapi as uapi;
 
 pub mod config;
+pub mod errno;
 pub mod membership;
 pub mod node;
 pub mod queue;

@@ -4,6 +4,8 @@ use core::fmt;
 use core::num::NonZeroU8;
 use core::ops::{BitAnd, BitOr, Index, IndexMut};
 
+use crate::host::{boxed, Boxed, NoMemory};
+
 /// The largest cluster, and so the largest id.
 pub const MAX_NODES: usize = crate::uapi::MAX_NODES;
 
@@ -59,6 +61,8 @@ pub struct NodeSet(pub u128);
 impl NodeSet {
     /// No nodes.
     pub const EMPTY: Self = Self(0);
+    /// Every possible node.
+    pub const ALL: Self = Self(u128::MAX);
 
     /// Only `id`.
     pub fn of(id: NodeId) -> Self {
@@ -200,6 +204,13 @@ pub struct PerNode<T>([T; MAX_NODES]);
 impl<T: Default> Default for PerNode<T> {
     fn default() -> Self {
         Self(core::array::from_fn(|_| T::default()))
+    }
+}
+
+impl<T: Default> PerNode<T> {
+    /// A table of default values on the heap, since a kernel stack has little room for tables.
+    pub fn boxed() -> Result<Boxed<Self>, NoMemory> {
+        boxed(Self::default())
     }
 }
 

@@ -4,6 +4,7 @@ use core::cmp::{Ordering, Reverse};
 use core::fmt;
 
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
+use crate::wire::control::Roster;
 
 /// One attempt to form a view. Its round becomes the view's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,6 +105,11 @@ impl View {
     /// Whether this very run of a node is a member.
     pub fn lists(&self, node: Identity) -> bool {
         self.members.contains(node.id) && self.seats[node.id].incarnation == node.incarnation
+    }
+
+    /// Overwrites this view with `other`, without a copy on the stack.
+    pub fn copy_from(&mut self, other: &Self) {
+        Roster::of(other).copy_to(self);
     }
 
     /// The nodes that are members of both views and never left in between.

@@ -44,6 +44,7 @@ pub const EVENT_EXCLUDED: u32 = 10;
 /// `registration`, of process `pid`, did not do `step` of `view`, for the `MISS_*` in `reason`.
 pub const EVENT_STEP_MISSED: u32 = 11;
 /// Only to its owner: `registration` is to do `step` of `view`, within `took_ns` of `time_ns`.
+/// The view has `members`. `arrived` and `left` count from the last view that opened here.
 pub const EVENT_RUN_STEP: u32 = 12;
 
 /// Nodes that had no view found a quorum.

@@ -33,8 +33,7 @@ pub trait Request: Plain + Sized {
     /// The request's number.
     const NR: u32;
     /// The whole request code, as `_IOWR` builds it.
-    const CODE: u32 =
-        3 << 30 | (core::mem::size_of::<Self>() as u32) << 16 | IOC_MAGIC << 8 | Self::NR;
+    const CODE: u32 = (3 << 30) | ((size_of::<Self>() as u32) << 16) | (IOC_MAGIC << 8) | Self::NR;
 }
 
 macro_rules! requests {

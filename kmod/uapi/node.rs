@@ -56,9 +56,10 @@ pub const UP_BOOTSTRAP: u32 = 1;
 /// `port_gid` is set. Without it, only holders of `CAP_NET_ADMIN` open ports.
 pub const UP_PORT_GID: u32 = 2;
 
-/// Starts the node of the caller's network namespace. Needs `CAP_NET_ADMIN`.
+/// Starts the node of the caller's network namespace. Needs `CAP_NET_ADMIN` and `CAP_NET_RAW`.
 ///
-/// Errors: `EALREADY` it is up; `EINVAL` the configuration is invalid; `EAFNOSUPPORT` the
+/// Errors: `EMSGSIZE` the interface's MTU is below `mtu`;
+/// `EALREADY` it is up; `EINVAL` the configuration is invalid; `EAFNOSUPPORT` the
 /// addresses are for the other backend; `ENODEV` no such Ethernet interface; `EADDRNOTAVAIL` this
 /// node's address is not the interface's, or not this host's; `EADDRINUSE` its UDP ports are taken;
 /// `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is
@@ -159,7 +160,7 @@ impl From<u128> for NodeBits {
 
 impl From<NodeBits> for u128 {
     fn from(NodeBits { words: [low, high] }: NodeBits) -> Self {
-        Self::from(high) << 64 | Self::from(low)
+        (Self::from(high) << 64) | Self::from(low)
     }
 }
 

@@ -1,1 +1,288 @@
-//! x
+//! Membership as a node's programs see it: views, steps and events.
+//!
+//! After any `handle_*` call or request, a driver does four things in this order: it publishes
+//! [`Membership::lease_page`], sends what [`Membership::poll_transmit`] gives, starts what
+//! [`Membership::poll_write`] gives, and wakes its readers if [`Membership::take_news`] says so.
+//! Nothing here allocates after [`Membership::new`], so a spinlock may guard it.
+
+mod chronicle;
+mod journal;
+pub mod monitor;
+mod run;
+pub mod stable;
+mod steps;
+
+use zerocopy::FromZeros;
+
+use self::chronicle::Chronicle;
+pub use self::journal::Cursor;
+use self::journal::{event, Journal};
+use self::monitor::{Monitor, Phase};
+use self::run::count;
+pub use self::run::Run;
+use self::stable::RECORD_BYTES;
+pub use self::steps::Owner;
+use self::steps::{Registration, Steps};
+use crate::errno::{only_flags, Errno};
+use crate::host::NoMemory;
+use crate::node::NodeId;
+use crate::time::Instant;
+use crate::uapi::{self, Event};
+use crate::wire::Transmit;
+
+/// One node, up or down. Its registrations and history outlast its runs.
+pub struct Membership {
+    /// The present run, or the last one.
+    run: Option<Run>,
+    /// The highest view number of the runs before it.
+    earlier_view: u32,
+    steps: Steps,
+    journal: Journal,
+    chronicle: Chronicle,
+    /// The journal's end when readers were last woken, unless work has started since.
+    announced: Option<Cursor>,
+}
+
+/// The driver's side.
+impl Membership {
+    /// A node that is down.
+    pub fn new() -> Result<Self, NoMemory> {
+        Ok(Self {
+            run: None,
+            earlier_view: 0,
+            steps: Steps::new()?,
+            journal: Journal::new()?,
+            chronicle: Chronicle::default(),
+            announced: Some(Cursor::default()),
+        })
+    }
+
+    /// Brings up a node that is down. Returns the last run, for the driver to free when it may.
+    pub fn start(&mut self, now: Instant, run: Run) -> Option<Run> {
+        let me = run.monitor.identity();
+        let (node, count) = (me.id.get(), me.incarnation.into());
+        self.journal.record(Event { node, count, ..event(now, uapi::EVENT_UP, 0) });
+        self.chronicle = Chronicle::default();
+        self.earlier_view = run.monitor.accepted().number();
+        self.run.replace(run)
+    }
+
+    /// Takes the node down, for a `DOWN_*` reason. Its goodbye is then to be sent.
+    pub fn stop(&mut self, now: Instant, reason: u32) {
+        self.with_run(now, |run| run.monitor.halt(now, reason));
+    }
+
+    /// Whether the node is running.
+    pub fn is_up(&self) -> bool {
+        self.monitor().is_some_and(|monitor| !matches!(monitor.phase(), Phase::Halted(_)))
+    }
+
+    /// The monitor of the present run, or of the last one.
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.run.as_ref().map(|run| &*run.monitor)
+    }
+
+    /// Acts on a control frame.
+    pub fn handle_frame(&mut self, now: Instant, bytes: &[u8]) {
+        self.with_run(now, |run| run.handle_frame(now, bytes));
+    }
+
+    /// Acts on the passing of time.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        while let Some(late) = self.steps.expire(now) {
+            self.miss(now, late, uapi::MISS_DEADLINE);
+        }
+        self.with_run(now, |run| run.handle_timeout(now));
+    }
+
+    /// Reports whether the record of [`Self::poll_write`] reached the disk.
+    pub fn handle_written(&mut self, now: Instant, succeeded: bool) {
+        self.with_run(now, |run| run.monitor.handle_written(now, succeeded));
+    }
+
+    /// Names a member that the transport cannot reach in `view`, or none.
+    pub fn handle_stall(&mut self, view: u32, peer: Option<NodeId>) {
+        if let Some(run) = &mut self.run {
+            run.monitor.handle_stall(view, peer);
+        }
+    }
+
+    /// Counts a frame that the link refused.
+    pub fn handle_send_failure(&mut self) {
+        count(self.run.as_mut().map(|run| &mut run.counters.send_failures));
+    }
+
+    /// Builds the next frame to send in `buffer`, which holds `MIN_MTU` bytes.
+    pub fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
+        self.run.as_mut()?.poll_transmit(now, buffer)
+    }
+
+    /// Renders the next record for the state file, and says whether there was one.
+    pub fn poll_write(&mut self, record: &mut [u8; RECORD_BYTES]) -> bool {
+        let due = self.run.as_mut().and_then(|run| run.monitor.poll_write());
+        due.inspect(|due| due.store(record)).is_some()
+    }
+
+    /// When [`Self::handle_timeout`] is next needed.
+    pub fn deadline(&self, now: Instant) -> Instant {
+        self.monitor().map_or(Instant::NEVER, |monitor| {
+            monitor.deadline(now).min(self.steps.deadline()).min(self.chronicle.deadline(monitor))
+        })
+    }
+
+    /// Whether some reader has had something new to read since the last call.
+    pub fn take_news(&mut self) -> bool {
+        let end = Some(self.journal.end());
+        core::mem::replace(&mut self.announced, end) != end
+    }
+
+    /// What programs may read without a system call.
+    pub fn lease_page(&self) -> uapi::LeasePage {
+        let page = |run: &Run| run.lease_page(run.view_number(self.earlier_view));
+        self.run.as_ref().map_or_else(FromZeros::new_zeroed, page)
+    }
+
+    fn with_run(&mut self, now: Instant, action: impl FnOnce(&mut Run)) {
+        if let Some(run) = &mut self.run {
+            action(run);
+        }
+        self.settle(now);
+    }
+
+    /// Brings the journal, the registrations and the monitor into step with each other.
+    fn settle(&mut self, now: Instant) {
+        let Some(Run { monitor, counters, .. }) = &mut self.run else { return };
+        let before = self.chronicle.view();
+        self.chronicle.observe(now, monitor, &mut self.journal);
+        let view = self.chronicle.view();
+        if view != before {
+            self.steps.arm(view.is_some());
+            count(view.map(|_| &mut counters.views));
+        }
+        // A master that reports last moves the barrier itself.
+        monitor.handle_next_step(self.steps.next_step());
+        self.chronicle.observe(now, monitor, &mut self.journal);
+
+        // Work may touch shared resources, so it starts only under a lease.
+        let step = monitor.barrier().filter(|_| now < monitor.lease_end()).map(|it| it.step);
+        if step.is_some_and(|step| self.steps.start(now, step)) {
+            self.announced = None;
+        }
+    }
+
+    fn miss(&mut self, now: Instant, registration: Registration, reason: u32) {
+        let view = self.chronicle.view().unwrap_or(0);
+        let missed = registration.event(now, uapi::EVENT_STEP_MISSED, view);
+        self.journal.record(Event { reason, ..missed });
+        if reason != uapi::MISS_OWNER_DIED && registration.has(uapi::STEP_LEAVE_ON_MISS) {
+            self.stop(now, uapi::DOWN_STEP_MISSED);
+        }
+    }
+}
+
+/// The programs' side.
+impl Membership {
+    /// Answers `Status`.
+    pub fn status(&self, now: Instant, status: &mut uapi::Status) {
+        status.zero();
+        status.now_ns = now.0;
+        if let Some(run) = &self.run {
+            status.view = run.view_number(self.earlier_view);
+            run.describe(now, status);
+        }
+    }
+
+    /// Answers `Counters`, leaving the transport's at zero.
+    pub fn counters(&self, counters: &mut uapi::Counters) {
+        match &self.run {
+            Some(run) => *counters = *run.counters,
+            None => counters.zero(),
+        }
+    }
+
+    /// Where a new reader starts.
+    pub fn newest(&self) -> Cursor {
+        self.journal.end()
+    }
+
+    /// Answers `Rewind`.
+    pub fn rewind(&self, request: &uapi::Rewind) -> Result<Cursor, Errno> {
+        only_flags(request.flags, 0).map(|()| self.journal.start())
+    }
+
+    /// The next event for a reader, and its place after it. Nothing is used up until
+    /// [`Self::consume`], so a failed copy loses nothing.
+    pub fn peek(&self, now: Instant, owner: Owner, cursor: Cursor) -> Option<(Event, Cursor)> {
+        // The journal comes first, so that a program hears of a view before its steps.
+        self.journal.read(now, cursor).or_else(|| {
+            let (view, unsettled) = (self.monitor()?.installed(), self.chronicle.unsettled);
+            let event = Event {
+                members: view.members.0.into(),
+                arrived: unsettled.arrived.0.into(),
+                left: unsettled.left.0.into(),
+                ..self.steps.untold(owner, view.number())?
+            };
+            Some((event, cursor))
+        })
+    }
+
+    /// Notes that an event of [`Self::peek`] has reached its reader.
+    pub fn consume(&mut self, event: &Event) {
+        if event.kind == uapi::EVENT_RUN_STEP && self.chronicle.view() == Some(event.view) {
+            self.steps.mark_told(event.registration);
+        }
+    }
+
+    /// Answers `StepRegister`.
+    pub fn register(
+        &mut self,
+        owner: Owner,
+        pid: u32,
+        request: &mut uapi::StepRegister,
+    ) -> Result<(), Errno> {
+        request.registration = self.steps.register(owner, pid, request)?;
+        Ok(())
+    }
+
+    /// Answers `StepComplete`.
+    pub fn complete(
+        &mut self,
+        now: Instant,
+        owner: Owner,
+        request: &uapi::StepComplete,
+    ) -> Result<(), Errno> {
+        only_flags(request.flags, uapi::COMPLETE_FAILED)?;
+        let current = self.chronicle.view() == Some(request.view);
+        let registration = self.steps.finish(owner, request.registration, current)?;
+        if request.flags & uapi::COMPLETE_FAILED != 0 {
+            self.miss(now, registration, uapi::MISS_FAILED);
+        }
+        self.settle(now);
+        Ok(())
+    }
+
+    /// Answers `StepDrop`.
+    pub fn unregister(
+        &mut self,
+        now: Instant,
+        owner: Owner,
+        request: &uapi::StepDrop,
+    ) -> Result<(), Errno> {
+        self.steps.remove(owner, Some(request.registration)).ok_or(Errno::NotFound)?;
+        self.settle(now);
+        Ok(())
+    }
+
+    /// Reports that a descriptor was closed.
+    pub fn release(&mut self, now: Instant, owner: Owner) {
+        while let Some(orphan) = self.steps.remove(owner, None) {
+            if orphan.owes_work() {
+                self.miss(now, orphan, uapi::MISS_OWNER_DIED);
+            }
+            if orphan.has(uapi::STEP_LEAVE_ON_DEATH) {
+                self.stop(now, uapi::DOWN_OWNER_DIED);
+            }
+        }
+        self.settle(now);
+    }
+}

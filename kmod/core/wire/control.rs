@@ -17,8 +17,8 @@ tagged_enum! {
         /// The sender asks for promises.
         2 => Change { ballot: Ballot },
         /// The sender promises `ballot`, and has given up its lease. `last` is the newest view
-        /// that it accepted.
-        3 => Alive { ballot: Ballot, voter: bool, hold: Hold, last: Roster<'a> },
+        /// that it accepted, and `joined` its claim to an unbroken membership, or 0.
+        3 => Alive { ballot: Ballot, voter: bool, joined: u32, hold: Hold, last: Roster<'a> },
         /// The beginner hands a view to its master, who may commit it after `wait`.
         4 => SetMem { wait: Span, view: Roster<'a> },
         /// The master asks the members to accept a view.
@@ -74,10 +74,17 @@ pub struct Hold {
 /// How far the cluster has come through a view's steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Barrier {
-    /// The step to run. All nodes have finished every earlier one.
+    /// The step to run. All nodes have finished every earlier one. Step 0 has no work.
     pub step: u16,
     /// The node that finished the previous step last.
     pub slowest: Option<NodeId>,
+}
+
+impl Barrier {
+    /// Where a view starts.
+    pub const COMMITTED: Self = Self { step: 0, slowest: None };
+    /// The step after all others, at which service starts.
+    pub const OPEN: u16 = u16::MAX;
 }
 
 /// A [`View`] in a message. It borrows, since a view is too large for a kernel stack to spare.
@@ -95,6 +102,12 @@ impl<'a> Roster<'a> {
     /// Borrows `view`.
     pub fn of(view: &'a View) -> Self {
         Self { ballot: view.ballot, cause: view.cause, seats: Table::of(view.members, &view.seats) }
+    }
+
+    /// The master: the member with the lowest id.
+    pub fn master(&self) -> Option<Identity> {
+        let id = self.seats.nodes.first()?;
+        Some(Identity { id, incarnation: self.seats.get(id)?.incarnation })
     }
 
     /// Whether this very run of a node is a member.

@@ -1,0 +1,70 @@
+//! Why a request is refused, and the checks that all requests share.
+
+use crate::host::NoMemory;
+use crate::uapi::NAME_BYTES;
+
+/// A refusal, numbered as Linux numbers it. Each request's documentation gives the meanings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Errno {
+    /// `ENOENT`
+    NotFound = 2,
+    /// `ENXIO`
+    UnknownNode = 6,
+    /// `EAGAIN`
+    WouldBlock = 11,
+    /// `ENOMEM`
+    NoMemory = 12,
+    /// `EACCES`
+    Denied = 13,
+    /// `EEXIST`
+    Exists = 17,
+    /// `EXDEV`
+    OtherCluster = 18,
+    /// `EINVAL`
+    Invalid = 22,
+    /// `ENOSPC`
+    Full = 28,
+    /// `ENOTUNIQ`
+    OtherNode = 76,
+    /// `EMSGSIZE`
+    TooLarge = 90,
+    /// `EPROTONOSUPPORT`
+    LaterRelease = 93,
+    /// `EADDRINUSE`
+    InUse = 98,
+    /// `ENETDOWN`
+    NotMember = 100,
+    /// `ENOBUFS`
+    TooManyPeers = 105,
+    /// `ESHUTDOWN`
+    Fenced = 108,
+    /// `ECONNREFUSED`
+    PortClosed = 111,
+    /// `EHOSTUNREACH`
+    NodeGone = 113,
+    /// `ESTALE`
+    Stale = 116,
+    /// `EUCLEAN`
+    Damaged = 117,
+}
+
+impl From<NoMemory> for Errno {
+    fn from(_: NoMemory) -> Self {
+        Self::NoMemory
+    }
+}
+
+/// Refuses flags outside `known`, so that a later release can give them a meaning.
+pub fn only_flags(flags: u32, known: u32) -> Result<(), Errno> {
+    (flags & !known == 0).then_some(()).ok_or(Errno::Invalid)
+}
+
+/// The name in a field: at least one byte, and then only NULs, at least one.
+pub fn name_in(field: &[u8; NAME_BYTES]) -> Result<&[u8], Errno> {
+    let length = field.iter().position(|&byte| byte == 0).ok_or(Errno::Invalid)?;
+    match field.split_at_checked(length) {
+        Some((name @ [_, ..], padding)) if padding.iter().all(|&byte| byte == 0) => Ok(name),
+        _ => Err(Errno::Invalid),
+    }
+}

@@ -1,0 +1,119 @@
+//! Telling what the monitor did, by comparing it with how it was last seen. So the monitor knows
+//! nothing of events, and no path through it can forget one.
+
+use super::journal::{event, Journal};
+use super::monitor::{Monitor, Phase, Turnover};
+use crate::node::NodeId;
+use crate::time::Instant;
+use crate::uapi::{self, Event};
+use crate::wire::control::Barrier;
+
+/// How the monitor was last seen.
+#[derive(Default)]
+pub(super) struct Chronicle {
+    /// The committed view that the node is part of.
+    current: Option<Current>,
+    /// The changes since the last view that opened.
+    pub(super) unsettled: Turnover,
+    excluded: bool,
+    down: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Current {
+    view: u32,
+    committed_at: Instant,
+    step: u16,
+    step_since: Instant,
+    /// Whether the lease is live, once there has been one.
+    leased: Option<bool>,
+}
+
+impl Chronicle {
+    /// The number of the view that the node is part of.
+    pub(super) fn view(&self) -> Option<u32> {
+        self.current.map(|current| current.view)
+    }
+
+    /// When the lease's end is to be recorded.
+    pub(super) fn deadline(&self, monitor: &Monitor) -> Instant {
+        match self.current {
+            Some(Current { leased: Some(true), .. }) => monitor.lease_end(),
+            _ => Instant::NEVER,
+        }
+    }
+
+    pub(super) fn observe(&mut self, now: Instant, monitor: &Monitor, journal: &mut Journal) {
+        let (barrier, number) = (monitor.barrier(), monitor.installed().number());
+        if let Some(over) = self.current.take_if(|it| barrier.is_none() || it.view != number) {
+            journal.record(event(now, uapi::EVENT_CLOSED, over.view));
+        }
+        if let (false, Some(view)) = (self.excluded, monitor.excluded_by()) {
+            journal.record(event(now, uapi::EVENT_EXCLUDED, view));
+        }
+        self.excluded = monitor.excluded_by().is_some();
+        if let (false, Phase::Halted(reason)) = (self.down, monitor.phase()) {
+            journal.record(Event { reason, ..event(now, uapi::EVENT_DOWN, 0) });
+            self.down = true;
+        }
+        let Some(barrier) = barrier else { return };
+        let mut current = self.current.unwrap_or_else(|| self.commit(now, monitor, journal));
+        current.follow_lease(now, now < monitor.lease_end(), journal);
+        current.follow_barrier(now, barrier, journal);
+        if current.step == Barrier::OPEN {
+            self.unsettled = Turnover::default();
+        }
+        self.current = Some(current);
+    }
+
+    fn commit(&mut self, now: Instant, monitor: &Monitor, journal: &mut Journal) -> Current {
+        let (view, Turnover { arrived, left }) = (monitor.installed(), monitor.turnover());
+        let (reason, node, other) = view.cause.parts();
+        journal.record(Event {
+            members: view.members.0.into(),
+            arrived: arrived.0.into(),
+            left: left.0.into(),
+            reason,
+            node: NodeId::number_or_zero(node),
+            other: NodeId::number_or_zero(other),
+            ..event(now, uapi::EVENT_VIEW, view.number())
+        });
+        self.unsettled = Turnover {
+            arrived: (self.unsettled.arrived | arrived) & view.members,
+            left: self.unsettled.left | left,
+        };
+        Current { view: view.number(), committed_at: now, step: 0, step_since: now, leased: None }
+    }
+}
+
+impl Current {
+    fn follow_lease(&mut self, now: Instant, leased: bool, journal: &mut Journal) {
+        match (self.leased, leased) {
+            (None, false) => return,
+            (Some(true), false) => journal.record(event(now, uapi::EVENT_SUSPENDED, self.view)),
+            (Some(false), true) => journal.record(event(now, uapi::EVENT_RESUMED, self.view)),
+            _ => {}
+        }
+        self.leased = Some(leased);
+    }
+
+    fn follow_barrier(&mut self, now: Instant, barrier: Barrier, journal: &mut Journal) {
+        // A view is only said to be open once the node may serve in it.
+        if barrier.step == self.step || (barrier.step == Barrier::OPEN && self.leased.is_none()) {
+            return;
+        }
+        if self.step != 0 {
+            journal.record(Event {
+                step: self.step.into(),
+                took_ns: now.since(self.step_since).0,
+                node: NodeId::number_or_zero(barrier.slowest),
+                ..event(now, uapi::EVENT_STEP_DONE, self.view)
+            });
+        }
+        if barrier.step == Barrier::OPEN {
+            let took_ns = now.since(self.committed_at).0;
+            journal.record(Event { took_ns, ..event(now, uapi::EVENT_OPEN, self.view) });
+        }
+        (self.step, self.step_since) = (barrier.step, now);
+    }
+}

@@ -1,0 +1,75 @@
+//! Keeping the state file up to date. Writes run beside the protocol, one at a time, so a slow
+//! disk stops no heartbeat.
+
+use super::{Monitor, Phase};
+use crate::membership::stable::Record;
+use crate::time::{Instant, Span};
+use crate::uapi;
+use crate::view::Ballot;
+use crate::wire::control::Roster;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Disk {
+    stale: bool,
+    /// The view of the write in progress.
+    writing: Option<Ballot>,
+    /// The view of the last write that this run finished.
+    written: Option<Ballot>,
+    /// What this run owes the last one, whose lease may have been configured longer.
+    inherited_hold: Span,
+}
+
+impl Disk {
+    pub(super) fn new(inherited_hold: Span) -> Self {
+        Self { stale: true, writing: None, written: None, inherited_hold }
+    }
+
+    pub(super) fn touch(&mut self) {
+        self.stale = true;
+    }
+
+    /// Until the incarnation is on disk, the next run could use it again.
+    pub(super) fn knows_this_run(&self) -> bool {
+        self.written.is_some()
+    }
+}
+
+impl Monitor {
+    /// Whether [`Self::poll_write`] has a record.
+    pub fn wants_write(&self) -> bool {
+        self.disk.stale && self.disk.writing.is_none()
+    }
+
+    /// The next record to write. [`Self::handle_written`] must follow.
+    pub fn poll_write(&mut self) -> Option<Record<'_>> {
+        if !self.wants_write() {
+            return None;
+        }
+        (self.disk.stale, self.disk.writing) = (false, Some(self.accepted.ballot));
+        let outlived = self.accepted.lists(self.me);
+        Some(Record {
+            cluster: self.cluster.name_digest,
+            node: self.me,
+            voter: self.voter,
+            hold: if outlived { self.cluster.timing.hold() } else { self.disk.inherited_hold },
+            accepted: Roster::of(&self.accepted),
+        })
+    }
+
+    /// Reports whether the record reached the disk.
+    pub fn handle_written(&mut self, now: Instant, succeeded: bool) {
+        let Some(ballot) = self.disk.writing.take() else { return };
+        if !succeeded {
+            return self.halt(now, uapi::DOWN_DISK_FAILED);
+        }
+        self.disk.written = Some(ballot);
+        self.due.appeal |= self.phase == Phase::Accepted;
+        self.try_commit(now);
+    }
+
+    /// Whether this node counts toward the quorum that will remember the accepted view.
+    pub(super) fn is_durable(&self) -> bool {
+        self.disk.written == Some(self.accepted.ballot)
+            && (self.voter || self.accepted.members == self.cluster.nodes)
+    }
+}

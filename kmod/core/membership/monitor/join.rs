@@ -1,0 +1,187 @@
+//! Outsiders: how a node without a view finds one, and how members treat it.
+
+use super::{Monitor, Phase};
+use crate::host::{Boxed, NoMemory};
+use crate::node::{Identity, NodeId, NodeSet, PerNode};
+use crate::time::Instant;
+use crate::uapi;
+use crate::view::{Ballot, Cause};
+use crate::wire::control::Barrier;
+
+/// Heartbeats between two JOINs.
+const JOIN_PERIOD: u16 = 2;
+
+/// What JOINs have told this node.
+#[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
+pub(super) struct Seekers {
+    /// Who asked in the present period, and in the one before.
+    heard: [NodeSet; 2],
+    period_age: u16,
+    voters: NodeSet,
+    /// The seekers that a master will admit to its next view.
+    applicants: NodeSet,
+    incarnations: Boxed<PerNode<u32>>,
+    /// The members that have answered this node's own JOINs.
+    pub(super) reached: NodeSet,
+    /// For how many heartbeats the seekers have made a quorum.
+    quorate_for: u16,
+}
+
+impl Seekers {
+    pub(super) fn new() -> Result<Self, NoMemory> {
+        Ok(Self {
+            heard: [NodeSet::EMPTY; 2],
+            period_age: 0,
+            voters: NodeSet::EMPTY,
+            applicants: NodeSet::EMPTY,
+            incarnations: PerNode::boxed()?,
+            reached: NodeSet::EMPTY,
+            quorate_for: 0,
+        })
+    }
+
+    pub(super) fn all(&self) -> NodeSet {
+        self.heard[0] | self.heard[1]
+    }
+
+    pub(super) fn age(&mut self, period: u16) {
+        self.period_age = self.period_age.saturating_add(1);
+        if self.period_age >= period {
+            (self.heard, self.period_age) = ([NodeSet::EMPTY, self.heard[0]], 0);
+            self.applicants = self.applicants & self.all();
+        }
+    }
+
+    pub(super) fn forget(&mut self, nodes: NodeSet) {
+        self.heard = self.heard.map(|heard| heard.minus(nodes));
+        self.applicants = self.applicants.minus(nodes);
+    }
+
+    pub(super) fn first_applicant(&self) -> Option<NodeId> {
+        self.applicants.first()
+    }
+
+    pub(super) fn take_applicants(&mut self) -> impl Iterator<Item = Identity> + '_ {
+        let applicants = core::mem::take(&mut self.applicants);
+        applicants.into_iter().map(|id| Identity { id, incarnation: self.incarnations[id] })
+    }
+
+    fn note(&mut self, Identity { id, incarnation }: Identity, voter: bool) {
+        self.heard[0].insert(id);
+        self.incarnations[id] = incarnation;
+        self.voters = if voter { self.voters.with(id) } else { self.voters.without(id) };
+    }
+}
+
+impl Monitor {
+    pub(super) fn seek(&mut self) {
+        self.enter(Phase::Joining);
+        (self.seekers.reached, self.seekers.quorate_for) = (NodeSet::EMPTY, 0);
+    }
+
+    /// Begins a view only when enough nodes seek one, so that a minority spends no rounds.
+    pub(super) fn keep_seeking(&mut self, now: Instant) {
+        if self.age >= self.patience().saturating_mul(4) {
+            // Links change, so old answers prove nothing.
+            (self.seekers.reached, self.age) = (NodeSet::EMPTY, 0);
+        }
+        self.due.appeal |= self.age % JOIN_PERIOD == 0;
+
+        let others = self.seekers.all();
+        let voters = others & self.seekers.voters;
+        let voters = if self.voter { voters.with(self.me.id) } else { voters };
+        let quorate = self.may_form(others.with(self.me.id), voters);
+        self.seekers.quorate_for =
+            if quorate { self.seekers.quorate_for.saturating_add(1) } else { 0 };
+        if self.seekers.quorate_for > self.back_off(others) {
+            self.take_over(now, Cause::Formed, others);
+        }
+    }
+
+    pub(super) fn on_join(
+        &mut self,
+        now: Instant,
+        sender: Identity,
+        round: u32,
+        voter: bool,
+        reached: NodeSet,
+    ) {
+        self.note_round(round);
+        if self.resync_with(now, sender, round) {
+            return;
+        }
+        // A node that lost its state file uses its incarnations again.
+        if !self.accepted.lists(sender) && self.farewells[sender.id] == sender.incarnation {
+            self.farewells[sender.id] = 0;
+        }
+        let Some(barrier) = self.barrier() else { return self.seekers.note(sender, voter) };
+        let members = self.installed.members;
+        if members.contains(sender.id) {
+            if self.provably_runs(now, sender.id) {
+                self.due.refuse = Some(sender);
+            }
+            return;
+        }
+        self.seekers.note(sender, voter);
+        if !reached.contains(self.me.id) {
+            self.due.here.insert(sender.id);
+        }
+        // Only a node that talks with every member is worth a view change.
+        if self.phase == Phase::Leading
+            && barrier.step == Barrier::OPEN
+            && reached.covers(members)
+            && !self.quarantine.holds(sender.id)
+        {
+            self.seekers.applicants.insert(sender.id);
+        }
+    }
+
+    pub(super) fn on_here(&mut self, sender: NodeId, view: u32, members: NodeSet) {
+        self.learn_of_view(view, members);
+        if self.phase == Phase::Joining && !self.seekers.reached.contains(sender) {
+            self.seekers.reached.insert(sender);
+            self.due.appeal |= self.seekers.reached.covers(members);
+        }
+    }
+
+    /// A run that has been a member is the original, and the JOIN was an old one of its own.
+    pub(super) fn on_refuse(&mut self, impostor: Identity) {
+        if impostor == self.me && self.installed.members.is_empty() {
+            self.enter(Phase::Halted(uapi::DOWN_DUPLICATE_ID));
+        }
+    }
+
+    /// Takes in that a view of this number was committed.
+    pub(super) fn learn_of_view(&mut self, number: u32, members: NodeSet) {
+        self.note_round(number);
+        let without_me = number > self.accepted.number() || !members.contains(self.me.id);
+        if number <= self.installed.number() || !without_me {
+            return;
+        }
+        self.seekers.forget(members.minus(self.seekers.heard[0]));
+        if self.joined().is_some() {
+            self.excluded_by = Some(number);
+        }
+        let overtaken = match self.phase {
+            Phase::Joining => false,
+            Phase::Canvassing => !self.tally.invitation.incumbent || number >= self.promised.round,
+            _ => number >= self.promised.round,
+        };
+        if overtaken {
+            self.seek();
+        }
+    }
+
+    /// Tells the sender of a frame from an earlier view that it has been left behind.
+    pub(super) fn answer_if_stale(&mut self, sender: Identity, ballot: Ballot) {
+        if ballot.round < self.installed.number() {
+            self.tell_outsider(sender);
+        }
+    }
+
+    pub(super) fn tell_outsider(&mut self, sender: Identity) {
+        if self.barrier().is_some() && !self.installed.members.contains(sender.id) {
+            self.due.here.insert(sender.id);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Leases: the right to serve, and what it takes to be sure that another node has lost it.
+//!
+//! The master's lease runs from the newest of its timestamps that a quorum has echoed. A slave's
+//! runs from its own timestamp that the master echoed, for what the master had left. So delay only
+//! shortens a lease, and each ends before the hold of some node in any quorum.
+
+use super::{Monitor, Phase};
+use crate::host::{Boxed, NoMemory};
+use crate::node::{Identity, NodeId, NodeSet, PerNode};
+use crate::time::{Instant, Span};
+use crate::view::Ballot;
+use crate::wire::control::{Hold, Table};
+
+/// This node's own lease.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Lease {
+    end: Instant,
+    /// The latest end that any view gave it. The others wait for it, even if it was given up.
+    member_until: Instant,
+}
+
+impl Lease {
+    pub(super) fn end(&self) -> Instant {
+        self.end
+    }
+
+    pub(super) fn member_until(&self) -> Instant {
+        self.member_until
+    }
+
+    pub(super) fn suspend(&mut self) {
+        self.end = Instant::ZERO;
+    }
+
+    /// Before a goodbye, after which nobody waits.
+    pub(super) fn renounce(&mut self, now: Instant) {
+        self.member_until = self.member_until.min(now);
+    }
+
+    fn extend(&mut self, end: Instant) {
+        self.end = self.end.max(end);
+        self.member_until = self.member_until.max(end);
+    }
+}
+
+/// The leases that this node's own timestamps and echoes keep alive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Vouch {
+    pub(super) view: u32,
+    pub(super) holders: NodeSet,
+    pub(super) until: Instant,
+}
+
+impl Vouch {
+    pub(super) fn as_hold(&self, now: Instant) -> Hold {
+        Hold { view: self.view, holders: self.holders, remaining: self.until.since(now) }
+    }
+}
+
+/// The timestamps that travel in LEASE and ECHO.
+#[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
+pub(super) struct Grants {
+    /// The master's newest timestamp.
+    pub(super) master_stamp: Instant,
+    /// Each slave's newest timestamp, on its own clock. A slave keeps only its own.
+    pub(super) slave_stamps: Boxed<PerNode<Instant>>,
+    /// The newest of the master's timestamps that each node has echoed.
+    echoed: Boxed<PerNode<Instant>>,
+    /// When the master last took a timestamp from each node.
+    heard_at: Boxed<PerNode<Instant>>,
+    /// The slaves that have yet to echo anything in this view.
+    unheard: NodeSet,
+}
+
+impl Grants {
+    pub(super) fn new() -> Result<Self, NoMemory> {
+        Ok(Self {
+            master_stamp: Instant::ZERO,
+            slave_stamps: PerNode::boxed()?,
+            echoed: PerNode::boxed()?,
+            heard_at: PerNode::boxed()?,
+            unheard: NodeSet::EMPTY,
+        })
+    }
+
+    pub(super) fn reset(&mut self, now: Instant, slaves: NodeSet) {
+        self.master_stamp = Instant::ZERO;
+        self.slave_stamps.fill(Instant::ZERO);
+        self.echoed.fill(Instant::ZERO);
+        // A lease from an earlier view may be younger than any timestamp of this one.
+        self.heard_at.fill(now);
+        self.unheard = slaves;
+    }
+}
+
+impl Monitor {
+    /// The master starts a renewal.
+    pub(super) fn beacon(&mut self, now: Instant) {
+        self.grants.master_stamp = now;
+        self.grants.echoed[self.me.id] = now;
+        self.vouch_from(now);
+        self.renew_if_echoed(now);
+        self.due.beacon = true;
+    }
+
+    pub(super) fn on_lease(
+        &mut self,
+        now: Instant,
+        sender: Identity,
+        ballot: Ballot,
+        stamp: Instant,
+        remaining: Span,
+        echoes: Table<'_, Instant>,
+    ) {
+        if self.phase != Phase::Following || !self.is_from_master(sender, ballot) {
+            self.answer_if_stale(sender, ballot);
+            return self.learn_of_view(ballot.round, echoes.nodes);
+        }
+        let timing = self.cluster.timing;
+        if let Some(ours) = echoes.get(self.me.id).filter(|&at| at != Instant::ZERO && at <= now) {
+            self.lease.extend(ours.plus(remaining.min(timing.lease()).minus(timing.drift())));
+        }
+        if stamp >= self.grants.master_stamp {
+            self.grants.master_stamp = stamp;
+            self.grants.slave_stamps[self.me.id] = now;
+            self.vouch_from(now);
+            self.due.beacon = true;
+        }
+    }
+
+    pub(super) fn on_echo(
+        &mut self,
+        now: Instant,
+        sender: Identity,
+        ballot: Ballot,
+        master_stamp: Instant,
+        stamp: Instant,
+        suspect: Option<NodeId>,
+    ) {
+        if self.phase != Phase::Leading || !self.is_from_member(sender, ballot) {
+            return self.answer_if_stale(sender, ballot);
+        }
+        let (grants, id) = (&mut self.grants, sender.id);
+        if master_stamp > grants.master_stamp || stamp <= grants.slave_stamps[id] {
+            return;
+        }
+        grants.slave_stamps[id] = stamp;
+        grants.echoed[id] = grants.echoed[id].max(master_stamp);
+        grants.heard_at[id] = now;
+        let first_round_done = grants.unheard.remove(id) && grants.unheard.is_empty();
+        self.renew_if_echoed(master_stamp);
+        if first_round_done {
+            // The slaves have no lease yet, and need not wait a heartbeat for it.
+            self.beacon(now);
+        }
+        if let Some(suspect) = suspect {
+            self.judge(now, id, suspect);
+        }
+    }
+
+    /// Whether the member with this id surely ran within the last lease. A restarted node listens
+    /// for longer than that, so whoever now asks to join in its name is a clone.
+    pub(super) fn provably_runs(&self, now: Instant, id: NodeId) -> bool {
+        match self.phase {
+            Phase::Leading => {
+                let echoed = self.grants.echoed[id];
+                echoed != Instant::ZERO && now.since(echoed) < self.cluster.timing.lease()
+            }
+            Phase::Following => self.installed.members.first() == Some(id) && now < self.lease.end,
+            _ => false,
+        }
+    }
+
+    /// When the leases that the view of `held` gave to `outsiders` have surely ended.
+    pub(super) fn leases_end(&self, held: Vouch, mut outsiders: NodeSet) -> Instant {
+        let is_installed = held.view == self.installed.number();
+        if is_installed {
+            outsiders = outsiders.minus(self.departed(&self.installed));
+        }
+        if outsiders.is_empty() {
+            Instant::ZERO
+        } else if is_installed && self.installed.master() == Some(self.me) {
+            // The master granted each lease itself, so it knows better than the holds do.
+            let heard = outsiders.into_iter().map(|id| self.grants.heard_at[id]).max();
+            heard.unwrap_or_default().plus(self.cluster.timing.hold())
+        } else {
+            held.until
+        }
+    }
+
+    fn vouch_from(&mut self, now: Instant) {
+        self.vouch = Vouch {
+            view: self.installed.number(),
+            holders: self.installed.members,
+            until: now.plus(self.cluster.timing.hold()),
+        };
+    }
+
+    fn renew_if_echoed(&mut self, stamp: Instant) {
+        let end = stamp.plus(self.cluster.timing.lease());
+        let echoed = |id| self.grants.echoed[id] >= stamp;
+        if stamp != Instant::ZERO
+            && end > self.lease.end
+            && self.cluster.is_quorum(self.installed.members.filter(echoed))
+        {
+            self.lease.extend(end);
+        }
+    }
+}

@@ -1,0 +1,399 @@
+//! The membership monitor, HMM: it agrees on views, keeps their leases and paces their steps.
+//!
+//! ```text
+//! Listening → Joining ⇄ Canvassing → Handing ─┐
+//!                ↓ ↑         └──────→ Proposing → Leading      (master)
+//!             Promised ────────────→ Accepted  → Following    (slave)
+//! ```
+//!
+//! Two kinds of time are kept apart. Leases, on which safety rests, use the clock. Suspicion counts
+//! this node's own heartbeats, so a node that stalls does not blame the others for its deafness.
+//!
+//! No message is queued. Handlers mark what is due, and [`Monitor::poll_message`] renders it from
+//! the state of that moment, so nothing here allocates or overflows after [`Monitor::new`].
+
+mod beginner;
+mod disk;
+mod join;
+mod lease;
+mod master;
+mod outbox;
+mod ring;
+mod slave;
+mod tally;
+
+use self::disk::Disk;
+use self::join::Seekers;
+use self::lease::{Grants, Lease, Vouch};
+use self::master::Progress;
+use self::outbox::Due;
+use self::ring::{Quarantine, Ring};
+use self::tally::Tally;
+use super::stable::Record;
+use crate::config::Cluster;
+use crate::errno::Errno;
+use crate::host::{boxed, Boxed};
+use crate::node::{Identity, NodeId, NodeSet, PerNode};
+use crate::time::Instant;
+use crate::uapi;
+use crate::view::{Ballot, View};
+use crate::wire::control::{Barrier, Message};
+
+/// What a node is doing about views.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Phase {
+    /// It stays silent until the leases that its last run vouched for have ended.
+    Listening {
+        /// When they have.
+        until: Instant,
+    },
+    /// It has no view, and asks for one.
+    Joining,
+    /// It has sent CHANGE, and collects the answers.
+    Canvassing,
+    /// It has sent SETMEM, and waits for that master's NEWMEM.
+    Handing {
+        /// When the excluded nodes' leases have ended.
+        commit_at: Instant,
+    },
+    /// It has sent ALIVE.
+    Promised {
+        /// Whether the beginner was its master, whom no outsider may then interrupt.
+        loyal: bool,
+    },
+    /// It has sent NEWMEM, and collects the acknowledgements.
+    Proposing {
+        /// When the excluded nodes' leases have ended.
+        commit_at: Instant,
+    },
+    /// It has acknowledged NEWMEM.
+    Accepted,
+    /// It is the master of a committed view.
+    Leading,
+    /// It is a slave in a committed view.
+    Following,
+    /// It has stopped for good, for this `DOWN_*` reason.
+    Halted(u32),
+}
+
+/// One run of one node's monitor.
+#[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
+pub struct Monitor {
+    cluster: Cluster,
+    me: Identity,
+    phase: Phase,
+    /// Heartbeats since the phase began.
+    age: u16,
+    next_heartbeat: Instant,
+
+    /// No lower ballot is accepted.
+    promised: Ballot,
+    /// The highest round heard of.
+    highest_round: u32,
+    /// The newest view accepted, by this run or an earlier one. It may never commit.
+    accepted: Boxed<View>,
+    /// The newest view that this run saw committed, with itself as a member.
+    installed: Boxed<View>,
+    /// The members that `installed` lost and gained.
+    turnover: Turnover,
+    /// The first view known to have been committed without this node since `installed`.
+    excluded_by: Option<u32>,
+    /// Whether this node remembers all that it ever accepted.
+    voter: bool,
+    disk: Disk,
+
+    lease: Lease,
+    vouch: Vouch,
+    barrier: Barrier,
+    /// This node has done all its work before this step.
+    next_step: u16,
+
+    /// Heartbeats since each node was last heard in the role that this node expects of it.
+    silence: Boxed<PerNode<u16>>,
+    /// The incarnation in which each node last said goodbye, or 0.
+    farewells: Boxed<PerNode<u32>>,
+    seekers: Seekers,
+    tally: Tally,
+    progress: Progress,
+    grants: Grants,
+    ring: Ring,
+    quarantine: Quarantine,
+    due: Due,
+}
+
+/// How one view differs from another. A node that left and came back is in both sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Turnover {
+    /// The nodes that came.
+    pub arrived: NodeSet,
+    /// The nodes that went.
+    pub left: NodeSet,
+}
+
+impl Monitor {
+    /// Starts the run after the one that wrote `state_file`. With `bootstrap`, a node whose file
+    /// is empty has a vote all the same.
+    pub fn new(
+        now: Instant,
+        cluster: Cluster,
+        id: NodeId,
+        state_file: &[u8],
+        bootstrap: bool,
+    ) -> Result<Boxed<Self>, Errno> {
+        let past = Record::load(state_file)?;
+        let mut accepted = boxed(View::default())?;
+        match past {
+            _ if !cluster.nodes.contains(id) => return Err(Errno::Invalid),
+            Some(past) if past.cluster != cluster.name_digest => return Err(Errno::OtherCluster),
+            Some(past) if past.node.id != id => return Err(Errno::OtherNode),
+            Some(past) => past.accepted.copy_to(&mut accepted),
+            None => {}
+        }
+        let last_run = past.map_or(0, |past| past.node.incarnation);
+        let hold = cluster.timing.hold().max(past.map(|past| past.hold).unwrap_or_default());
+        Ok(boxed(Self {
+            me: Identity { id, incarnation: last_run.checked_add(1).ok_or(Errno::Damaged)? },
+            phase: Phase::Listening { until: now.plus(hold) },
+            age: 0,
+            next_heartbeat: now.plus(hold),
+            promised: accepted.ballot,
+            highest_round: accepted.number(),
+            accepted,
+            installed: boxed(View::default())?,
+            turnover: Turnover::default(),
+            excluded_by: None,
+            voter: bootstrap || past.is_some_and(|past| past.voter),
+            disk: Disk::new(hold),
+            lease: Lease::default(),
+            vouch: Vouch::default(),
+            barrier: Barrier::COMMITTED,
+            next_step: 0,
+            silence: PerNode::boxed()?,
+            farewells: PerNode::boxed()?,
+            seekers: Seekers::new()?,
+            tally: Tally::new()?,
+            progress: Progress::new()?,
+            grants: Grants::new()?,
+            ring: Ring::default(),
+            quarantine: Quarantine::new()?,
+            due: Due::default(),
+            cluster,
+        })?)
+    }
+
+    /// Acts on a message.
+    pub fn handle_message(&mut self, now: Instant, sender: Identity, message: Message<'_>) {
+        if matches!(self.phase, Phase::Listening { .. } | Phase::Halted(_)) {
+            return;
+        }
+        match message {
+            Message::Join { round, voter, reached } => {
+                self.on_join(now, sender, round, voter, reached);
+            }
+            Message::Here { view, members } => self.on_here(sender.id, view, members),
+            Message::Refuse { impostor } => self.on_refuse(impostor),
+            Message::Goodbye {} => self.on_goodbye(now, sender),
+            Message::Change { ballot } => self.on_change(now, sender, ballot),
+            Message::Outbid { ballot, round } => self.on_outbid(sender.id, ballot, round),
+            Message::Alive { ballot, voter, joined, hold, last } => {
+                let answer = tally::Answer { sender, voter, joined, hold, last };
+                self.on_alive(now, ballot, answer);
+            }
+            Message::SetMem { wait, view } => self.on_setmem(now, sender, wait, view),
+            Message::NewMem { view } => self.on_newmem(sender, view),
+            Message::EndS { ballot, next_step, durable } => {
+                self.on_progress(now, sender, ballot, next_step, durable);
+            }
+            Message::EndP { ballot } => self.on_progress(now, sender, ballot, Barrier::OPEN, false),
+            Message::Step { ballot, barrier } => self.on_step(sender, ballot, barrier),
+            Message::Lease { ballot, barrier, stamp, remaining, echoes } => {
+                self.on_step(sender, ballot, barrier);
+                self.on_lease(now, sender, ballot, stamp, remaining, echoes);
+            }
+            Message::Echo { ballot, master_stamp, stamp, next_step, suspect } => {
+                self.on_progress(now, sender, ballot, next_step, false);
+                self.on_echo(now, sender, ballot, master_stamp, stamp, suspect);
+            }
+            Message::Ping { ballot } => self.on_ping(sender, ballot),
+        }
+    }
+
+    /// Acts on the passing of time. It may be called early or late.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if now >= self.next_heartbeat {
+            let period = self.cluster.timing.heartbeat();
+            let on_schedule = self.next_heartbeat.plus(period);
+            self.next_heartbeat = if on_schedule > now { on_schedule } else { now.plus(period) };
+            self.heartbeat(now);
+        }
+        self.try_commit(now);
+    }
+
+    /// When [`Self::handle_timeout`] is next needed.
+    pub fn deadline(&self, now: Instant) -> Instant {
+        match self.phase {
+            Phase::Halted(_) => Instant::NEVER,
+            Phase::Proposing { commit_at } if commit_at > now => self.next_heartbeat.min(commit_at),
+            _ => self.next_heartbeat,
+        }
+    }
+
+    /// Stops for good, for a `DOWN_*` reason.
+    pub fn halt(&mut self, now: Instant, reason: u32) {
+        if !matches!(self.phase, Phase::Halted(_)) {
+            self.enter(Phase::Halted(reason));
+            self.lease.renounce(now);
+            // A clone that never got a seat must not say goodbye in the original's name.
+            self.due.goodbyes = if self.accepted.lists(self.me) { Due::GOODBYES } else { 0 };
+        }
+    }
+
+    fn heartbeat(&mut self, now: Instant) {
+        self.age = self.age.saturating_add(1);
+        for id in self.cluster.nodes.without(self.me.id) {
+            self.silence[id] = self.silence[id].saturating_add(1);
+        }
+        self.seekers.age(self.patience());
+        self.quarantine.age(self.patience());
+        match self.phase {
+            Phase::Listening { until } if now >= until && self.disk.knows_this_run() => self.seek(),
+            Phase::Listening { .. } | Phase::Halted(_) => {}
+            Phase::Joining => self.keep_seeking(now),
+            Phase::Canvassing => self.keep_canvassing(now),
+            Phase::Handing { .. } => self.keep_handing(now),
+            Phase::Proposing { .. } | Phase::Leading => self.keep_leading(now),
+            Phase::Promised { .. } | Phase::Accepted | Phase::Following => self.keep_following(now),
+        }
+    }
+
+    /// Every change of phase ends service, and forgets what the old phase meant to say.
+    fn enter(&mut self, phase: Phase) {
+        (self.phase, self.age) = (phase, 0);
+        self.lease.suspend();
+        self.due.restart();
+    }
+
+    /// Takes `accepted` as committed.
+    fn install(&mut self, phase: Phase) {
+        let stayed = self.accepted.stayed_since(&self.installed);
+        self.turnover = Turnover {
+            arrived: self.accepted.members.minus(stayed),
+            left: self.installed.members.minus(stayed),
+        };
+        self.installed.copy_from(&self.accepted);
+        self.excluded_by = None;
+        (self.barrier, self.next_step) = (Barrier::COMMITTED, 0);
+        self.ring = Ring::default();
+        self.seekers.forget(self.installed.members);
+        if !core::mem::replace(&mut self.voter, true) {
+            self.disk.touch();
+        }
+        self.enter(phase);
+        self.due.appeal = false;
+    }
+
+    fn patience(&self) -> u16 {
+        self.cluster.timing.patience()
+    }
+
+    /// Those of `nodes` whose silence has gone on for too long.
+    fn silent(&self, nodes: NodeSet) -> NodeSet {
+        nodes.without(self.me.id).filter(|id| self.silence[id] >= self.patience())
+    }
+
+    /// The members of `view` that have said goodbye.
+    fn departed(&self, view: &View) -> NodeSet {
+        view.members.filter(|id| self.farewells[id] == view.seats[id].incarnation)
+    }
+
+    fn note_round(&mut self, round: u32) {
+        self.highest_round = self.highest_round.max(round);
+    }
+
+    fn broken_invariant(&mut self, now: Instant) {
+        self.halt(now, uapi::DOWN_BROKEN_INVARIANT);
+    }
+}
+
+/// What the rest of the node may know.
+impl Monitor {
+    /// The configuration.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// This run.
+    pub fn identity(&self) -> Identity {
+        self.me
+    }
+
+    /// What the node is doing.
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// The newest view that the node accepted, committed or not.
+    pub fn accepted(&self) -> &View {
+        &self.accepted
+    }
+
+    /// The newest view that this run saw committed with itself in it.
+    pub fn installed(&self) -> &View {
+        &self.installed
+    }
+
+    /// How that view differs from the one installed before it.
+    pub fn turnover(&self) -> Turnover {
+        self.turnover
+    }
+
+    /// The view that the node knows was committed without it, until it is back.
+    pub fn excluded_by(&self) -> Option<u32> {
+        self.excluded_by
+    }
+
+    /// The view since which the node has been a member, unless it knows that it is out.
+    pub fn joined(&self) -> Option<u32> {
+        let out = self.excluded_by.is_some() || matches!(self.phase, Phase::Halted(_));
+        (self.installed.lists(self.me) && !out).then(|| self.installed.seats[self.me.id].joined)
+    }
+
+    /// How far the installed view has come, while the node is part of it.
+    pub fn barrier(&self) -> Option<Barrier> {
+        matches!(self.phase, Phase::Leading | Phase::Following).then_some(self.barrier)
+    }
+
+    /// When the installed view's lease ends. It is zero outside a committed view.
+    pub fn lease_end(&self) -> Instant {
+        self.lease.end()
+    }
+
+    /// When service must stop. It is zero unless the view is open.
+    pub fn serve_until(&self) -> Instant {
+        if self.barrier.step == Barrier::OPEN {
+            self.lease.end()
+        } else {
+            Instant::ZERO
+        }
+    }
+
+    /// No view without this node commits before this.
+    pub fn member_until(&self) -> Instant {
+        self.lease.member_until()
+    }
+
+    /// Whether the node's votes count.
+    pub fn is_voter(&self) -> bool {
+        self.voter
+    }
+
+    /// The nodes lately heard asking to join.
+    pub fn seeking(&self) -> NodeSet {
+        self.seekers.all()
+    }
+
+    /// When the next heartbeat is due.
+    pub fn next_heartbeat(&self) -> Instant {
+        self.next_heartbeat
+    }
+}

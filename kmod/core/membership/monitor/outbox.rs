@@ -1,0 +1,108 @@
+//! Turning what is due into messages.
+
+use core::mem::take;
+
+use super::{Monitor, Phase};
+use crate::node::{Identity, NodeSet};
+use crate::time::Instant;
+use crate::view::Ballot;
+use crate::wire::control::{Barrier, Message, Roster, Table};
+use crate::wire::Recipient;
+
+const ALL: Recipient = None;
+
+/// The messages that this node owes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Due {
+    /// The phase's own message: JOIN, CHANGE, SETMEM, ALIVE, NEWMEM, ENDS or ENDP.
+    pub(super) appeal: bool,
+    pub(super) step: bool,
+    /// LEASE or ECHO.
+    pub(super) beacon: bool,
+    pub(super) ping: bool,
+    pub(super) here: NodeSet,
+    pub(super) outbid: Option<Ballot>,
+    pub(super) refuse: Option<Identity>,
+    pub(super) goodbyes: u8,
+}
+
+impl Due {
+    /// Nobody is left to repeat a goodbye, so it goes twice.
+    pub(super) const GOODBYES: u8 = 2;
+
+    pub(super) fn restart(&mut self) {
+        *self = Self { appeal: true, ..Self::default() };
+    }
+}
+
+impl Monitor {
+    /// The next message to send. What the node publishes about its lease must be brought up to
+    /// date first, since a message may say that the lease was given up.
+    pub fn poll_message(&mut self, now: Instant) -> Option<(Recipient, Message<'_>)> {
+        let (ballot, members) = (self.accepted.ballot, self.accepted.members);
+        let has_appeal =
+            !matches!(self.phase, Phase::Listening { .. } | Phase::Leading | Phase::Halted(_));
+        let neighbour = members.after(self.me.id);
+
+        if take(&mut self.due.appeal) && has_appeal {
+            self.appeal(now)
+        } else if take(&mut self.due.step) {
+            Some((ALL, Message::Step { ballot, barrier: self.barrier }))
+        } else if take(&mut self.due.beacon) {
+            Some(self.lease_or_echo(now))
+        } else if take(&mut self.due.ping) && neighbour.is_some() {
+            Some((neighbour, Message::Ping { ballot }))
+        } else if let Some(outsider) = self.due.here.pop_first() {
+            Some((Some(outsider), Message::Here { view: ballot.round, members }))
+        } else if let Some(ballot) = self.due.outbid.take() {
+            Some((Some(ballot.beginner.id), Message::Outbid { ballot, round: self.promised.round }))
+        } else if let Some(impostor) = self.due.refuse.take() {
+            // A switch sends what is addressed to a cloned address to only one of the two.
+            Some((ALL, Message::Refuse { impostor }))
+        } else {
+            self.due.goodbyes = self.due.goodbyes.checked_sub(1)?;
+            Some((ALL, Message::Goodbye {}))
+        }
+    }
+
+    fn appeal(&self, now: Instant) -> Option<(Recipient, Message<'_>)> {
+        let (ballot, voter) = (self.promised, self.voter);
+        let (accepted, master) = (Roster::of(&self.accepted), self.accepted.members.first());
+        let ends = |next_step| Message::EndS { ballot, next_step, durable: self.is_durable() };
+        Some(match self.phase {
+            Phase::Joining => {
+                (ALL, Message::Join { round: ballot.round, voter, reached: self.seekers.reached })
+            }
+            Phase::Canvassing => (ALL, Message::Change { ballot }),
+            Phase::Handing { commit_at } => {
+                let view = Roster::of(&self.tally.proposal);
+                (view.seats.nodes.first(), Message::SetMem { wait: commit_at.since(now), view })
+            }
+            Phase::Promised { .. } => {
+                let (joined, hold) = (self.joined().unwrap_or(0), self.vouch.as_hold(now));
+                let alive = Message::Alive { ballot, voter, joined, hold, last: accepted };
+                (Some(ballot.beginner.id), alive)
+            }
+            Phase::Proposing { .. } => (ALL, Message::NewMem { view: accepted }),
+            Phase::Accepted => (master, ends(0)),
+            Phase::Following if self.next_step == Barrier::OPEN => {
+                (master, Message::EndP { ballot })
+            }
+            Phase::Following => (master, ends(self.next_step)),
+            Phase::Listening { .. } | Phase::Leading | Phase::Halted(_) => return None,
+        })
+    }
+
+    fn lease_or_echo(&self, now: Instant) -> (Recipient, Message<'_>) {
+        let (ballot, members) = (self.installed.ballot, self.installed.members);
+        let (master_stamp, stamps) = (self.grants.master_stamp, &self.grants.slave_stamps);
+        if self.phase == Phase::Leading {
+            let (barrier, remaining) = (self.barrier, self.lease.end().since(now));
+            let echoes = Table::of(members, stamps);
+            (ALL, Message::Lease { ballot, barrier, stamp: master_stamp, remaining, echoes })
+        } else {
+            let (stamp, next_step, suspect) = (stamps[self.me.id], self.next_step, self.suspect());
+            (members.first(), Message::Echo { ballot, master_stamp, stamp, next_step, suspect })
+        }
+    }
+}

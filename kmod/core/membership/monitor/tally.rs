@@ -1,0 +1,118 @@
+//! A beginner's count of the answers to its CHANGE, and the view that follows from them.
+
+use super::lease::Vouch;
+use crate::config::Timing;
+use crate::host::{boxed, Boxed, NoMemory};
+use crate::node::{Identity, NodeSet, PerNode};
+use crate::time::Instant;
+use crate::view::{Ballot, Seat, View};
+use crate::wire::control::{Hold, Roster};
+
+/// The contents of an ALIVE.
+#[derive(Clone, Copy)]
+pub(super) struct Answer<'a> {
+    pub(super) sender: Identity,
+    pub(super) voter: bool,
+    pub(super) joined: u32,
+    pub(super) hold: Hold,
+    pub(super) last: Roster<'a>,
+}
+
+/// Whom a beginner wants in the next view.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Invitation {
+    /// The nodes worth waiting for.
+    pub(super) expected: NodeSet,
+    /// The nodes that get a seat if they answer.
+    pub(super) eligible: NodeSet,
+    /// Whether a master is changing its own view. It then seats only the incarnations it knows.
+    pub(super) incumbent: bool,
+}
+
+#[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
+pub(super) struct Tally {
+    pub(super) invitation: Invitation,
+    /// The next view. Its members are those who have answered so far.
+    pub(super) proposal: Boxed<View>,
+    pub(super) voters: NodeSet,
+    /// The newest leases that any answer vouches for. Those of earlier views ended before they
+    /// began.
+    pub(super) held: Vouch,
+    /// Whether some node has promised a higher round.
+    pub(super) outbid: bool,
+    /// A claim to have been a member since before this is refuted by a view that may have
+    /// committed.
+    earliest_joined: Boxed<PerNode<u32>>,
+    /// Views up to this one add nothing to what the beginner has installed.
+    settled: u32,
+}
+
+impl Tally {
+    pub(super) fn new() -> Result<Self, NoMemory> {
+        Ok(Self {
+            invitation: Invitation::default(),
+            proposal: boxed(View::default())?,
+            voters: NodeSet::EMPTY,
+            held: Vouch::default(),
+            outbid: false,
+            earliest_joined: PerNode::boxed()?,
+            settled: 0,
+        })
+    }
+
+    /// Starts the count of `ballot`. The invitation, cause and invited incarnations stay.
+    pub(super) fn open(&mut self, ballot: Ballot, installed: &View) {
+        (self.proposal.ballot, self.proposal.members) = (ballot, NodeSet::EMPTY);
+        (self.voters, self.held, self.outbid) = (NodeSet::EMPTY, Vouch::default(), false);
+        self.earliest_joined.fill(0);
+        self.settled = installed.number();
+        self.weigh(Roster::of(installed));
+    }
+
+    /// Seats the sender of `answer` if it is welcome, and says whether it was.
+    pub(super) fn count(&mut self, now: Instant, answer: Answer<'_>) -> bool {
+        let Identity { id, incarnation } = answer.sender;
+        let stranger = self.proposal.seats[id].incarnation != incarnation;
+        if !self.invitation.eligible.minus(self.proposal.members).contains(id)
+            || (self.invitation.incumbent && stranger)
+        {
+            return false;
+        }
+        self.proposal.members.insert(id);
+        self.proposal.seats[id] = Seat { incarnation, joined: answer.joined };
+        self.voters.remove(id);
+        if answer.voter {
+            self.voters.insert(id);
+        }
+        if answer.last.ballot.round > self.settled {
+            self.weigh(answer.last);
+        }
+        let Hold { view, holders, remaining } = answer.hold;
+        let until = now.plus(remaining.min(Timing::MAX_LEASE.times(2)));
+        if (view, until) > (self.held.view, self.held.until) {
+            self.held = Vouch { view, holders, until };
+        }
+        true
+    }
+
+    /// Settles the seats. Returns the holders of leases that the new view does not carry over.
+    pub(super) fn close(&mut self) -> NodeSet {
+        let view = &mut *self.proposal;
+        for id in view.members {
+            if view.seats[id].joined < self.earliest_joined[id].max(1) {
+                view.seats[id].joined = view.ballot.round;
+            }
+        }
+        self.held.holders.minus(view.members.filter(|id| view.seats[id].joined <= self.held.view))
+    }
+
+    /// Every reported view counts, not only the highest: a promise does not outlive a reboot, so
+    /// a higher view that never committed may be ignorant of a lower one that did.
+    fn weigh(&mut self, view: Roster<'_>) {
+        for id in self.invitation.eligible {
+            let after = view.ballot.round.saturating_add(1);
+            let earliest = view.seats.get(id).map_or(after, |seat| seat.joined);
+            self.earliest_joined[id] = self.earliest_joined[id].max(earliest);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The state file: what a node must not forget.
+//!
+//! The file holds one record twice, at each of [`SLOT_OFFSETS`]. A driver writes and syncs the
+//! first copy and then the second, so a crash tears at most one, and whichever is read is at least
+//! as new as the last write that was reported done. An empty file is a node without a past.
+//!
+//! | Bytes | Field, big-endian |
+//! | --- | --- |
+//! | 8 | `HIDRAst\n` |
+//! | 4 | CRC-32C of the rest of the record |
+//! | 4 | format version |
+//! | 4 | digest of the cluster's name |
+//! | 5 | the node's id and incarnation |
+//! | 1 | whether it has a vote |
+//! | 8 | the longest hold that it may owe, in nanoseconds |
+//! | rest | the newest view that it accepted, as in NEWMEM, and zeros |
+
+use crate::errno::Errno;
+use crate::host::crc32c;
+use crate::node::Identity;
+use crate::time::Span;
+use crate::wire::control::Roster;
+use crate::wire::{Malformed, Reader, Writer};
+
+/// The size of a record.
+pub const RECORD_BYTES: usize = 2048;
+/// Where the copies lie, in the order of writing. They share no disk block.
+pub const SLOT_OFFSETS: [usize; 2] = [0, 4096];
+/// The size of a whole file.
+pub const FILE_BYTES: usize = SLOT_OFFSETS[1] + RECORD_BYTES;
+
+const MAGIC: &[u8; 8] = b"HIDRAst\n";
+const PREFIX_BYTES: usize = MAGIC.len() + size_of::<u32>();
+const VERSION: u32 = 1;
+
+/// The contents of a state file.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    /// The digest of the cluster's name.
+    pub cluster: u32,
+    /// The run that wrote it.
+    pub node: Identity,
+    /// Whether the node's memory is whole, so that its votes count.
+    pub voter: bool,
+    /// How long after a crash the leases that it vouched for may run.
+    pub hold: Span,
+    /// The newest view that it accepted.
+    pub accepted: Roster<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// Reads the first [`FILE_BYTES`] of a state file. An empty file has no record.
+    pub fn load(file: &'a [u8]) -> Result<Option<Self>, Errno> {
+        if file.is_empty() {
+            return Ok(None);
+        }
+        let mut intact = SLOT_OFFSETS.iter().filter_map(|&at| checked(file.get(at..)?).ok());
+        let mut body = intact.next().ok_or(Errno::Damaged)?;
+        if body.get() != Ok(VERSION) {
+            return Err(Errno::LaterRelease);
+        }
+        Self::read(body).map(Some).map_err(|Malformed| Errno::Damaged)
+    }
+
+    /// Renders one copy.
+    pub fn store(&self, record: &mut [u8; RECORD_BYTES]) {
+        record.fill(0);
+        let (prefix, body) = record.split_at_mut(PREFIX_BYTES);
+        let mut writer = Writer::new(body);
+        writer.put(&VERSION);
+        writer.put(&self.cluster);
+        writer.put(&self.node);
+        writer.put(&self.voter);
+        writer.put(&self.hold);
+        writer.put(&self.accepted);
+        let mut writer = Writer::new(prefix);
+        writer.bytes(MAGIC);
+        writer.put(&crc32c(0, body));
+    }
+
+    fn read(mut body: Reader<'a>) -> Result<Self, Malformed> {
+        Ok(Self {
+            cluster: body.get()?,
+            node: body.get()?,
+            voter: body.get()?,
+            hold: body.get()?,
+            accepted: body.get()?,
+        })
+    }
+}
+
+/// The body of the copy at the front of `slot`, if it is intact.
+fn checked(slot: &[u8]) -> Result<Reader<'_>, Malformed> {
+    let mut reader = Reader(slot.get(..RECORD_BYTES).ok_or(Malformed)?);
+    let (magic, checksum) = (reader.bytes(MAGIC.len())?, reader.get::<u32>()?);
+    (magic == MAGIC && checksum == crc32c(0, reader.0)).then_some(reader).ok_or(Malformed)
+}

@@ -1,0 +1,174 @@
+//! The work that this node's programs have registered for each reconfiguration.
+
+use super::journal::event;
+use crate::errno::{only_flags, Errno};
+use crate::host::{List, NoMemory};
+use crate::time::{Instant, Span};
+use crate::uapi::{self, Event};
+use crate::wire::control::Barrier;
+
+/// An open descriptor. A driver never uses a number twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Duty {
+    /// Nothing is owed until the next view.
+    Idle,
+    /// The step is still to come.
+    Armed,
+    /// The cluster waits, and the owner has been `told` or is yet to be.
+    Running { since: Instant, told: bool },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Registration {
+    id: u32,
+    owner: Owner,
+    pid: u32,
+    step: u16,
+    allowance: Span,
+    flags: u32,
+    duty: Duty,
+}
+
+impl Registration {
+    pub(super) fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub(super) fn owes_work(&self) -> bool {
+        self.duty != Duty::Idle
+    }
+
+    /// An event of `kind` about this registration.
+    pub(super) fn event(&self, now: Instant, kind: u32, view: u32) -> Event {
+        let (registration, step, pid) = (self.id, self.step.into(), self.pid);
+        Event { registration, step, pid, ..event(now, kind, view) }
+    }
+
+    fn deadline(&self) -> Instant {
+        match self.duty {
+            Duty::Running { since, .. } => since.plus(self.allowance),
+            _ => Instant::NEVER,
+        }
+    }
+
+    fn untold_since(&self, owner: Owner) -> Option<Instant> {
+        match self.duty {
+            Duty::Running { since, told: false } if self.owner == owner => Some(since),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Steps {
+    registrations: List<Registration>,
+    last_id: u32,
+}
+
+impl Steps {
+    pub(super) fn new() -> Result<Self, NoMemory> {
+        let mut registrations = List::default();
+        registrations.reserve(uapi::MAX_REGISTRATIONS)?;
+        Ok(Self { registrations, last_id: 0 })
+    }
+
+    pub(super) fn register(
+        &mut self,
+        owner: Owner,
+        pid: u32,
+        request: &uapi::StepRegister,
+    ) -> Result<u32, Errno> {
+        only_flags(request.flags, uapi::STEP_LEAVE_ON_MISS | uapi::STEP_LEAVE_ON_DEATH)?;
+        if !(1..=uapi::MAX_STEP).contains(&request.step)
+            || !(1..=uapi::MAX_STEP_DEADLINE_MS).contains(&request.deadline_ms)
+        {
+            return Err(Errno::Invalid);
+        }
+        if self.registrations.len() >= uapi::MAX_REGISTRATIONS {
+            return Err(Errno::Full);
+        }
+        self.last_id = self.last_id.checked_add(1).ok_or(Errno::Full)?;
+        self.registrations.push(Registration {
+            id: self.last_id,
+            owner,
+            pid,
+            step: request.step as u16,
+            allowance: Span::millis(request.deadline_ms.into()),
+            flags: request.flags,
+            duty: Duty::Idle,
+        })?;
+        Ok(self.last_id)
+    }
+
+    /// Removes the registration `id` of `owner`, or any of them.
+    pub(super) fn remove(&mut self, owner: Owner, id: Option<u32>) -> Option<Registration> {
+        let matches = |it: &&Registration| it.owner == owner && id.is_none_or(|id| id == it.id);
+        let found = *self.registrations.iter().find(matches)?;
+        self.registrations.retain(|it| it.id != found.id);
+        Some(found)
+    }
+
+    /// Ends the work of a registration, if `current` and the cluster is waiting for it.
+    pub(super) fn finish(
+        &mut self,
+        owner: Owner,
+        id: u32,
+        current: bool,
+    ) -> Result<Registration, Errno> {
+        let found = self.registrations.iter_mut().find(|it| (it.owner, it.id) == (owner, id));
+        let found = found.ok_or(Errno::NotFound)?;
+        if !current || !matches!(found.duty, Duty::Running { .. }) {
+            return Err(Errno::Stale);
+        }
+        found.duty = Duty::Idle;
+        Ok(*found)
+    }
+
+    /// Gives up on one registration whose deadline has passed.
+    pub(super) fn expire(&mut self, now: Instant) -> Option<Registration> {
+        let late = self.registrations.iter_mut().find(|it| it.deadline() <= now)?;
+        late.duty = Duty::Idle;
+        Some(*late)
+    }
+
+    /// Makes every registration owe work to a new view, or none owe any.
+    pub(super) fn arm(&mut self, armed: bool) {
+        for registration in self.registrations.iter_mut() {
+            registration.duty = if armed { Duty::Armed } else { Duty::Idle };
+        }
+    }
+
+    /// Starts the work of `step`, and says whether there was any left to start.
+    pub(super) fn start(&mut self, now: Instant, step: u16) -> bool {
+        let due =
+            self.registrations.iter_mut().filter(|it| (it.step, it.duty) == (step, Duty::Armed));
+        due.map(|it| it.duty = Duty::Running { since: now, told: false }).count() > 0
+    }
+
+    /// The lowest step at which work is owed.
+    pub(super) fn next_step(&self) -> u16 {
+        let owed = self.registrations.iter().filter(|it| it.owes_work());
+        owed.map(|it| it.step).min().unwrap_or(Barrier::OPEN)
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.registrations.iter().map(Registration::deadline).min().unwrap_or(Instant::NEVER)
+    }
+
+    /// Work that `owner` has yet to be told of.
+    pub(super) fn untold(&self, owner: Owner, view: u32) -> Option<Event> {
+        self.registrations.iter().find_map(|it| {
+            let run = it.event(it.untold_since(owner)?, uapi::EVENT_RUN_STEP, view);
+            Some(Event { took_ns: it.allowance.0, ..run })
+        })
+    }
+
+    pub(super) fn mark_told(&mut self, id: u32) {
+        let found = self.registrations.iter_mut().find(|it| it.id == id);
+        if let Some(Registration { duty: Duty::Running { told, .. }, .. }) = found {
+            *told = true;
+        }
+    }
+}

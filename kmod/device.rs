@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! An open `/dev/hidra`.
+
+use kernel::bindings::{POLLIN, POLLRDNORM};
+use kernel::ioctl::_IOC_NR;
+use kernel::mm::virt::VmaNew;
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::uaccess::UserSliceWriter;
+
+use crate::errno::only_flags;
+use crate::local::LocalNode;
+use crate::membership::{Cursor, Owner};
+use crate::sys::{self, FileOperations, Net, Poller};
+use crate::time::Instant;
+use crate::uapi::{self, Event};
+use crate::user::Call;
+
+static NEXT_OWNER: Atomic<u64> = Atomic::new(0);
+
+pub(crate) struct Descriptor {
+    node: Arc<LocalNode>,
+    /// The opener's namespace, which stays for as long as the descriptor does.
+    net: Net,
+    owner: Owner,
+    cursor: Pin<KBox<Mutex<Cursor>>>,
+}
+
+impl FileOperations for Descriptor {
+    fn open() -> Result<Self> {
+        let net = Net::current();
+        let node = net.node()?;
+        let cursor = node.inspect(|it, _| it.newest());
+        let owner = Owner(NEXT_OWNER.fetch_add(1, Relaxed));
+        Ok(Self { node, net, owner, cursor: KBox::pin_init(new_mutex!(cursor), GFP_KERNEL)? })
+    }
+
+    fn read(&self, output: &mut UserSliceWriter, may_block: bool) -> Result {
+        if output.len() < size_of::<Event>() {
+            return Err(EINVAL);
+        }
+        loop {
+            let mark = self.node.news.mark();
+            if self.copy_event(output)? {
+                break;
+            } else if !may_block {
+                return Err(EAGAIN);
+            } else if current!().signal_pending() {
+                return Err(ERESTARTSYS);
+            }
+            mark.wait(Instant::NEVER);
+        }
+        // An event that does not fit, or faults, stays for the next read.
+        while self.copy_event(output) == Ok(true) {}
+        Ok(())
+    }
+
+    fn poll<'a>(&'a self, poller: &Poller<'a>) -> u32 {
+        poller.watch(&self.node.news);
+        let cursor = *self.cursor.lock();
+        let ready = self.node.inspect(|it, now| it.peek(now, self.owner, cursor).is_some());
+        if ready {
+            POLLIN | POLLRDNORM
+        } else {
+            0
+        }
+    }
+
+    fn mmap(&self, page_number: usize, area: &VmaNew) -> Result {
+        match u32::try_from(page_number) {
+            Ok(uapi::MAP_LEASE_PAGE) => self.node.lease_page.map(area),
+            _ => Err(EINVAL),
+        }
+    }
+
+    fn ioctl(&self, command: u32, argument: u64, _may_block: bool) -> Result {
+        let (call, node, owner) = (Call { command, argument }, &self.node, self.owner);
+        match _IOC_NR(command) {
+            uapi::NR_VERSION => call.serve(|version| {
+                *version = uapi::Version { abi: uapi::ABI_VERSION, backend: uapi::BACKEND_MODULE };
+                Ok(())
+            }),
+            uapi::NR_UP => {
+                call.serve(|up| require_admin().and_then(|()| LocalNode::up(node, &self.net, up)))
+            }
+            uapi::NR_DOWN => call.serve(|down: &mut uapi::Down| {
+                require_admin()?;
+                only_flags(down.flags, 0)?;
+                node.down();
+                Ok(())
+            }),
+            uapi::NR_STATUS => call.serve(|status| {
+                node.inspect(|it, now| it.status(now, status));
+                Ok(())
+            }),
+            uapi::NR_COUNTERS => call.serve(|counters| {
+                node.inspect(|it, _| it.counters(counters));
+                Ok(())
+            }),
+            uapi::NR_REWIND => call.serve(|rewind| {
+                *self.cursor.lock() = node.inspect(|it, _| it.rewind(rewind))?;
+                node.news.notify();
+                Ok(())
+            }),
+            uapi::NR_STEP_REGISTER => call.serve(|request| {
+                require_admin()?;
+                Ok(node.inspect(|it, _| it.register(owner, sys::caller_pid(), request))?)
+            }),
+            // Owning the registration is the permission, so a program may drop its privileges.
+            uapi::NR_STEP_COMPLETE => {
+                call.serve(|request| Ok(node.command(|it, now| it.complete(now, owner, request))?))
+            }
+            uapi::NR_STEP_DROP => call
+                .serve(|request| Ok(node.command(|it, now| it.unregister(now, owner, request))?)),
+            _ => Err(ENOTTY),
+        }
+    }
+}
+
+impl Descriptor {
+    /// Gives the caller the next event, and says whether there was one.
+    fn copy_event(&self, output: &mut UserSliceWriter) -> Result<bool> {
+        let mut cursor = self.cursor.lock();
+        let Some((event, next)) = self.node.inspect(|it, now| it.peek(now, self.owner, *cursor))
+        else {
+            return Ok(false);
+        };
+        output.write_slice(event.as_bytes())?;
+        self.node.inspect(|it, _| it.consume(&event));
+        *cursor = next;
+        Ok(true)
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.node.command(|it, now| it.release(now, self.owner));
+    }
+}
+
+fn require_admin() -> Result {
+    sys::caller_is_admin().then_some(()).ok_or(EPERM)
+}

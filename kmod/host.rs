@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! What the core needs from its surroundings, in the kernel. `core/host.rs` has the same interface.
+
+use core::ops::{Deref, DerefMut};
+
+use kernel::alloc::Flags;
+use kernel::prelude::*;
+
+pub use crate::sys::crc32c;
+
+/// An allocation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoMemory;
+
+/// Every failure reaches a caller, so none needs a warning.
+fn flags() -> Flags {
+    GFP_KERNEL | __GFP_NOWARN
+}
+
+/// A value on the heap.
+pub type Boxed<T> = KBox<T>;
+
+/// Moves `value` to the heap.
+pub fn boxed<T>(value: T) -> Result<Boxed<T>, NoMemory> {
+    KBox::new(value, flags()).map_err(|_| NoMemory)
+}
+
+/// A vector that grows only when asked to, and fallibly.
+#[derive(Debug)]
+pub struct List<T>(KVVec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(KVVec::new())
+    }
+}
+
+impl<T> List<T> {
+    /// Makes room for `additional` more items.
+    pub fn reserve(&mut self, additional: usize) -> Result<(), NoMemory> {
+        self.0.reserve(additional, flags()).map_err(|_| NoMemory)
+    }
+
+    /// Appends `item` if room was reserved for it. It never allocates.
+    pub fn push(&mut self, item: T) -> Result<(), NoMemory> {
+        self.0.push_within_capacity(item).map_err(|_| NoMemory)
+    }
+
+    /// Keeps the items that `keep` accepts, in order.
+    pub fn retain(&mut self, keep: impl FnMut(&mut T) -> bool) {
+        self.0.retain(keep);
+    }
+}
+
+impl List<u8> {
+    /// Appends `bytes`, allocating if no room was reserved.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), NoMemory> {
+        self.0.extend_from_slice(bytes, flags()).map_err(|_| NoMemory)
+    }
+
+    /// `length` zero bytes.
+    pub fn zeroed(length: usize) -> Result<Self, NoMemory> {
+        KVVec::zeroed(length, flags()).map(Self).map_err(|_| NoMemory)
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for List<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Thin, safe wrappers of the kernel objects that the `kernel` crate lacks.
+
+mod caller;
+mod file;
+mod misc;
+mod net;
+mod page;
+mod signal;
+mod socket;
+mod thread;
+
+use kernel::prelude::*;
+use kernel::time::{BootTime, ClockSource};
+
+pub(crate) use self::caller::*;
+pub(crate) use self::file::PlainFile;
+pub(crate) use self::misc::{FileOperations, MiscDevice, Poller};
+pub(crate) use self::net::{Namespaces, Net};
+pub(crate) use self::page::SharedPage;
+pub(crate) use self::signal::{rest_until, Signal};
+pub(crate) use self::socket::{Doorbell, Mac, PacketSocket, SocketOptions};
+pub(crate) use self::thread::{Job, Priority, Thread};
+use crate::time::Instant;
+
+/// The time on `CLOCK_BOOTTIME`, which goes on while the machine is suspended.
+pub(crate) fn now() -> Instant {
+    Instant(BootTime::ktime_get() as u64)
+}
+
+/// Continues the CRC-32C `previous` (0 at first) over `bytes`.
+pub fn crc32c(previous: u32, bytes: &[u8]) -> u32 {
+    extern "C" {
+        fn crc32c(crc: u32, data: *const c_void, length: usize) -> u32;
+    }
+    // SAFETY: It only reads the slice. The kernel leaves the two inversions to its caller.
+    !unsafe { crc32c(!previous, bytes.as_ptr().cast(), bytes.len()) }
+}

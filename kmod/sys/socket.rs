@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! An in-kernel `AF_PACKET` socket that never blocks.
+
+use core::ptr;
+
+use kernel::bindings;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::sync::Arc;
+
+use super::Net;
+
+#[allow(improper_ctypes)]
+extern "C" {
+    fn hidra_sock_set_up(
+        socket: *mut bindings::socket,
+        receive_bytes: c_int,
+        send_bytes: c_int,
+        priority: u32,
+        on_frame: unsafe extern "C" fn(*mut bindings::sock),
+        context: *const c_void,
+    );
+    fn hidra_sock_context(sk: *mut bindings::sock) -> *const c_void;
+}
+
+/// An Ethernet address.
+pub(crate) type Mac = [u8; 6];
+
+/// What a socket does when a frame has arrived.
+pub(crate) trait Doorbell: Send + Sync + 'static {
+    /// It runs in a soft interrupt, so it must not sleep or take a lock that threads take.
+    fn ring(&self);
+}
+
+pub(crate) struct SocketOptions {
+    pub(crate) ethertype: u16,
+    /// The most memory that frames waiting to be read may take.
+    pub(crate) receive_bytes: c_int,
+    /// The most memory that frames in the interface's queue may take.
+    pub(crate) send_bytes: c_int,
+    /// A `TC_PRIO_*`.
+    pub(crate) priority: u32,
+}
+
+/// # Invariants
+///
+/// It owns `socket`, whose callback points to `doorbell`.
+pub(crate) struct PacketSocket<D: Doorbell> {
+    socket: *mut bindings::socket,
+    address: bindings::sockaddr_ll,
+    doorbell: Arc<D>,
+}
+
+// SAFETY: A socket belongs to no thread, and takes its own locks.
+unsafe impl<D: Doorbell> Send for PacketSocket<D> {}
+
+impl<D: Doorbell> PacketSocket<D> {
+    /// The socket does not keep `net` alive, and its owner drops it when the namespace exits. Even
+    /// so it pins the namespace's memory.
+    pub(crate) fn open(
+        net: &Net,
+        ifindex: c_int,
+        options: &SocketOptions,
+        doorbell: Arc<D>,
+    ) -> Result<Self> {
+        let (family, kind) =
+            (bindings::AF_PACKET as c_int, bindings::sock_type_SOCK_DGRAM as c_int);
+        let mut socket = ptr::null_mut();
+        // SAFETY: The namespace is live. With protocol 0, no frame arrives before the bind.
+        to_result(unsafe {
+            bindings::sock_create_kern(net.as_ptr(), family, kind, 0, &mut socket)
+        })?;
+        let address = bindings::sockaddr_ll {
+            sll_family: family as u16,
+            sll_protocol: options.ethertype.to_be(),
+            sll_ifindex: ifindex,
+            sll_halen: size_of::<Mac>() as u8,
+            ..Default::default()
+        };
+        let mut this = Self { socket, address, doorbell };
+        let &SocketOptions { receive_bytes, send_bytes, priority, .. } = options;
+        let (context, length) =
+            (Arc::as_ptr(&this.doorbell).cast(), size_of_val(&address) as c_int);
+        // SAFETY: Nothing else uses the socket yet, and the address is `length` bytes long.
+        // INVARIANT: `context` is the doorbell.
+        to_result(unsafe {
+            hidra_sock_set_up(socket, receive_bytes, send_bytes, priority, Self::on_frame, context);
+            bindings::kernel_bind(socket, (&raw mut this.address).cast(), length)
+        })?;
+        Ok(this)
+    }
+
+    pub(crate) fn send(&self, [a, b, c, d, e, f]: Mac, frame: &[u8]) -> Result {
+        let mut address =
+            bindings::sockaddr_ll { sll_addr: [a, b, c, d, e, f, 0, 0], ..self.address };
+        let mut header = bindings::msghdr {
+            msg_name: (&raw mut address).cast(),
+            msg_namelen: size_of_val(&address) as c_int,
+            msg_flags: bindings::MSG_DONTWAIT,
+            ..Default::default()
+        };
+        let mut part =
+            bindings::kvec { iov_base: frame.as_ptr().cast_mut().cast(), iov_len: frame.len() };
+        // SAFETY: The socket is live, and the call only reads the address and the frame.
+        to_result(unsafe {
+            bindings::kernel_sendmsg(self.socket, &mut header, &mut part, 1, frame.len())
+        })
+    }
+
+    /// Takes a waiting frame, cut to the size of `buffer`.
+    pub(crate) fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let (mut header, size) = (bindings::msghdr::default(), buffer.len());
+        let mut part = bindings::kvec { iov_base: buffer.as_mut_ptr().cast(), iov_len: size };
+        let flags = bindings::MSG_DONTWAIT as c_int;
+        // SAFETY: The socket is live, and the call writes at most `size` bytes to `buffer`.
+        let length = unsafe {
+            bindings::kernel_recvmsg(self.socket, &mut header, &mut part, 1, size, flags)
+        };
+        buffer.get(..usize::try_from(length).ok()?)
+    }
+
+    /// # Safety
+    ///
+    /// `sk` belongs to a `PacketSocket<D>` that has not been released.
+    unsafe extern "C" fn on_frame(sk: *mut bindings::sock) {
+        // SAFETY: By the invariant, the context is that socket's doorbell.
+        unsafe { &*hidra_sock_context(sk).cast::<D>() }.ring();
+    }
+}
+
+impl<D: Doorbell> Drop for PacketSocket<D> {
+    fn drop(&mut self) {
+        // SAFETY: The socket is ours. `packet_release` waits for running callbacks, so none uses
+        // the doorbell afterwards.
+        unsafe { bindings::sock_release(self.socket) };
+    }
+}
