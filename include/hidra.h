@@ -406,9 +406,10 @@ struct hidra_node_entry {
 };
 
 /**
- * Starts the node of the caller's network namespace. Needs `CAP_NET_ADMIN`.
+ * Starts the node of the caller's network namespace. Needs `CAP_NET_ADMIN` and `CAP_NET_RAW`.
  *
- * Errors: `EALREADY` it is up; `EINVAL` the configuration is invalid; `EAFNOSUPPORT` the
+ * Errors: `EMSGSIZE` the interface's MTU is below `mtu`;
+ * `EALREADY` it is up; `EINVAL` the configuration is invalid; `EAFNOSUPPORT` the
  * addresses are for the other backend; `ENODEV` no such Ethernet interface; `EADDRNOTAVAIL` this
  * node's address is not the interface's, or not this host's; `EADDRINUSE` its UDP ports are taken;
  * `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is

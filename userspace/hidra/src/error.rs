@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 
 use crate::config::NodeAddress;
-use crate::{Backend, NodeId, NodeSet, MAX_STEP};
+use crate::{Address, Backend, NodeId, NodeSet, MAX_STEP};
 
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -62,6 +62,47 @@ pub enum Error {
     TooManyRegistrations,
     #[error("the registration is not this handle's; use the handle that made it")]
     UnknownRegistration,
+
+    #[error("no permission to open a port; run as root, or as a user in the configuration's `port_group`")]
+    PortDenied,
+    #[error(
+        "this node is not a member of a view; see `hidractl status`, or wait with `hidractl wait`"
+    )]
+    NotMember,
+    #[error(
+        "another port on this node answers to service {0}; close it, or choose another number"
+    )]
+    ServiceTaken(u16),
+    #[error("this node has all the ports that it can hold; close some (see `hidractl ports`)")]
+    TooManyPorts,
+    #[error("this port is fenced or closed, for good; open a new one")]
+    Fenced,
+    #[error("the call could not finish in the time allowed; repeat it, or allow more")]
+    TimedOut,
+    #[error("the message is larger than 16 MiB; split it")]
+    MessageTooLarge,
+    #[error("there is no node {0} in the configuration; check the id")]
+    UnknownNode(NodeId),
+    #[error("node {0} is not in the view, or has left it since the address was made; see `hidractl status`")]
+    Unreachable(NodeId),
+    #[error("no port is open at {0}; start the program that serves it, or find its new address")]
+    PortClosed(Address),
+    #[error("this port, or the one at {0}, has too many peers; close ports that are not in use")]
+    TooManyPeers(Address),
+    #[error("{0:?} cannot name a group; use 1 to 63 bytes of printable text")]
+    InvalidGroupName(String),
+    #[error("this port is already in the group {0:?}; join with another port")]
+    AlreadyInGroup(String),
+    #[error(
+        "the group {0:?} is another user's on this node; run as that user, or choose another name"
+    )]
+    GroupDenied(String),
+    #[error(
+        "this node has used its share of group members; leave some groups (see `hidractl groups`)"
+    )]
+    TooManyMembers,
+    #[error("this port is not in that group; use the port that joined it")]
+    NotInGroup,
 
     #[error("cannot {action}: {error}")]
     System { action: &'static str, error: io::Error },

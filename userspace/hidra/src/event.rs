@@ -68,10 +68,14 @@ pub enum EventKind {
     Excluded { view: u32 },
     /// A registration on this node, of process `pid`, did not do its step.
     StepMissed { view: u32, step: u32, registration: Registration, pid: u32, reason: Miss },
-    /// One of this handle's registrations is to do its step, before `deadline`.
+    /// One of this handle's registrations is to do its step, before `deadline`. `arrived` and
+    /// `left` count from the last view that opened on this node.
     RunStep {
         view: u32,
         step: u32,
+        members: NodeSet,
+        arrived: NodeSet,
+        left: NodeSet,
         registration: Registration,
         #[serde(rename = "deadline_ns")]
         deadline: BootTime,
@@ -116,15 +120,16 @@ impl From<&uapi::Event> for Event {
         let time = BootTime::from_nanos(raw.time_ns);
         let took = Duration::from_nanos(raw.took_ns);
         let registration = Registration(raw.registration);
+        let [members, arrived, left] = [raw.members, raw.arrived, raw.left].map(NodeSet::from_abi);
         let kind = match raw.kind {
             uapi::EVENT_MISSED => EventKind::Missed { count },
             uapi::EVENT_UP => EventKind::Up { node, incarnation: count },
             uapi::EVENT_DOWN => EventKind::Down { reason: DownReason::from_code(reason) },
             uapi::EVENT_VIEW => EventKind::View {
                 view,
-                members: NodeSet::from_abi(raw.members),
-                arrived: NodeSet::from_abi(raw.arrived),
-                left: NodeSet::from_abi(raw.left),
+                members,
+                arrived,
+                left,
                 cause: Cause::from_code(reason),
                 node: non_zero(node),
                 other: non_zero(raw.other),
@@ -140,7 +145,8 @@ impl From<&uapi::Event> for Event {
                 EventKind::StepMissed { view, step, registration, pid, reason }
             }
             uapi::EVENT_RUN_STEP => {
-                EventKind::RunStep { view, step, registration, deadline: time + took }
+                let deadline = time + took;
+                EventKind::RunStep { view, step, members, arrived, left, registration, deadline }
             }
             _ => EventKind::Other,
         };

@@ -48,7 +48,13 @@ impl Lease {
 
     /// Whether the node is in an open view that a quorum stands behind.
     pub fn may_serve(&self) -> bool {
-        let reading = self.read();
-        reading.now < reading.serve_until
+        self.read().may_serve()
+    }
+}
+
+impl LeaseReading {
+    /// Whether the holder could serve when this was read.
+    pub fn may_serve(&self) -> bool {
+        self.now < self.serve_until
     }
 }

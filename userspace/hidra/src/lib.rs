@@ -1,7 +1,8 @@
 //! The client library of HIDRA.
 //!
 //! A [`Node`] is a handle on the cluster node of the caller's network namespace. It reads the
-//! view and the lease, follows events, and registers reconfiguration steps.
+//! view and the lease, follows events, and registers reconfiguration steps. A [`Port`] exchanges
+//! messages with ports on other nodes, and joins groups.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -30,6 +31,7 @@ mod lease;
 mod local;
 mod node;
 mod node_set;
+mod port;
 mod state_file;
 mod status;
 mod step;
@@ -44,6 +46,8 @@ pub use self::lease::{Lease, LeaseReading};
 pub use self::local::Interface;
 pub use self::node::{Node, Started, UpOptions};
 pub use self::node_set::{NodeId, NodeSet, MAX_NODES};
+pub use self::port::{Address, Deliveries, Delivery, Gone, GroupMember, Inbox, Membership};
+pub use self::port::{Message, Port, PortInfo, PortOptions, MAX_BATCH, MAX_MESSAGE_BYTES};
 pub use self::status::{Backend, DownReason, Member, Role, State, Status, Version};
 pub use self::step::{Outcome, Registration, StepFlags, MAX_STEP, MAX_STEP_DEADLINE};
 pub use self::time::{BootTime, Wait};

@@ -6,6 +6,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::marker::PhantomData;
 use std::mem::{offset_of, size_of};
 use std::net::{IpAddr, UdpSocket};
 use std::num::NonZeroUsize;
@@ -28,7 +29,7 @@ use nix::unistd::{self, Group, SysconfVar};
 use nix::{libc, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::Interface;
+use crate::{Address, Interface};
 
 /// A request that holds no pointer or descriptor.
 pub trait Flat: Request {}
@@ -41,6 +42,39 @@ impl Flat for uapi::Rewind {}
 impl Flat for uapi::StepRegister {}
 impl Flat for uapi::StepComplete {}
 impl Flat for uapi::StepDrop {}
+impl Flat for uapi::PortOpen {}
+impl Flat for uapi::PortClose {}
+impl Flat for uapi::PortWatch {}
+impl Flat for uapi::PortCheckIn {}
+impl Flat for uapi::GroupJoin {}
+impl Flat for uapi::GroupLeave {}
+
+/// One message of a batch. It borrows its bytes.
+// INVARIANT: The first `length` bytes at `data` can be read for `'a`.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Message<'a>(uapi::Outgoing, PhantomData<&'a [u8]>);
+
+impl<'a> Message<'a> {
+    /// A message of `bytes` for the port at `to`.
+    pub fn new(to: Address, bytes: &'a [u8]) -> Self {
+        let (length, data) = (capped(bytes.len()), bytes.as_ptr() as u64);
+        Self(uapi::Outgoing { to: to.to_abi(), length, data }, PhantomData)
+    }
+
+    /// Its destination.
+    pub fn to(&self) -> Address {
+        Address::from_abi(self.0.to)
+    }
+}
+
+/// What `PortReceive` did with a buffer.
+pub enum Received {
+    /// It filled this many bytes.
+    Bytes(usize),
+    /// Nothing, because the first delivery needs this many.
+    Needs(usize),
+}
 
 /// A connection to the node.
 #[derive(Debug)]
@@ -50,6 +84,11 @@ impl Handle {
     /// Opens one for events. Reads never block, so that threads can share it.
     pub fn for_events() -> Result<Self> {
         Self::open(OFlag::O_NONBLOCK)
+    }
+
+    /// Opens one to become a port. Each request says how long it may block.
+    pub fn for_port() -> Result<Self> {
+        Self::open(OFlag::empty())
     }
 
     fn open(flags: OFlag) -> Result<Self> {
@@ -79,6 +118,55 @@ impl Handle {
         up.state_fd = state.as_raw_fd();
         // SAFETY: `nodes` holds at least `node_count` entries, which are only read.
         unsafe { self.ioctl(&mut up) }
+    }
+
+    /// Makes the `PortSend` request, and returns how many messages were accepted.
+    pub fn send(&self, messages: &[Message], timeout_ns: u64) -> Result<usize> {
+        let count = capped(messages.len()).min(uapi::MAX_BATCH);
+        let messages = messages.as_ptr() as u64;
+        let mut request = uapi::PortSend { messages, timeout_ns, count, sent: 0 };
+        // SAFETY: A `Message` is an `Outgoing` whose bytes are borrowed, and all are only read.
+        unsafe { self.ioctl(&mut request) }.map(|()| request.sent as usize)
+    }
+
+    /// Makes the `PortReceive` request.
+    pub fn receive(&self, buffer: &mut [u8], timeout_ns: u64) -> Result<Received> {
+        let mut request = uapi::PortReceive {
+            buffer: buffer.as_mut_ptr() as u64,
+            capacity: capped(buffer.len()),
+            timeout_ns,
+            ..FromZeros::new_zeroed()
+        };
+        // SAFETY: `buffer` has room for `capacity` bytes, and is borrowed exclusively.
+        match unsafe { self.ioctl(&mut request) } {
+            Ok(()) => Ok(Received::Bytes(request.length as usize)),
+            Err(Errno::EMSGSIZE) if request.length > request.capacity => {
+                Ok(Received::Needs(request.length as usize))
+            }
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// Makes the `PortList` request, with room for the most that there can be.
+    pub fn ports(&self) -> Result<Vec<uapi::PortEntry>> {
+        let mut list = vec![uapi::PortEntry::new_zeroed(); uapi::MAX_PORTS];
+        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
+        let mut request = uapi::PortList { entries, capacity, count: 0 };
+        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
+        unsafe { self.ioctl(&mut request) }?;
+        list.truncate(request.count as usize);
+        Ok(list)
+    }
+
+    /// Makes the `GroupList` request, likewise.
+    pub fn group_members(&self) -> Result<Vec<uapi::GroupEntry>> {
+        let mut list = vec![uapi::GroupEntry::new_zeroed(); uapi::MAX_GROUP_MEMBERS];
+        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
+        let mut request = uapi::GroupList { entries, capacity, count: 0 };
+        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
+        unsafe { self.ioctl(&mut request) }?;
+        list.truncate(request.count as usize);
+        Ok(list)
     }
 
     /// Takes the next event, if one waits.

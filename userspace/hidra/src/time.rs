@@ -65,6 +65,11 @@ impl Wait {
             Self::Forever => None,
         }
     }
+
+    /// The ABI's `timeout_ns`.
+    pub(crate) fn to_abi(self) -> u64 {
+        self.limit().map_or(hidra_uapi::FOREVER, nanos)
+    }
 }
 
 impl From<Duration> for Wait {

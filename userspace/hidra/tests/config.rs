@@ -62,6 +62,8 @@ fn each_mistake_is_named_with_its_place() {
     let cases = [
         ("version = 1", "version = 2\nnew = 1", "line 1, column 11: this release reads only"),
         ("version = 1", "", "no version"),
+        ("= 1\n", "= 1\r", "line 1, column 12: not valid TOML: lines end in a lone carriage"),
+        ("= 1", "=\u{a0}1", "line 1, column 10: not valid TOML: the character U+00A0"),
         ("interface", "interfce", "line 3, column 1: unknown field `interfce`"),
         ("preset", "prest", "line 6, column 1: unknown field `prest`"),
         ("votes", "vote", "line 11, column 1: unknown field `vote`"),

@@ -48,6 +48,14 @@ enum Command {
     Wait(wait::Args),
     /// Run a command at one step of every reconfiguration
     Step(step::Args),
+    /// Measure the round trip to a node
+    Ping(ping::Args),
+    /// List this node's ports
+    Ports,
+    /// List the members of all groups in the cluster
+    Groups,
+    /// Run a command on exactly one node, and on another when that fails
+    Elect(elect::Args),
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
@@ -63,6 +71,10 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::History => history::run(format)?,
         Command::Wait(args) => wait::run(&args, format)?,
         Command::Step(args) => step::run(&args)?,
+        Command::Ping(args) => ping::run(&args, format)?,
+        Command::Ports => ports::run(format)?,
+        Command::Groups => groups::run(format)?,
+        Command::Elect(args) => return elect::run(&args),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -112,6 +112,10 @@ fn bad_arguments_are_usage_errors() {
         ("wait --timeout soon", "write seconds"),
         ("step 1001 -- true", "1..=1000"),
         ("step 1", "<COMMAND>"),
+        ("ping 129", "1..=128"),
+        ("ping 1 --count 0", "--count"),
+        ("elect web", "<COMMAND>"),
+        ("elect web --grace 1ms -- true", "at least 20ms"),
         ("step 1 --deadline 2h -- true", "from 1ms to 1h"),
         ("step 1 --on-miss panic -- true", "carry-on, leave"),
     ] {

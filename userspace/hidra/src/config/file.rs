@@ -8,7 +8,7 @@ use hidra_core::config::{self as core, Cluster, Timing};
 use hidra_core::node::NodeId as CheckedId;
 use hidra_core::time::Span;
 use hidra_uapi as uapi;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -69,6 +69,7 @@ struct NodeTable {
 }
 
 pub fn parse(text: &str) -> Result<Config, Flaw> {
+    deserialize::<IgnoredAny>(text).map_err(|flaw| explain_syntax(text, flaw))?;
     // The version goes first: a later one's keys would only be reported as unknown.
     match deserialize::<Versioned>(text)?.version {
         Some(version) if *version.get_ref() == FILE_VERSION => deserialize::<File>(text)?.check(),
@@ -83,11 +84,24 @@ pub fn parse(text: &str) -> Result<Config, Flaw> {
 fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, Flaw> {
     toml::from_str(text).map_err(|error| Flaw {
         span: error.span(),
-        message: match error.message().trim() {
-            "" => "this is not valid TOML".into(),
-            message => message.replace('\n', "; "),
-        },
+        message: error.message().trim().replace('\n', "; "),
     })
+}
+
+/// Names the causes that are hard to see in an editor.
+fn explain_syntax(text: &str, Flaw { span, message }: Flaw) -> Flaw {
+    let culprit = span.as_ref().and_then(|span| text.get(span.start..)?.chars().next());
+    let cause = match culprit {
+        _ if text.lines().any(|line| line.contains('\r')) => {
+            "lines end in a lone carriage return; save the file with Unix line endings".into()
+        }
+        Some('`') => "remove the backticks".into(),
+        Some(odd) if !odd.is_ascii() => {
+            format!("the character U+{:04X} is not ASCII; type it again", u32::from(odd))
+        }
+        _ => message,
+    };
+    Flaw { span, message: format!("not valid TOML: {cause}") }
 }
 
 impl File {

@@ -2,8 +2,12 @@
 
 pub mod check;
 pub mod down;
+pub mod elect;
+pub mod groups;
 pub mod history;
 pub mod init;
+pub mod ping;
+pub mod ports;
 pub mod stats;
 pub mod status;
 pub mod step;

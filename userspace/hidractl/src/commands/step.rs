@@ -43,19 +43,13 @@ fn deadline(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("it must be from 1ms to 1h")
 }
 
-/// How a view differs from the one before.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Change {
+/// A request to do the step.
+#[derive(Clone, Copy)]
+struct Turn {
     view: u32,
     members: NodeSet,
     arrived: NodeSet,
     left: NodeSet,
-}
-
-/// A request to do the step.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Turn {
-    view: u32,
     deadline: BootTime,
 }
 
@@ -63,8 +57,9 @@ struct Turn {
 /// their order in the stream means nothing, and view numbers decide.
 #[derive(Default)]
 struct Agenda {
-    change: Option<Change>,
     turn: Option<Turn>,
+    /// The view of the last `View` event.
+    committed: u32,
     /// Views below this one are over.
     live_from: u32,
 }
@@ -72,16 +67,16 @@ struct Agenda {
 impl Agenda {
     fn take_in(&mut self, event: Event) {
         let live_from = match event.kind {
-            EventKind::View { view, members, arrived, left, .. } => {
-                self.change = Some(Change { view, members, arrived, left });
+            EventKind::View { view, .. } => {
+                self.committed = view;
                 view
             }
-            EventKind::RunStep { view, deadline, .. } => {
-                self.turn = Some(Turn { view, deadline });
+            EventKind::RunStep { view, members, arrived, left, deadline, .. } => {
+                self.turn = Some(Turn { view, members, arrived, left, deadline });
                 view
             }
             EventKind::Closed { view } => view.saturating_add(1),
-            EventKind::Down { .. } => self.change.map_or(0, |it| it.view.saturating_add(1)),
+            EventKind::Down { .. } => self.committed.saturating_add(1),
             _ => return,
         };
         self.live_from = self.live_from.max(live_from);
@@ -121,8 +116,6 @@ struct Runner<'a> {
 pub fn run(args: &Args) -> Result<()> {
     let signals = Signals::catch()?;
     let node = Node::open()?;
-    // A view that was committed a moment ago may still reach this step.
-    node.rewind()?;
     let mut flags = StepFlags::empty();
     flags.set(StepFlags::LEAVE_ON_MISS, args.on_miss == Policy::Leave);
     flags.set(StepFlags::LEAVE_ON_DEATH, args.on_death == Policy::Leave);
@@ -176,17 +169,15 @@ impl Runner<'_> {
     }
 
     fn spawn(&self, turn: Turn) -> Result<Child> {
-        let change = self.agenda.change.filter(|change| change.view == turn.view);
-        let change = change.context("hidractl fell too far behind to know the view's members")?;
         child_command(&self.args.command)
             .stdin(Stdio::null())
             .env("HIDRA_VIEW", turn.view.to_string())
             .env("HIDRA_STEP", self.args.step.to_string())
             .env("HIDRA_NODE", self.node.status()?.node.to_string())
-            .env("HIDRA_MASTER", change.members.first().unwrap_or_default().to_string())
-            .env("HIDRA_MEMBERS", change.members.to_string())
-            .env("HIDRA_ARRIVED", change.arrived.to_string())
-            .env("HIDRA_LEFT", change.left.to_string())
+            .env("HIDRA_MASTER", turn.members.first().unwrap_or_default().to_string())
+            .env("HIDRA_MEMBERS", turn.members.to_string())
+            .env("HIDRA_ARRIVED", turn.arrived.to_string())
+            .env("HIDRA_LEFT", turn.left.to_string())
             .spawn()
             .with_context(|| format!("cannot run {:?}", self.args.command[0]))
     }

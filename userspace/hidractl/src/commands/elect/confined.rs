@@ -1,0 +1,302 @@
+//! A copy of the command that cannot outlive its deadline, or `hidractl`.
+//!
+//! ```text
+//! hidractl -> keeper -> init (PID 1 of a new namespace) -> command -> its children
+//! ```
+//!
+//! Keeper and init each get SIGKILL when their parent dies, and the death of an init kills its
+//! whole namespace. The keeper holds a timer that sends it SIGKILL, and keeps putting it off. So
+//! the kernel ends the copy even if none of these processes gets to run. The init cannot hold the
+//! timer itself, because an init ignores SIGKILL unless it comes from outside its namespace.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{self, AssertUnwindSafe};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hidra::BootTime;
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::libc;
+use nix::sched::{unshare, CloneFlags};
+use nix::sys::prctl;
+use nix::sys::signal::{self, SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
+use nix::unistd::{self, ForkResult, Pid};
+
+use crate::signals::Signals;
+
+/// The exit statuses that `env` and shells give a command that they could not run.
+const SETUP_FAILED: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+/// A shell reports death by a signal as this plus the signal's number.
+pub const SIGNALLED: u8 = 128;
+
+/// How a copy ended. None of its processes is left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The command ended with this status, as a shell would report it.
+    Exited(u8),
+    /// The copy was cut off.
+    Killed,
+}
+
+/// When a copy must be dead.
+pub struct DeadMan<F> {
+    /// Gives the deadline as it stands, or `None` for at once. It runs in the keeper.
+    pub deadline: F,
+    /// How often to ask.
+    pub period: Duration,
+}
+
+/// A running copy. Dropping it kills it, and waits until all its processes are gone.
+pub struct Confined {
+    /// `None` once it is reaped.
+    keeper: Option<Pid>,
+}
+
+impl Confined {
+    pub fn start(
+        command: Command,
+        dead_man: DeadMan<impl Fn() -> Option<BootTime>>,
+        signals: &Signals,
+    ) -> Result<Self> {
+        // The init of a killed keeper becomes our child, so we can tell when it is gone.
+        prctl::set_child_subreaper(true)?;
+        let parent = Pid::this();
+        Ok(Self { keeper: Some(fork(|| keep(parent, command, dead_man, signals))?) })
+    }
+
+    /// Has SIGTERM sent to the command's process group.
+    pub fn terminate(&self) -> Result<()> {
+        Ok(self.keeper.map_or(Ok(()), |keeper| signal::kill(keeper, Signal::SIGTERM))?)
+    }
+
+    /// Says how the copy ended, if it has.
+    pub fn ending(&mut self) -> Result<Option<Ending>> {
+        self.collect(libc::WNOHANG)
+    }
+
+    fn collect(&mut self, flags: i32) -> Result<Option<Ending>> {
+        let Some(keeper) = self.keeper else { return Ok(None) };
+        let Some((_, status)) = reap(keeper.as_raw(), flags)? else { return Ok(None) };
+        self.keeper = None;
+        // The init is in the keeper's process group, and is the last of its namespace to go.
+        while reap(-keeper.as_raw(), 0)?.is_some() {}
+        Ok(Some(status.code().map_or(Ending::Killed, |code| Ending::Exited(code as u8))))
+    }
+}
+
+impl Drop for Confined {
+    fn drop(&mut self) {
+        if let Some(keeper) = self.keeper {
+            let _ = signal::kill(keeper, Signal::SIGKILL);
+            let _ = self.collect(0);
+        }
+    }
+}
+
+/// The life of the keeper.
+fn keep(
+    parent: Pid,
+    command: Command,
+    dead_man: DeadMan<impl Fn() -> Option<BootTime>>,
+    signals: &Signals,
+) -> Result<u8> {
+    prctl::set_name(c"hidra-keeper")?;
+    // Signals from the terminal go to hidractl alone.
+    unistd::setsid()?;
+    unshare_pids().context(
+        "cannot create a PID namespace (run as root, or allow unprivileged user namespaces)",
+    )?;
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    if Pid::parent() != parent {
+        die();
+    }
+
+    let kill_us = SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 };
+    let mut timer = Timer::new(ClockId::CLOCK_BOOTTIME, SigEvent::new(kill_us))?;
+    let mut put_off = || match (dead_man.deadline)() {
+        Some(deadline) if deadline > BootTime::now() => {
+            let expiry = Expiration::OneShot(deadline.since_boot().into());
+            timer.set(expiry, TimerSetTimeFlags::TFD_TIMER_ABSTIME)
+        }
+        _ => die(),
+    };
+    put_off()?;
+
+    let (lifeline, held) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+    let mut held = Some(held);
+    let init = fork(|| {
+        drop(held.take());
+        be_init(&lifeline, command, signals)
+    })?;
+    outrank_ordinary_processes();
+    loop {
+        put_off()?;
+        if signals.sleep(None, Some(dead_man.period))? {
+            signal::kill(init, Signal::SIGTERM)?;
+        }
+        if let Some((_, status)) = reap(init.as_raw(), libc::WNOHANG)? {
+            return Ok(status.code().unwrap_or_else(|| die()) as u8);
+        }
+    }
+}
+
+/// The life of the init.
+fn be_init(lifeline: &OwnedFd, mut command: Command, signals: &Signals) -> Result<u8> {
+    prctl::set_name(c"hidra-init")?;
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // `getppid` is always 0 here, so a pipe tells whether the keeper died before that call.
+    if unistd::read(lifeline, &mut [0]) != Err(Errno::EAGAIN) {
+        return Ok(SETUP_FAILED);
+    }
+    let leader = match command.spawn() {
+        Ok(child) => Pid::from_raw(child.id() as i32),
+        Err(error) => {
+            note!("error: cannot run {:?}: {error}", command.get_program());
+            let is_missing = error.kind() == std::io::ErrorKind::NotFound;
+            return Ok(if is_missing { NOT_FOUND } else { CANNOT_RUN });
+        }
+    };
+    loop {
+        if signals.sleep(None, None)? {
+            // It fails only if the command has moved to another group.
+            signal::killpg(leader, Signal::SIGTERM)
+                .or_else(|_| signal::kill(leader, Signal::SIGTERM))?;
+        }
+        while let Some((child, status)) = reap(-1, libc::WNOHANG)? {
+            if child == leader {
+                let by_signal = status.signal().map(|signal| i32::from(SIGNALLED) + signal);
+                return Ok(status.code().or(by_signal).map_or(SETUP_FAILED, |code| code as u8));
+            }
+        }
+    }
+}
+
+/// Makes this process's next child the init of a new PID namespace.
+fn unshare_pids() -> Result<()> {
+    let (user, group) = (unistd::geteuid(), unistd::getegid());
+    match unshare(CloneFlags::CLONE_NEWPID) {
+        Err(Errno::EPERM) => unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID)?,
+        privileged => return Ok(privileged?),
+    }
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    Ok(fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?)
+}
+
+/// A keeper that a busy host starves kills a healthy copy. That is safe, so this may fail.
+fn outrank_ordinary_processes() {
+    // SAFETY: `sched_param` is plain integers, and the call only reads it.
+    unsafe {
+        let mut lowest: libc::sched_param = std::mem::zeroed();
+        lowest.sched_priority = 1;
+        libc::sched_setscheduler(0, libc::SCHED_FIFO, &lowest);
+    }
+}
+
+/// Runs `life` in a child process, whose exit status it gives.
+fn fork(life: impl FnOnce() -> Result<u8>) -> Result<Pid> {
+    // SAFETY: hidractl has one thread, so the child inherits no lock that is held.
+    if let ForkResult::Parent { child } = unsafe { unistd::fork() }.context("cannot fork")? {
+        return Ok(child);
+    }
+    let outcome = panic::catch_unwind(AssertUnwindSafe(life)).unwrap_or(Ok(SETUP_FAILED));
+    let code = outcome.inspect_err(|error| note!("error: {error:#}")).unwrap_or(SETUP_FAILED);
+    // SAFETY: `_exit` touches no memory. Unlike a return, it runs none of the parent's clean-up.
+    unsafe { libc::_exit(code.into()) }
+}
+
+/// Ends the keeper as its timer would.
+fn die() -> ! {
+    let _ = signal::kill(Pid::this(), Signal::SIGKILL);
+    std::process::abort()
+}
+
+/// `waitpid`, giving `None` if no such child has ended. nix's fails on a real-time signal.
+fn reap(which: i32, flags: i32) -> Result<Option<(Pid, ExitStatus)>> {
+    let mut status = 0;
+    // SAFETY: `status` is an int that the call may write.
+    match Errno::result(unsafe { libc::waitpid(which, &mut status, flags) }) {
+        Ok(0) | Err(Errno::ECHILD) => Ok(None),
+        Ok(child) => Ok(Some((Pid::from_raw(child), ExitStatus::from_raw(status)))),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Read;
+    use std::sync::Mutex;
+
+    use super::*;
+    use crate::signals::child_command;
+
+    /// Leaves a detached process behind that holds stdout, and says when it is there.
+    const SPREAD: &str = "setsid sh -c 'echo; exec sleep 600' &";
+
+    /// A keeper never execs, so it would hold the pipes of a test that ran beside it.
+    static ALONE: Mutex<()> = Mutex::new(());
+
+    fn far_off() -> Option<BootTime> {
+        Some(BootTime::now() + Duration::from_secs(600))
+    }
+
+    /// Starts `script`, waits for its first byte, calls `act`, and checks that nothing survives.
+    fn ending_of(
+        script: &str,
+        deadline: impl Fn() -> Option<BootTime>,
+        act: impl FnOnce(&mut Confined),
+    ) -> Ending {
+        let _alone = ALONE.lock();
+        let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC).unwrap();
+        let mut command = child_command(&["sh", "-c", script].map(Into::into));
+        command.stdout(writer);
+        let dead_man = DeadMan { deadline, period: Duration::from_millis(5) };
+        let mut copy = Confined::start(command, dead_man, &Signals::catch().unwrap()).unwrap();
+        let mut reader = File::from(reader);
+        reader.read_exact(&mut [0]).unwrap();
+        act(&mut copy);
+        let ending = copy.collect(0).unwrap().unwrap();
+        nix::fcntl::fcntl(&reader, nix::fcntl::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+        reader.read_to_end(&mut Vec::new()).expect("no process holds the pipe");
+        ending
+    }
+
+    #[test]
+    fn a_command_that_exits_takes_its_children_with_it() {
+        assert_eq!(ending_of("sleep 600 & echo; exit 7", far_off, |_| ()), Ending::Exited(7));
+        assert_eq!(ending_of("echo; kill -40 $$", far_off, |_| ()), Ending::Exited(168));
+    }
+
+    #[test]
+    fn a_request_to_stop_reaches_the_command() {
+        let script = format!("trap 'exit 3' TERM; {SPREAD} wait");
+        let ending = ending_of(&script, far_off, |copy| copy.terminate().unwrap());
+        assert_eq!(ending, Ending::Exited(3));
+    }
+
+    #[test]
+    fn the_timer_kills_a_copy_whose_keeper_is_stopped() {
+        let deadline = || Some(BootTime::now() + Duration::from_secs(2));
+        let stop =
+            |copy: &mut Confined| signal::kill(copy.keeper.unwrap(), Signal::SIGSTOP).unwrap();
+        assert_eq!(ending_of(&format!("{SPREAD} wait"), deadline, stop), Ending::Killed);
+    }
+
+    #[test]
+    fn a_withdrawn_deadline_kills_the_copy() {
+        let permit = tempfile::NamedTempFile::new().unwrap();
+        let path = permit.path().to_owned();
+        let deadline = || far_off().filter(|_| path.exists());
+        let ending = ending_of(&format!("{SPREAD} wait"), deadline, |_| drop(permit));
+        assert_eq!(ending, Ending::Killed);
+    }
+}
