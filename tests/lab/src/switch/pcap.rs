@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 const MAGIC: u32 = 0xa1b2_c3d4;
-const VERSION_2_4: u32 = 4 << 16 | 2;
+const VERSION_2_4: u32 = (4 << 16) | 2;
 const SNAPSHOT_BYTES: u32 = 262_144;
 const LINK_ETHERNET: u32 = 1;
 

@@ -1,6 +1,7 @@
 //! The lab's command line. `scripts/lab` builds and runs it.
 
 mod client;
+mod demo;
 mod directory;
 mod order;
 mod supervisor;
@@ -24,10 +25,10 @@ use supervisor::Plan;
 
 /// Runs a HIDRA cluster in QEMU guests, numbered from 1.
 #[derive(Parser)]
-#[command(name = "lab")]
+#[command(name = "lab", bin_name = "scripts/lab")]
 struct Arguments {
     /// Where this lab keeps its disks, logs and socket
-    #[arg(long, env = "HIDRA_LAB_DIR")]
+    #[arg(long, env = "HIDRA_LAB_DIR", default_value = "target/lab/run")]
     directory: PathBuf,
     #[command(subcommand)]
     command: Command,
@@ -86,6 +87,8 @@ enum Command {
     Console { guest: usize },
     /// End the lab, and leave nothing running
     Down,
+    /// Show a failover on three guests of its own, and end them
+    Demo,
     #[command(hide = true)]
     Supervise(Plan),
 }
@@ -103,6 +106,7 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
     let order = match arguments.command {
         Command::Up(plan) => return client::up(&directory, &plan).map(success),
         Command::Supervise(plan) => return supervisor::run(&directory, &plan).map(success),
+        Command::Demo => return demo::run(&directory).map(success),
         Command::Down => return client::down(&directory).map(success),
         Command::Exec { no_stdin, guest, command } => {
             // Reading a terminal would swallow typing, and stop a background job.
