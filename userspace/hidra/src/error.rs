@@ -117,6 +117,8 @@ pub enum StateProblem {
         "cannot be used: {0}; check its permissions and its disk, or choose another with --state"
     )]
     Io(io::Error),
+    #[error("is out of reach: no permission; run as root, since bringing a node up also needs CAP_NET_ADMIN")]
+    Denied,
     #[error("is not a regular file; choose another with --state")]
     NotRegular,
     #[error("is in use by another node; give each node its own with --state")]

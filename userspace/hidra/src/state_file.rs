@@ -1,6 +1,7 @@
 //! The file in which a node keeps its incarnation and its last view.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,7 +16,10 @@ pub fn open(path: &Path) -> Result<File, StateProblem> {
     if path.exists() && !path.is_file() {
         return Err(StateProblem::NotRegular);
     }
-    let file = sys::create_durably(path).map_err(StateProblem::Io)?;
+    let file = sys::create_durably(path).map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => StateProblem::Denied,
+        _ => StateProblem::Io(error),
+    })?;
     let start = Instant::now();
     while !sys::try_lock(&file).map_err(StateProblem::Io)? {
         if start.elapsed() > RELEASE_TIME {

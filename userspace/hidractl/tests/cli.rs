@@ -97,8 +97,8 @@ fn init_writes_nothing_for_a_cluster_that_cannot_run() {
     let host = Host::new();
     host.fails(&format!("{INIT} 02-00-00-00-00-01"), 1, "collides with node 2");
     host.fails("init --name lab 020000000001", 1, "--interface");
-    let many: String = (0..127).map(|n| format!(" 0400000000{n:02x}")).collect();
-    host.fails(&format!("{INIT}{many}"), 1, "at most 128 nodes");
+    let many: Vec<_> = (0..127).map(|n| format!("0400000000{n:02x}")).collect();
+    host.fails(&format!("{INIT} {}", many.join(" ")), 1, "at most 128 nodes");
     host.fails("check", 1, "hidra.toml: no such file; write one with `hidractl init`");
 }
 

@@ -74,7 +74,7 @@ fn parse_mac(text: &str) -> Option<[u8; 6]> {
         if !widths.contains(&group.len()) || !group.bytes().all(|it| it.is_ascii_hexdigit()) {
             return None;
         }
-        value = value << (4 * widths.end()) | u64::from_str_radix(group, 16).ok()?;
+        value = (value << (4 * widths.end())) | u64::from_str_radix(group, 16).ok()?;
     }
     value.to_be_bytes().last_chunk().copied()
 }
