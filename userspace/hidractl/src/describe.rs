@@ -134,7 +134,7 @@ mod tests {
             kind: uapi::EVENT_VIEW,
             view: 7,
             time_ns: 5,
-            members: (1 << 127 | 0b001).into(),
+            members: ((1 << 127) | 0b001).into(),
             left: 0b010.into(),
             reason: uapi::CAUSE_BROKEN_LINK,
             node: 2,
