@@ -63,7 +63,10 @@
  */
 #define HIDRA_EVENT_VIEW 4
 
-/** All nodes finished `step` of `view`. It took `took_ns`, and `node` was the last. */
+/**
+ * All nodes finished `step` of `view`. It took `took_ns`, and `node` was the last. A slave
+ * that lost a frame may count two steps as one.
+ */
 #define HIDRA_EVENT_STEP_DONE 5
 
 /** `view` is open, `took_ns` after it was committed. */
@@ -485,7 +488,10 @@ struct hidra_status {
   __u32 down_reason;
   /** `HIDRA_STATUS_*`. */
   __u32 flags;
-  /** The number of the node's latest view. It only grows. */
+  /**
+   * The number of the node's latest view. It only grows, except that after a crash it is the
+   * last that reached the disk until the node is back.
+   */
   __u32 view;
   /** That view's master, or 0 if `member_count` is. */
   __u32 master;
@@ -554,8 +560,8 @@ struct hidra_lease_page {
   /** The node may serve until then. It is in the past while the view is not open. */
   __u64 serve_until_ns;
   /**
-   * No view without this node commits before then. It may be cut short, but never to before
-   * the moment at which that is done.
+   * No later view without this node commits before then. Only a goodbye cuts it short, and
+   * then to that moment.
    */
   __u64 member_until_ns;
   /** This node's `joined`, or 0 once it knows that it is out. */

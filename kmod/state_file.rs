@@ -51,13 +51,13 @@ impl Job for StateWriter {
             let mark = self.node.write_due.mark();
             let (up, due) =
                 self.node.inspect(|it, _| (it.is_up(), it.poll_write(&mut self.record)));
-            if !up {
-                return;
-            } else if due {
+            if due {
                 let succeeded = self.write().is_ok();
                 self.node.command(|it, now| it.handle_written(now, succeeded));
-            } else {
+            } else if up {
                 mark.wait(Instant::NEVER);
+            } else {
+                return;
             }
         }
     }

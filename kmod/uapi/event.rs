@@ -29,7 +29,8 @@ pub const EVENT_DOWN: u32 = 3;
 /// it with this node's previous view, and a node that left and came back is in both. `reason` is a
 /// `CAUSE_*`, about `node` and `other`.
 pub const EVENT_VIEW: u32 = 4;
-/// All nodes finished `step` of `view`. It took `took_ns`, and `node` was the last.
+/// All nodes finished `step` of `view`. It took `took_ns`, and `node` was the last. A slave
+/// that lost a frame may count two steps as one.
 pub const EVENT_STEP_DONE: u32 = 5;
 /// `view` is open, `took_ns` after it was committed.
 pub const EVENT_OPEN: u32 = 6;

@@ -204,7 +204,8 @@ pub struct Status {
     pub down_reason: u32,
     /// `STATUS_*`.
     pub flags: u32,
-    /// The number of the node's latest view. It only grows.
+    /// The number of the node's latest view. It only grows, except that after a crash it is the
+    /// last that reached the disk until the node is back.
     pub view: u32,
     /// That view's master, or 0 if `member_count` is.
     pub master: u32,
@@ -278,8 +279,8 @@ pub const MAP_LEASE_PAGE: u32 = 0;
 pub struct LeasePage {
     /// The node may serve until then. It is in the past while the view is not open.
     pub serve_until_ns: u64,
-    /// No view without this node commits before then. It may be cut short, but never to before
-    /// the moment at which that is done.
+    /// No later view without this node commits before then. Only a goodbye cuts it short, and
+    /// then to that moment.
     pub member_until_ns: u64,
     /// This node's `joined`, or 0 once it knows that it is out.
     pub joined: u64,

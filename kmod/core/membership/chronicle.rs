@@ -99,7 +99,8 @@ impl Current {
 
     fn follow_barrier(&mut self, now: Instant, barrier: Barrier, journal: &mut Journal) {
         // A view is only said to be open once the node may serve in it.
-        if barrier.step == self.step || (barrier.step == Barrier::OPEN && self.leased.is_none()) {
+        if barrier.step == self.step || (barrier.step == Barrier::OPEN && self.leased != Some(true))
+        {
             return;
         }
         if self.step != 0 {

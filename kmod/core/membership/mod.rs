@@ -215,7 +215,8 @@ impl Membership {
     pub fn peek(&self, now: Instant, owner: Owner, cursor: Cursor) -> Option<(Event, Cursor)> {
         // The journal comes first, so that a program hears of a view before its steps.
         self.journal.read(now, cursor).or_else(|| {
-            let (view, unsettled) = (self.monitor()?.installed(), self.chronicle.unsettled);
+            let monitor = self.monitor().filter(|monitor| now < monitor.lease_end())?;
+            let (view, unsettled) = (monitor.installed(), self.chronicle.unsettled);
             let event = Event {
                 members: view.members.0.into(),
                 arrived: unsettled.arrived.0.into(),

@@ -53,8 +53,8 @@ tagged_enum! {
         12 => Here { view: u32, members: NodeSet },
         /// The answer to a CHANGE that came too late: the sender has promised `round`.
         13 => Outbid { ballot: Ballot, round: u32 },
-        /// The sender has stopped serving, for good.
-        14 => Goodbye {},
+        /// The sender, whose latest view was `view`, has stopped serving for good.
+        14 => Goodbye { view: u32 },
         /// The node that asked to join as `impostor` has the id of a running member.
         15 => Refuse { impostor: Identity },
     }

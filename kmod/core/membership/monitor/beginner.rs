@@ -33,7 +33,9 @@ impl Monitor {
         for id in expected {
             self.silence[id] = 0;
         }
-        let eligible = self.cluster.nodes;
+        // An unexpected node must not become master: it may be the one that just failed at it.
+        let lowest = expected.with(self.me.id).first().unwrap_or(self.me.id);
+        let eligible = self.cluster.nodes.minus(self.cluster.nodes.below(lowest));
         self.begin(now, cause, Invitation { expected, eligible, incumbent: false });
     }
 
@@ -63,7 +65,14 @@ impl Monitor {
         let hopeless = self.age >= self.patience() && self.awaited().is_empty();
         if self.age >= self.patience().saturating_mul(2) || (hopeless && !self.has_quorum()) {
             self.seek();
+            if self.tally.proposal.cause == Cause::Formed {
+                // Time for those who promised to give up too, and to find each other.
+                self.seekers.resting_for = self.patience().saturating_mul(3);
+            }
         } else if self.tally.outbid {
+            for id in self.tally.proposal.members {
+                self.silence[id] = 0;
+            }
             // Not sooner than a heartbeat, so that a rival who is ahead can finish.
             self.open_ballot(now);
         } else {
@@ -148,7 +157,9 @@ impl Monitor {
 
     fn has_quorum(&self) -> bool {
         let answered = self.tally.proposal.members;
-        self.may_form(answered, answered & self.tally.voters)
+        // The others cannot make up for nodes that may have committed a view among themselves.
+        let forgotten = self.cluster.is_quorum(self.tally.blank) && self.tally.has_past;
+        self.may_form(answered, answered & self.tally.voters) && !forgotten
     }
 
     /// A node that lost its state file has no vote, unless every node is present to make up for it.

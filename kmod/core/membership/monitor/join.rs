@@ -25,6 +25,8 @@ pub(super) struct Seekers {
     pub(super) reached: NodeSet,
     /// For how many heartbeats the seekers have made a quorum.
     quorate_for: u16,
+    /// Heartbeats until this node may begin again, after it failed to.
+    pub(super) resting_for: u16,
 }
 
 impl Seekers {
@@ -37,6 +39,7 @@ impl Seekers {
             incarnations: PerNode::boxed()?,
             reached: NodeSet::EMPTY,
             quorate_for: 0,
+            resting_for: 0,
         })
     }
 
@@ -45,6 +48,7 @@ impl Seekers {
     }
 
     pub(super) fn age(&mut self, period: u16) {
+        self.resting_for = self.resting_for.saturating_sub(1);
         self.period_age = self.period_age.saturating_add(1);
         if self.period_age >= period {
             (self.heard, self.period_age) = ([NodeSet::EMPTY, self.heard[0]], 0);
@@ -93,7 +97,7 @@ impl Monitor {
         let quorate = self.may_form(others.with(self.me.id), voters);
         self.seekers.quorate_for =
             if quorate { self.seekers.quorate_for.saturating_add(1) } else { 0 };
-        if self.seekers.quorate_for > self.back_off(others) {
+        if self.seekers.quorate_for > self.back_off(others) && self.seekers.resting_for == 0 {
             self.take_over(now, Cause::Formed, others);
         }
     }
@@ -109,10 +113,6 @@ impl Monitor {
         self.note_round(round);
         if self.resync_with(now, sender, round) {
             return;
-        }
-        // A node that lost its state file uses its incarnations again.
-        if !self.accepted.lists(sender) && self.farewells[sender.id] == sender.incarnation {
-            self.farewells[sender.id] = 0;
         }
         let Some(barrier) = self.barrier() else { return self.seekers.note(sender, voter) };
         let members = self.installed.members;

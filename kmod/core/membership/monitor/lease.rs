@@ -66,7 +66,7 @@ pub(super) struct Grants {
     pub(super) slave_stamps: Boxed<PerNode<Instant>>,
     /// The newest of the master's timestamps that each node has echoed.
     echoed: Boxed<PerNode<Instant>>,
-    /// When the master last took a timestamp from each node.
+    /// When the master last took a timestamp from each node, itself included.
     heard_at: Boxed<PerNode<Instant>>,
     /// The slaves that have yet to echo anything in this view.
     unheard: NodeSet,
@@ -97,7 +97,7 @@ impl Monitor {
     /// The master starts a renewal.
     pub(super) fn beacon(&mut self, now: Instant) {
         self.grants.master_stamp = now;
-        self.grants.echoed[self.me.id] = now;
+        (self.grants.echoed[self.me.id], self.grants.heard_at[self.me.id]) = (now, now);
         self.vouch_from(now);
         self.renew_if_echoed(now);
         self.due.beacon = true;

@@ -108,6 +108,8 @@ impl Monitor {
         let silent = self.silent(self.accepted.members);
         if let Some(first) = silent.first() {
             self.reconfigure(now, Cause::Silence(first), silent);
+        } else if let Some(seeker) = self.rescuer() {
+            self.take_over(now, Cause::Join(seeker), self.accepted.members | self.seekers.all());
         } else if self.phase != Phase::Leading {
             self.due.appeal = true;
         } else if let Some(applicant) = self.seekers.first_applicant() {
@@ -117,6 +119,15 @@ impl Monitor {
             self.beacon(now);
             self.turn_ring(now);
         }
+    }
+
+    /// A seeker whose disk may complete a quorum, while a member's is stalled. It is tried once,
+    /// since each try starts the writes again.
+    fn rescuer(&self) -> Option<NodeId> {
+        let stalled = self.phase != Phase::Leading
+            && self.age >= self.patience().saturating_mul(2)
+            && !matches!(self.accepted.cause, Cause::Join(_));
+        self.seekers.all().minus(self.accepted.members).first().filter(|_| stalled)
     }
 
     /// A member that promised a higher round can never again answer for this view. Says whether

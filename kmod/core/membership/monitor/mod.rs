@@ -110,7 +110,7 @@ pub struct Monitor {
 
     /// Heartbeats since each node was last heard in the role that this node expects of it.
     silence: Boxed<PerNode<u16>>,
-    /// The incarnation in which each node last said goodbye, or 0.
+    /// The incarnation in which each node said goodbye since `installed`, or 0.
     farewells: Boxed<PerNode<u32>>,
     seekers: Seekers,
     tally: Tally,
@@ -171,7 +171,7 @@ impl Monitor {
             silence: PerNode::boxed()?,
             farewells: PerNode::boxed()?,
             seekers: Seekers::new()?,
-            tally: Tally::new()?,
+            tally: Tally::new(cluster.nodes)?,
             progress: Progress::new()?,
             grants: Grants::new()?,
             ring: Ring::default(),
@@ -192,7 +192,7 @@ impl Monitor {
             }
             Message::Here { view, members } => self.on_here(sender.id, view, members),
             Message::Refuse { impostor } => self.on_refuse(impostor),
-            Message::Goodbye {} => self.on_goodbye(now, sender),
+            Message::Goodbye { view } => self.on_goodbye(now, sender, view),
             Message::Change { ballot } => self.on_change(now, sender, ballot),
             Message::Outbid { ballot, round } => self.on_outbid(sender.id, ballot, round),
             Message::Alive { ballot, voter, joined, hold, last } => {
@@ -284,6 +284,7 @@ impl Monitor {
         self.excluded_by = None;
         (self.barrier, self.next_step) = (Barrier::COMMITTED, 0);
         self.ring = Ring::default();
+        self.farewells.fill(0);
         self.seekers.forget(self.installed.members);
         if !core::mem::replace(&mut self.voter, true) {
             self.disk.touch();
@@ -377,7 +378,7 @@ impl Monitor {
         }
     }
 
-    /// No view without this node commits before this.
+    /// No later view without this node commits before this.
     pub fn member_until(&self) -> Instant {
         self.lease.member_until()
     }

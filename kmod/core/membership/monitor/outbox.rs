@@ -61,7 +61,7 @@ impl Monitor {
             Some((ALL, Message::Refuse { impostor }))
         } else {
             self.due.goodbyes = self.due.goodbyes.checked_sub(1)?;
-            Some((ALL, Message::Goodbye {}))
+            Some((ALL, Message::Goodbye { view: self.installed.number() }))
         }
     }
 

@@ -83,7 +83,11 @@ impl Monitor {
         self.step_in_if_abandoned(now);
     }
 
-    pub(super) fn on_goodbye(&mut self, now: Instant, sender: Identity) {
+    pub(super) fn on_goodbye(&mut self, now: Instant, sender: Identity, view: u32) {
+        // A node that lost its state file uses its incarnations again.
+        if self.installed.lists(sender) && view < self.installed.seats[sender.id].joined {
+            return;
+        }
         self.farewells[sender.id] = sender.incarnation;
         self.seekers.forget(NodeSet::of(sender.id));
         if self.is_master() && self.accepted.lists(sender) {

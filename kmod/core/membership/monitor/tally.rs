@@ -35,6 +35,11 @@ pub(super) struct Tally {
     /// The next view. Its members are those who have answered so far.
     pub(super) proposal: Boxed<View>,
     pub(super) voters: NodeSet,
+    /// The nodes without a vote that have not accepted a view of all nodes either.
+    pub(super) blank: NodeSet,
+    /// Whether some voter has accepted a view, so that this is no new cluster.
+    pub(super) has_past: bool,
+    configured: NodeSet,
     /// The newest leases that any answer vouches for. Those of earlier views ended before they
     /// began.
     pub(super) held: Vouch,
@@ -48,11 +53,14 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new() -> Result<Self, NoMemory> {
+    pub(super) fn new(configured: NodeSet) -> Result<Self, NoMemory> {
         Ok(Self {
             invitation: Invitation::default(),
             proposal: boxed(View::default())?,
             voters: NodeSet::EMPTY,
+            blank: NodeSet::EMPTY,
+            has_past: false,
+            configured,
             held: Vouch::default(),
             outbid: false,
             earliest_joined: PerNode::boxed()?,
@@ -64,6 +72,7 @@ impl Tally {
     pub(super) fn open(&mut self, ballot: Ballot, installed: &View) {
         (self.proposal.ballot, self.proposal.members) = (ballot, NodeSet::EMPTY);
         (self.voters, self.held, self.outbid) = (NodeSet::EMPTY, Vouch::default(), false);
+        (self.blank, self.has_past) = (NodeSet::EMPTY, false);
         self.earliest_joined.fill(0);
         self.settled = installed.number();
         self.weigh(Roster::of(installed));
@@ -80,9 +89,11 @@ impl Tally {
         }
         self.proposal.members.insert(id);
         self.proposal.seats[id] = Seat { incarnation, joined: answer.joined };
-        self.voters.remove(id);
         if answer.voter {
             self.voters.insert(id);
+            self.has_past |= answer.last.ballot != Ballot::NONE;
+        } else if answer.last.seats.nodes != self.configured {
+            self.blank.insert(id);
         }
         if answer.last.ballot.round > self.settled {
             self.weigh(answer.last);

@@ -1,0 +1,64 @@
+//! Invariant 3: leases of different views are never usable at the same moment. And, as the lease
+//! page promises, no view without a node commits before that node's `member_until`.
+
+use std::collections::BTreeMap;
+
+use hidra_core::membership::monitor::Monitor;
+use hidra_core::node::NodeId;
+use hidra_core::time::Instant;
+use hidra_core::view::View;
+
+use crate::clock::Clock;
+use crate::{Id, Time};
+
+#[derive(Default)]
+pub struct Leases(BTreeMap<Id, Lease>);
+
+struct Lease {
+    view: u32,
+    joined: u32,
+    /// The two ends on the node's clock, and then in true time.
+    readings: (Instant, Instant),
+    end: Time,
+    member_until: Time,
+}
+
+impl Leases {
+    pub fn held(&mut self, now: Time, id: Id, monitor: &Monitor, clock: &Clock) {
+        let (view, readings) = (monitor.installed(), (monitor.lease_end(), monitor.member_until()));
+        if self.0.get(&id).is_some_and(|it| (it.view, it.readings) == (view.number(), readings)) {
+            return;
+        }
+        let lease = Lease {
+            view: view.number(),
+            joined: view.seats[monitor.identity().id].joined,
+            readings,
+            end: clock.when(readings.0),
+            member_until: clock.when(readings.1),
+        };
+        for (other, theirs) in self.0.iter().filter(|(&other, _)| other != id) {
+            assert!(
+                theirs.view == lease.view || theirs.end.min(lease.end) <= now,
+                "invariant 3: node {id} holds view {} while node {other} holds view {}",
+                lease.view,
+                theirs.view,
+            );
+        }
+        self.0.insert(id, lease);
+    }
+
+    pub fn committed(&self, now: Time, view: &View) {
+        for (&id, lease) in self.0.iter().filter(|(_, lease)| lease.view < view.number()) {
+            let node = NodeId::new(id).unwrap();
+            let stays = view.members.contains(node) && view.seats[node].joined == lease.joined;
+            assert!(
+                stays || lease.member_until <= now,
+                "invariant 3: {view:?} came early for {id}"
+            );
+        }
+    }
+
+    pub fn crashed(&mut self, id: Id) {
+        self.0.remove(&id);
+    }
+}

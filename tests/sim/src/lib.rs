@@ -1,0 +1,27 @@
+//! A cluster of real protocol cores on a simulated network, disk and clock.
+//!
+//! A [`World`] checks the safety invariants after everything that a node does, and panics when one
+//! breaks. Tests script a world by hand, and [`chaos`] draws a whole run from one seed.
+
+pub mod chaos;
+mod checks;
+mod clock;
+mod disk;
+pub mod frames;
+mod machine;
+pub mod network;
+mod observe;
+mod setup;
+mod world;
+
+pub use setup::{Program, Setup};
+pub use world::World;
+
+/// A node's id, as a plain number.
+pub type Id = u32;
+/// The simulation's true time, or a length of it, in nanoseconds.
+pub type Time = u64;
+/// One microsecond.
+pub const US: Time = 1_000;
+/// One millisecond.
+pub const MS: Time = 1_000_000;

@@ -1,0 +1,332 @@
+//! The driver: it moves time, and carries each node's output to where it goes.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use fastrand::Rng;
+use hidra_core::membership::stable::RECORD_BYTES;
+use hidra_core::membership::{Membership, Owner, Run};
+use hidra_core::uapi::{self, Event, StepComplete, StepRegister};
+use hidra_core::wire::Transmit;
+
+use crate::checks::Checks;
+use crate::clock::Clock;
+use crate::machine::{Machine, Memory};
+use crate::network::{Kind, Network, Packet};
+use crate::{Id, Program, Setup, Time, MS};
+
+/// All of a machine's programs share one descriptor.
+const OWNER: Owner = Owner(0);
+/// What a paused machine's socket holds.
+const BACKLOG_FRAMES: usize = 256;
+
+/// Something that happens to a machine.
+pub enum Input {
+    Frame(Packet),
+    Alarm,
+    Written,
+    Worked { registration: u32, program: usize, view: u32 },
+}
+
+/// A simulated cluster. Machine `n` runs node `n`, unless it is a clone.
+pub struct World {
+    /// What it is made of.
+    pub setup: Setup,
+    /// The links.
+    pub network: Network,
+    /// The source of every choice.
+    pub rng: Rng,
+    /// Whether to print each event.
+    pub verbose: bool,
+    /// How many frames of each kind were sent. A broadcast counts once.
+    pub sent: BTreeMap<Kind, u64>,
+    pub(crate) now: Time,
+    pub(crate) machines: Vec<Machine>,
+    pub(crate) history: Vec<(Id, Event)>,
+    checks: Checks,
+    /// By time and order of scheduling: the machine, its boot if that matters, and the input.
+    agenda: BTreeMap<(Time, u64), (Id, Option<u32>, Input)>,
+    scheduled: u64,
+}
+
+impl World {
+    /// A world whose machines are all off.
+    pub fn new(setup: Setup, seed: u64) -> Self {
+        Self {
+            network: Network::new(),
+            rng: Rng::with_seed(seed),
+            verbose: false,
+            sent: BTreeMap::new(),
+            now: 0,
+            machines: setup.ids().map(|node| Machine { node, ..Machine::default() }).collect(),
+            history: Vec::new(),
+            checks: Checks::new(&setup),
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+            setup,
+        }
+    }
+
+    /// A world whose nodes are all in one open view.
+    pub fn formed(setup: Setup) -> Self {
+        let mut world = Self::new(setup, 0);
+        let all: Vec<Id> = world.setup.ids().collect();
+        all.iter().for_each(|&id| world.start(id));
+        world.await_view(&all);
+        world
+    }
+
+    /// Boots the machine if it is off, and brings its node up if it is down.
+    pub fn start(&mut self, id: Id) {
+        if self.machine(id).memory.is_none() {
+            self.boot(id);
+        }
+        let machine = &mut self.machines[id as usize - 1];
+        let memory = machine.memory.as_mut().unwrap();
+        if memory.membership.is_up() || memory.backlog.is_some() {
+            return;
+        }
+        // As `Down` does, wait for the last run's write.
+        machine.disk.finish();
+        let now = memory.clock.read(self.now);
+        let (up, nodes) =
+            self.setup.request(machine.node, self.setup.bootstrap && !machine.has_past);
+        let mut run = Run::new(now, &up, &nodes, &machine.disk.file).expect("the state file opens");
+        let mut record = Box::new([0; RECORD_BYTES]);
+        run.monitor.poll_write().unwrap().store(&mut record);
+        machine.disk.writing = Some(record);
+        machine.disk.finish();
+        run.monitor.handle_written(now, true);
+        memory.membership.start(now, run);
+        (machine.has_past, machine.boots) = (true, machine.boots + 1);
+        self.flush(id);
+    }
+
+    /// Takes the node down, with a goodbye.
+    pub fn stop(&mut self, id: Id) {
+        let now = self.now;
+        if let Some(memory) = self.running(id) {
+            memory.membership.stop(memory.clock.read(now), uapi::DOWN_REQUESTED);
+            self.flush(id);
+        }
+    }
+
+    /// Cuts the machine's power.
+    pub fn crash(&mut self, id: Id) {
+        let machine = &mut self.machines[id as usize - 1];
+        machine.memory = None;
+        machine.disk.crash(&mut self.rng);
+        self.checks.crashed(id);
+    }
+
+    /// Cuts the machine's power, and replaces its disk.
+    pub fn wipe(&mut self, id: Id) {
+        self.crash(id);
+        self.machine(id).disk.file.clear();
+        self.checks.wiped(id);
+    }
+
+    /// Adds a machine with a copy of this one's disk and id, and returns its number.
+    pub fn clone_machine(&mut self, id: Id) -> Id {
+        let mut clone = Machine { node: id, has_past: true, ..Machine::default() };
+        clone.disk.file.clone_from(&self.machine(id).disk.file);
+        self.machines.push(clone);
+        self.machines.len() as Id
+    }
+
+    /// Stops the machine while its clock runs on.
+    pub fn pause(&mut self, id: Id) {
+        if let Some(memory) = self.running(id) {
+            memory.backlog = Some(Vec::new());
+        }
+    }
+
+    /// Lets a paused machine go on.
+    pub fn resume(&mut self, id: Id) {
+        let backlog = self.machine(id).memory.as_mut().and_then(|memory| memory.backlog.take());
+        backlog.into_iter().flatten().for_each(|input| self.apply(id, input));
+    }
+
+    /// Lets none of the machine's writes end for so long.
+    pub fn stall_disk(&mut self, id: Id, duration: Time) {
+        self.machine(id).disk.stalled_until = self.now + duration;
+    }
+
+    /// Delivers a packet now, whatever the network's state.
+    pub fn inject(&mut self, packet: Packet) {
+        self.apply(packet.to, Input::Frame(packet));
+    }
+
+    /// Lets `duration` pass.
+    pub fn run_for(&mut self, duration: Time) {
+        self.run_until(duration, |_| false);
+    }
+
+    /// Runs until `done`, or for `limit`. Says whether it is done.
+    pub fn run_until(&mut self, limit: Time, mut done: impl FnMut(&Self) -> bool) -> bool {
+        let end = self.now + limit;
+        while !done(self) {
+            let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) else {
+                self.now = end;
+                return false;
+            };
+            let ((time, _), (id, boot, input)) = next.remove_entry();
+            self.now = time;
+            if boot.is_none_or(|boot| boot == self.machine(id).boots) {
+                self.apply(id, input);
+            }
+        }
+        true
+    }
+
+    fn boot(&mut self, id: Id) {
+        let drift = self.setup.drift_ppm;
+        // The extremes are what strains a lease.
+        let drift = [-drift, drift, self.rng.i64(-drift..=drift)][self.rng.usize(..3)];
+        let clock = Clock::new(self.now, self.rng.u64(MS..10_000 * MS), drift);
+        let mut membership = Membership::new().unwrap();
+        let register = |(place, &Program { step, deadline_ms, flags, .. }): (usize, &Program)| {
+            let mut request = StepRegister { step, deadline_ms, flags, registration: 0 };
+            membership.register(OWNER, place as u32, &mut request).unwrap();
+            (request.registration, place)
+        };
+        let programs = self.setup.programs.iter().enumerate();
+        let registrations = programs.filter(|(_, it)| it.node == id).map(register).collect();
+        let cursor = membership.newest();
+        self.machine(id).memory = Some(Memory {
+            clock,
+            membership,
+            cursor,
+            registrations,
+            alarm: Time::MAX,
+            backlog: None,
+        });
+    }
+
+    fn apply(&mut self, id: Id, input: Input) {
+        let machine = &mut self.machines[id as usize - 1];
+        let Some(memory) = &mut machine.memory else { return };
+        if let Some(backlog) = &mut memory.backlog {
+            if backlog.len() < BACKLOG_FRAMES || !matches!(input, Input::Frame(_)) {
+                backlog.push(input);
+            }
+            return;
+        }
+        let now = memory.clock.read(self.now);
+        match input {
+            Input::Frame(packet) => memory.membership.handle_frame(now, &packet.bytes),
+            Input::Alarm if memory.alarm > self.now => return,
+            Input::Alarm => {
+                memory.alarm = Time::MAX;
+                memory.membership.handle_timeout(now);
+            }
+            Input::Written if machine.disk.stalled_until > self.now => {
+                let delay = machine.disk.stalled_until - self.now;
+                return self.schedule(delay, id, Input::Written);
+            }
+            Input::Written => {
+                machine.disk.finish();
+                memory.membership.handle_written(now, true);
+            }
+            Input::Worked { registration, program, view } => {
+                self.checks.steps.finished(view, program);
+                let request = StepComplete { registration, view, flags: 0 };
+                // It is refused if it comes too late.
+                let _ = memory.membership.complete(now, OWNER, &request);
+            }
+        }
+        self.flush(id);
+    }
+
+    /// Does what a driver does after each input.
+    fn flush(&mut self, id: Id) {
+        let true_now = self.now;
+        let mut memory = self.machine(id).memory.take().unwrap();
+        let now = memory.clock.read(true_now);
+        while let Some((event, next)) = memory.membership.peek(now, OWNER, memory.cursor) {
+            memory.membership.consume(&event);
+            memory.cursor = next;
+            self.react(id, &memory, event);
+        }
+        if id == self.machine(id).node {
+            self.checks.inspect(true_now, id, &memory);
+        }
+
+        let mut buffer = [0; uapi::MIN_MTU as usize];
+        while let Some(transmit) = memory.membership.poll_transmit(now, &mut buffer) {
+            self.send(id, Kind::of_control(&buffer), transmit, &buffer);
+        }
+        if memory.membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
+            let record = self.machine(id).disk.writing.insert(Box::new([0; RECORD_BYTES]));
+            memory.membership.poll_write(record);
+            let delay = self.rng.u64(self.setup.disk_time.clone());
+            self.schedule(delay, id, Input::Written);
+        }
+        let alarm = memory.clock.when(memory.membership.deadline(now)).max(true_now);
+        if alarm < memory.alarm {
+            memory.alarm = alarm;
+            // An alarm outlasts a run, and a stale one is harmless.
+            self.enter(alarm, id, None, Input::Alarm);
+        }
+        self.machine(id).memory = Some(memory);
+    }
+
+    fn react(&mut self, id: Id, memory: &Memory, event: Event) {
+        if self.verbose {
+            println!(
+                "{:>10.3} ms  node {id}: {}",
+                self.now as f64 / MS as f64,
+                crate::observe::describe(&event)
+            );
+        }
+        self.history.push((id, event));
+        let Event { view, registration, .. } = event;
+        let program = memory.registrations.iter().find(|it| it.0 == registration).map(|it| it.1);
+        match (event.kind, program) {
+            (uapi::EVENT_RUN_STEP, Some(program)) => {
+                self.checks.steps.started(
+                    id,
+                    memory.membership.monitor().unwrap().installed(),
+                    event.step,
+                );
+                let takes = self.setup.programs[program].takes;
+                self.schedule(takes, id, Input::Worked { registration, program, view });
+            }
+            (uapi::EVENT_STEP_MISSED, Some(program)) => self.checks.steps.finished(view, program),
+            (uapi::EVENT_DOWN, _) => assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT),
+            _ => {}
+        }
+    }
+
+    fn send(&mut self, from: Id, kind: Kind, Transmit { to, length }: Transmit, buffer: &[u8]) {
+        *self.sent.entry(kind).or_default() += 1;
+        let bytes = Rc::<[u8]>::from(&buffer[..length]);
+        for machine in 1..=self.machines.len() as Id {
+            if machine != from && to.is_none_or(|to| to.get() == self.machine(machine).node) {
+                let packet = Packet { from, to: machine, kind, bytes: bytes.clone() };
+                for delay in self.network.route(&packet, &mut self.rng).into_iter().flatten() {
+                    self.enter(self.now + delay, machine, None, Input::Frame(packet.clone()));
+                }
+            }
+        }
+    }
+
+    /// Schedules an input that only the machine's present run may get.
+    fn schedule(&mut self, delay: Time, id: Id, input: Input) {
+        let boot = self.machine(id).boots;
+        self.enter(self.now + delay, id, Some(boot), input);
+    }
+
+    fn enter(&mut self, time: Time, id: Id, boot: Option<u32>, input: Input) {
+        self.scheduled += 1;
+        self.agenda.insert((time, self.scheduled), (id, boot, input));
+    }
+
+    fn machine(&mut self, id: Id) -> &mut Machine {
+        &mut self.machines[id as usize - 1]
+    }
+
+    fn running(&mut self, id: Id) -> Option<&mut Memory> {
+        self.machine(id).memory.as_mut().filter(|memory| memory.backlog.is_none())
+    }
+}
