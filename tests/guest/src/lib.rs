@@ -1,0 +1,37 @@
+//! What the tests on guests share. They see HIDRA as its users do: through `hidractl` and C.
+//!
+//! A test file declares a [`Stage`], and each of its tests plays a scenario on that stage's
+//! [`Cluster`]. A stalled host may cause a view change at any time, so a test either waits for what
+//! must come true in the end, or uses [`Timing::PATIENT`].
+
+mod cluster;
+mod ledger;
+mod namespaces;
+mod node;
+mod program;
+mod report;
+mod stage;
+mod step;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+pub use cluster::{Cluster, Timing};
+pub use node::Node;
+pub use report::{Event, Member, Status, ViewChange};
+pub use stage::Stage;
+pub use step::StepProgram;
+
+/// How long anything may take. It only bounds a failing test.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Asks `look` until it finds something.
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let mut found = None;
+    hidra_lab::wait_until(what, PATIENCE, || {
+        found = look()?;
+        Ok(found.is_some())
+    })?;
+    Ok(found.expect("the wait ends only with a find"))
+}

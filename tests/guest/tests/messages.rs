@@ -1,0 +1,131 @@
+//! An operator's mistakes. Each gets its cause, its remedy and a non-zero exit, and the remedy works.
+
+use anyhow::Result;
+use hidra_guest_tests::{Cluster, Stage, Timing};
+use hidra_lab::{mac_address, Lab};
+
+static ONE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(1), Timing::Default));
+
+/// Plays a scenario on three namespace nodes that have formed a view.
+fn with_three_nodes(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    ONE.play(|guest| {
+        guest.in_namespaces(3, Timing::PATIENT, |cluster| {
+            cluster.all_up()?;
+            cluster.agree_on_all()?;
+            scenario(cluster)
+        })
+    })
+}
+
+#[test]
+fn a_missing_module() -> Result<()> {
+    ONE.play(|cluster| {
+        let node = cluster.node(1);
+        node.sh("rmmod hidra")?;
+        for command in ["", "up", "down", "history", "wait", "step 1 -- true"] {
+            node.refuses(&format!("hidractl {command}"), &["not loaded", "modprobe hidra"])?;
+        }
+        node.sh("hidractl check").map(drop)
+    })
+}
+
+#[test]
+fn a_wrong_nic() -> Result<()> {
+    ONE.play(|guest| {
+        guest.in_namespaces(1, Timing::Default, |cluster| {
+            let (node, up) = (cluster.node(1), cluster.node(1).up_command());
+            node.refuses(&format!("{up} --interface eth7"), &["eth7", "--interface", "eth0"])?;
+            node.refuses(&format!("{up} --interface lo"), &["no Ethernet interface"])?;
+            node.sh("ip link add public address 02:00:00:00:99:99 type veth")?;
+            node.refuses(
+                &format!("{up} --interface public"),
+                &["02:00:00:00:99:99", "private NIC"],
+            )?;
+            node.sh("ip link set eth0 mtu 1400")?;
+            node.refuses(&up, &["1400", "ip link set eth0 mtu 1500"])?;
+            node.sh("ip link set eth0 mtu 1500")?;
+            node.up()?;
+            cluster.agree_on_all().map(drop)
+        })
+    })
+}
+
+#[test]
+fn a_duplicate_id() -> Result<()> {
+    with_three_nodes(|cluster| {
+        let (original, clone) = (cluster.node(2), cluster.node(4));
+        let before = cluster.agree_on_all()?;
+        clone.create()?;
+        clone.plug_in(&mac_address(2))?;
+        // First with a blank disk, and then with a copy of the original's.
+        for source in ["/dev/null".into(), original.state_file()] {
+            clone.sh(&format!("rm -f {1}; cat {0} >{1}", source, clone.state_file()))?;
+            clone.refuses(&clone.up_command(), &["duplicate id", "its own id"])?;
+            assert_eq!(cluster.agree_on_all()?.member(2).incarnation, before.member(2).incarnation);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_differing_configuration() -> Result<()> {
+    with_three_nodes(|cluster| {
+        let (node, config) = (cluster.node(3), cluster.config_file());
+        node.down()?;
+        node.sh(&format!("sed 's/^tie_breaker.*/tie_breaker = 3/' {config} >/tmp/edited.toml"))?;
+        let up = node.up_command().replace(&config, "/tmp/edited.toml");
+        node.refuses(&up, &["configuration of node", "differs", "copy one file"])?;
+        cluster.agree(&[1, 2])?;
+        assert!(cluster.node(1).counter("/rejected_config")? > 0);
+
+        node.down()?;
+        node.up()?;
+        cluster.agree_on_all().map(drop)
+    })
+}
+
+#[test]
+fn no_permission() -> Result<()> {
+    ONE.play(|cluster| {
+        let node = cluster.node(1);
+        let refuses = |command: &str| {
+            let script =
+                format!("setpriv --reuid carol --regid carol --init-groups hidractl {command}");
+            node.refuses(&script, &["no permission", "run as root"])
+        };
+        refuses("down")?;
+        refuses("step 1 -- true")?;
+        node.down()?;
+        refuses("up")
+    })
+}
+
+#[test]
+fn a_damaged_state_file() -> Result<()> {
+    with_three_nodes(|cluster| {
+        let (node, before) = (cluster.node(3), cluster.agree_on_all()?);
+        let state = node.state_file();
+        node.down()?;
+        cluster.agree(&[1, 2])?;
+        node.sh(&format!("cp {state} /tmp/intact"))?;
+        for damage in
+            ["tr '\\000' '\\001' </tmp/intact", "head -c 7 /tmp/intact", "cat /etc/passwd"]
+        {
+            let digest = node.sh(&format!("{damage} >{state}; md5sum {state}"))?;
+            node.refuses(&node.up_command(), &[&state, "damaged", "move it aside"])?;
+            assert_eq!(
+                node.sh(&format!("md5sum {state}"))?,
+                digest,
+                "the evidence was overwritten"
+            );
+        }
+
+        node.sh(&format!("cp {} {state}", cluster.node(1).state_file()))?;
+        node.refuses(&node.up_command(), &["belongs to another node"])?;
+
+        node.sh(&format!("mv {state} {state}.aside"))?;
+        node.up()?;
+        assert!(cluster.agree_on_all()?.member(3).joined > before.view);
+        Ok(())
+    })
+}
