@@ -6,6 +6,7 @@ use core::ops::{Deref, DerefMut};
 
 use kernel::alloc::Flags;
 use kernel::prelude::*;
+use kernel::uaccess::UserSlice;
 
 pub use crate::sys::crc32c;
 
@@ -47,6 +48,16 @@ impl<T> List<T> {
         self.0.push_within_capacity(item).map_err(|_| NoMemory)
     }
 
+    /// Takes the last item.
+    pub fn pop(&mut self) -> Option<T> {
+        self.0.pop()
+    }
+
+    /// Keeps the first `length` items.
+    pub fn truncate(&mut self, length: usize) {
+        self.0.truncate(length);
+    }
+
     /// Keeps the items that `keep` accepts, in order.
     pub fn retain(&mut self, keep: impl FnMut(&mut T) -> bool) {
         self.0.retain(keep);
@@ -57,6 +68,11 @@ impl List<u8> {
     /// Appends `bytes`, allocating if no room was reserved.
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), NoMemory> {
         self.0.extend_from_slice(bytes, flags()).map_err(|_| NoMemory)
+    }
+
+    /// Appends a caller's bytes.
+    pub(crate) fn append_from(&mut self, bytes: UserSlice) -> Result {
+        bytes.read_all(&mut self.0, flags())
     }
 
     /// `length` zero bytes.

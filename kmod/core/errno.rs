@@ -17,6 +17,8 @@ pub enum Errno {
     NoMemory = 12,
     /// `EACCES`
     Denied = 13,
+    /// `EFAULT`
+    BadAddress = 14,
     /// `EEXIST`
     Exists = 17,
     /// `EXDEV`

@@ -27,9 +27,11 @@ pub use hidra_uapi as uapi;
 
 pub mod config;
 pub mod errno;
+pub mod map;
 pub mod membership;
 pub mod node;
 pub mod queue;
 pub mod time;
+pub mod transport;
 pub mod view;
 pub mod wire;

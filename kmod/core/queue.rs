@@ -74,6 +74,18 @@ impl<T> Queue<T> {
         self.slots.get_mut(place)?.as_mut().filter(|_| offset < len)
     }
 
+    /// The items, from the front.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..self.len).filter_map(|offset| self.get(offset))
+    }
+
+    /// Gives back the memory of an empty queue that once held more than `modest` items.
+    pub fn shrink(&mut self, modest: usize) {
+        if self.is_empty() && self.slots.len() > modest {
+            *self = Self::default();
+        }
+    }
+
     /// Keeps the items that `keep` accepts, in order.
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         for _ in 0..self.len {

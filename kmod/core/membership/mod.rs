@@ -18,7 +18,7 @@ use self::chronicle::Chronicle;
 pub use self::journal::Cursor;
 use self::journal::{event, Journal};
 use self::monitor::{Monitor, Phase};
-use self::run::count;
+pub(crate) use self::run::count;
 pub use self::run::Run;
 use self::stable::RECORD_BYTES;
 pub use self::steps::Owner;

@@ -143,7 +143,8 @@ impl Run {
     }
 }
 
-pub(super) fn count(counter: Option<&mut u64>) {
+/// Adds one to a counter, if there is one.
+pub(crate) fn count(counter: Option<&mut u64>) {
     if let Some(counter) = counter {
         *counter = counter.wrapping_add(1);
     }

@@ -64,6 +64,17 @@ impl<'a> Writer<'a> {
         self.buffer.len().saturating_sub(self.length)
     }
 
+    /// Appends one field if it fits, and says whether it did.
+    pub fn try_put<'f>(&mut self, field: &impl Field<'f>) -> bool {
+        let before = self.length;
+        self.put(field);
+        let fits = self.length <= self.buffer.len();
+        if !fits {
+            self.length = before;
+        }
+        fits
+    }
+
     /// What was written, unless it overflowed.
     pub fn finish(self) -> Option<&'a mut [u8]> {
         self.buffer.get_mut(..self.length)
@@ -110,19 +121,20 @@ pub(super) use struct_fields;
 macro_rules! tagged_enum {
     (
         $(#[$meta:meta])*
-        pub enum $name:ident<$frame:lifetime> {$(
+        pub enum $name:ident$(<$frame:lifetime>)? {$(
             $(#[$variant_meta:meta])*
             $tag:literal => $variant:ident { $($field:ident: $type:ty),* $(,)? }
         ),* $(,)?}
     ) => {
         $(#[$meta])*
         #[expect(missing_docs, reason = "each variant's text describes its fields")]
-        pub enum $name<$frame> {$(
+        pub enum $name$(<$frame>)? {$(
             $(#[$variant_meta])*
             $variant { $($field: $type),* }
         ),*}
 
-        impl $name<'_> {
+        #[allow(clippy::needless_lifetimes)]
+        impl$(<$frame>)? $name$(<$frame>)? {
             /// The byte that starts the wire form.
             pub fn tag(&self) -> u8 {
                 match self {
@@ -131,7 +143,10 @@ macro_rules! tagged_enum {
             }
         }
 
-        impl<$frame> $crate::wire::Field<$frame> for $name<$frame> {
+        impl<'bytes $(: $frame, $frame)?> $crate::wire::Field<'bytes> for $name$(<$frame>)?
+        where
+            $($frame: 'bytes)?
+        {
             fn write(&self, writer: &mut $crate::wire::Writer<'_>) {
                 writer.put(&self.tag());
                 match self {
@@ -140,7 +155,7 @@ macro_rules! tagged_enum {
             }
 
             fn read(
-                reader: &mut $crate::wire::Reader<$frame>,
+                reader: &mut $crate::wire::Reader<'bytes>,
             ) -> Result<Self, $crate::wire::Malformed> {
                 match reader.get::<u8>()? {
                     $($tag => Ok(Self::$variant { $($field: reader.get()?),* }),)*
@@ -193,6 +208,16 @@ impl Field<'_> for NodeId {
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         reader.get::<Option<Self>>()?.ok_or(Malformed)
+    }
+}
+
+impl<const LENGTH: usize> Field<'_> for [u8; LENGTH] {
+    fn write(&self, writer: &mut Writer<'_>) {
+        writer.bytes(self);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.bytes(LENGTH)?.try_into().map_err(|_| Malformed)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod codec;
 pub mod control;
+pub mod data;
 mod frame;
 
 pub use codec::{Field, Malformed, Reader, Writer};

@@ -1,0 +1,16 @@
+//! A reliable, ordered stream of segments between two nodes.
+
+mod pace;
+mod receiver;
+mod sender;
+
+pub(super) use self::receiver::Receiver;
+pub(super) use self::sender::Sender;
+use crate::time::Span;
+
+/// The most segments that may be unacknowledged: one for each bit of a selective acknowledgement.
+const WINDOW: u32 = u128::BITS;
+/// Close to the wrap, so that every channel that is used at all goes through it.
+const FIRST_SEQUENCE: u32 = u32::MAX - 20;
+/// How long an acknowledgement waits for a reply to ride on.
+const ACK_DELAY: Span = Span::millis(2);

@@ -1,0 +1,233 @@
+//! The sending half: it keeps segments until they are acknowledged, and repeats the lost ones.
+
+use super::pace::Pace;
+use super::{FIRST_SEQUENCE, WINDOW};
+use crate::host::{List, NoMemory};
+use crate::queue::Queue;
+use crate::time::{Instant, Span};
+use crate::wire::data::{Ack, Load};
+
+/// A segment is lost once one sent so many transmissions later has arrived.
+const REORDERING: u64 = 3;
+/// With so many segments on their way an acknowledgement is sure to come, so a segment that would
+/// not be full waits for it and gathers more.
+const ENOUGH_IN_FLIGHT: u32 = 4;
+/// A channel is only stalled after so many timeouts in a row, which a pause of this node is not.
+const STALL_TIMEOUTS: u32 = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    /// It is to be sent, or sent again.
+    Due,
+    InFlight,
+    /// The receiver keeps it, behind a gap.
+    Kept,
+}
+
+struct Unacknowledged {
+    records: List<u8>,
+    fate: Fate,
+    /// Its latest transmission, or 0.
+    transmission: u64,
+    sent_at: Instant,
+}
+
+pub(in crate::transport) struct Sender {
+    segments: Queue<Unacknowledged>,
+    /// The sequence number of the first.
+    first: u32,
+    due: u32,
+    in_flight: u32,
+    transmissions: u64,
+    /// Losses up to this transmission have been paid for.
+    recovering_until: u64,
+    pace: Pace,
+    retry_at: Instant,
+    timeouts: u32,
+    /// Whether one segment may go out whatever the window says.
+    probe: bool,
+    progress_at: Instant,
+}
+
+impl Sender {
+    pub(in crate::transport) fn new(queueing_tolerance: Span) -> Self {
+        Self {
+            segments: Queue::default(),
+            first: FIRST_SEQUENCE,
+            due: 0,
+            in_flight: 0,
+            transmissions: 0,
+            recovering_until: 0,
+            pace: Pace::new(queueing_tolerance),
+            retry_at: Instant::NEVER,
+            timeouts: 0,
+            probe: false,
+            progress_at: Instant::ZERO,
+        }
+    }
+
+    /// Whether a new segment, `full` or not, would go out at once.
+    pub(in crate::transport) fn wants_segment(&self, full: bool) -> bool {
+        self.due == 0
+            && self.segments.len() < WINDOW as usize
+            && self.in_flight < self.pace.window()
+            && (full || self.in_flight < ENOUGH_IN_FLIGHT)
+    }
+
+    /// Makes sure that [`Self::push`] succeeds.
+    pub(in crate::transport) fn reserve(&mut self) -> Result<(), NoMemory> {
+        self.segments.reserve(1)
+    }
+
+    pub(in crate::transport) fn push(
+        &mut self,
+        now: Instant,
+        records: List<u8>,
+    ) -> Result<(), NoMemory> {
+        if self.segments.is_empty() {
+            self.progress_at = now;
+        }
+        self.segments.push(Unacknowledged {
+            records,
+            fate: Fate::Due,
+            transmission: 0,
+            sent_at: now,
+        })?;
+        self.due = self.due.saturating_add(1);
+        Ok(())
+    }
+
+    /// The next segment to send, and whether it is a repetition.
+    pub(in crate::transport) fn poll(&mut self, now: Instant) -> Option<(Load<'_>, bool)> {
+        if self.due == 0 || (self.in_flight >= self.pace.window() && !self.probe) {
+            return None;
+        }
+        let last = self.segments.len().checked_sub(1)?;
+        let is_due =
+            |place: &usize| self.segments.get(*place).is_some_and(|it| it.fate == Fate::Due);
+        // Nearly always it is the one just pushed.
+        let place = Some(last)
+            .filter(|last| self.due == 1 && is_due(last))
+            .or_else(|| (0..=last).find(is_due))?;
+        self.set_fate(place, Fate::InFlight);
+        self.probe = false;
+        self.transmissions = self.transmissions.saturating_add(1);
+        self.retry_at = self.retry_at.min(now.plus(self.pace.timeout(self.timeouts)));
+
+        let segment = self.segments.get_mut(place)?;
+        let repeated = segment.transmission != 0;
+        (segment.transmission, segment.sent_at) = (self.transmissions, now);
+        let (sequence, transmission) =
+            (self.first.wrapping_add(place as u32), self.transmissions as u32);
+        Some((Load { sequence, transmission, records: &segment.records }, repeated))
+    }
+
+    pub(in crate::transport) fn handle_ack(&mut self, now: Instant, ack: Ack) {
+        let taken = ack.next.wrapping_sub(self.first) as usize;
+        let behind = (self.transmissions as u32).wrapping_sub(ack.latest);
+        let Some(latest) = self.transmissions.checked_sub(behind.into()) else { return };
+        if taken > self.segments.len() || self.segments.is_empty() {
+            return;
+        }
+        let was_limited = self.in_flight.saturating_mul(2) >= self.pace.window();
+        let mut arrived = 0u32;
+        let span =
+            taken.saturating_add(u128::BITS.saturating_sub(ack.kept.leading_zeros()) as usize);
+        for place in 0..span {
+            let kept = place.checked_sub(taken).is_none_or(|bit| (ack.kept >> bit) & 1 == 1);
+            let Some(segment) = self.segments.get(place).filter(|it| kept && it.fate != Fate::Kept)
+            else {
+                continue;
+            };
+            if segment.transmission == latest && self.pace.measure(now.since(segment.sent_at)) {
+                self.slow_down(latest);
+            }
+            self.set_fate(place, Fate::Kept);
+            arrived = arrived.saturating_add(1);
+        }
+        for _ in 0..taken {
+            self.segments.pop();
+        }
+        self.first = ack.next;
+        if taken > 0 {
+            self.progress_at = now;
+        }
+        if taken > 0 || arrived > 0 {
+            self.timeouts = 0;
+            self.retry_at = now.plus(self.pace.timeout(0));
+        }
+        if was_limited && latest > self.recovering_until {
+            self.pace.grow(arrived);
+        }
+        match self.segments.get(0) {
+            None => self.retry_at = Instant::NEVER,
+            Some(oldest) if ack.kept != 0 || oldest.transmission < latest => {
+                self.find_losses(now, latest)
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Repeats the oldest segment. The answer to that shows which others are lost.
+    pub(in crate::transport) fn handle_timeout(&mut self, now: Instant) {
+        if now < self.retry_at {
+            return;
+        }
+        self.timeouts = self.timeouts.saturating_add(1);
+        self.retry_at = now.plus(self.pace.timeout(self.timeouts));
+        if self.timeouts == 3 {
+            self.pace.collapse();
+        }
+        self.set_fate(0, Fate::Due);
+        self.probe = true;
+    }
+
+    pub(in crate::transport) fn deadline(&self) -> Instant {
+        self.retry_at
+    }
+
+    /// Whether the receiver has taken nothing in for `patience`, though it was tried often.
+    pub(in crate::transport) fn is_stalled(&self, now: Instant, patience: Span) -> bool {
+        self.timeouts >= STALL_TIMEOUTS && now.since(self.progress_at) >= patience
+    }
+
+    /// A new view shows that the peer is alive, whatever kept it silent.
+    pub(in crate::transport) fn forgive(&mut self, now: Instant) {
+        if self.timeouts > 0 {
+            (self.timeouts, self.retry_at) = (0, now);
+        }
+        self.progress_at = now;
+    }
+
+    fn find_losses(&mut self, now: Instant, latest: u64) {
+        for place in 0..self.segments.len() {
+            let overtaken =
+                |it: &&Unacknowledged| it.fate == Fate::InFlight && it.transmission < latest;
+            let Some(segment) = self.segments.get(place).filter(overtaken) else { continue };
+            let (transmission, age) = (segment.transmission, now.since(segment.sent_at));
+            if latest.saturating_sub(transmission) >= REORDERING || age >= self.pace.timeout(0) {
+                self.set_fate(place, Fate::Due);
+                self.slow_down(transmission);
+            } else if self.timeouts == 0 {
+                self.retry_at = self.retry_at.min(now.plus(self.pace.reordering()));
+            }
+        }
+    }
+
+    /// Once for all that was in flight together.
+    fn slow_down(&mut self, transmission: u64) {
+        if transmission > self.recovering_until {
+            self.recovering_until = self.transmissions;
+            self.pace.shrink();
+        }
+    }
+
+    fn set_fate(&mut self, place: usize, fate: Fate) {
+        let Some(segment) = self.segments.get_mut(place) else { return };
+        let before = core::mem::replace(&mut segment.fate, fate);
+        for (count, of) in [(&mut self.due, Fate::Due), (&mut self.in_flight, Fate::InFlight)] {
+            *count =
+                count.saturating_add((fate == of).into()).saturating_sub((before == of).into());
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! This node's copy of the table of all groups' members, and the batch that may come next.
+
+use crate::host::{List, NoMemory};
+use crate::map::Map;
+use crate::node::NodeSet;
+use crate::uapi;
+use crate::view::View;
+use crate::wire::data::{Change, Member};
+use crate::wire::Reader;
+
+/// The most changes in a batch. They fit the smallest frame.
+pub(super) const BATCH_CHANGES: usize = 8;
+
+/// Changes that take effect together, once every node keeps them.
+pub(super) struct Batch {
+    /// The view in which it was first proposed.
+    pub(super) made_in: u32,
+    pub(super) changes: List<u8>,
+}
+
+/// A change that has taken effect.
+pub(super) struct Effect {
+    pub(super) stamp: u64,
+    pub(super) member: Member,
+    /// The `GONE_*` for which the member left, unless it joined.
+    pub(super) left: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    /// The view that started this table empty, or 0 while this node has no whole copy.
+    pub(super) lineage: u32,
+    /// The last batch that took effect.
+    pub(super) index: u64,
+    /// The last change that did.
+    pub(super) stamp: u64,
+    /// By the stamp at which they joined.
+    pub(super) members: Map<u64, Member>,
+    /// Batch `index + 1`. Some node may have applied it already.
+    pub(super) pending: Option<Batch>,
+}
+
+impl Table {
+    /// Keeps the next batch, with all the memory that applying it takes.
+    pub(super) fn keep(&mut self, made_in: u32, changes: &[u8]) -> Result<(), NoMemory> {
+        let mut batch = Batch { made_in, changes: List::default() };
+        batch.changes.append(changes)?;
+        self.members.reserve(BATCH_CHANGES)?;
+        self.pending = Some(batch);
+        Ok(())
+    }
+
+    /// Applies the pending batch. `report` sees each effect, and the table as it is after it.
+    pub(super) fn apply(&mut self, mut report: impl FnMut(&Self, Effect)) {
+        let Some(batch) = self.pending.take() else { return };
+        self.index = self.index.saturating_add(1);
+        // So stamps keep growing even when every node has forgotten the table.
+        self.stamp = self.stamp.max(u64::from(batch.made_in) << 32);
+        let mut reader = Reader(&batch.changes);
+        for change in core::iter::from_fn(|| reader.get::<Change>().ok()).take(BATCH_CHANGES) {
+            while let Some(effect) = self.step(change) {
+                report(self, effect);
+            }
+        }
+    }
+
+    /// The nodes that have members from before they last left.
+    pub(super) fn strangers(&self, view: &View) -> NodeSet {
+        let stale = |it: &&Member| {
+            !view.members.contains(it.node) || view.seats[it.node].joined != it.joined
+        };
+        self.members.iter().map(|(_, member)| member).filter(stale).map(|it| it.node).collect()
+    }
+
+    /// Has one more effect of `change`, unless it has none left.
+    fn step(&mut self, change: Change) -> Option<Effect> {
+        let stamp = self.stamp.saturating_add(1);
+        let find = |wanted: &dyn Fn(&Member) -> bool| {
+            self.members.iter().find(|(_, it)| wanted(it)).map(|(key, _)| key)
+        };
+        let (leaver, reason) = match change {
+            Change::Join { member } => {
+                let repeated =
+                    find(&|it| (it.node, it.ticket) == (member.node, member.ticket)).is_some();
+                if repeated || self.members.len() >= uapi::MAX_GROUP_MEMBERS {
+                    return None;
+                }
+                self.members.insert(stamp, member).ok()?;
+                self.stamp = stamp;
+                return Some(Effect { stamp, member, left: None });
+            }
+            Change::Leave { node, ticket, reason } => {
+                (find(&|it| (it.node, it.ticket) == (node, ticket)), reason)
+            }
+            Change::Evict { nodes } => (find(&|it| nodes.contains(it.node)), uapi::GONE_NODE_LEFT),
+        };
+        let member = self.members.remove(leaver?)?;
+        self.stamp = stamp;
+        Some(Effect { stamp, member, left: Some(reason) })
+    }
+}

@@ -1,0 +1,195 @@
+//! What a port has yet to read. Messages are kept as the program will get them, header and all,
+//! so that reading many is one copy.
+
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use super::limits::cost;
+use crate::host::{List, NoMemory};
+use crate::node::NodeId;
+use crate::queue::Queue;
+use crate::uapi::{self, Address, Delivery};
+use crate::wire::data::Flow;
+
+/// A delivery of `kind` about `address`, with nothing else set.
+pub(super) fn delivery(kind: u32, address: Address, reason: u32) -> Delivery {
+    Delivery { kind, address, reason, ..Delivery::new_zeroed() }
+}
+
+/// The room that a message takes in a program's buffer.
+pub(super) fn delivered_size(length: usize) -> usize {
+    size_of::<Delivery>().saturating_add(length).saturating_add(7) & !7
+}
+
+/// Starts a message of `length` bytes in `buffer`.
+pub(super) fn begin_message(
+    buffer: &mut List<u8>,
+    from: Address,
+    length: u32,
+) -> Result<(), NoMemory> {
+    buffer.append(Delivery { length, ..delivery(uapi::DELIVERY_MESSAGE, from, 0) }.as_bytes())
+}
+
+/// Pads the message at the end of `buffer`.
+pub(super) fn end_message(buffer: &mut List<u8>) -> Result<(), NoMemory> {
+    buffer.append([0; 7].get(..buffer.len().wrapping_neg() % 8).unwrap_or_default())
+}
+
+/// Where messages came from, and what the unread ones cost.
+#[derive(Clone, Copy)]
+pub(super) struct Charge {
+    pub(super) node: NodeId,
+    pub(super) flow: Flow,
+    pub(super) cost: usize,
+}
+
+pub(super) enum Entry {
+    /// One or more messages, of which `read` bytes are read. Their buffer may be out on loan.
+    Messages {
+        charge: Charge,
+        buffer: List<u8>,
+        read: usize,
+    },
+    Notice(Delivery),
+}
+
+/// The front of an inbox, which the caller copies out without holding a lock.
+pub(super) enum Loan {
+    Messages { buffer: List<u8>, read: usize },
+    Notice(Delivery),
+}
+
+/// Some deliveries at the front of a loan.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Portion {
+    pub(super) count: u32,
+    pub(super) bytes: usize,
+    cost: usize,
+}
+
+impl Loan {
+    pub(super) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Messages { buffer, read } => buffer.get(*read..).unwrap_or_default(),
+            Self::Notice(notice) => notice.as_bytes(),
+        }
+    }
+
+    /// As many deliveries as fit in `room`, up to `limit`.
+    pub(super) fn portion(&self, room: usize, limit: u32) -> Portion {
+        let mut portion = Portion::default();
+        while let Some(Ok((header, _))) =
+            self.bytes().get(portion.bytes..).map(Delivery::read_from_prefix)
+        {
+            let bytes = portion.bytes.saturating_add(delivered_size(header.length as usize));
+            if bytes > room || portion.count >= limit {
+                break;
+            }
+            let cost = portion.cost.saturating_add(cost(header.length as usize));
+            portion = Portion { count: portion.count.saturating_add(1), bytes, cost };
+        }
+        portion
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    entries: Queue<Entry>,
+    notices: usize,
+    /// What the unread messages cost.
+    unread: usize,
+}
+
+impl Inbox {
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn notices(&self) -> usize {
+        self.notices
+    }
+
+    pub(super) fn unread(&self) -> usize {
+        self.unread
+    }
+
+    /// Makes sure that the next push succeeds.
+    pub(super) fn reserve(&mut self) -> Result<(), NoMemory> {
+        self.entries.reserve(1)
+    }
+
+    pub(super) fn push_messages(
+        &mut self,
+        charge: Charge,
+        buffer: List<u8>,
+    ) -> Result<(), NoMemory> {
+        self.entries.push(Entry::Messages { charge, buffer, read: 0 })?;
+        self.unread = self.unread.saturating_add(charge.cost);
+        Ok(())
+    }
+
+    pub(super) fn push_notice(&mut self, notice: Delivery) -> Result<(), NoMemory> {
+        self.entries.push(Entry::Notice(notice))?;
+        self.notices = self.notices.saturating_add(1);
+        Ok(())
+    }
+
+    /// The reason of an unread notice that `port` on `node` is gone.
+    pub(super) fn unread_gone(&self, node: u32, port: u32) -> Option<u32> {
+        self.entries.iter().take_while(|_| self.notices > 0).find_map(|entry| match entry {
+            Entry::Notice(Delivery { kind: uapi::DELIVERY_GONE, address, reason, .. })
+                if (address.node, address.port) == (node, port) =>
+            {
+                Some(*reason)
+            }
+            _ => None,
+        })
+    }
+
+    pub(super) fn lend(&mut self) -> Option<Loan> {
+        Some(match self.entries.get_mut(0)? {
+            Entry::Messages { buffer, .. } if buffer.is_empty() => return None,
+            Entry::Messages { buffer, read, .. } => {
+                Loan::Messages { buffer: core::mem::take(buffer), read: *read }
+            }
+            Entry::Notice(notice) => Loan::Notice(*notice),
+        })
+    }
+
+    /// Ends a loan of which `portion` was read. Returns what messages that frees.
+    pub(super) fn take_back(&mut self, loan: Loan, portion: Portion) -> Option<Charge> {
+        let (freed, finished) = match (self.entries.get_mut(0)?, loan) {
+            (Entry::Messages { charge, buffer, read }, Loan::Messages { buffer: lent, .. })
+                if buffer.is_empty() =>
+            {
+                (*buffer, *read) = (lent, read.saturating_add(portion.bytes));
+                charge.cost = charge.cost.saturating_sub(portion.cost);
+                self.unread = self.unread.saturating_sub(portion.cost);
+                (Some(Charge { cost: portion.cost, ..*charge }), *read >= buffer.len())
+            }
+            (Entry::Notice(_), Loan::Notice(_)) => {
+                self.notices = self.notices.saturating_sub(portion.count as usize);
+                (None, portion.count > 0)
+            }
+            // It was purged meanwhile.
+            _ => return None,
+        };
+        if finished {
+            self.entries.pop();
+            self.entries.shrink(1024);
+        }
+        freed
+    }
+
+    /// Drops the messages from `from`, and returns what they cost.
+    pub(super) fn purge(&mut self, from: NodeId) -> usize {
+        let before = self.unread;
+        self.entries.retain(|entry| match entry {
+            Entry::Messages { charge, .. } if charge.node == from => {
+                self.unread = self.unread.saturating_sub(charge.cost);
+                false
+            }
+            _ => true,
+        });
+        before.saturating_sub(self.unread)
+    }
+}

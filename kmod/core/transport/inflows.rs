@@ -1,0 +1,338 @@
+//! The receiving ends of the flows from one node: they reassemble messages, and grant credit as
+//! their ports' memory allows.
+
+use super::inbox::{begin_message, delivered_size, end_message, Charge};
+use super::limits::{self, cost, BASE_WINDOW, FULL_WINDOW};
+use super::ports::Ports;
+use super::Fault;
+use crate::host::List;
+use crate::map::Map;
+use crate::node::NodeId;
+use crate::queue::Queue;
+use crate::uapi::{self, Address};
+use crate::wire::data::{Flow, Record};
+use crate::wire::{Reader, Writer};
+
+#[derive(Default)]
+struct Inflow {
+    /// The number of the port that reads it.
+    port: u32,
+    /// The `GONE_*` that is to end it.
+    reset: Option<u32>,
+    /// What the sender may still send, as far as is known here.
+    credit: usize,
+    /// The part of that which the sender has yet to be told of.
+    untold: usize,
+    /// The cost of its unread messages, and of the one that is arriving.
+    queued: usize,
+    /// The credit that the sender waits for.
+    wanted: usize,
+    /// Whether it has run short since it was last idle.
+    busy: bool,
+    /// The message that is arriving, and how many of its bytes have yet to.
+    partial: List<u8>,
+    missing: usize,
+    in_line: bool,
+    in_turn: bool,
+}
+
+pub(super) struct Inflows {
+    node: NodeId,
+    /// The sending node's address, with no port.
+    there: Address,
+    flows: Map<Flow, Inflow>,
+    /// The flows that have something to say. It has room for all.
+    turns: Queue<Flow>,
+}
+
+impl Inflows {
+    pub(super) fn new(node: NodeId, there: Address) -> Self {
+        Self { node, there, flows: Map::default(), turns: Queue::default() }
+    }
+
+    pub(super) fn has_records(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
+    pub(super) fn handle_open<T>(
+        &mut self,
+        flow: Flow,
+        quota: usize,
+        ports: &mut Ports<T>,
+    ) -> Result<(), Fault> {
+        if self.flows.len() >= quota || self.flows.get(flow).is_some() {
+            return Err(Fault::Violation);
+        }
+        self.turns.reserve(self.flows.len().saturating_add(1))?;
+        self.flows.reserve(1)?;
+        let number = ports.resolve(flow.to).unwrap_or(0);
+        let room = ports.fits(number, BASE_WINDOW, limits::INBOUND);
+        let mut inflow = match ports.open_port(number) {
+            Some(port) if room && port.inflows < limits::PORT_FLOWS => {
+                port.waiting.reserve(port.inflows.saturating_add(1))?;
+                port.inflows = port.inflows.saturating_add(1);
+                ports.recharge(number, 0, BASE_WINDOW);
+                Inflow {
+                    port: number,
+                    credit: BASE_WINDOW,
+                    untold: BASE_WINDOW,
+                    ..Inflow::default()
+                }
+            }
+            Some(_) => Inflow { reset: Some(uapi::GONE_BUSY), ..Inflow::default() },
+            None => Inflow { reset: Some(uapi::GONE_CLOSED), ..Inflow::default() },
+        };
+        inflow.take_turn(flow, &mut self.turns);
+        Ok(self.flows.insert(flow, inflow)?)
+    }
+
+    /// Delivers small messages, and returns how many.
+    pub(super) fn handle_messages<T>(
+        &mut self,
+        flow: Flow,
+        bundle: &[u8],
+        ports: &mut Ports<T>,
+    ) -> Result<u64, Fault> {
+        let Some(inflow) = self.flows.get_mut(flow) else { return Ok(0) };
+        let Some(port) = ports.open_port(inflow.port) else { return Ok(0) };
+        let (mut reader, mut count, mut size, mut total) = (Reader(bundle), 0u64, 0usize, 0usize);
+        while !reader.0.is_empty() {
+            let length = reader.get::<&[u8]>()?.len();
+            count = count.saturating_add(1);
+            (size, total) =
+                (size.saturating_add(delivered_size(length)), total.saturating_add(cost(length)));
+        }
+        let credit = inflow.credit.checked_sub(total).filter(|_| count > 0 && inflow.missing == 0);
+        let credit = credit.ok_or(Fault::Violation)?;
+
+        let (mut reader, mut buffer) = (Reader(bundle), List::default());
+        buffer.reserve(size)?;
+        while let Ok(message) = reader.get::<&[u8]>() {
+            begin_message(
+                &mut buffer,
+                Address { port: flow.from, ..self.there },
+                message.len() as u32,
+            )?;
+            buffer.append(message)?;
+            end_message(&mut buffer)?;
+        }
+        port.inbox.push_messages(Charge { node: self.node, flow, cost: total }, buffer)?;
+        (inflow.credit, inflow.queued) = (credit, inflow.queued.saturating_add(total));
+        ports.touch(inflow.port);
+        Ok(count)
+    }
+
+    /// Adds to a large message, and returns 1 if that delivers it.
+    pub(super) fn handle_fragment<T>(
+        &mut self,
+        flow: Flow,
+        total: u32,
+        bytes: &[u8],
+        ports: &mut Ports<T>,
+    ) -> Result<u64, Fault> {
+        let Some(inflow) = self.flows.get_mut(flow) else { return Ok(0) };
+        let Some(port) = ports.open_port(inflow.port) else { return Ok(0) };
+        let length = total as usize;
+        port.inbox.reserve()?;
+        if inflow.partial.is_empty() {
+            let credit = inflow.credit.checked_sub(cost(length)).ok_or(Fault::Violation)?;
+            inflow.partial.reserve(delivered_size(length))?;
+            begin_message(&mut inflow.partial, Address { port: flow.from, ..self.there }, total)?;
+            (inflow.credit, inflow.queued) = (credit, inflow.queued.saturating_add(cost(length)));
+            inflow.missing = length;
+        }
+        if inflow.arriving() != length {
+            return Err(Fault::Violation);
+        }
+        inflow.missing = inflow.missing.checked_sub(bytes.len()).ok_or(Fault::Violation)?;
+        inflow.partial.append(bytes)?;
+        if inflow.missing > 0 {
+            return Ok(0);
+        }
+        end_message(&mut inflow.partial)?;
+        let charge = Charge { node: self.node, flow, cost: cost(length) };
+        port.inbox.push_messages(charge, core::mem::take(&mut inflow.partial))?;
+        ports.touch(inflow.port);
+        Ok(1)
+    }
+
+    /// Returns the flow's port, whose line may have grown.
+    pub(super) fn handle_want<T>(
+        &mut self,
+        flow: Flow,
+        credit: usize,
+        ports: &mut Ports<T>,
+    ) -> Option<u32> {
+        let inflow = self.flows.get_mut(flow)?;
+        // Credit that is on its way wakes the sender anyway.
+        if credit > inflow.credit {
+            inflow.wanted = credit.min(cost(uapi::MAX_MESSAGE_BYTES as usize));
+        }
+        inflow.busy = true;
+        self.top_up(flow, ports)
+    }
+
+    /// Returns the flow's port, which has more memory now.
+    pub(super) fn handle_return<T>(
+        &mut self,
+        flow: Flow,
+        credit: usize,
+        ports: &mut Ports<T>,
+    ) -> Option<u32> {
+        let inflow = self.flows.get_mut(flow)?;
+        inflow.adjust(ports, |it| it.credit = it.credit.saturating_sub(credit));
+        inflow.busy = false;
+        self.top_up(flow, ports)
+    }
+
+    /// Returns the flow's port, which has more memory now.
+    pub(super) fn handle_close<T>(&mut self, flow: Flow, ports: &mut Ports<T>) -> Option<u32> {
+        let inflow = self.flows.remove(flow)?;
+        self.turns.retain(|&other| other != flow);
+        inflow.leave_behind(ports);
+        ports.open_port(inflow.port)?.waiting.retain(|&other| other != (self.node, flow));
+        Some(inflow.port)
+    }
+
+    /// The sending node has left the view.
+    pub(super) fn abandon<T>(&self, ports: &mut Ports<T>) {
+        self.flows.iter().for_each(|(_, inflow)| inflow.leave_behind(ports));
+    }
+
+    /// Some of the flow's messages were read. Says whether the flow is still there.
+    pub(super) fn handle_read<T>(
+        &mut self,
+        flow: Flow,
+        port: u32,
+        cost: usize,
+        ports: &mut Ports<T>,
+    ) -> bool {
+        let Some(inflow) = self.flows.get_mut(flow).filter(|it| it.port == port) else {
+            return false;
+        };
+        inflow.adjust(ports, |it| it.queued = it.queued.saturating_sub(cost));
+        self.top_up(flow, ports);
+        true
+    }
+
+    /// Grants what a flow at the head of its port's line waits for. Says whether it may leave.
+    pub(super) fn serve<T>(&mut self, flow: Flow, ports: &mut Ports<T>) -> bool {
+        let Some(inflow) = self.flows.get_mut(flow) else { return true };
+        let needed = inflow.wanted.saturating_sub(inflow.credit);
+        if !ports.fits(inflow.port, inflow.growth(needed), limits::NEED) {
+            return false;
+        }
+        inflow.grant(needed, ports);
+        inflow.take_turn(flow, &mut self.turns);
+        inflow.in_line = false;
+        true
+    }
+
+    /// Ends the flows into a port that is gone.
+    pub(super) fn reset(&mut self, port: u32, reason: u32) {
+        for (flow, inflow) in self.flows.iter_mut().filter(|(_, inflow)| inflow.port == port) {
+            (inflow.reset, inflow.partial) = (Some(reason), List::default());
+            inflow.take_turn(flow, &mut self.turns);
+        }
+    }
+
+    /// Gives another turn to the resets that waited for their ports' last messages.
+    pub(super) fn retry_resets(&mut self) {
+        for (flow, inflow) in self.flows.iter_mut().filter(|(_, inflow)| inflow.reset.is_some()) {
+            inflow.take_turn(flow, &mut self.turns);
+        }
+    }
+
+    /// Fills a segment. No port is reported gone while it `is_sending`.
+    pub(super) fn write(&mut self, writer: &mut Writer<'_>, is_sending: impl Fn(u32) -> bool) {
+        while let Some(&flow) = self.turns.get(0) {
+            let Some(inflow) = self.flows.get_mut(flow) else { break };
+            match inflow.reset {
+                // The grant goes first even so: the port was open when it was asked.
+                _ if inflow.untold > 0 => {
+                    if !writer.try_put(&Record::Grant { flow, credit: inflow.untold as u32 }) {
+                        break;
+                    }
+                    inflow.untold = 0;
+                    continue;
+                }
+                Some(reason) if !is_sending(inflow.port) => {
+                    if !writer.try_put(&Record::Reset { flow, reason }) {
+                        break;
+                    }
+                    self.flows.remove(flow);
+                }
+                _ => inflow.in_turn = false,
+            }
+            self.turns.pop();
+        }
+    }
+
+    /// Refills the flow's window, or puts it in line for more. Returns its port.
+    fn top_up<T>(&mut self, flow: Flow, ports: &mut Ports<T>) -> Option<u32> {
+        let inflow = self.flows.get_mut(flow).filter(|it| it.reset.is_none())?;
+        let held = inflow.credit.saturating_add(inflow.queued);
+        let spare = inflow.growth(FULL_WINDOW.saturating_sub(held));
+        let generous = inflow.busy && ports.fits(inflow.port, spare, limits::COMFORT);
+        let window = if generous { FULL_WINDOW } else { BASE_WINDOW };
+        let free = window.saturating_sub(held);
+        // Grants are few and large, unless a small one ends a wait.
+        let ends_wait = inflow.wanted > 0 && inflow.credit.saturating_add(free) >= inflow.wanted;
+        if free >= window / 2 || (ends_wait && (free >= window / 8 || inflow.queued == 0)) {
+            inflow.grant(free, ports);
+            inflow.take_turn(flow, &mut self.turns);
+        }
+        // A flow whose reader is behind gets nothing, however much memory there is.
+        if inflow.wanted > 0 && inflow.queued <= FULL_WINDOW / 2 && !inflow.in_line {
+            inflow.in_line = ports.open_port(inflow.port)?.waiting.push((self.node, flow)).is_ok();
+        }
+        Some(inflow.port)
+    }
+}
+
+impl Inflow {
+    /// The memory set aside for it.
+    fn charge(&self) -> usize {
+        self.credit.saturating_add(self.queued).max(BASE_WINDOW)
+    }
+
+    /// What more `credit` would add to that.
+    fn growth(&self, credit: usize) -> usize {
+        self.credit.saturating_add(self.queued).saturating_add(credit).saturating_sub(self.charge())
+    }
+
+    /// The length of the message that is arriving.
+    fn arriving(&self) -> usize {
+        self.partial.len().saturating_sub(delivered_size(0)).saturating_add(self.missing)
+    }
+
+    fn adjust<T>(&mut self, ports: &mut Ports<T>, change: impl FnOnce(&mut Self)) {
+        let before = self.charge();
+        change(self);
+        ports.recharge(self.port, before, self.charge());
+    }
+
+    fn grant<T>(&mut self, credit: usize, ports: &mut Ports<T>) {
+        self.adjust(ports, |it| it.credit = it.credit.saturating_add(credit));
+        self.untold = self.untold.saturating_add(credit);
+        if self.credit >= self.wanted {
+            self.wanted = 0;
+        }
+    }
+
+    /// Leaves the port charged only with the flow's unread messages.
+    fn leave_behind<T>(&self, ports: &mut Ports<T>) {
+        let unfinished = if self.partial.is_empty() { 0 } else { cost(self.arriving()) };
+        ports.recharge(self.port, self.charge(), self.queued.saturating_sub(unfinished));
+        if let Some(port) = ports.open_port(self.port) {
+            port.inflows = port.inflows.saturating_sub(1);
+        }
+    }
+
+    fn take_turn(&mut self, flow: Flow, turns: &mut Queue<Flow>) {
+        if !core::mem::replace(&mut self.in_turn, true) {
+            // It cannot fail: `handle_open` reserved the room.
+            let _ = turns.push(flow);
+        }
+    }
+}

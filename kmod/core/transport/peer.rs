@@ -1,0 +1,91 @@
+//! All that this node has with one other member, or with itself: a channel, and the flows on it.
+
+use super::channel::{Receiver, Sender};
+use super::groups::Groups;
+use super::inflows::Inflows;
+use super::outflows::Outflows;
+use super::ports::Ports;
+use crate::host::{List, NoMemory};
+use crate::node::NodeId;
+use crate::time::{Instant, Span};
+use crate::uapi::Address;
+use crate::wire::data::{Segment, OVERHEAD_BYTES};
+use crate::wire::Writer;
+
+pub(super) struct Peer {
+    pub(super) id: NodeId,
+    /// Its address, with no port.
+    pub(super) there: Address,
+    /// The later of its `joined` and this node's.
+    pub(super) since: u32,
+    pub(super) sender: Sender,
+    pub(super) receiver: Receiver,
+    pub(super) outflows: Outflows,
+    pub(super) inflows: Inflows,
+}
+
+impl Peer {
+    pub(super) fn new(id: NodeId, joined: u32, own_joined: u32, heartbeat: Span) -> Self {
+        let there = Address { node: id.get(), joined, port: 0 };
+        Self {
+            id,
+            there,
+            since: joined.max(own_joined),
+            sender: Sender::new(heartbeat),
+            receiver: Receiver::new(),
+            outflows: Outflows::default(),
+            inflows: Inflows::new(id, there),
+        }
+    }
+
+    /// Makes a segment of the records that wait, if the channel can take one. Credit and groups go
+    /// first, so that bulk data delays neither. `frame` is scratch space of the largest frame's size.
+    pub(super) fn pack<T>(
+        &mut self,
+        now: Instant,
+        frame: &mut [u8],
+        groups: &mut Groups,
+        ports: &mut Ports<T>,
+    ) -> Result<(), NoMemory> {
+        let scratch = frame.get_mut(OVERHEAD_BYTES..).unwrap_or_default();
+        let has_control = self.inflows.has_records() || groups.owes(self.id);
+        let backlog = self.outflows.backlog();
+        if !(has_control || self.outflows.has_records())
+            || !self.sender.wants_segment(has_control || backlog >= scratch.len())
+        {
+            return Ok(());
+        }
+        // Writing records uses them up, so all memory is found first.
+        let mut records = List::default();
+        records.reserve(scratch.len())?;
+        self.sender.reserve()?;
+
+        let mut writer = Writer::new(scratch);
+        self.inflows.write(&mut writer, |port| self.outflows.has_port(port));
+        groups.write(self.id, &mut writer);
+        if self.outflows.write(&mut writer, ports) {
+            self.inflows.retry_resets();
+            self.inflows.write(&mut writer, |port| self.outflows.has_port(port));
+        }
+        match writer.finish() {
+            Some(written @ [_, ..]) => {
+                records.append(written).and_then(|()| self.sender.push(now, records))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The next frame's body, and whether it is a repetition.
+    pub(super) fn poll(&mut self, now: Instant, view: u32) -> Option<(Segment<'_>, bool)> {
+        let (load, repeated) = self.sender.poll(now).unzip();
+        if load.is_none() && now < self.receiver.deadline() {
+            return None;
+        }
+        let segment = Segment { view, since: self.since, ack: self.receiver.take_ack(), load };
+        Some((segment, repeated == Some(true)))
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.sender.deadline().min(self.receiver.deadline())
+    }
+}

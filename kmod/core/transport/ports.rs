@@ -1,0 +1,365 @@
+//! This node's ports, and the memory that is charged to them.
+
+use super::inbox::{delivery, Charge, Inbox, Loan, Portion};
+use super::limits::{self, Limit};
+use crate::errno::Errno;
+use crate::host::{boxed, Boxed};
+use crate::map::Map;
+use crate::node::NodeId;
+use crate::queue::Queue;
+use crate::time::{Instant, Span};
+use crate::uapi::{self, Address, Delivery, PortEntry};
+use crate::wire::data::Flow;
+
+/// Who opens a port.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    /// The process.
+    pub pid: u32,
+    /// Its user.
+    pub uid: u32,
+}
+
+/// What a driver tells a port's owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortState {
+    /// Whether receiving would not wait.
+    pub readable: bool,
+    /// Whether sending is worth trying.
+    pub writable: bool,
+    /// For the port's page.
+    pub valid_until: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Life {
+    Open,
+    /// It is fenced for a `GONE_*` reason, which its owner has been `told` or is yet to be.
+    Ended {
+        reason: u32,
+        told: bool,
+    },
+}
+
+pub(super) struct Port<T> {
+    token: T,
+    pub(super) address: Address,
+    pub(super) opener: Caller,
+    service: u32,
+    life: Life,
+    check_in: Option<Span>,
+    valid_until: Instant,
+    pub(super) inbox: Inbox,
+    /// Its flows' windows, the unread messages of flows that have closed, and its notices.
+    inbound: usize,
+    outbound: usize,
+    pub(super) inflows: usize,
+    /// The flows that wait for memory, oldest first.
+    pub(super) waiting: Queue<(NodeId, Flow)>,
+    /// Whether the last send had to wait.
+    pub(super) blocked: bool,
+    in_news: bool,
+}
+
+pub(super) struct Ports<T> {
+    table: Map<u32, Boxed<Port<T>>>,
+    last_number: u32,
+    inbound: usize,
+    outbound: usize,
+    /// Whether a send waits for others to drain.
+    wants_room: bool,
+    /// The ports whose state has changed. It has room for all.
+    news: Queue<u32>,
+    /// No port is overdue before this.
+    pub(super) deadline: Instant,
+}
+
+impl<T> Ports<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            table: Map::default(),
+            last_number: uapi::MAX_SERVICE,
+            inbound: 0,
+            outbound: 0,
+            wants_room: false,
+            news: Queue::default(),
+            deadline: Instant::NEVER,
+        }
+    }
+
+    /// Opens a port on the node at `home`.
+    pub(super) fn open(
+        &mut self,
+        now: Instant,
+        home: Address,
+        request: &uapi::PortOpen,
+        opener: Caller,
+        token: T,
+    ) -> Result<Address, Errno> {
+        if request.service != 0 && self.resolve(request.service).is_some() {
+            return Err(Errno::InUse);
+        }
+        let number = self.last_number.checked_add(1).filter(|_| self.table.len() < uapi::MAX_PORTS);
+        let address = Address { port: number.ok_or(Errno::Full)?, ..home };
+        let check_in = (request.check_in_ms != 0).then(|| Span::millis(request.check_in_ms.into()));
+        let valid_until = check_in.map_or(Instant::NEVER, |period| now.plus(period));
+        self.news.reserve(self.table.len().saturating_add(1))?;
+        let port = Port {
+            token,
+            address,
+            opener,
+            service: request.service,
+            life: Life::Open,
+            check_in,
+            valid_until,
+            inbox: Inbox::default(),
+            inbound: 0,
+            outbound: 0,
+            inflows: 0,
+            waiting: Queue::default(),
+            blocked: false,
+            in_news: false,
+        };
+        self.table.insert(address.port, boxed(port)?)?;
+        (self.last_number, self.deadline) = (address.port, self.deadline.min(valid_until));
+        self.touch(address.port);
+        Ok(address)
+    }
+
+    /// The number of the open port that answers to `number`.
+    pub(super) fn resolve(&self, number: u32) -> Option<u32> {
+        let answers = |it: &Port<T>| {
+            it.life == Life::Open && (it.service == number || it.address.port == number)
+        };
+        self.table.iter().find(|(_, port)| number != 0 && answers(port)).map(|(number, _)| number)
+    }
+
+    /// The port, unless it is fenced.
+    pub(super) fn open_port(&mut self, number: u32) -> Option<&mut Port<T>> {
+        self.table.get_mut(number).map(|port| &mut **port).filter(|port| port.life == Life::Open)
+    }
+
+    /// The port, if its owner may act. That ends with its promise, whether or not a timer has run.
+    pub(super) fn acting(&mut self, now: Instant, number: u32) -> Result<&mut Port<T>, Errno> {
+        self.open_port(number).filter(|port| now < port.valid_until).ok_or(Errno::Fenced)
+    }
+
+    pub(super) fn check_in(&mut self, now: Instant, number: u32) -> Result<Instant, Errno> {
+        let port = self.acting(now, number)?;
+        port.valid_until = port.check_in.map_or(Instant::NEVER, |period| now.plus(period));
+        Ok(port.valid_until)
+    }
+
+    /// An open port that is to be fenced, and why.
+    pub(super) fn overdue(&mut self, now: Instant) -> Option<(u32, u32)> {
+        if now < self.deadline {
+            return None;
+        }
+        let open = self.table.iter().filter(|(_, port)| port.life == Life::Open);
+        let first = open.map(|(number, port)| (port.valid_until, number)).min();
+        self.deadline = first.map_or(Instant::NEVER, |(valid_until, _)| valid_until);
+        first.filter(|_| self.deadline <= now).map(|(valid_until, number)| match valid_until {
+            Instant::ZERO => (number, uapi::GONE_OVERFLOW),
+            _ => (number, uapi::GONE_MISSED_CHECK_IN),
+        })
+    }
+
+    /// Fences an open port, and frees all that it was yet to read. Says whether it was open.
+    pub(super) fn end(&mut self, number: u32, reason: u32) -> bool {
+        let Some(port) = self.open_port(number) else { return false };
+        port.life = Life::Ended { reason, told: reason == uapi::GONE_CLOSED };
+        (port.valid_until, port.inbox, port.waiting) =
+            (Instant::ZERO, Inbox::default(), Queue::default());
+        let freed = core::mem::take(&mut port.inbound);
+        self.inbound = self.inbound.saturating_sub(freed);
+        self.touch(number);
+        true
+    }
+
+    /// Fences every port. What they had yet to send is dropped with the channels.
+    pub(super) fn end_all(&mut self) {
+        let mut next = 0;
+        while let Some(number) = self.number_after(next) {
+            self.end(number, uapi::GONE_NODE_LEFT);
+            next = number;
+        }
+    }
+
+    pub(super) fn number_after(&self, number: u32) -> Option<u32> {
+        self.table.from(number.checked_add(1)?).next().map(|(number, _)| number)
+    }
+
+    pub(super) fn remove(&mut self, number: u32) {
+        self.table.remove(number);
+        self.news.retain(|&other| other != number);
+    }
+
+    /// Gives a port a notice. A port that cannot keep it must not go on as if it knew all.
+    pub(super) fn notify(&mut self, number: u32, notice: Delivery) {
+        let room = self.fits(number, limits::OVERHEAD, limits::INBOUND);
+        let Some(port) = self.open_port(number).filter(|port| port.valid_until != Instant::ZERO)
+        else {
+            return;
+        };
+        let limit = if room { limits::PORT_NOTICES } else { limits::ASSURED_NOTICES };
+        if port.inbox.notices() < limit && port.inbox.push_notice(notice).is_ok() {
+            self.recharge(number, 0, limits::OVERHEAD);
+        } else {
+            port.valid_until = Instant::ZERO;
+            self.deadline = Instant::ZERO;
+        }
+        self.touch(number);
+    }
+
+    pub(super) fn lend(&mut self, number: u32) -> Result<Loan, Errno> {
+        let port = self.table.get_mut(number).ok_or(Errno::Fenced)?;
+        match port.life {
+            Life::Open => port.inbox.lend().ok_or(Errno::WouldBlock),
+            Life::Ended { told: true, .. } => Err(Errno::Fenced),
+            Life::Ended { reason, .. } => {
+                Ok(Loan::Notice(delivery(uapi::DELIVERY_FENCED, port.address, reason)))
+            }
+        }
+    }
+
+    /// Ends a loan of which `portion` was read. Returns what messages that frees.
+    pub(super) fn take_back(
+        &mut self,
+        number: u32,
+        loan: Loan,
+        portion: Portion,
+    ) -> Option<Charge> {
+        let port = self.table.get_mut(number)?;
+        if let Life::Ended { told, .. } = &mut port.life {
+            let is_last =
+                matches!(loan, Loan::Notice(Delivery { kind: uapi::DELIVERY_FENCED, .. }));
+            *told |= is_last && portion.count > 0;
+            return None;
+        }
+        let notices = port.inbox.notices();
+        let freed = port.inbox.take_back(loan, portion);
+        if port.inbox.notices() < notices {
+            self.recharge(number, limits::OVERHEAD, 0);
+        }
+        freed
+    }
+
+    /// Drops all that `node` has sent and nobody has read.
+    pub(super) fn purge(&mut self, node: NodeId) {
+        for (_, port) in self.table.iter_mut() {
+            let freed = port.inbox.purge(node);
+            port.inbound = port.inbound.saturating_sub(freed);
+            self.inbound = self.inbound.saturating_sub(freed);
+            port.waiting.retain(|&(from, _)| from != node);
+        }
+    }
+
+    /// Whether the port may be charged `more` inbound bytes.
+    pub(super) fn fits(&self, number: u32, more: usize, limit: Limit) -> bool {
+        let port = self.table.get(number).map_or(0, |port| port.inbound);
+        more == 0
+            || (port.saturating_add(more) <= limit.port
+                && self.inbound.saturating_add(more) <= limit.node)
+    }
+
+    /// Replaces an inbound charge to an open port.
+    pub(super) fn recharge(&mut self, number: u32, before: usize, after: usize) {
+        if let Some(port) = self.open_port(number) {
+            port.inbound = port.inbound.saturating_add(after).saturating_sub(before);
+            self.inbound = self.inbound.saturating_add(after).saturating_sub(before);
+        }
+    }
+
+    /// How much more the port may queue for sending. If that is less than it `needs`, it is told
+    /// when some has drained.
+    pub(super) fn outbound_room(&mut self, number: u32, needs: usize) -> usize {
+        let port = self.table.get(number).map_or(0, |port| port.outbound);
+        let room = limits::OUTBOUND
+            .port
+            .saturating_sub(port)
+            .min(limits::OUTBOUND.node.saturating_sub(self.outbound));
+        self.wants_room |= room < needs;
+        room
+    }
+
+    /// Replaces an outbound charge. It may outlast its port.
+    pub(super) fn recharge_outbound(&mut self, number: u32, before: usize, after: usize) {
+        if let Some(port) = self.table.get_mut(number) {
+            port.outbound = port.outbound.saturating_add(after).saturating_sub(before);
+        }
+        self.outbound = self.outbound.saturating_add(after).saturating_sub(before);
+        if after < before && core::mem::take(&mut self.wants_room) {
+            self.unblock_all();
+        }
+    }
+
+    /// Tells a port whose send had to wait that it is worth trying again.
+    pub(super) fn unblock(&mut self, number: u32) {
+        if self.table.get_mut(number).is_some_and(|port| core::mem::take(&mut port.blocked)) {
+            self.touch(number);
+        }
+    }
+
+    pub(super) fn unblock_all(&mut self) {
+        let mut next = 0;
+        while let Some(number) = self.number_after(next) {
+            self.unblock(number);
+            next = number;
+        }
+    }
+
+    pub(super) fn touch(&mut self, number: u32) {
+        if self
+            .table
+            .get_mut(number)
+            .is_some_and(|port| !core::mem::replace(&mut port.in_news, true))
+        {
+            // It cannot fail: `open` reserved the room.
+            let _ = self.news.push(number);
+        }
+    }
+
+    pub(super) fn poll_news(&mut self) -> Option<(&T, PortState)> {
+        let port = self.table.get_mut(self.news.pop()?)?;
+        port.in_news = false;
+        Some((&port.token, port.state()))
+    }
+
+    pub(super) fn state(&self, number: u32) -> Option<PortState> {
+        self.table.get(number).map(|port| port.state())
+    }
+
+    pub(super) fn committed(&self) -> usize {
+        self.inbound.saturating_add(self.outbound)
+    }
+
+    /// The bytes that wait to be read, and to be sent.
+    pub(super) fn backlog(&self) -> (usize, usize) {
+        let unread = self.table.iter().map(|(_, port)| port.inbox.unread());
+        (unread.fold(0, usize::saturating_add), self.outbound)
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = PortEntry> + '_ {
+        self.table.iter().map(|(_, port)| PortEntry {
+            inbound_bytes: port.inbox.unread() as u64,
+            outbound_bytes: port.outbound as u64,
+            address: port.address,
+            service: port.service,
+            pid: port.opener.pid,
+            uid: port.opener.uid,
+            fenced: if let Life::Ended { reason, .. } = port.life { reason } else { 0 },
+            check_in_ms: port.check_in.map_or(0, |period| period.over(Span::millis(1).0).0 as u32),
+        })
+    }
+}
+
+impl<T> Port<T> {
+    fn state(&self) -> PortState {
+        let ended = self.life != Life::Open;
+        PortState {
+            readable: ended || !self.inbox.is_empty(),
+            writable: ended || !self.blocked,
+            valid_until: self.valid_until,
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The requests on ports that move no messages. Each takes the port's own number.
+
+use super::limits::NODE_FLOWS;
+use super::outflows::refusal;
+use super::{Caller, Exchange, PortState};
+use crate::errno::{name_in, only_flags, Errno};
+use crate::node::NodeId;
+use crate::time::Instant;
+use crate::uapi::{self, Address};
+use crate::wire::data::Flow;
+
+/// A flow that is known to be open.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub(super) node: NodeId,
+    pub(super) flow: Flow,
+    pub(super) serial: u64,
+    pub(super) credit: usize,
+}
+
+impl<T> Exchange<T> {
+    /// Answers `PortOpen`, for a caller that the driver permits.
+    pub fn open(
+        &mut self,
+        now: Instant,
+        request: &mut uapi::PortOpen,
+        caller: Caller,
+        token: T,
+    ) -> Result<(), Errno> {
+        only_flags(request.flags, 0)?;
+        if request.service > uapi::MAX_SERVICE {
+            return Err(Errno::Invalid);
+        }
+        let home = self.seat.as_ref().ok_or(Errno::NotMember)?.home();
+        request.address = self.ports.open(now, home, request, caller, token)?;
+        Ok(())
+    }
+
+    /// Answers `PortClose`.
+    pub fn close(
+        &mut self,
+        now: Instant,
+        port: u32,
+        request: &uapi::PortClose,
+    ) -> Result<(), Errno> {
+        only_flags(request.flags, 0)?;
+        self.ports.acting(now, port)?;
+        self.fence(port, uapi::GONE_CLOSED);
+        Ok(())
+    }
+
+    /// Reports that the port's descriptor was closed. No news of it follows, so the driver voids
+    /// the port's page itself, first.
+    pub fn release(&mut self, port: u32) {
+        self.fence(port, uapi::GONE_DIED);
+        self.ports.remove(port);
+    }
+
+    /// Answers `PortCheckIn`. Returns the new time for the port's page.
+    pub fn check_in(
+        &mut self,
+        now: Instant,
+        port: u32,
+        request: &uapi::PortCheckIn,
+    ) -> Result<Instant, Errno> {
+        only_flags(request.flags, 0)?;
+        self.ports.check_in(now, port)
+    }
+
+    /// Tries `PortWatch` once. After [`Errno::WouldBlock`], news says when to try again.
+    pub fn watch(
+        &mut self,
+        now: Instant,
+        port: u32,
+        request: &uapi::PortWatch,
+    ) -> Result<(), Errno> {
+        only_flags(request.flags, 0)?;
+        let outcome = self.route(now, port, request.address);
+        self.note_wait(port, outcome).map(drop)
+    }
+
+    /// Answers `GroupJoin`.
+    pub fn join(
+        &mut self,
+        now: Instant,
+        port: u32,
+        request: &mut uapi::GroupJoin,
+    ) -> Result<(), Errno> {
+        only_flags(request.flags, 0)?;
+        name_in(&request.name)?;
+        let (port, seat) =
+            (self.ports.acting(now, port)?, self.seat.as_mut().ok_or(Errno::Fenced)?);
+        let quota = seat.share_of(uapi::MAX_GROUP_MEMBERS);
+        request.membership =
+            seat.groups.join(request.name, port.address, port.opener.uid, quota)?;
+        Ok(())
+    }
+
+    /// Answers `GroupLeave`.
+    pub fn leave(
+        &mut self,
+        now: Instant,
+        port: u32,
+        request: &uapi::GroupLeave,
+    ) -> Result<(), Errno> {
+        self.ports.acting(now, port)?;
+        let groups = &mut self.seat.as_mut().ok_or(Errno::Fenced)?.groups;
+        groups
+            .leave(port, Some(request.membership), uapi::GONE_CLOSED)
+            .then_some(())
+            .ok_or(Errno::NotFound)
+    }
+
+    /// What `poll` reports.
+    pub fn state(&self, port: u32) -> Option<PortState> {
+        self.ports.state(port)
+    }
+
+    /// The entries of `PortList`.
+    pub fn ports(&self) -> impl Iterator<Item = uapi::PortEntry> + '_ {
+        self.ports.entries()
+    }
+
+    /// The entries of `GroupList`.
+    pub fn group_members(&self) -> impl Iterator<Item = uapi::GroupEntry> + '_ {
+        self.seat.iter().flat_map(|seat| seat.groups.entries())
+    }
+
+    /// The flow from `port` to `to`. The first call starts it, and has to wait.
+    pub(super) fn route(&mut self, now: Instant, port: u32, to: Address) -> Result<Route, Errno> {
+        let inbox = &self.ports.acting(now, port)?.inbox;
+        let seat = self.seat.as_mut().ok_or(Errno::Fenced)?;
+        let node = NodeId::new(to.node).filter(|&id| seat.settings.configured.contains(id));
+        let node = node.ok_or(Errno::UnknownNode)?;
+        if !seat.view.members.contains(node)
+            || ![0, seat.view.seats[node].joined].contains(&to.joined)
+        {
+            return Err(Errno::NodeGone);
+        }
+        let (flow, quota) = (Flow { from: port, to: to.port }, seat.share_of(NODE_FLOWS));
+        let outflows = &mut seat.peer(node)?.outflows;
+        if !outflows.contains(flow) {
+            // Otherwise a program could go on to a successor without knowing what was lost.
+            if let Some(reason) = inbox.unread_gone(to.node, to.port) {
+                return Err(refusal(reason));
+            }
+            self.flows_started = self.flows_started.wrapping_add(1);
+            outflows.announce(flow, self.flows_started, quota)?;
+        }
+        let (serial, credit) = outflows.established(flow)?;
+        Ok(Route { node, flow, serial, credit })
+    }
+
+    /// Remembers that the port is to be woken, if its request has to wait.
+    pub(super) fn note_wait<R>(
+        &mut self,
+        port: u32,
+        outcome: Result<R, Errno>,
+    ) -> Result<R, Errno> {
+        if let (Err(Errno::WouldBlock), Some(port)) = (&outcome, self.ports.open_port(port)) {
+            port.blocked = true;
+        }
+        outcome
+    }
+}

@@ -1,0 +1,334 @@
+//! The transport of a node that is a member. It lasts exactly as long as the node's `joined`.
+
+use super::groups::Groups;
+use super::inbox::Charge;
+use super::limits::NODE_FLOWS;
+use super::peer::Peer;
+use super::ports::Ports;
+use super::{Fault, Settings, Tally, RETRY_DELAY};
+use crate::host::{boxed, Boxed, NoMemory};
+use crate::membership::count;
+use crate::node::{NodeId, NodeSet, PerNode};
+use crate::time::{Instant, Span};
+use crate::uapi::Address;
+use crate::view::View;
+use crate::wire::data::{Record, Segment};
+use crate::wire::{Reader, Transmit, Writer};
+
+/// How often idle flows give back their credit, while any has some to give.
+const SWEEP_PERIOD: Span = Span::millis(250);
+/// A channel is reported as stalled after so many leases, and no sooner than [`MIN_STALL`]. That is
+/// long, since the peer's transport is no real-time thread.
+const STALL_LEASES: u64 = 16;
+const MIN_STALL: Span = Span::millis(4_000);
+
+pub(super) struct Seat {
+    pub(super) settings: Settings,
+    pub(super) view: Boxed<View>,
+    pub(super) groups: Groups,
+    /// A member has none until there is something to say.
+    peers: Boxed<PerNode<Option<Boxed<Peer>>>>,
+    /// The peers that may have a frame to send.
+    due: NodeSet,
+    /// The peer that sent last, so that they take turns.
+    last_served: NodeId,
+    pub(super) stalled: Option<NodeId>,
+    /// No timer runs out before this.
+    pub(super) deadline: Instant,
+    sweep_at: Instant,
+}
+
+impl Seat {
+    pub(super) fn new(settings: Settings) -> Result<Self, NoMemory> {
+        Ok(Self {
+            settings,
+            view: boxed(View::default())?,
+            groups: Groups::new(settings.me.id),
+            peers: PerNode::boxed()?,
+            due: NodeSet::EMPTY,
+            last_served: settings.me.id,
+            stalled: None,
+            deadline: Instant::NEVER,
+            sweep_at: Instant::NEVER,
+        })
+    }
+
+    /// This node's address, with no port.
+    pub(super) fn home(&self) -> Address {
+        Address { node: self.settings.me.id.get(), joined: self.settings.joined, port: 0 }
+    }
+
+    /// An equal share of `total` for each configured node.
+    pub(super) fn share_of(&self, total: usize) -> usize {
+        total.checked_div(self.settings.configured.len() as usize).unwrap_or(0)
+    }
+
+    /// A member's peer, which is about to have something to send.
+    pub(super) fn peer(&mut self, id: NodeId) -> Result<&mut Peer, NoMemory> {
+        self.due.insert(id);
+        let slot = &mut self.peers[id];
+        if slot.is_none() {
+            let Settings { joined, timing, .. } = self.settings;
+            *slot =
+                Some(boxed(Peer::new(id, self.view.seats[id].joined, joined, timing.heartbeat()))?);
+        }
+        slot.as_deref_mut().ok_or(NoMemory)
+    }
+
+    /// The peer, if it has been needed before.
+    pub(super) fn known_peer(&mut self, id: NodeId) -> Option<&mut Peer> {
+        self.peers[id].as_deref_mut().inspect(|_| self.due.insert(id))
+    }
+
+    pub(super) fn handle_view<T>(&mut self, now: Instant, view: &View, ports: &mut Ports<T>) {
+        for id in self.view.members.minus(view.stayed_since(&self.view)) {
+            self.drop_peer(id, ports);
+        }
+        self.view.copy_from(view);
+        self.groups.handle_view(view);
+        self.each_peer(|peer| peer.sender.forgive(now));
+        (self.due, self.stalled) = (self.due & view.members, None);
+        // Memory may have come free, and the sweep serves those who wait for it.
+        (self.deadline, self.sweep_at) = (now, now);
+    }
+
+    pub(super) fn drop_peer<T>(&mut self, id: NodeId, ports: &mut Ports<T>) {
+        if let Some(peer) = self.peers[id].take() {
+            peer.inflows.abandon(ports);
+            ports.purge(id);
+            peer.outflows.abandon(peer.there, ports);
+        }
+    }
+
+    /// Tells all who send to a port, or share a group with it, that it is gone.
+    pub(super) fn bury(&mut self, port: u32, reason: u32) {
+        self.groups.leave(port, None, reason);
+        self.each_peer(|peer| {
+            peer.outflows.close(port);
+            peer.inflows.reset(port, reason);
+        });
+    }
+
+    /// Grants the credit that reading has freed.
+    pub(super) fn handle_read<T>(
+        &mut self,
+        now: Instant,
+        port: u32,
+        charge: Charge,
+        ports: &mut Ports<T>,
+    ) {
+        let Charge { node, flow, cost } = charge;
+        if !self
+            .known_peer(node)
+            .is_some_and(|peer| peer.inflows.handle_read(flow, port, cost, ports))
+        {
+            ports.recharge(port, cost, 0);
+        }
+        self.serve_line(now, port, ports);
+    }
+
+    pub(super) fn handle_segment<T>(
+        &mut self,
+        now: Instant,
+        id: NodeId,
+        segment: Segment<'_>,
+        ports: &mut Ports<T>,
+        tally: &mut Tally,
+    ) -> Result<(), Fault> {
+        if segment.view > self.view.number() {
+            return Ok(());
+        }
+        let peer = self.peer(id)?;
+        if segment.since != peer.since {
+            return Ok(());
+        }
+        peer.sender.handle_ack(now, segment.ack);
+        let Some(load) = segment.load.filter(|&load| peer.receiver.arrive(now, load)) else {
+            return Ok(());
+        };
+        self.digest(now, id, load.records, ports, tally)?;
+        while let Some(records) = self.peer(id)?.receiver.advance() {
+            self.digest(now, id, &records, ports, tally)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_timeout<T>(&mut self, now: Instant, ports: &mut Ports<T>) {
+        if now < self.deadline {
+            return;
+        }
+        if now >= self.sweep_at {
+            self.sweep(now, ports);
+        }
+        let patience = self.settings.timing.lease().times(STALL_LEASES).max(MIN_STALL);
+        let (me, mut stalled) = (self.settings.me.id, None);
+        self.each_peer(|peer| {
+            peer.sender.handle_timeout(now);
+            if peer.id != me && peer.sender.is_stalled(now, patience) {
+                stalled = Some(peer.id);
+            }
+        });
+        // Polling the peers brings their own deadlines back.
+        (self.stalled, self.deadline, self.due) = (stalled, self.sweep_at, self.view.members);
+    }
+
+    /// The next frame for another node. Those for this one are taken in on the way.
+    pub(super) fn poll_transmit<T>(
+        &mut self,
+        now: Instant,
+        buffer: &mut [u8],
+        ports: &mut Ports<T>,
+        tally: &mut Tally,
+    ) -> Option<Transmit> {
+        let frame = buffer.get_mut(..self.settings.mtu)?;
+        loop {
+            match self.groups.advance(&self.view, ports) {
+                Ok(owed) => self.due = self.due | owed,
+                Err(NoMemory) => self.retry_soon(now),
+            }
+            let id = self.due.after(self.last_served).or(self.due.first())?;
+            self.last_served = id;
+            match self.poll_peer(now, id, frame, ports, tally) {
+                Some(Transmit { length, .. }) if id == self.settings.me.id => {
+                    if let Some(Ok(segment)) = frame.get(..length).map(|body| Reader(body).get()) {
+                        // Whatever fails is sent again, as on any channel.
+                        let _ = self.handle_segment(now, id, segment, ports, tally);
+                    }
+                }
+                Some(transmit) => return Some(transmit),
+                None => self.due = self.due.without(id),
+            }
+        }
+    }
+
+    /// Builds the peer's next frame, without a header if the peer is this node.
+    fn poll_peer<T>(
+        &mut self,
+        now: Instant,
+        id: NodeId,
+        frame: &mut [u8],
+        ports: &mut Ports<T>,
+        tally: &mut Tally,
+    ) -> Option<Transmit> {
+        let made = !self.groups.owes(id) || self.peer(id).is_ok();
+        let peer = self.peers[id].as_deref_mut();
+        if !made || peer.is_some_and(|peer| peer.pack(now, frame, &mut self.groups, ports).is_err())
+        {
+            self.retry_soon(now);
+        }
+        let peer = self.peers[id].as_deref_mut()?;
+        let Some((segment, repeated)) = peer.poll(now, self.view.number()) else {
+            self.deadline = self.deadline.min(peer.deadline());
+            return None;
+        };
+        if id == self.settings.me.id {
+            let mut writer = Writer::new(frame);
+            writer.put(&segment);
+            return Some(Transmit { to: Some(id), length: writer.finish()?.len() });
+        }
+        count(Some(&mut tally.frames_sent));
+        count(repeated.then_some(&mut tally.retransmissions));
+        self.settings.envelope.seal(Some(id), frame, |writer| writer.put(&segment))
+    }
+
+    /// Takes in the rest of a peer's next segment. Each record takes effect whole or not at all.
+    fn digest<T>(
+        &mut self,
+        now: Instant,
+        id: NodeId,
+        records: &[u8],
+        ports: &mut Ports<T>,
+        tally: &mut Tally,
+    ) -> Result<(), Fault> {
+        let mut reader =
+            Reader(records.get(self.peer(id)?.receiver.digested..).ok_or(Fault::Violation)?);
+        while !reader.0.is_empty() {
+            let delivered = self.handle_record(now, id, reader.get()?, ports)?;
+            tally.messages_received = tally.messages_received.wrapping_add(delivered);
+            self.peer(id)?.receiver.digested = records.len().saturating_sub(reader.0.len());
+        }
+        Ok(())
+    }
+
+    /// Returns how many messages the record delivered.
+    fn handle_record<T>(
+        &mut self,
+        now: Instant,
+        id: NodeId,
+        record: Record<'_>,
+        ports: &mut Ports<T>,
+    ) -> Result<u64, Fault> {
+        let quota = self.share_of(NODE_FLOWS);
+        let Peer { inflows, outflows, there, .. } = self.peer(id)?;
+        let line = match record {
+            Record::Messages { flow, bundle } => {
+                return inflows.handle_messages(flow, bundle, ports)
+            }
+            Record::Fragment { flow, total, bytes } => {
+                return inflows.handle_fragment(flow, total, bytes, ports)
+            }
+            Record::Open { flow } => return inflows.handle_open(flow, quota, ports).map(|()| 0),
+            Record::Group { view, notice } => {
+                return self.groups.handle_notice(id, view, notice, ports).map(|()| 0)
+            }
+            Record::Want { flow, credit } => inflows.handle_want(flow, credit as usize, ports),
+            Record::Return { flow, credit } => inflows.handle_return(flow, credit as usize, ports),
+            Record::Close { flow } => inflows.handle_close(flow, ports),
+            Record::Grant { flow, credit } => {
+                outflows.handle_grant(flow, credit as usize, ports);
+                self.sweep_later(now);
+                None
+            }
+            Record::Reset { flow, reason } => {
+                outflows.handle_reset(flow, *there, reason, ports);
+                inflows.retry_resets();
+                self.sweep_later(now);
+                None
+            }
+        };
+        if let Some(port) = line {
+            self.serve_line(now, port, ports);
+        }
+        Ok(0)
+    }
+
+    /// Grants credit to the flows that wait for a port's memory, in order, so that small messages
+    /// cannot starve a large one.
+    fn serve_line<T>(&mut self, now: Instant, port: u32, ports: &mut Ports<T>) {
+        while let Some((node, flow)) =
+            ports.open_port(port).and_then(|it| it.waiting.get(0).copied())
+        {
+            if !self.known_peer(node).is_none_or(|peer| peer.inflows.serve(flow, ports)) {
+                // What is short may be the node's memory, which other ports free.
+                return self.sweep_later(now);
+            }
+            ports.open_port(port).map(|it| it.waiting.pop());
+        }
+    }
+
+    fn sweep<T>(&mut self, now: Instant, ports: &mut Ports<T>) {
+        let mut again = false;
+        self.each_peer(|peer| again |= peer.outflows.sweep());
+        self.sweep_at = if again { now.plus(SWEEP_PERIOD) } else { Instant::NEVER };
+        let mut last = 0;
+        while let Some(port) = ports.number_after(last) {
+            self.serve_line(now, port, ports);
+            last = port;
+        }
+    }
+
+    pub(super) fn sweep_later(&mut self, now: Instant) {
+        self.sweep_at = self.sweep_at.min(now.plus(SWEEP_PERIOD));
+        self.deadline = self.deadline.min(self.sweep_at);
+    }
+
+    fn retry_soon(&mut self, now: Instant) {
+        self.deadline = self.deadline.min(now.plus(RETRY_DELAY));
+    }
+
+    fn each_peer(&mut self, mut action: impl FnMut(&mut Peer)) {
+        for id in self.view.members {
+            self.known_peer(id).map(&mut action);
+        }
+    }
+}

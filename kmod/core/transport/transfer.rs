@@ -1,0 +1,212 @@
+//! Sending and receiving. A program's memory may fault for as long as the program likes, so it is
+//! only touched between two holds of the exchange's lock.
+
+use zerocopy::IntoBytes;
+
+use super::inbox::{Loan, Portion};
+use super::limits::{cost, SMALL_MESSAGE};
+use super::outflows::Parcel;
+use super::requests::Route;
+use super::Exchange;
+use crate::errno::Errno;
+use crate::host::List;
+use crate::time::Instant;
+use crate::uapi::{self, Outgoing, PortReceive};
+
+/// A driver's exchange, behind its lock.
+pub trait Shared {
+    /// What the driver keeps with each port.
+    type Token;
+
+    /// Runs `action` with the lock held, and does all that a driver does before and after.
+    fn with<R>(&mut self, action: impl FnOnce(&mut Exchange<Self::Token>, Instant) -> R) -> R;
+}
+
+/// The memory that a request's addresses point into.
+pub trait Memory {
+    /// Appends the `length` bytes at `address` to `buffer`, which has room for them.
+    fn read(&mut self, address: u64, length: usize, buffer: &mut List<u8>) -> Result<(), Errno>;
+    /// Stores `bytes` at `address`.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Errno>;
+}
+
+/// Credit and memory that are set aside for the next `count` messages.
+struct Permit {
+    route: Route,
+    count: usize,
+    cost: usize,
+}
+
+/// Tries `PortSend` once, and returns how many messages were accepted. After
+/// [`Errno::WouldBlock`], news says when to try again.
+pub fn send(
+    node: &mut impl Shared,
+    memory: &mut impl Memory,
+    port: u32,
+    messages: &[Outgoing],
+) -> Result<u32, Errno> {
+    let mut sent = 0usize;
+    while let Some(rest @ [_, ..]) = messages.get(sent..) {
+        let outcome =
+            node.with(|exchange, now| exchange.admit(now, port, rest)).and_then(|permit| {
+                let (parcel, count, copied) =
+                    pack(memory, rest.get(..permit.count).unwrap_or_default());
+                node.with(|exchange, now| exchange.submit(now, permit, parcel, count))?;
+                sent = sent.saturating_add(count);
+                copied
+            });
+        match outcome {
+            Ok(()) => {}
+            Err(errno) if sent == 0 => return Err(errno),
+            // The caller meets the error again, when that message is its first.
+            Err(_) => break,
+        }
+    }
+    (sent > 0).then_some(sent as u32).ok_or(Errno::Invalid)
+}
+
+/// Tries `PortReceive` once. A driver lets one caller at a time do so on a port.
+pub fn receive(
+    node: &mut impl Shared,
+    memory: &mut impl Memory,
+    port: u32,
+    request: &mut PortReceive,
+) -> Result<(), Errno> {
+    let limit =
+        if request.limit == 0 { uapi::MAX_BATCH } else { request.limit.min(uapi::MAX_BATCH) };
+    (request.count, request.length) = (0, 0);
+    let mut next = Some(node.with(|exchange, _| exchange.ports.lend(port))?);
+    while let Some(loan) = next {
+        let room = request.capacity.saturating_sub(request.length) as usize;
+        let portion = loan.portion(room, limit.saturating_sub(request.count));
+        let copied = match loan.bytes().get(..portion.bytes) {
+            Some(bytes @ [_, ..]) => {
+                memory.write(request.buffer.wrapping_add(request.length.into()), bytes)
+            }
+            _ => Err(Errno::TooLarge),
+        };
+        if let Err(errno) = copied {
+            if request.count == 0 && errno == Errno::TooLarge {
+                request.length = loan.portion(usize::MAX, 1).bytes as u32;
+            }
+            node.with(|exchange, now| exchange.take_back(now, port, loan, Portion::default()));
+            return if request.count == 0 { Err(errno) } else { Ok(()) };
+        }
+        request.count = request.count.saturating_add(portion.count);
+        request.length = request.length.saturating_add(portion.bytes as u32);
+        let more = request.count < limit && portion.bytes == loan.bytes().len();
+        next = node.with(|exchange, now| {
+            exchange.take_back(now, port, loan, portion);
+            more.then(|| exchange.ports.lend(port).ok()).flatten()
+        });
+    }
+    Ok(())
+}
+
+fn is_small(message: &Outgoing) -> bool {
+    message.length as usize <= SMALL_MESSAGE
+}
+
+/// Copies one large message or some small ones. Returns those before any fault, and their count.
+fn pack(
+    memory: &mut impl Memory,
+    messages: &[Outgoing],
+) -> (Option<Parcel>, usize, Result<(), Errno>) {
+    let bundled = messages.first().is_some_and(is_small);
+    let prefix = if bundled { size_of::<u16>() } else { 0 };
+    let size = messages.iter().map(|it| prefix.saturating_add(it.length as usize));
+    let mut parcel = Parcel { bytes: List::default(), bundled, cost: 0 };
+    let (mut count, mut whole) = (0usize, 0);
+    let copied =
+        parcel.bytes.reserve(size.fold(0, usize::saturating_add)).map_err(Errno::from).and_then(
+            |()| {
+                messages.iter().try_for_each(|message| {
+                    if bundled {
+                        parcel.bytes.append(&(message.length as u16).to_be_bytes())?;
+                    }
+                    memory.read(message.data, message.length as usize, &mut parcel.bytes)?;
+                    parcel.cost = parcel.cost.saturating_add(cost(message.length as usize));
+                    (count, whole) = (count.saturating_add(1), parcel.bytes.len());
+                    Ok(())
+                })
+            },
+        );
+    parcel.bytes.truncate(whole);
+    ((count > 0).then_some(parcel), count, copied)
+}
+
+impl<T> Exchange<T> {
+    /// Admits the first message, and if it is small, the small ones to the same address after it.
+    fn admit(&mut self, now: Instant, port: u32, messages: &[Outgoing]) -> Result<Permit, Errno> {
+        let outcome = self.try_admit(now, port, messages);
+        self.note_wait(port, outcome)
+    }
+
+    fn try_admit(
+        &mut self,
+        now: Instant,
+        port: u32,
+        messages: &[Outgoing],
+    ) -> Result<Permit, Errno> {
+        let first = messages.first().ok_or(Errno::Invalid)?;
+        if first.length > uapi::MAX_MESSAGE_BYTES {
+            return Err(Errno::TooLarge);
+        }
+        let route = self.route(now, port, first.to)?;
+        let outflows = &mut self.seat.as_mut().ok_or(Errno::Fenced)?.peer(route.node)?.outflows;
+        let mut permit = Permit { route, count: 1, cost: cost(first.length as usize) };
+        if route.credit < permit.cost {
+            outflows.want(route.flow, permit.cost);
+            return Err(Errno::WouldBlock);
+        }
+        let budget = self.ports.outbound_room(port, permit.cost).min(route.credit);
+        if budget < permit.cost {
+            return Err(Errno::WouldBlock);
+        }
+        let joins = |it: &&Outgoing| {
+            is_small(first) && is_small(it) && it.to.as_bytes() == first.to.as_bytes()
+        };
+        for message in messages.iter().skip(1).take_while(joins) {
+            let cost = permit.cost.saturating_add(cost(message.length as usize));
+            if cost > budget {
+                break;
+            }
+            (permit.count, permit.cost) = (permit.count.saturating_add(1), cost);
+        }
+        outflows.spend(route.flow, permit.cost);
+        self.ports.recharge_outbound(port, 0, permit.cost);
+        Ok(permit)
+    }
+
+    /// Queues a parcel of `count` messages, and gives back what is left of the permit.
+    fn submit(
+        &mut self,
+        now: Instant,
+        permit: Permit,
+        parcel: Option<Parcel>,
+        count: usize,
+    ) -> Result<(), Errno> {
+        let (Route { node, flow, serial, .. }, cost) =
+            (permit.route, parcel.as_ref().map_or(0, |it| it.cost));
+        let outcome = self.ports.acting(now, flow.from).map(drop).and_then(|()| {
+            let seat = self.seat.as_mut().ok_or(Errno::Fenced)?;
+            if cost < permit.cost {
+                seat.sweep_later(now);
+            }
+            let peer = seat.known_peer(node).ok_or(Errno::NodeGone)?;
+            peer.outflows.submit(flow, serial, permit.cost, parcel, &mut self.ports)
+        });
+        self.ports.recharge_outbound(flow.from, permit.cost, outcome.map_or(0, |()| cost));
+        outcome.inspect(|()| {
+            self.tally.messages_sent = self.tally.messages_sent.wrapping_add(count as u64)
+        })
+    }
+
+    fn take_back(&mut self, now: Instant, port: u32, loan: Loan, portion: Portion) {
+        if let (Some(charge), Some(seat)) =
+            (self.ports.take_back(port, loan, portion), &mut self.seat)
+        {
+            seat.handle_read(now, port, charge, &mut self.ports);
+        }
+    }
+}
