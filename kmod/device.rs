@@ -7,16 +7,18 @@ use kernel::ioctl::_IOC_NR;
 use kernel::mm::virt::VmaNew;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
-use kernel::sync::{new_mutex, Arc, Mutex};
+use kernel::sync::{new_mutex, Arc, Mutex, SetOnce};
 use kernel::uaccess::UserSliceWriter;
 
 use crate::errno::only_flags;
+use crate::host::{List, NoMemory};
 use crate::local::LocalNode;
 use crate::membership::{Cursor, Owner};
-use crate::sys::{self, FileOperations, Net, Poller};
+use crate::port::Port;
+use crate::sys::{self, FileOperations, Net, Poller, Signal};
 use crate::time::Instant;
 use crate::uapi::{self, Event};
-use crate::user::Call;
+use crate::user::{self, Call};
 
 static NEXT_OWNER: Atomic<u64> = Atomic::new(0);
 
@@ -26,6 +28,9 @@ pub(crate) struct Descriptor {
     net: Net,
     owner: Owner,
     cursor: Pin<KBox<Mutex<Cursor>>>,
+    port: SetOnce<Port>,
+    /// It is there before the port is, for a caller who adds the descriptor to an epoll set first.
+    port_news: Arc<Signal>,
 }
 
 impl FileOperations for Descriptor {
@@ -34,7 +39,9 @@ impl FileOperations for Descriptor {
         let node = net.node()?;
         let cursor = node.inspect(|it, _| it.newest());
         let owner = Owner(NEXT_OWNER.fetch_add(1, Relaxed));
-        Ok(Self { node, net, owner, cursor: KBox::pin_init(new_mutex!(cursor), GFP_KERNEL)? })
+        let cursor = KBox::pin_init(new_mutex!(cursor), GFP_KERNEL)?;
+        let port_news = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
+        Ok(Self { node, net, owner, cursor, port: SetOnce::new(), port_news })
     }
 
     fn read(&self, output: &mut UserSliceWriter, may_block: bool) -> Result {
@@ -59,6 +66,10 @@ impl FileOperations for Descriptor {
 
     fn poll<'a>(&'a self, poller: &Poller<'a>) -> u32 {
         poller.watch(&self.node.news);
+        poller.watch(&self.port_news);
+        if let Some(port) = self.port.as_ref() {
+            return port.poll();
+        }
         let cursor = *self.cursor.lock();
         let ready = self.node.inspect(|it, now| it.peek(now, self.owner, cursor).is_some());
         if ready {
@@ -71,11 +82,12 @@ impl FileOperations for Descriptor {
     fn mmap(&self, page_number: usize, area: &VmaNew) -> Result {
         match u32::try_from(page_number) {
             Ok(uapi::MAP_LEASE_PAGE) => self.node.lease_page.map(area),
+            Ok(uapi::MAP_PORT_PAGE) => self.port()?.map(area),
             _ => Err(EINVAL),
         }
     }
 
-    fn ioctl(&self, command: u32, argument: u64, _may_block: bool) -> Result {
+    fn ioctl(&self, command: u32, argument: u64, may_block: bool) -> Result {
         let (call, node, owner) = (Call { command, argument }, &self.node, self.owner);
         match _IOC_NR(command) {
             uapi::NR_VERSION => call.serve(|version| {
@@ -97,6 +109,7 @@ impl FileOperations for Descriptor {
             }),
             uapi::NR_COUNTERS => call.serve(|counters| {
                 node.inspect(|it, _| it.counters(counters));
+                node.transport(|path, _| path.exchange.count(counters));
                 Ok(())
             }),
             uapi::NR_REWIND => call.serve(|rewind| {
@@ -114,12 +127,39 @@ impl FileOperations for Descriptor {
             }
             uapi::NR_STEP_DROP => call
                 .serve(|request| Ok(node.command(|it, now| it.unregister(now, owner, request))?)),
+            uapi::NR_PORT_OPEN => call.serve(|request| self.open_port(request)),
+            uapi::NR_PORT_CLOSE..=uapi::NR_GROUP_LEAVE => self.port()?.ioctl(call, may_block),
+            uapi::NR_PORT_LIST => call.serve(|request: &mut uapi::PortList| {
+                let list = node.transport(|path, _| collect(|| path.exchange.ports()))?;
+                request.count = user::write_array(request.entries, request.capacity, &list)?;
+                Ok(())
+            }),
+            uapi::NR_GROUP_LIST => call.serve(|request: &mut uapi::GroupList| {
+                let list = node.transport(|path, _| collect(|| path.exchange.group_members()))?;
+                request.count = user::write_array(request.entries, request.capacity, &list)?;
+                Ok(())
+            }),
             _ => Err(ENOTTY),
         }
     }
 }
 
 impl Descriptor {
+    fn port(&self) -> Result<&Port> {
+        self.port.as_ref().ok_or(ENOTCONN)
+    }
+
+    fn open_port(&self, request: &mut uapi::PortOpen) -> Result {
+        if self.port().is_ok() {
+            return Err(EISCONN);
+        }
+        let port = Port::open(self.node.clone(), self.port_news.clone(), request)?;
+        // If another thread was first, this port is dropped again.
+        self.port.populate(port).then_some(()).ok_or(EISCONN)?;
+        self.port_news.notify();
+        Ok(())
+    }
+
     /// Gives the caller the next event, and says whether there was one.
     fn copy_event(&self, output: &mut UserSliceWriter) -> Result<bool> {
         let mut cursor = self.cursor.lock();
@@ -138,6 +178,12 @@ impl Drop for Descriptor {
     fn drop(&mut self) {
         self.node.command(|it, now| it.release(now, self.owner));
     }
+}
+
+fn collect<I: Iterator>(items: impl Fn() -> I) -> Result<List<I::Item>, NoMemory> {
+    let mut list = List::default();
+    list.reserve(items().count())?;
+    items().try_for_each(|item| list.push(item)).map(|()| list)
 }
 
 fn require_admin() -> Result {

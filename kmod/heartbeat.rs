@@ -63,7 +63,7 @@ impl Heartbeat {
             });
             match next.map(|transmit| self.link.send(transmit, &self.buffer)) {
                 Ok(Ok(())) => {}
-                Ok(Err(_)) => self.node.inspect(|it, _| it.handle_send_failure()),
+                Ok(Err(_)) => self.node.inspect(|it, _| it.handle_send_failures(1)),
                 Err(deadline) => return deadline,
             }
         }

@@ -2,11 +2,12 @@
 
 //! The node of one network namespace.
 //!
-//! Locks are taken in this order: `threads`, a descriptor's cursor, `membership`.
+//! Locks are taken in this order: `threads`, a descriptor's own, `data_path`, `membership`.
 
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock};
 
+use crate::data_path::{DataPath, DataThread, Readers};
 use crate::heartbeat::Heartbeat;
 use crate::link::Wiring;
 use crate::membership::Membership;
@@ -21,6 +22,9 @@ pub(crate) struct LocalNode {
     /// A spinlock, so that a program preempted in a request cannot delay a heartbeat.
     #[pin]
     membership: SpinLock<Membership>,
+    #[pin]
+    pub(crate) data_path: Mutex<DataPath>,
+    pub(crate) readers: Arc<Readers>,
     /// Held throughout `up` and `down`. The threads end by themselves once the node is down, and
     /// with them goes their reference to it.
     #[pin]
@@ -38,6 +42,7 @@ pub(crate) struct LocalNode {
 
 struct Threads {
     heartbeat: Thread<Heartbeat>,
+    data: Thread<DataThread>,
     writer: Thread<StateWriter>,
 }
 
@@ -45,6 +50,8 @@ impl LocalNode {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let node = try_pin_init!(Self {
             membership <- new_spinlock!(Membership::new()?),
+            data_path <- new_mutex!(DataPath::new()?),
+            readers: Readers::new()?,
             threads <- new_mutex!(None),
             lease_page: SharedPage::new()?,
             news <- Signal::new(),
@@ -69,16 +76,19 @@ impl LocalNode {
         let (mut writer, mut run) = StateWriter::load(this.clone(), up, &nodes)?;
         let wiring = Wiring::new(net, up, &nodes)?;
         let heartbeat = Thread::new(Heartbeat::new(this.clone(), &wiring)?)?;
+        let data = Thread::new(DataThread::new(this.clone(), &wiring)?)?;
         writer.record_start(&mut run)?;
-        let started = threads.insert(Threads { heartbeat, writer: Thread::new(writer)? });
+        let started = threads.insert(Threads { heartbeat, data, writer: Thread::new(writer)? });
+        this.data_path.lock().port_gid = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
         let last_run = this.update(|it, now| it.start(now, run));
         drop(last_run);
         started.heartbeat.start();
+        started.data.start();
         started.writer.start();
         Ok(())
     }
 
-    /// Returns once the goodbye is sent and the state file closed.
+    /// Returns once the goodbye is sent, the ports are fenced and the state file closed.
     pub(crate) fn down(&self) {
         let mut threads = self.threads.lock();
         self.command(|it, now| it.stop(now, uapi::DOWN_REQUESTED));
@@ -104,6 +114,8 @@ impl LocalNode {
         });
         if news {
             self.news.notify();
+            // Among the news may be a view.
+            self.readers.thread.notify();
         }
         if write {
             self.write_due.notify();

@@ -21,11 +21,13 @@ mod protocol;
 #[path = "uapi/lib.rs"]
 pub mod uapi;
 
+mod data_path;
 mod device;
 mod heartbeat;
 pub mod host;
 mod link;
 mod local;
+mod port;
 mod state_file;
 #[allow(unsafe_code)]
 mod sys;

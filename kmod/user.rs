@@ -6,11 +6,13 @@ use kernel::ioctl::{_IOC_DIR, _IOC_SIZE, _IOC_TYPE};
 use kernel::prelude::*;
 use kernel::uaccess::UserSlice;
 
+use crate::errno::Errno;
 use crate::host::List;
+use crate::transport::Memory;
 use crate::uapi::{Plain, Request};
 
 /// `length` bytes at an address that a request gives.
-pub(crate) fn slice(address: u64, length: usize) -> Result<UserSlice> {
+fn slice(address: u64, length: usize) -> Result<UserSlice> {
     let address = usize::try_from(address).map_err(|_| EFAULT)?;
     Ok(UserSlice::new(UserPtr::from_addr(address), length))
 }
@@ -25,6 +27,30 @@ pub(crate) fn read_array<T: Plain>(address: u64, count: usize) -> Result<List<T>
     let bytes = array.as_mut_bytes();
     slice(address, bytes.len())?.reader().read_slice(bytes)?;
     Ok(array)
+}
+
+/// Answers a request for a list: copies out what fits, and returns how many there are.
+pub(crate) fn write_array<T: Plain>(address: u64, capacity: u32, array: &[T]) -> Result<u32> {
+    let bytes = array.get(..capacity as usize).unwrap_or(array).as_bytes();
+    slice(address, bytes.len())?.writer().write_slice(bytes)?;
+    Ok(array.len() as u32)
+}
+
+/// The memory of the process that is making a request.
+pub(crate) struct CallerMemory;
+
+impl Memory for CallerMemory {
+    fn read(&mut self, address: u64, length: usize, buffer: &mut List<u8>) -> Result<(), Errno> {
+        slice(address, length)
+            .and_then(|bytes| buffer.append_from(bytes))
+            .map_err(|_| Errno::BadAddress)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+        slice(address, bytes.len())
+            .and_then(|room| room.writer().write_slice(bytes))
+            .map_err(|_| Errno::BadAddress)
+    }
 }
 
 /// An ioctl's request code and argument.

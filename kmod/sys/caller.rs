@@ -4,6 +4,7 @@
 
 use kernel::bindings;
 use kernel::prelude::*;
+use kernel::task::Kuid;
 
 /// Whether the caller has `CAP_NET_ADMIN` on the host. Having it in a user namespace is not
 /// enough, since a node runs a real-time thread.
@@ -15,4 +16,15 @@ pub(crate) fn caller_is_admin() -> bool {
 /// The caller's process, as the initial PID namespace numbers it.
 pub(crate) fn caller_pid() -> u32 {
     current!().tgid() as u32
+}
+
+/// The caller's effective user, as the initial user namespace numbers it.
+pub(crate) fn caller_uid() -> u32 {
+    Kuid::current_euid().into_raw().val
+}
+
+/// Whether the caller is in a group, as the initial user namespace numbers it.
+pub(crate) fn caller_is_in_group(gid: u32) -> bool {
+    // SAFETY: It may be called in any process context.
+    unsafe { bindings::in_egroup_p(bindings::kgid_t { val: gid }) != 0 }
 }

@@ -12,6 +12,8 @@ use kernel::types::Opaque;
 use super::now;
 use crate::time::Instant;
 
+const SLEEPING: c_int = bindings::TASK_INTERRUPTIBLE as c_int;
+
 /// A waiter takes a [`Signal::mark`], checks its condition, and waits on the mark. A notification
 /// at any time after the mark ends the wait.
 #[pin_data]
@@ -56,20 +58,33 @@ impl Signal {
         unsafe { bindings::__wake_up(self.queue.get(), bindings::TASK_NORMAL, 0, ptr::null_mut()) };
     }
 
+    /// Wakes one volunteer, and says whether there was one. It may be called in any context.
+    pub(crate) fn recruit(&self) -> bool {
+        self.count.fetch_add(1, Full);
+        // SAFETY: The queue is initialised.
+        unsafe {
+            bindings::__wake_up(self.queue.get(), bindings::TASK_NORMAL, 1, ptr::null_mut()) > 0
+        }
+    }
+
     pub(super) fn queue(&self) -> *mut bindings::wait_queue_head {
         self.queue.get()
     }
 }
 
 impl Mark<'_> {
+    /// Whether nothing has been notified since the mark.
+    pub(crate) fn is_current(self) -> bool {
+        self.signal.count.load(Acquire) == self.count
+    }
+
     /// Sleeps until a notification, `deadline` or a Unix signal. It may also return for no reason.
     pub(crate) fn wait(self, deadline: Instant) {
         let entry = Opaque::<bindings::wait_queue_entry>::uninit();
-        let state = bindings::TASK_INTERRUPTIBLE as c_int;
         // SAFETY: `entry` does not move, and leaves the queue below, before it goes out of scope.
         unsafe {
             bindings::init_wait_entry(entry.get(), 0);
-            bindings::prepare_to_wait(self.signal.queue(), entry.get(), state);
+            bindings::prepare_to_wait(self.signal.queue(), entry.get(), SLEEPING);
         }
         if self.is_current() {
             sleep_until(deadline);
@@ -78,8 +93,28 @@ impl Mark<'_> {
         unsafe { bindings::finish_wait(self.signal.queue(), entry.get()) };
     }
 
-    fn is_current(self) -> bool {
-        self.signal.count.load(Acquire) == self.count
+    /// Like [`Self::wait`], but `pool` may recruit the caller too. Says whether it may have.
+    pub(crate) fn volunteer(self, pool: &Signal, deadline: Instant) -> bool {
+        let offer = pool.mark();
+        let entries = [const { Opaque::<bindings::wait_queue_entry>::uninit() }; 2];
+        let [own, pooled] = entries.each_ref().map(Opaque::get);
+        // SAFETY: The entries do not move, and leave their queues below. Joining the pool comes
+        // last, since setting the task's state again would undo a recruitment.
+        unsafe {
+            bindings::init_wait_entry(own, 0);
+            bindings::init_wait_entry(pooled, 0);
+            bindings::prepare_to_wait(self.signal.queue(), own, SLEEPING);
+            bindings::prepare_to_wait_exclusive(pool.queue(), pooled, SLEEPING);
+        }
+        if self.is_current() {
+            sleep_until(deadline);
+        }
+        // SAFETY: Each entry was prepared on that queue.
+        unsafe {
+            bindings::finish_wait(pool.queue(), pooled);
+            bindings::finish_wait(self.signal.queue(), own);
+        }
+        !offer.is_current()
     }
 }
 

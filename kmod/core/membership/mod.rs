@@ -107,9 +107,11 @@ impl Membership {
         }
     }
 
-    /// Counts a frame that the link refused.
-    pub fn handle_send_failure(&mut self) {
-        count(self.run.as_mut().map(|run| &mut run.counters.send_failures));
+    /// Counts frames that the link refused.
+    pub fn handle_send_failures(&mut self, frames: u64) {
+        if let Some(Run { counters, .. }) = &mut self.run {
+            counters.send_failures = counters.send_failures.wrapping_add(frames);
+        }
     }
 
     /// Builds the next frame to send in `buffer`, which holds `MIN_MTU` bytes.

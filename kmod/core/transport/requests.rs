@@ -49,8 +49,8 @@ impl<T> Exchange<T> {
         Ok(())
     }
 
-    /// Reports that the port's descriptor was closed. No news of it follows, so the driver voids
-    /// the port's page itself, first.
+    /// Reports that the port's descriptor was closed. No news of it follows, so if its page can
+    /// still be read the driver voids that first.
     pub fn release(&mut self, port: u32) {
         self.fence(port, uapi::GONE_DIED);
         self.ports.remove(port);

@@ -27,6 +27,8 @@ pub(super) struct Seekers {
     quorate_for: u16,
     /// Heartbeats until this node may begin again, after it failed to.
     pub(super) resting_for: u16,
+    /// Whether its last try, since it had a view, was with all seekers.
+    pub(super) has_tried: bool,
 }
 
 impl Seekers {
@@ -40,6 +42,7 @@ impl Seekers {
             reached: NodeSet::EMPTY,
             quorate_for: 0,
             resting_for: 0,
+            has_tried: false,
         })
     }
 
@@ -98,7 +101,12 @@ impl Monitor {
         self.seekers.quorate_for =
             if quorate { self.seekers.quorate_for.saturating_add(1) } else { 0 };
         if self.seekers.quorate_for > self.back_off(others) && self.seekers.resting_for == 0 {
-            self.take_over(now, Cause::Formed, others);
+            // The lower ids should have begun by now. If a try with them has failed too, their
+            // links may be too poor for a master.
+            let lower = others.below(self.me.id);
+            let alone = self.seekers.has_tried && self.cluster.is_quorum(voters.minus(lower));
+            self.seekers.has_tried = !alone;
+            self.take_over(now, Cause::Formed, if alone { others.minus(lower) } else { others });
         }
     }
 

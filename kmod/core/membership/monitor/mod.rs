@@ -286,6 +286,7 @@ impl Monitor {
         self.ring = Ring::default();
         self.farewells.fill(0);
         self.seekers.forget(self.installed.members);
+        (self.seekers.resting_for, self.seekers.has_tried) = (0, false);
         if !core::mem::replace(&mut self.voter, true) {
             self.disk.touch();
         }

@@ -6,23 +6,23 @@ use crate::map::Map;
 use crate::time::Instant;
 use crate::wire::data::{Ack, Load};
 
-pub(in crate::transport) struct Receiver {
+pub(crate) struct Receiver {
     ack: Ack,
     /// The segments that came early.
     kept: Map<u32, List<u8>>,
     /// How much of the next segment has taken effect. A lack of memory can interrupt one.
-    pub(in crate::transport) digested: usize,
+    pub(crate) digested: usize,
     ack_at: Instant,
 }
 
 impl Receiver {
-    pub(in crate::transport) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let ack = Ack { next: FIRST_SEQUENCE, latest: 0, kept: 0 };
         Self { ack, kept: Map::default(), digested: 0, ack_at: Instant::NEVER }
     }
 
     /// Notes a segment. Says whether it is the next, which the caller is then to take in.
-    pub(in crate::transport) fn arrive(&mut self, now: Instant, load: Load<'_>) -> bool {
+    pub(crate) fn arrive(&mut self, now: Instant, load: Load<'_>) -> bool {
         if load.transmission.wrapping_sub(self.ack.latest) as i32 > 0 {
             self.ack.latest = load.transmission;
         }
@@ -40,7 +40,7 @@ impl Receiver {
     }
 
     /// Moves past the next segment, and returns the one after it if that came early.
-    pub(in crate::transport) fn advance(&mut self) -> Option<List<u8>> {
+    pub(crate) fn advance(&mut self) -> Option<List<u8>> {
         self.ack.next = self.ack.next.wrapping_add(1);
         // If the caller fails to take it in, the sender's timeout repeats it.
         self.ack.kept = (self.ack.kept >> 1) & !1;
@@ -49,12 +49,12 @@ impl Receiver {
     }
 
     /// When an acknowledgement must go out, if nothing has carried it by then.
-    pub(in crate::transport) fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         self.ack_at
     }
 
     /// The acknowledgement for a frame that is about to be sent.
-    pub(in crate::transport) fn take_ack(&mut self) -> Ack {
+    pub(crate) fn take_ack(&mut self) -> Ack {
         self.ack_at = Instant::NEVER;
         self.ack
     }

@@ -32,7 +32,7 @@ struct Unacknowledged {
     sent_at: Instant,
 }
 
-pub(in crate::transport) struct Sender {
+pub(crate) struct Sender {
     segments: Queue<Unacknowledged>,
     /// The sequence number of the first.
     first: u32,
@@ -50,7 +50,7 @@ pub(in crate::transport) struct Sender {
 }
 
 impl Sender {
-    pub(in crate::transport) fn new(queueing_tolerance: Span) -> Self {
+    pub(crate) fn new(queueing_tolerance: Span) -> Self {
         Self {
             segments: Queue::default(),
             first: FIRST_SEQUENCE,
@@ -67,7 +67,7 @@ impl Sender {
     }
 
     /// Whether a new segment, `full` or not, would go out at once.
-    pub(in crate::transport) fn wants_segment(&self, full: bool) -> bool {
+    pub(crate) fn wants_segment(&self, full: bool) -> bool {
         self.due == 0
             && self.segments.len() < WINDOW as usize
             && self.in_flight < self.pace.window()
@@ -75,15 +75,11 @@ impl Sender {
     }
 
     /// Makes sure that [`Self::push`] succeeds.
-    pub(in crate::transport) fn reserve(&mut self) -> Result<(), NoMemory> {
+    pub(crate) fn reserve(&mut self) -> Result<(), NoMemory> {
         self.segments.reserve(1)
     }
 
-    pub(in crate::transport) fn push(
-        &mut self,
-        now: Instant,
-        records: List<u8>,
-    ) -> Result<(), NoMemory> {
+    pub(crate) fn push(&mut self, now: Instant, records: List<u8>) -> Result<(), NoMemory> {
         if self.segments.is_empty() {
             self.progress_at = now;
         }
@@ -98,7 +94,7 @@ impl Sender {
     }
 
     /// The next segment to send, and whether it is a repetition.
-    pub(in crate::transport) fn poll(&mut self, now: Instant) -> Option<(Load<'_>, bool)> {
+    pub(crate) fn poll(&mut self, now: Instant) -> Option<(Load<'_>, bool)> {
         if self.due == 0 || (self.in_flight >= self.pace.window() && !self.probe) {
             return None;
         }
@@ -122,7 +118,7 @@ impl Sender {
         Some((Load { sequence, transmission, records: &segment.records }, repeated))
     }
 
-    pub(in crate::transport) fn handle_ack(&mut self, now: Instant, ack: Ack) {
+    pub(crate) fn handle_ack(&mut self, now: Instant, ack: Ack) {
         let taken = ack.next.wrapping_sub(self.first) as usize;
         let behind = (self.transmissions as u32).wrapping_sub(ack.latest);
         let Some(latest) = self.transmissions.checked_sub(behind.into()) else { return };
@@ -169,7 +165,7 @@ impl Sender {
     }
 
     /// Repeats the oldest segment. The answer to that shows which others are lost.
-    pub(in crate::transport) fn handle_timeout(&mut self, now: Instant) {
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
         if now < self.retry_at {
             return;
         }
@@ -182,17 +178,17 @@ impl Sender {
         self.probe = true;
     }
 
-    pub(in crate::transport) fn deadline(&self) -> Instant {
+    pub(crate) fn deadline(&self) -> Instant {
         self.retry_at
     }
 
     /// Whether the receiver has taken nothing in for `patience`, though it was tried often.
-    pub(in crate::transport) fn is_stalled(&self, now: Instant, patience: Span) -> bool {
+    pub(crate) fn is_stalled(&self, now: Instant, patience: Span) -> bool {
         self.timeouts >= STALL_TIMEOUTS && now.since(self.progress_at) >= patience
     }
 
     /// A new view shows that the peer is alive, whatever kept it silent.
-    pub(in crate::transport) fn forgive(&mut self, now: Instant) {
+    pub(crate) fn forgive(&mut self, now: Instant) {
         if self.timeouts > 0 {
             (self.timeouts, self.retry_at) = (0, now);
         }

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The transport's lock, socket and thread.
+//!
+//! Whoever holds the lock sends what is due, so a message leaves in its sender's own system call.
+//! An arriving frame wakes a program that waits on a port, which reads the socket itself, so a
+//! reply costs one wake-up. The thread does the rest: timers, and frames that nobody waits for.
+
+use kernel::prelude::*;
+use kernel::sync::Arc;
+
+use crate::host::List;
+use crate::link::{Link, Wiring};
+use crate::local::LocalNode;
+use crate::port::PortLine;
+use crate::sys::{self, Doorbell, Job, Priority, Signal, SocketOptions};
+use crate::time::Instant;
+use crate::transport::{Exchange, Shared};
+use crate::uapi::MAX_MTU;
+
+const DATA_SOCKET: SocketOptions = SocketOptions {
+    // Its own type and socket, so that no control frame waits behind data.
+    ethertype: 0x88b6,
+    receive_bytes: 8 << 20,
+    send_bytes: 4 << 20,
+    // TC_PRIO_BESTEFFORT
+    priority: 0,
+};
+
+/// The most frames taken in before they are acknowledged and the lock is let go.
+const BATCH_FRAMES: usize = 32;
+
+/// Who reads the data socket.
+#[pin_data]
+pub(crate) struct Readers {
+    /// Programs that wait on a port. The one that is woken must call [`LocalNode::pump`].
+    #[pin]
+    pub(crate) volunteers: Signal,
+    #[pin]
+    pub(crate) thread: Signal,
+}
+
+impl Readers {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let readers = pin_init!(Self { volunteers <- Signal::new(), thread <- Signal::new() });
+        Arc::pin_init(readers, GFP_KERNEL)
+    }
+}
+
+impl Doorbell for Readers {
+    fn ring(&self) {
+        if !self.volunteers.recruit() {
+            self.thread.notify();
+        }
+    }
+}
+
+/// What the transport's lock guards.
+pub(crate) struct DataPath {
+    pub(crate) exchange: Exchange<PortLine>,
+    /// The group whose users may open ports.
+    pub(crate) port_gid: Option<u32>,
+    link: Option<Link<Readers>>,
+    buffer: List<u8>,
+    /// When the thread wakes by itself.
+    alarm: Instant,
+    node_is_up: bool,
+}
+
+impl DataPath {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            exchange: Exchange::new()?,
+            port_gid: None,
+            link: None,
+            buffer: List::zeroed(MAX_MTU as usize)?,
+            alarm: Instant::NEVER,
+            node_is_up: false,
+        })
+    }
+
+    /// Takes in a batch of frames, and says whether more may wait.
+    fn receive(&mut self) -> bool {
+        let Some(link) = &self.link else { return false };
+        (0..BATCH_FRAMES).all(|_| {
+            let frame = link.receive(&mut self.buffer);
+            frame.map(|frame| self.exchange.handle_frame(sys::now(), frame)).is_some()
+        })
+    }
+
+    /// Wakes the ports that have news, and sends what is due. Returns how many sends failed.
+    fn flush(&mut self) -> u64 {
+        let mut failures = 0u64;
+        loop {
+            self.spread_news();
+            let Some(transmit) = self.exchange.poll_transmit(sys::now(), &mut self.buffer) else {
+                break;
+            };
+            // The frame counts as lost, and is repeated.
+            if self.link.as_ref().is_none_or(|link| link.send(transmit, &self.buffer).is_err()) {
+                failures = failures.saturating_add(1);
+            }
+        }
+        self.spread_news();
+        failures
+    }
+
+    fn spread_news(&mut self) {
+        while let Some((line, state)) = self.exchange.poll_news() {
+            line.report(state.valid_until);
+        }
+    }
+}
+
+impl LocalNode {
+    /// Runs `action` on a transport that is up to date, and then acts on what it leaves to do.
+    pub(crate) fn transport<T>(&self, action: impl FnOnce(&mut DataPath, Instant) -> T) -> T {
+        let mut path = self.data_path.lock();
+        let now = self.prepare(&mut path);
+        let outcome = action(&mut path, now);
+        self.conclude(&mut path, now);
+        outcome
+    }
+
+    /// Reads the data socket in the thread's place.
+    pub(crate) fn pump(&self) {
+        if self.transport(|path, _| path.receive()) {
+            self.readers.thread.notify();
+        }
+    }
+
+    fn prepare(&self, path: &mut DataPath) -> Instant {
+        let now = self.inspect(|membership, now| {
+            path.exchange.observe(membership);
+            path.node_is_up = membership.is_up();
+            now
+        });
+        path.exchange.handle_timeout(now);
+        now
+    }
+
+    fn conclude(&self, path: &mut DataPath, now: Instant) {
+        let failures = path.flush();
+        if failures > 0 {
+            self.inspect(|membership, _| membership.handle_send_failures(failures));
+        }
+        let deadline = path.exchange.deadline(now);
+        if deadline < path.alarm {
+            path.alarm = deadline;
+            self.readers.thread.notify();
+        }
+    }
+}
+
+impl Shared for &LocalNode {
+    type Token = PortLine;
+
+    fn with<R>(&mut self, action: impl FnOnce(&mut Exchange<PortLine>, Instant) -> R) -> R {
+        self.transport(|path, now| action(&mut path.exchange, now))
+    }
+}
+
+pub(crate) struct DataThread {
+    node: Arc<LocalNode>,
+    link: Link<Readers>,
+}
+
+impl DataThread {
+    pub(crate) fn new(node: Arc<LocalNode>, wiring: &Wiring<'_>) -> Result<Self> {
+        Ok(Self { link: wiring.open(&DATA_SOCKET, node.readers.clone())?, node })
+    }
+}
+
+impl Job for DataThread {
+    const NAME: &'static CStr = c"hidra-data";
+    const PRIORITY: Priority = Priority::High;
+
+    fn run(self) {
+        let Self { node, link } = self;
+        node.data_path.lock().link = Some(link);
+        let link = loop {
+            let mark = node.readers.thread.mark();
+            let mut path = node.data_path.lock();
+            let now = node.prepare(&mut path);
+            let more = path.receive();
+            // The thread is awake, so no deadline needs to wake it.
+            path.alarm = Instant::ZERO;
+            node.conclude(&mut path, now);
+            if !path.node_is_up {
+                break path.link.take();
+            }
+            let alarm = path.exchange.deadline(now);
+            path.alarm = alarm;
+            drop(path);
+            if !more {
+                mark.wait(alarm);
+            }
+        };
+        // Closing a socket is slow, so it is done without the lock.
+        drop(link);
+    }
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! A descriptor that has become a port.
+
+use kernel::bindings::{POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM};
+use kernel::ioctl::_IOC_NR;
+use kernel::mm::virt::VmaNew;
+use kernel::prelude::*;
+use kernel::sync::{new_mutex, Arc, Mutex};
+
+use crate::errno::Errno;
+use crate::local::LocalNode;
+use crate::sys::{self, SharedPage, Signal};
+use crate::time::{Instant, Span};
+use crate::transport::{self, Caller};
+use crate::uapi;
+use crate::user::{self, Call, CallerMemory};
+
+/// The way from the transport to a port's owner.
+#[derive(Clone)]
+pub(crate) struct PortLine {
+    news: Arc<Signal>,
+    page: Arc<SharedPage<1>>,
+}
+
+impl PortLine {
+    pub(crate) fn report(&self, valid_until: Instant) {
+        self.page.publish([valid_until.0]);
+        self.news.notify();
+    }
+}
+
+pub(crate) struct Port {
+    node: Arc<LocalNode>,
+    number: u32,
+    line: PortLine,
+    /// Held while deliveries are copied out, so that they leave in order.
+    receiving: Pin<KBox<Mutex<()>>>,
+}
+
+impl Port {
+    pub(crate) fn open(
+        node: Arc<LocalNode>,
+        news: Arc<Signal>,
+        request: &mut uapi::PortOpen,
+    ) -> Result<Self> {
+        let line = PortLine { news, page: Arc::new(SharedPage::new()?, GFP_KERNEL)? };
+        let receiving = KBox::pin_init(new_mutex!(()), GFP_KERNEL)?;
+        let caller = Caller { pid: sys::caller_pid(), uid: sys::caller_uid() };
+        node.transport(|path, now| {
+            if !path.port_gid.is_some_and(sys::caller_is_in_group) && !sys::caller_is_admin() {
+                return Err(Errno::Denied);
+            }
+            path.exchange.open(now, request, caller, line.clone())
+        })?;
+        Ok(Self { node, number: request.address.port, line, receiving })
+    }
+
+    pub(crate) fn poll(&self) -> u32 {
+        let state = self.node.data_path.lock().exchange.state(self.number);
+        let bits = |bits, set| if set { bits } else { 0 };
+        state.map_or(0, |it| {
+            bits(POLLIN | POLLRDNORM, it.readable) | bits(POLLOUT | POLLWRNORM, it.writable)
+        })
+    }
+
+    pub(crate) fn map(&self, area: &VmaNew) -> Result {
+        self.line.page.map(area)
+    }
+
+    pub(crate) fn ioctl(&self, call: Call, may_block: bool) -> Result {
+        let (mut node, number) = (&*self.node, self.number);
+        let patience = |timeout_ns| if may_block { Span(timeout_ns) } else { Span::ZERO };
+        match _IOC_NR(call.command) {
+            uapi::NR_PORT_SEND => call.serve(|request: &mut uapi::PortSend| {
+                request.sent = 0;
+                let messages = user::read_array(
+                    request.messages,
+                    request.count.min(uapi::MAX_BATCH) as usize,
+                )?;
+                let send = || transport::send(&mut node, &mut CallerMemory, number, &messages);
+                request.sent = self.persist(patience(request.timeout_ns), send)?;
+                Ok(())
+            }),
+            uapi::NR_PORT_RECEIVE => call.serve(|request: &mut uapi::PortReceive| {
+                self.persist(patience(request.timeout_ns), || {
+                    let _turn = self.receiving.lock();
+                    transport::receive(&mut node, &mut CallerMemory, number, request)
+                })
+            }),
+            uapi::NR_PORT_WATCH => call.serve(|request: &mut uapi::PortWatch| {
+                let watch =
+                    || node.transport(|path, now| path.exchange.watch(now, number, request));
+                self.persist(patience(request.timeout_ns), watch)
+            }),
+            uapi::NR_PORT_CHECK_IN => call.serve(|request| {
+                // Under the lock, so that it cannot overwrite a fencing.
+                Ok(node.transport(|path, now| {
+                    path.exchange
+                        .check_in(now, number, request)
+                        .map(|due| self.line.page.publish([due.0]))
+                })?)
+            }),
+            uapi::NR_PORT_CLOSE => call.serve(|request| {
+                Ok(node.transport(|path, now| path.exchange.close(now, number, request))?)
+            }),
+            uapi::NR_GROUP_JOIN => call.serve(|request| {
+                Ok(node.transport(|path, now| path.exchange.join(now, number, request))?)
+            }),
+            uapi::NR_GROUP_LEAVE => call.serve(|request| {
+                Ok(node.transport(|path, now| path.exchange.leave(now, number, request))?)
+            }),
+            _ => Err(ENOTTY),
+        }
+    }
+
+    /// Repeats `attempt` for as long as it would block.
+    fn persist<T>(
+        &self,
+        patience: Span,
+        mut attempt: impl FnMut() -> Result<T, Errno>,
+    ) -> Result<T> {
+        let deadline =
+            if patience.0 == uapi::FOREVER { Instant::NEVER } else { sys::now().plus(patience) };
+        loop {
+            let mark = self.line.news.mark();
+            match attempt() {
+                Err(Errno::WouldBlock) if sys::now() < deadline => {}
+                outcome => return Ok(outcome?),
+            }
+            // Frames that are for other ports end no wait.
+            while mark.is_current() && sys::now() < deadline {
+                if current!().signal_pending() {
+                    return Err(EINTR);
+                }
+                if mark.volunteer(&self.node.readers.volunteers, deadline) {
+                    self.node.pump();
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        // No mapping of its page is left, since a mapping keeps the descriptor open.
+        self.node.transport(|path, _| path.exchange.release(self.number));
+    }
+}
