@@ -94,6 +94,8 @@ fn a_session_from_up_to_down() -> Result<()> {
     lab.succeeds(&["pause", "1"]);
     lab.succeeds(&["down"]);
     assert_eq!(processes_using(lab.0.path())?, 0);
+    let remains = |name| lab.0.path().join(name).exists();
+    assert!(remains("node2.console") && !remains("node2.disk"));
     lab.succeeds(&["down"]);
     Ok(())
 }

@@ -47,6 +47,7 @@ pub fn down(directory: &Directory) -> Result<()> {
     Ok(wait_until("the lab to end", DOWN_TIMEOUT, || {
         if let Some(_lock) = directory.try_lock()? {
             directory.remove_socket();
+            directory.remove_disks()?;
             return Ok(true);
         }
         let _ = give(directory, &Order::Down, false);

@@ -52,6 +52,12 @@ impl Directory {
         let _ = fs::remove_file(self.socket());
     }
 
+    /// Only for the lock's holder. A lab's guests are numbered from 1 without a gap.
+    pub fn remove_disks(&self) -> io::Result<()> {
+        let disks = (1..).map(|node| self.path.join(format!("node{node}.disk")));
+        disks.take_while(|disk| disk.exists()).try_for_each(fs::remove_file)
+    }
+
     /// Goes through the descriptor, as a socket's path may have only 108 bytes.
     fn socket(&self) -> String {
         format!("/proc/self/fd/{}/lab.socket", self.handle.as_raw_fd())
