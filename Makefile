@@ -4,7 +4,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test lint test-host test-guests clean
+.PHONY: demo module tools lab-image test lint test-host test-guests seeds replay mutants clean
 .NOTPARALLEL:
 
 demo:
@@ -40,6 +40,17 @@ test-host:
 
 test-guests: lab-image
 	$(CARGO) test --release -p hidra-lab -p hidra-guest-tests
+
+# Longer than `test` has time for.
+SEEDS ?= 100000
+seeds:
+	$(CARGO) run --release -p hidra-sim -- run $(SEEDS)
+
+replay:
+	$(CARGO) run --release -p hidra-sim -- replay $(SEED)
+
+mutants:
+	$(TOOLCHAIN) scripts/mutants
 
 clean:
 	rm -rf target

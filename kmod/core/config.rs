@@ -1,7 +1,5 @@
 //! What all nodes of a cluster must agree on.
 
-use zerocopy::IntoBytes;
-
 use crate::errno::{name_in, only_flags, Errno};
 use crate::host::crc32c;
 use crate::node::{NodeId, NodeSet, PerNode};
@@ -166,7 +164,7 @@ impl Cluster {
         only_flags(up.flags, uapi::UP_BOOTSTRAP | uapi::UP_PORT_GID)?;
         let valid = entries.iter().filter_map(|entry| {
             let (id, votes) = (NodeId::new(entry.id)?, entry.votes.try_into().ok()?);
-            (entry.reserved == 0).then_some(NodeConfig { id, votes, address: entry.as_bytes() })
+            (entry.reserved == 0).then_some(NodeConfig { id, votes, address: &entry.address })
         });
         if valid.clone().count() != entries.len() {
             return Err(Errno::Invalid);

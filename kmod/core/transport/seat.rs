@@ -138,14 +138,17 @@ impl Seat {
         if segment.view > self.view.number() {
             return Ok(());
         }
+        let patience = self.patience();
         let peer = self.peer(id)?;
         if segment.since != peer.since {
             return Ok(());
         }
         peer.sender.handle_ack(now, segment.ack);
-        let Some(load) = segment.load.filter(|&load| peer.receiver.arrive(now, load)) else {
-            return Ok(());
-        };
+        let next = segment.load.filter(|&load| peer.receiver.arrive(now, load));
+        if !peer.sender.is_stalled(now, patience) {
+            self.stalled.take_if(|stalled| *stalled == id);
+        }
+        let Some(load) = next else { return Ok(()) };
         self.digest(now, id, load.records, ports, tally)?;
         while let Some(records) = self.peer(id)?.receiver.advance() {
             self.digest(now, id, &records, ports, tally)?;
@@ -160,8 +163,7 @@ impl Seat {
         if now >= self.sweep_at {
             self.sweep(now, ports);
         }
-        let patience = self.settings.timing.lease().times(STALL_LEASES).max(MIN_STALL);
-        let (me, mut stalled) = (self.settings.me.id, None);
+        let (me, patience, mut stalled) = (self.settings.me.id, self.patience(), None);
         self.each_peer(|peer| {
             peer.sender.handle_timeout(now);
             if peer.id != me && peer.sender.is_stalled(now, patience) {
@@ -320,6 +322,10 @@ impl Seat {
     pub(super) fn sweep_later(&mut self, now: Instant) {
         self.sweep_at = self.sweep_at.min(now.plus(SWEEP_PERIOD));
         self.deadline = self.deadline.min(self.sweep_at);
+    }
+
+    fn patience(&self) -> Span {
+        self.settings.timing.lease().times(STALL_LEASES).max(MIN_STALL)
     }
 
     fn retry_soon(&mut self, now: Instant) {

@@ -16,7 +16,7 @@ use crate::network::{Fate, Weather};
 use crate::{Id, Program, Setup, Time, World, MS, US};
 
 /// One seed in so many has the largest cluster, and as many again have a middling one.
-const LARGE_EVERY: u64 = 500;
+const LARGE_EVERY: u64 = 1000;
 
 /// Runs `seeds` on all processors, and returns those that failed. It gives up after a few.
 pub fn run_all(seeds: Range<u64>) -> Vec<u64> {
@@ -43,8 +43,8 @@ pub fn run_all(seeds: Range<u64>) -> Vec<u64> {
 pub fn run(seed: u64, verbose: bool) -> World {
     let mut rng = Rng::with_seed(seed);
     let size = match seed % LARGE_EVERY {
-        499 => 128,
-        249 => rng.u32(16..=64),
+        999 => 128,
+        499 => rng.u32(16..=64),
         _ => [1, 2, 3, 3, 3, 4, 4, 5, 5, 5, 6, 7][rng.usize(..12)],
     };
     let mut chaos = Chaos { world: World::new(draw_setup(&mut rng, size), seed), rng, wiped: None };
@@ -54,11 +54,16 @@ pub fn run(seed: u64, verbose: bool) -> World {
         chaos.world.start(id);
         chaos.wait(chaos.world.lease() / u64::from(size));
     }
+    if seed % 3 == 0 {
+        let nodes: Vec<Id> = (0..chaos.rng.u32(2..=6)).map(|_| chaos.rng.u32(1..=size)).collect();
+        chaos.world.start_actors(&nodes);
+    }
     for _ in 0..chaos.rng.u32(5..if size > 7 { 12 } else { 40 }) {
         chaos.breathe();
         chaos.strike();
     }
     chaos.recover();
+    chaos.world.finish_actors();
     chaos.world
 }
 
@@ -72,6 +77,7 @@ fn draw_setup(rng: &mut Rng, size: u32) -> Setup {
     setup.timing = [Timing::DEFAULT, Timing::FAST, tightest][rng.usize(..3)];
     setup.tie_breaker = rng.u32(1..=size);
     setup.bootstrap = rng.bool();
+    setup.mtu = [uapi::MIN_MTU, 1500, uapi::MAX_MTU][rng.usize(..3)];
     setup.drift_ppm = 7_500;
     setup.disk_time = 100 * US..=[MS, 30 * MS][rng.usize(..2)];
     setup.programs = (0..rng.u32(..6))
@@ -175,6 +181,7 @@ impl Chaos {
                     stragglers: [0.0, 0.01, 0.2][rng.usize(..3)],
                     straggle: lease * rng.u64(1..=4),
                 };
+                world.scarcity = [0.0, 0.0, 0.02, 0.3][rng.usize(..4)];
                 "new weather"
             }
             15 => {
@@ -198,6 +205,7 @@ impl Chaos {
     fn recover(&mut self) {
         let all: Vec<Id> = self.world.setup.ids().collect();
         self.world.network.weather = Weather { delay: 10 * US..=300 * US, ..Weather::FAIR };
+        self.world.scarcity = 0.0;
         let votes = |id| self.wiped != Some(id) && self.world.setup.bootstrap;
         let (quorum, rest): (Vec<Id>, Vec<Id>) =
             all.iter().partition(|&&id| votes(id) && self.rng.u32(..4) > 0);
@@ -223,7 +231,8 @@ impl Chaos {
             self.world.start(id);
         }
         // Stragglers, stalled disks and complaints about the old links may still arrive.
-        self.world.run_for(5 * self.world.lease());
+        let slowest_retry = if self.world.actors.is_empty() { 0 } else { 1_000 * MS };
+        self.world.run_for(5 * self.world.lease() + slowest_retry);
         self.world.await_view(members);
         self.world.assert_stays_open(members, 3);
     }

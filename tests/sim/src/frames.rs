@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::network::Kind;
 use crate::{Id, Program, Setup, World, MS};
 
-/// Frames sent in a cluster of some size, beyond those of its heartbeats.
+/// The monitor's frames in a cluster of some size, beyond those of its heartbeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Costs {
     /// The heartbeats of one period.
@@ -18,6 +18,8 @@ pub struct Costs {
     pub master_crash: u64,
     /// What one step that every node has adds to a view change.
     pub step: u64,
+    /// What the transport adds to a slave's crash, to level the groups.
+    pub groups: u64,
 }
 
 /// Counts the frames in a cluster of `nodes`.
@@ -30,6 +32,8 @@ pub fn costs(nodes: u32) -> Costs {
     let idle = world.sent.values().sum::<u64>() / PERIODS;
 
     let slave_crash = crash(&mut world, nodes);
+    world.run_for(world.lease());
+    let groups = world.sent[&Kind::Data];
     world.sent.clear();
     world.start(nodes);
     world.await_view(&Vec::from_iter(1..=nodes));
@@ -40,6 +44,7 @@ pub fn costs(nodes: u32) -> Costs {
     Costs {
         idle,
         join,
+        groups,
         slave_crash,
         master_crash: crash(&mut world, 1),
         step: with_step - slave_crash,
@@ -55,8 +60,8 @@ fn crash(world: &mut World, victim: Id) -> u64 {
 }
 
 fn beyond_heartbeats(sent: &BTreeMap<Kind, u64>) -> u64 {
-    let is_heartbeat = |kind: &Kind| matches!(kind, Kind::Ping | Kind::Lease | Kind::Echo);
-    sent.iter().filter(|(kind, _)| !is_heartbeat(kind)).map(|(_, count)| count).sum()
+    let counts = |kind: &Kind| !matches!(kind, Kind::Ping | Kind::Lease | Kind::Echo | Kind::Data);
+    sent.iter().filter(|(kind, _)| counts(kind)).map(|(_, count)| count).sum()
 }
 
 /// The rows of the table in the docs.
@@ -71,6 +76,7 @@ pub fn table() -> Vec<String> {
         row("A slave crashes", |it| it.slave_crash),
         row("The master crashes", |it| it.master_crash),
         row("Each step", |it| it.step),
+        row("Levelling the groups, each view", |it| it.groups),
         row("Each idle period", |it| it.idle),
     ]
 }

@@ -3,6 +3,7 @@
 //! A [`World`] checks the safety invariants after everything that a node does, and panics when one
 //! breaks. Tests script a world by hand, and [`chaos`] draws a whole run from one seed.
 
+mod actor;
 pub mod chaos;
 mod checks;
 mod clock;
@@ -11,6 +12,8 @@ pub mod frames;
 mod machine;
 pub mod network;
 mod observe;
+pub mod port;
+mod scarcity;
 mod setup;
 mod world;
 

@@ -1,9 +1,11 @@
 //! One simulated machine: what survives a crash, and what does not.
 
 use hidra_core::membership::{Cursor, Membership};
+use hidra_core::transport::Exchange;
 
 use crate::clock::Clock;
 use crate::disk::Disk;
+use crate::port::Token;
 use crate::world::Input;
 use crate::{Id, Time};
 
@@ -12,8 +14,9 @@ pub struct Machine {
     /// The id that it comes up with. A clone's is another machine's.
     pub node: Id,
     pub disk: Disk,
-    /// Inputs that were meant for an earlier boot are dropped.
-    pub boots: u32,
+    /// Inputs that were meant for an earlier run are dropped.
+    pub runs: u32,
+    pub power_ons: u32,
     /// Whether it was ever up, so that no operator would vouch for an empty state file.
     pub has_past: bool,
     pub memory: Option<Memory>,
@@ -22,6 +25,7 @@ pub struct Machine {
 pub struct Memory {
     pub clock: Clock,
     pub membership: Membership,
+    pub exchange: Exchange<Token>,
     pub cursor: Cursor,
     /// Each registration's id, and its program's place in the setup.
     pub registrations: Vec<(u32, usize)>,

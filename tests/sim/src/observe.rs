@@ -2,7 +2,7 @@
 
 use hidra_core::membership::monitor::Monitor;
 use hidra_core::node::{NodeId, NodeSet};
-use hidra_core::uapi::{self, Event, Status};
+use hidra_core::uapi::{self, Counters, Event, Status};
 use zerocopy::FromZeros;
 
 use crate::machine::Memory;
@@ -29,6 +29,13 @@ impl World {
         let (memory, mut status) = (self.memory(id).unwrap(), Status::new_zeroed());
         memory.membership.status(memory.clock.read(self.now), &mut status);
         status
+    }
+
+    /// What `Counters` says of the machine's transport.
+    pub fn counters(&self, id: Id) -> Counters {
+        let mut counters = Counters::new_zeroed();
+        self.memory(id).unwrap().exchange.count(&mut counters);
+        counters
     }
 
     /// Whether a program on the machine may serve.

@@ -6,13 +6,16 @@ use std::rc::Rc;
 use fastrand::Rng;
 use hidra_core::membership::stable::RECORD_BYTES;
 use hidra_core::membership::{Membership, Owner, Run};
+use hidra_core::transport::Exchange;
 use hidra_core::uapi::{self, Event, StepComplete, StepRegister};
 use hidra_core::wire::Transmit;
 
+use crate::actor::Actor;
 use crate::checks::Checks;
 use crate::clock::Clock;
 use crate::machine::{Machine, Memory};
 use crate::network::{Kind, Network, Packet};
+use crate::port::Token;
 use crate::{Id, Program, Setup, Time, MS};
 
 /// All of a machine's programs share one descriptor.
@@ -25,7 +28,15 @@ pub enum Input {
     Frame(Packet),
     Alarm,
     Written,
-    Worked { registration: u32, program: usize, view: u32 },
+    Worked {
+        registration: u32,
+        program: usize,
+        view: u32,
+    },
+    /// The port with this token has news.
+    News(Token),
+    /// It is this actor's turn.
+    Whim(usize),
 }
 
 /// A simulated cluster. Machine `n` runs node `n`, unless it is a clone.
@@ -40,11 +51,17 @@ pub struct World {
     pub verbose: bool,
     /// How many frames of each kind were sent. A broadcast counts once.
     pub sent: BTreeMap<Kind, u64>,
+    /// The share of the transport's calls in which allocations fail.
+    pub scarcity: f64,
+    pub(crate) actors: Vec<Actor>,
+    /// Whether the actors are to start nothing new.
+    pub(crate) winding_down: bool,
+    pub(crate) frame_buffer: Vec<u8>,
     pub(crate) now: Time,
     pub(crate) machines: Vec<Machine>,
     pub(crate) history: Vec<(Id, Event)>,
-    checks: Checks,
-    /// By time and order of scheduling: the machine, its boot if that matters, and the input.
+    pub(crate) checks: Checks,
+    /// By time and order of scheduling: the machine, its run if that matters, and the input.
     agenda: BTreeMap<(Time, u64), (Id, Option<u32>, Input)>,
     scheduled: u64,
 }
@@ -57,6 +74,10 @@ impl World {
             rng: Rng::with_seed(seed),
             verbose: false,
             sent: BTreeMap::new(),
+            scarcity: 0.0,
+            actors: Vec::new(),
+            winding_down: false,
+            frame_buffer: vec![0; uapi::MAX_MTU as usize],
             now: 0,
             machines: setup.ids().map(|node| Machine { node, ..Machine::default() }).collect(),
             history: Vec::new(),
@@ -98,7 +119,7 @@ impl World {
         machine.disk.finish();
         run.monitor.handle_written(now, true);
         memory.membership.start(now, run);
-        (machine.has_past, machine.boots) = (true, machine.boots + 1);
+        (machine.has_past, machine.runs) = (true, machine.runs + 1);
         self.flush(id);
     }
 
@@ -167,12 +188,12 @@ impl World {
         let end = self.now + limit;
         while !done(self) {
             let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) else {
-                self.now = end;
+                self.now = self.now.max(end);
                 return false;
             };
-            let ((time, _), (id, boot, input)) = next.remove_entry();
+            let ((time, _), (id, run, input)) = next.remove_entry();
             self.now = time;
-            if boot.is_none_or(|boot| boot == self.machine(id).boots) {
+            if run.is_none_or(|run| run == self.machine(id).runs) {
                 self.apply(id, input);
             }
         }
@@ -193,9 +214,11 @@ impl World {
         let programs = self.setup.programs.iter().enumerate();
         let registrations = programs.filter(|(_, it)| it.node == id).map(register).collect();
         let cursor = membership.newest();
+        self.machine(id).power_ons += 1;
         self.machine(id).memory = Some(Memory {
             clock,
             membership,
+            exchange: Exchange::new().unwrap(),
             cursor,
             registrations,
             alarm: Time::MAX,
@@ -204,6 +227,9 @@ impl World {
     }
 
     fn apply(&mut self, id: Id, input: Input) {
+        if let Input::Whim(actor) = input {
+            return self.whim(actor);
+        }
         let machine = &mut self.machines[id as usize - 1];
         let Some(memory) = &mut machine.memory else { return };
         if let Some(backlog) = &mut memory.backlog {
@@ -214,6 +240,11 @@ impl World {
         }
         let now = memory.clock.read(self.now);
         match input {
+            Input::Whim(_) => return,
+            Input::News(token) => return self.news(id, token),
+            Input::Frame(Packet { kind: Kind::Data, bytes, .. }) => {
+                return self.exchange(id, |exchange, now| exchange.handle_frame(now, &bytes));
+            }
             Input::Frame(packet) => memory.membership.handle_frame(now, &packet.bytes),
             Input::Alarm if memory.alarm > self.now => return,
             Input::Alarm => {
@@ -239,7 +270,7 @@ impl World {
     }
 
     /// Does what a driver does after each input.
-    fn flush(&mut self, id: Id) {
+    pub(crate) fn flush(&mut self, id: Id) {
         let true_now = self.now;
         let mut memory = self.machine(id).memory.take().unwrap();
         let now = memory.clock.read(true_now);
@@ -254,7 +285,7 @@ impl World {
 
         let mut buffer = [0; uapi::MIN_MTU as usize];
         while let Some(transmit) = memory.membership.poll_transmit(now, &mut buffer) {
-            self.send(id, Kind::of_control(&buffer), transmit, &buffer);
+            self.transmit(id, Kind::of_control(&buffer), transmit, &buffer);
         }
         if memory.membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
             let record = self.machine(id).disk.writing.insert(Box::new([0; RECORD_BYTES]));
@@ -262,7 +293,9 @@ impl World {
             let delay = self.rng.u64(self.setup.disk_time.clone());
             self.schedule(delay, id, Input::Written);
         }
-        let alarm = memory.clock.when(memory.membership.deadline(now)).max(true_now);
+        self.flush_transport(id, &mut memory);
+        let deadline = memory.membership.deadline(now).min(memory.exchange.deadline(now));
+        let alarm = memory.clock.when(deadline).max(true_now);
         if alarm < memory.alarm {
             memory.alarm = alarm;
             // An alarm outlasts a run, and a stale one is harmless.
@@ -298,7 +331,13 @@ impl World {
         }
     }
 
-    fn send(&mut self, from: Id, kind: Kind, Transmit { to, length }: Transmit, buffer: &[u8]) {
+    pub(crate) fn transmit(
+        &mut self,
+        from: Id,
+        kind: Kind,
+        Transmit { to, length }: Transmit,
+        buffer: &[u8],
+    ) {
         *self.sent.entry(kind).or_default() += 1;
         let bytes = Rc::<[u8]>::from(&buffer[..length]);
         for machine in 1..=self.machines.len() as Id {
@@ -313,20 +352,20 @@ impl World {
 
     /// Schedules an input that only the machine's present run may get.
     fn schedule(&mut self, delay: Time, id: Id, input: Input) {
-        let boot = self.machine(id).boots;
-        self.enter(self.now + delay, id, Some(boot), input);
+        let run = self.machine(id).runs;
+        self.enter(self.now + delay, id, Some(run), input);
     }
 
-    fn enter(&mut self, time: Time, id: Id, boot: Option<u32>, input: Input) {
+    pub(crate) fn enter(&mut self, time: Time, id: Id, run: Option<u32>, input: Input) {
         self.scheduled += 1;
-        self.agenda.insert((time, self.scheduled), (id, boot, input));
+        self.agenda.insert((time, self.scheduled), (id, run, input));
     }
 
-    fn machine(&mut self, id: Id) -> &mut Machine {
+    pub(crate) fn machine(&mut self, id: Id) -> &mut Machine {
         &mut self.machines[id as usize - 1]
     }
 
-    fn running(&mut self, id: Id) -> Option<&mut Memory> {
+    pub(crate) fn running(&mut self, id: Id) -> Option<&mut Memory> {
         self.machine(id).memory.as_mut().filter(|memory| memory.backlog.is_none())
     }
 }

@@ -20,8 +20,10 @@ fn a_seed_replays_exactly() {
 #[test]
 fn frames_grow_linearly_with_the_cluster() {
     let per_peer = |nodes| {
-        let frames::Costs { idle, join, slave_crash, master_crash, step } = frames::costs(nodes);
-        [idle, join, slave_crash, master_crash, step].map(|it| it as f64 / f64::from(nodes - 1))
+        let frames::Costs { idle, join, slave_crash, master_crash, step, groups } =
+            frames::costs(nodes);
+        [idle, join, slave_crash, master_crash, step, groups]
+            .map(|it| it as f64 / f64::from(nodes - 1))
     };
     for (medium, large) in per_peer(16).into_iter().zip(per_peer(64)) {
         assert!(large <= medium && large >= 1.0, "{medium} frames a peer became {large}");

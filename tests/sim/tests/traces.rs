@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use hidra_core::errno::Errno;
 use hidra_core::membership::monitor::Phase;
 use hidra_core::node::NodeId;
 use hidra_core::uapi::{self, EVENT_EXCLUDED, EVENT_OPEN, EVENT_RUN_STEP, EVENT_VIEW};
@@ -179,6 +180,19 @@ fn h7_only_the_majority_goes_on_and_the_sides_merge() {
     assert!(!world.run_until(10 * world.lease(), |it| it.serves(1) || it.serves(2)));
     world.network.heal();
     world.await_view(&[1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn h7_a_broken_link_off_the_ring_is_found_by_the_transport() {
+    let mut world = World::formed(Setup::new(5));
+    let (from, to) = (world.open(2, 0, 0).unwrap(), world.open(4, 0, 0).unwrap());
+    world.network.cut(2, 4);
+    world.assert_stays_open(&[1, 2, 3, 4, 5], 40);
+
+    assert_eq!(world.send(from, to, &[vec![1]]), Err(Errno::WouldBlock));
+    world.await_view(&[1, 2, 3, 5]);
+    assert_eq!(world.send(from, to, &[vec![1]]), Err(Errno::NodeGone));
+    world.assert_stays_open(&[1, 2, 3, 5], 200);
 }
 
 #[test]

@@ -65,10 +65,6 @@ impl Monitor {
         let hopeless = self.age >= self.patience() && self.awaited().is_empty();
         if self.age >= self.patience().saturating_mul(2) || (hopeless && !self.has_quorum()) {
             self.seek();
-            if self.tally.proposal.cause == Cause::Formed {
-                // Time for those who promised to give up too, and to find each other.
-                self.seekers.resting_for = self.patience().saturating_mul(3);
-            }
         } else if self.tally.outbid {
             for id in self.tally.proposal.members {
                 self.silence[id] = 0;

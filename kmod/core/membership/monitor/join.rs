@@ -25,7 +25,7 @@ pub(super) struct Seekers {
     pub(super) reached: NodeSet,
     /// For how many heartbeats the seekers have made a quorum.
     quorate_for: u16,
-    /// Heartbeats until this node may begin again, after it failed to.
+    /// Heartbeats until this node may begin again.
     pub(super) resting_for: u16,
     /// Whether its last try, since it had a view, was with all seekers.
     pub(super) has_tried: bool,
@@ -106,6 +106,8 @@ impl Monitor {
             let lower = others.below(self.me.id);
             let alone = self.seekers.has_tried && self.cluster.is_quorum(voters.minus(lower));
             self.seekers.has_tried = !alone;
+            // If this fails, those who promised need time to give up too, and to try for themselves.
+            self.seekers.resting_for = self.patience().saturating_mul(8);
             self.take_over(now, Cause::Formed, if alone { others.minus(lower) } else { others });
         }
     }

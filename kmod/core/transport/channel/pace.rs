@@ -10,6 +10,8 @@ const FIRST_ROUND_TRIP: Span = Span::millis(5);
 const MIN_SLACK: Span = Span::millis(1);
 /// Backing off stops here, so that a healed link is soon in use again.
 const MAX_BACK_OFF: Span = Span::millis(250);
+/// A longer round trip is a pause of one end, and says nothing about the link.
+const MAX_TIMEOUT: Span = Span::millis(1_000);
 
 pub(super) struct Pace {
     /// RFC 6298's estimates.
@@ -60,7 +62,7 @@ impl Pace {
     /// How long to wait for an acknowledgement, after so many waits in vain.
     pub(super) fn timeout(&self, in_vain: u32) -> Span {
         let base = self.round_trip.plus(self.variation.times(4).max(MIN_SLACK)).plus(ACK_DELAY);
-        base.times(2u64.saturating_pow(in_vain)).min(base.max(MAX_BACK_OFF))
+        base.times(2u64.saturating_pow(in_vain)).min(base.clamp(MAX_BACK_OFF, MAX_TIMEOUT))
     }
 
     /// How long a segment may still come after a later one has.

@@ -30,6 +30,8 @@ struct Unacknowledged {
     /// Its latest transmission, or 0.
     transmission: u64,
     sent_at: Instant,
+    /// Its first too. If the timeout is too short, only that one's answer can lengthen it.
+    original: (u64, Instant),
 }
 
 pub(crate) struct Sender {
@@ -88,6 +90,7 @@ impl Sender {
             fate: Fate::Due,
             transmission: 0,
             sent_at: now,
+            original: (0, now),
         })?;
         self.due = self.due.saturating_add(1);
         Ok(())
@@ -113,6 +116,9 @@ impl Sender {
         let segment = self.segments.get_mut(place)?;
         let repeated = segment.transmission != 0;
         (segment.transmission, segment.sent_at) = (self.transmissions, now);
+        if !repeated {
+            segment.original = (self.transmissions, now);
+        }
         let (sequence, transmission) =
             (self.first.wrapping_add(place as u32), self.transmissions as u32);
         Some((Load { sequence, transmission, records: &segment.records }, repeated))
@@ -135,7 +141,9 @@ impl Sender {
             else {
                 continue;
             };
-            if segment.transmission == latest && self.pace.measure(now.since(segment.sent_at)) {
+            let copies = [(segment.transmission, segment.sent_at), segment.original];
+            let answered = copies.into_iter().find(|&(transmission, _)| transmission == latest);
+            if answered.is_some_and(|(_, sent_at)| self.pace.measure(now.since(sent_at))) {
                 self.slow_down(latest);
             }
             self.set_fate(place, Fate::Kept);

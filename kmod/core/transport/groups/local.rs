@@ -18,6 +18,8 @@ struct Membership {
     leaving: Option<u32>,
     /// Whether this view's sequencer has the request for its next change.
     asked: bool,
+    /// The port's earlier membership of the group, which must end first.
+    after: Option<u32>,
 }
 
 impl Membership {
@@ -25,7 +27,7 @@ impl Membership {
     fn request(&self) -> Option<Change> {
         let Member { node, ticket, .. } = self.member;
         match (self.asked, self.listed, self.leaving) {
-            (false, false, _) => Some(Change::Join { member: self.member }),
+            (false, false, _) if self.after.is_none() => Some(Change::Join { member: self.member }),
             (false, true, Some(reason)) => Some(Change::Leave { node, ticket, reason }),
             _ => None,
         }
@@ -54,17 +56,21 @@ impl Local {
         uid: u32,
         quota: usize,
     ) -> Result<u32, Errno> {
-        for (_, other) in self.memberships.iter().filter(|(_, it)| it.member.name == name) {
+        let mut after = None;
+        for (ticket, other) in self.memberships.iter().filter(|(_, it)| it.member.name == name) {
             if other.uid != uid {
                 return Err(Errno::Denied);
             } else if other.member.port == port.port && other.leaving.is_none() {
                 return Err(Errno::Exists);
+            } else if other.member.port == port.port {
+                after = Some(ticket);
             }
         }
         let ticket = self.last_ticket.checked_add(1).filter(|_| self.memberships.len() < quota);
         let ticket = ticket.ok_or(Errno::Full)?;
         let member = Member { name, node, joined: port.joined, port: port.port, ticket };
-        let membership = Membership { member, uid, listed: false, leaving: None, asked: false };
+        let membership =
+            Membership { member, uid, listed: false, leaving: None, asked: false, after };
         self.memberships.insert(ticket, membership)?;
         (self.last_ticket, self.has_requests) = (ticket, true);
         Ok(ticket)
@@ -124,6 +130,11 @@ impl Local {
         };
         if left.is_some() {
             self.memberships.remove(member.ticket);
+            for (_, next) in
+                self.memberships.iter_mut().filter(|(_, it)| it.after == Some(member.ticket))
+            {
+                (next.after, self.has_requests) = (None, true);
+            }
             return;
         }
         (own.listed, own.asked) = (true, false);

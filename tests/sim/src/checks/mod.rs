@@ -1,14 +1,20 @@
 //! The safety invariants. Each panics with its number.
 
 mod continuity;
+mod fencing;
+mod groups;
 mod growth;
 mod leases;
 mod steps;
+mod streams;
 mod views;
 
+use self::fencing::Fencing;
+use self::groups::Groups;
 use self::growth::Growth;
 use self::leases::Leases;
 use self::steps::Steps;
+use self::streams::Streams;
 use self::views::Views;
 use crate::machine::Memory;
 use crate::{Id, Setup, Time};
@@ -18,6 +24,9 @@ pub struct Checks {
     growth: Growth,
     leases: Leases,
     pub steps: Steps,
+    pub streams: Streams,
+    pub groups: Groups,
+    pub fencing: Fencing,
 }
 
 impl Checks {
@@ -27,6 +36,9 @@ impl Checks {
             growth: Growth::default(),
             leases: Leases::default(),
             steps: Steps::new(setup),
+            streams: Streams::default(),
+            groups: Groups::default(),
+            fencing: Fencing::default(),
         }
     }
 
