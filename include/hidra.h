@@ -213,7 +213,10 @@
 /** The size of the tables that count control frames by kind. */
 #define HIDRA_FRAME_KINDS 32
 
-/** The `mmap` page number of the node's `hidra_lease_page`. Any descriptor can map it, read-only. */
+/**
+ * The `mmap` page number of the node's `hidra_lease_page`. Any descriptor can map it, read-only. A
+ * process whose time namespace shifts `CLOCK_BOOTTIME` gets `EXDEV`.
+ */
 #define HIDRA_MAP_LEASE_PAGE 0
 
 /** The number of `hidra_port_open`. */
@@ -282,7 +285,7 @@
 
 /**
  * `address` left the group of `membership`, at `stamp`, for `reason`. A port that left gets its
- * own last.
+ * own last. It may come before the leaver's last messages.
  */
 #define HIDRA_DELIVERY_LEFT 4
 
@@ -622,6 +625,8 @@ struct hidra_outgoing {
 /**
  * Sends messages in order. It waits until the first is accepted, and takes as many more as need
  * no waiting. The first message to an address waits one round trip, to learn that it is open.
+ * Order holds for each address, and a port's service number is another address than its own.
+ * After `EAGAIN`, try again when `poll` says so: what the call asked for is kept for 250 ms.
  *
  * An error concerns the first message: `EMSGSIZE` too large; `ENXIO` no such node is configured;
  * `EHOSTUNREACH` the node is not in the view, or has left it since `joined`; `ECONNREFUSED` the
@@ -740,7 +745,7 @@ struct hidra_port_entry {
   __u32 check_in_ms;
 };
 
-/** Lists this node's ports. Any descriptor may ask. */
+/** Lists this node's ports. It needs the same permission as `hidra_port_open`. */
 struct hidra_port_list {
   /** The address of room for `capacity` `hidra_port_entry` structs. */
   __u64 entries;
@@ -762,7 +767,10 @@ struct hidra_group_entry {
   __u32 reserved;
 };
 
-/** Lists the members of all groups in the cluster, oldest first. Any descriptor may ask. */
+/**
+ * Lists the members of all groups in the cluster, oldest first.
+ * It needs the same permission as `hidra_port_open`.
+ */
 struct hidra_group_list {
   /** The address of room for `capacity` `hidra_group_entry` structs. */
   __u64 entries;

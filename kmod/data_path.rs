@@ -33,7 +33,7 @@ const BATCH_FRAMES: usize = 32;
 /// Who reads the data socket.
 #[pin_data]
 pub(crate) struct Readers {
-    /// Programs that wait on a port. The one that is woken must call [`LocalNode::pump`].
+    /// Programs that wait on a port. Each must call [`LocalNode::pump`] when it wakes.
     #[pin]
     pub(crate) volunteers: Signal,
     #[pin]
@@ -58,8 +58,6 @@ impl Doorbell for Readers {
 /// What the transport's lock guards.
 pub(crate) struct DataPath {
     pub(crate) exchange: Exchange<PortLine>,
-    /// The group whose users may open ports.
-    pub(crate) port_gid: Option<u32>,
     link: Option<Link<Readers>>,
     buffer: List<u8>,
     /// When the thread wakes by itself.
@@ -71,7 +69,6 @@ impl DataPath {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             exchange: Exchange::new()?,
-            port_gid: None,
             link: None,
             buffer: List::zeroed(MAX_MTU as usize)?,
             alarm: Instant::NEVER,
@@ -144,6 +141,7 @@ impl LocalNode {
         if failures > 0 {
             self.inspect(|membership, _| membership.handle_send_failures(failures));
         }
+        *self.tally.lock() = path.exchange.tally();
         let deadline = path.exchange.deadline(now);
         if deadline < path.alarm {
             path.alarm = deadline;

@@ -29,8 +29,9 @@ pub(crate) struct Descriptor {
     owner: Owner,
     cursor: Pin<KBox<Mutex<Cursor>>>,
     port: SetOnce<Port>,
-    /// It is there before the port is, for a caller who adds the descriptor to an epoll set first.
-    port_news: Arc<Signal>,
+    /// What concerns this descriptor alone. It is there before the port is, for a caller who adds
+    /// the descriptor to an epoll set first.
+    own_news: Arc<Signal>,
 }
 
 impl FileOperations for Descriptor {
@@ -40,8 +41,8 @@ impl FileOperations for Descriptor {
         let cursor = node.inspect(|it, _| it.newest());
         let owner = Owner(NEXT_OWNER.fetch_add(1, Relaxed));
         let cursor = KBox::pin_init(new_mutex!(cursor), GFP_KERNEL)?;
-        let port_news = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
-        Ok(Self { node, net, owner, cursor, port: SetOnce::new(), port_news })
+        let own_news = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
+        Ok(Self { node, net, owner, cursor, port: SetOnce::new(), own_news })
     }
 
     fn read(&self, output: &mut UserSliceWriter, may_block: bool) -> Result {
@@ -66,7 +67,7 @@ impl FileOperations for Descriptor {
 
     fn poll<'a>(&'a self, poller: &Poller<'a>) -> u32 {
         poller.watch(&self.node.news);
-        poller.watch(&self.port_news);
+        poller.watch(&self.own_news);
         if let Some(port) = self.port.as_ref() {
             return port.poll();
         }
@@ -81,6 +82,8 @@ impl FileOperations for Descriptor {
 
     fn mmap(&self, page_number: usize, area: &VmaNew) -> Result {
         match u32::try_from(page_number) {
+            // On a shifted clock, a lease that has ended could seem live.
+            _ if !sys::caller_shares_clock() => Err(EXDEV),
             Ok(uapi::MAP_LEASE_PAGE) => self.node.lease_page.map(area),
             Ok(uapi::MAP_PORT_PAGE) => self.port()?.map(area),
             _ => Err(EINVAL),
@@ -109,12 +112,12 @@ impl FileOperations for Descriptor {
             }),
             uapi::NR_COUNTERS => call.serve(|counters| {
                 node.inspect(|it, _| it.counters(counters));
-                node.transport(|path, _| path.exchange.count(counters));
+                node.tally.lock().add_to(counters);
                 Ok(())
             }),
             uapi::NR_REWIND => call.serve(|rewind| {
                 *self.cursor.lock() = node.inspect(|it, _| it.rewind(rewind))?;
-                node.news.notify();
+                self.own_news.notify();
                 Ok(())
             }),
             uapi::NR_STEP_REGISTER => call.serve(|request| {
@@ -130,11 +133,13 @@ impl FileOperations for Descriptor {
             uapi::NR_PORT_OPEN => call.serve(|request| self.open_port(request)),
             uapi::NR_PORT_CLOSE..=uapi::NR_GROUP_LEAVE => self.port()?.ioctl(call, may_block),
             uapi::NR_PORT_LIST => call.serve(|request: &mut uapi::PortList| {
+                node.admit_caller()?;
                 let list = node.transport(|path, _| collect(|| path.exchange.ports()))?;
                 request.count = user::write_array(request.entries, request.capacity, &list)?;
                 Ok(())
             }),
             uapi::NR_GROUP_LIST => call.serve(|request: &mut uapi::GroupList| {
+                node.admit_caller()?;
                 let list = node.transport(|path, _| collect(|| path.exchange.group_members()))?;
                 request.count = user::write_array(request.entries, request.capacity, &list)?;
                 Ok(())
@@ -153,10 +158,10 @@ impl Descriptor {
         if self.port().is_ok() {
             return Err(EISCONN);
         }
-        let port = Port::open(self.node.clone(), self.port_news.clone(), request)?;
+        let port = Port::open(self.node.clone(), self.own_news.clone(), request)?;
         // If another thread was first, this port is dropped again.
         self.port.populate(port).then_some(()).ok_or(EISCONN)?;
-        self.port_news.notify();
+        self.own_news.notify();
         Ok(())
     }
 
@@ -176,7 +181,9 @@ impl Descriptor {
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        self.node.command(|it, now| it.release(now, self.owner));
+        if self.node.update(|it, now| it.release(now, self.owner)) {
+            self.node.monitor_due.notify();
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! The real-time thread that runs the monitor. It has a socket of its own, takes one spinlock, and
 //! never waits for memory, a disk or a program.
 
+use core::ops::Range;
+
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
@@ -23,7 +25,7 @@ const CONTROL_SOCKET: SocketOptions = SocketOptions {
     priority: 7,
 };
 
-/// After so many frames in a row the thread rests, so that a flood cannot take the processor.
+/// After so many frames the thread rests, so that a flood cannot take the processor.
 const BURST_FRAMES: usize = 256;
 const REST: Span = Span::micros(500);
 
@@ -37,20 +39,24 @@ pub(crate) struct Heartbeat {
     node: Arc<LocalNode>,
     link: Link<Signal>,
     buffer: List<u8>,
+    /// The frames that it may still take before a rest.
+    allowance: Range<usize>,
 }
 
 impl Heartbeat {
     pub(crate) fn new(node: Arc<LocalNode>, wiring: &Wiring<'_>) -> Result<Self> {
         let link = wiring.open(&CONTROL_SOCKET, node.monitor_due.clone())?;
-        Ok(Self { node, link, buffer: List::zeroed(MIN_MTU as usize)? })
+        Ok(Self { node, link, buffer: List::zeroed(MIN_MTU as usize)?, allowance: 0..BURST_FRAMES })
     }
 
-    /// Takes in the frames that wait, and says whether more may.
+    /// Takes in the frames that wait, and says whether it is time for a rest.
     fn receive(&mut self) -> bool {
-        for _ in 0..BURST_FRAMES {
+        while !self.allowance.is_empty() {
             let Some(frame) = self.link.receive(&mut self.buffer) else { return false };
             self.node.update(|it, now| it.handle_frame(now, frame));
+            self.allowance.next();
         }
+        self.allowance = 0..BURST_FRAMES;
         true
     }
 

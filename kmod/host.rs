@@ -53,11 +53,6 @@ impl<T> List<T> {
         self.0.pop()
     }
 
-    /// Keeps the first `length` items.
-    pub fn truncate(&mut self, length: usize) {
-        self.0.truncate(length);
-    }
-
     /// Keeps the items that `keep` accepts, in order.
     pub fn retain(&mut self, keep: impl FnMut(&mut T) -> bool) {
         self.0.retain(keep);

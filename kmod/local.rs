@@ -8,12 +8,14 @@ use kernel::prelude::*;
 use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock};
 
 use crate::data_path::{DataPath, DataThread, Readers};
+use crate::errno::Errno;
 use crate::heartbeat::Heartbeat;
 use crate::link::Wiring;
 use crate::membership::Membership;
 use crate::state_file::StateWriter;
 use crate::sys::{self, Net, SharedPage, Signal, Thread};
 use crate::time::Instant;
+use crate::transport::Tally;
 use crate::uapi::{self, LeasePage};
 use crate::user;
 
@@ -25,6 +27,13 @@ pub(crate) struct LocalNode {
     #[pin]
     pub(crate) data_path: Mutex<DataPath>,
     pub(crate) readers: Arc<Readers>,
+    /// A copy that anyone may read. Only permitted users get to hold `data_path`, since one who is
+    /// preempted with it holds up all ports.
+    #[pin]
+    pub(crate) tally: SpinLock<Tally>,
+    /// The group whose users are permitted.
+    #[pin]
+    port_gid: SpinLock<Option<u32>>,
     /// Held throughout `up` and `down`. The threads end by themselves once the node is down, and
     /// with them goes their reference to it.
     #[pin]
@@ -52,6 +61,8 @@ impl LocalNode {
             membership <- new_spinlock!(Membership::new()?),
             data_path <- new_mutex!(DataPath::new()?),
             readers: Readers::new()?,
+            tally <- new_spinlock!(Tally::default()),
+            port_gid <- new_spinlock!(None),
             threads <- new_mutex!(None),
             lease_page: SharedPage::new()?,
             news <- Signal::new(),
@@ -79,7 +90,7 @@ impl LocalNode {
         let data = Thread::new(DataThread::new(this.clone(), &wiring)?)?;
         writer.record_start(&mut run)?;
         let started = threads.insert(Threads { heartbeat, data, writer: Thread::new(writer)? });
-        this.data_path.lock().port_gid = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
+        *this.port_gid.lock() = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
         let last_run = this.update(|it, now| it.start(now, run));
         drop(last_run);
         started.heartbeat.start();
@@ -91,8 +102,17 @@ impl LocalNode {
     /// Returns once the goodbye is sent, the ports are fenced and the state file closed.
     pub(crate) fn down(&self) {
         let mut threads = self.threads.lock();
-        self.command(|it, now| it.stop(now, uapi::DOWN_REQUESTED));
+        self.update(|it, now| it.stop(now, uapi::DOWN_REQUESTED));
+        self.monitor_due.notify();
         *threads = None;
+    }
+
+    /// Checks that the caller may use the transport.
+    pub(crate) fn admit_caller(&self) -> Result {
+        let gid = *self.port_gid.lock();
+        (gid.is_some_and(sys::caller_is_in_group) || sys::caller_is_admin())
+            .then_some(())
+            .ok_or(EACCES)
     }
 
     /// Runs an `action` that changes nothing that programs or threads wait for.
@@ -123,10 +143,16 @@ impl LocalNode {
         outcome
     }
 
-    /// [`Self::update`], from outside the monitor's thread.
-    pub(crate) fn command<T>(&self, action: impl FnOnce(&mut Membership, Instant) -> T) -> T {
+    /// [`Self::update`], from outside the monitor's thread. A refusal does not wake that, or anyone
+    /// could keep a real-time thread busy.
+    pub(crate) fn command(
+        &self,
+        action: impl FnOnce(&mut Membership, Instant) -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
         let outcome = self.update(action);
-        self.monitor_due.notify();
+        if outcome.is_ok() {
+            self.monitor_due.notify();
+        }
         outcome
     }
 }

@@ -44,15 +44,11 @@ impl Port {
         news: Arc<Signal>,
         request: &mut uapi::PortOpen,
     ) -> Result<Self> {
+        node.admit_caller()?;
         let line = PortLine { news, page: Arc::new(SharedPage::new()?, GFP_KERNEL)? };
         let receiving = KBox::pin_init(new_mutex!(()), GFP_KERNEL)?;
         let caller = Caller { pid: sys::caller_pid(), uid: sys::caller_uid() };
-        node.transport(|path, now| {
-            if !path.port_gid.is_some_and(sys::caller_is_in_group) && !sys::caller_is_admin() {
-                return Err(Errno::Denied);
-            }
-            path.exchange.open(now, request, caller, line.clone())
-        })?;
+        node.transport(|path, now| path.exchange.open(now, request, caller, line.clone()))?;
         Ok(Self { node, number: request.address.port, line, receiving })
     }
 
@@ -128,14 +124,16 @@ impl Port {
                 Err(Errno::WouldBlock) if sys::now() < deadline => {}
                 outcome => return Ok(outcome?),
             }
-            // Frames that are for other ports end no wait.
-            while mark.is_current() && sys::now() < deadline {
+            loop {
                 if current!().signal_pending() {
                     return Err(EINTR);
                 }
-                if mark.volunteer(&self.node.readers.volunteers, deadline) {
-                    self.node.pump();
+                // Frames that are for other ports end no wait.
+                if !mark.is_current() || sys::now() >= deadline {
+                    break;
                 }
+                mark.volunteer(&self.node.readers.volunteers, deadline);
+                self.node.pump();
             }
         }
     }

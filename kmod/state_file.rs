@@ -53,7 +53,8 @@ impl Job for StateWriter {
                 self.node.inspect(|it, _| (it.is_up(), it.poll_write(&mut self.record)));
             if due {
                 let succeeded = self.write().is_ok();
-                self.node.command(|it, now| it.handle_written(now, succeeded));
+                self.node.update(|it, now| it.handle_written(now, succeeded));
+                self.node.monitor_due.notify();
             } else if up {
                 mark.wait(Instant::NEVER);
             } else {

@@ -28,3 +28,12 @@ pub(crate) fn caller_is_in_group(gid: u32) -> bool {
     // SAFETY: It may be called in any process context.
     unsafe { bindings::in_egroup_p(bindings::kgid_t { val: gid }) != 0 }
 }
+
+/// Whether the caller's `CLOCK_BOOTTIME` is the kernel's, as it is outside a time namespace.
+pub(crate) fn caller_shares_clock() -> bool {
+    extern "C" {
+        fn hidra_boottime_offset() -> u64;
+    }
+    // SAFETY: A task that is making a system call has its namespaces.
+    unsafe { hidra_boottime_offset() == 0 }
+}

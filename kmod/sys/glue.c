@@ -5,6 +5,7 @@
 #include <linux/if_arp.h>
 #include <linux/mm.h>
 #include <linux/nsproxy.h>
+#include <linux/time_namespace.h>
 #include <net/net_namespace.h>
 #include <net/sock.h>
 
@@ -18,6 +19,7 @@ void hidra_sock_set_up(struct socket *socket, int receive_bytes, int send_bytes,
 void *hidra_sock_context(struct sock *sk);
 void *hidra_page_address(struct page *page);
 bool hidra_file_is_plain(struct file *file);
+u64 hidra_boottime_offset(void);
 
 struct net *hidra_net_get_current(void)
 {
@@ -84,4 +86,9 @@ bool hidra_file_is_plain(struct file *file)
 {
 	return S_ISREG(file_inode(file)->i_mode) && (file->f_mode & FMODE_READ) &&
 	       (file->f_mode & FMODE_WRITE) && !(file->f_flags & (O_APPEND | O_DIRECT));
+}
+
+u64 hidra_boottime_offset(void)
+{
+	return timens_add_boottime_ns(0);
 }

@@ -60,7 +60,6 @@ impl Signal {
 
     /// Wakes one volunteer, and says whether there was one. It may be called in any context.
     pub(crate) fn recruit(&self) -> bool {
-        self.count.fetch_add(1, Full);
         // SAFETY: The queue is initialised.
         unsafe {
             bindings::__wake_up(self.queue.get(), bindings::TASK_NORMAL, 1, ptr::null_mut()) > 0
@@ -93,9 +92,8 @@ impl Mark<'_> {
         unsafe { bindings::finish_wait(self.signal.queue(), entry.get()) };
     }
 
-    /// Like [`Self::wait`], but `pool` may recruit the caller too. Says whether it may have.
-    pub(crate) fn volunteer(self, pool: &Signal, deadline: Instant) -> bool {
-        let offer = pool.mark();
+    /// Like [`Self::wait`], but `pool` may recruit the caller too.
+    pub(crate) fn volunteer(self, pool: &Signal, deadline: Instant) {
         let entries = [const { Opaque::<bindings::wait_queue_entry>::uninit() }; 2];
         let [own, pooled] = entries.each_ref().map(Opaque::get);
         // SAFETY: The entries do not move, and leave their queues below. Joining the pool comes
@@ -114,7 +112,6 @@ impl Mark<'_> {
             bindings::finish_wait(pool.queue(), pooled);
             bindings::finish_wait(self.signal.queue(), own);
         }
-        !offer.is_current()
     }
 }
 

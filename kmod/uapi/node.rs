@@ -269,7 +269,8 @@ pub struct Counters {
     pub inbound_bytes: u64,
 }
 
-/// The `mmap` page number of the node's `LeasePage`. Any descriptor can map it, read-only.
+/// The `mmap` page number of the node's `LeasePage`. Any descriptor can map it, read-only. A
+/// process whose time namespace shifts `CLOCK_BOOTTIME` gets `EXDEV`.
 pub const MAP_LEASE_PAGE: u32 = 0;
 
 /// The node's lease, for reading without a system call. Read the clock first, and then each field

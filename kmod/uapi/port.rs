@@ -97,6 +97,8 @@ pub struct Outgoing {
 
 /// Sends messages in order. It waits until the first is accepted, and takes as many more as need
 /// no waiting. The first message to an address waits one round trip, to learn that it is open.
+/// Order holds for each address, and a port's service number is another address than its own.
+/// After `EAGAIN`, try again when `poll` says so: what the call asked for is kept for 250 ms.
 ///
 /// An error concerns the first message: `EMSGSIZE` too large; `ENXIO` no such node is configured;
 /// `EHOSTUNREACH` the node is not in the view, or has left it since `joined`; `ECONNREFUSED` the
@@ -124,7 +126,7 @@ pub const DELIVERY_GONE: u32 = 2;
 /// each older member, oldest first, and then its own.
 pub const DELIVERY_JOINED: u32 = 3;
 /// `address` left the group of `membership`, at `stamp`, for `reason`. A port that left gets its
-/// own last.
+/// own last. It may come before the leaver's last messages.
 pub const DELIVERY_LEFT: u32 = 4;
 /// This port is fenced for `reason`. Nothing follows.
 pub const DELIVERY_FENCED: u32 = 5;
@@ -250,7 +252,7 @@ pub struct PortEntry {
     pub check_in_ms: u32,
 }
 
-/// Lists this node's ports. Any descriptor may ask.
+/// Lists this node's ports. It needs the same permission as `PortOpen`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct PortList {
@@ -276,7 +278,8 @@ pub struct GroupEntry {
     pub reserved: u32,
 }
 
-/// Lists the members of all groups in the cluster, oldest first. Any descriptor may ask.
+/// Lists the members of all groups in the cluster, oldest first.
+/// It needs the same permission as `PortOpen`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct GroupList {

@@ -276,9 +276,11 @@ impl Membership {
         Ok(())
     }
 
-    /// Reports that a descriptor was closed.
-    pub fn release(&mut self, now: Instant, owner: Owner) {
+    /// Reports that a descriptor was closed, and says whether it had any registration.
+    pub fn release(&mut self, now: Instant, owner: Owner) -> bool {
+        let mut had_any = false;
         while let Some(orphan) = self.steps.remove(owner, None) {
+            had_any = true;
             if orphan.owes_work() {
                 self.miss(now, orphan, uapi::MISS_OWNER_DIED);
             }
@@ -287,5 +289,6 @@ impl Membership {
             }
         }
         self.settle(now);
+        had_any
     }
 }

@@ -5,6 +5,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::limits::cost;
 use crate::host::{List, NoMemory};
+use crate::map::Map;
 use crate::node::NodeId;
 use crate::queue::Queue;
 use crate::uapi::{self, Address, Delivery};
@@ -95,6 +96,8 @@ impl Loan {
 pub(super) struct Inbox {
     entries: Queue<Entry>,
     notices: usize,
+    /// The reasons of the unread `DELIVERY_GONE`s, by node and port.
+    gone: Map<(u32, u32), u32>,
     /// What the unread messages cost.
     unread: usize,
 }
@@ -128,6 +131,9 @@ impl Inbox {
     }
 
     pub(super) fn push_notice(&mut self, notice: Delivery) -> Result<(), NoMemory> {
+        if notice.kind == uapi::DELIVERY_GONE {
+            self.gone.insert((notice.address.node, notice.address.port), notice.reason)?;
+        }
         self.entries.push(Entry::Notice(notice))?;
         self.notices = self.notices.saturating_add(1);
         Ok(())
@@ -135,14 +141,15 @@ impl Inbox {
 
     /// The reason of an unread notice that `port` on `node` is gone.
     pub(super) fn unread_gone(&self, node: u32, port: u32) -> Option<u32> {
-        self.entries.iter().take_while(|_| self.notices > 0).find_map(|entry| match entry {
-            Entry::Notice(Delivery { kind: uapi::DELIVERY_GONE, address, reason, .. })
-                if (address.node, address.port) == (node, port) =>
-            {
-                Some(*reason)
-            }
-            _ => None,
-        })
+        self.gone.get((node, port)).copied()
+    }
+
+    /// What the messages that are out on loan cost.
+    pub(super) fn lent(&self) -> usize {
+        match self.entries.get(0) {
+            Some(Entry::Messages { charge, buffer, .. }) if buffer.is_empty() => charge.cost,
+            _ => 0,
+        }
     }
 
     pub(super) fn lend(&mut self) -> Option<Loan> {
@@ -166,11 +173,14 @@ impl Inbox {
                 self.unread = self.unread.saturating_sub(portion.cost);
                 (Some(Charge { cost: portion.cost, ..*charge }), *read >= buffer.len())
             }
-            (Entry::Notice(_), Loan::Notice(_)) => {
-                self.notices = self.notices.saturating_sub(portion.count as usize);
-                (None, portion.count > 0)
+            (Entry::Notice(notice), Loan::Notice(_)) if portion.count > 0 => {
+                if notice.kind == uapi::DELIVERY_GONE {
+                    self.gone.remove((notice.address.node, notice.address.port));
+                }
+                self.notices = self.notices.saturating_sub(1);
+                (None, true)
             }
-            // It was purged meanwhile.
+            // It was not read, or was purged meanwhile.
             _ => return None,
         };
         if finished {
@@ -190,6 +200,18 @@ impl Inbox {
             }
             _ => true,
         });
+        // A port that closed must not seem to have said all that it had to say.
+        for place in (0..self.entries.len()).take_while(|_| self.unread < before) {
+            match self.entries.get_mut(place) {
+                Some(Entry::Notice(Delivery {
+                    kind: uapi::DELIVERY_GONE,
+                    address,
+                    reason,
+                    ..
+                })) if address.node == from.get() => *reason = uapi::GONE_NODE_LEFT,
+                _ => {}
+            }
+        }
         before.saturating_sub(self.unread)
     }
 }

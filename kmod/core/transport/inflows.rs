@@ -93,8 +93,8 @@ impl Inflows {
         bundle: &[u8],
         ports: &mut Ports<T>,
     ) -> Result<u64, Fault> {
-        let Some(inflow) = self.flows.get_mut(flow) else { return Ok(0) };
-        let Some(port) = ports.open_port(inflow.port) else { return Ok(0) };
+        let inflow = self.flows.get_mut(flow).filter(|it| it.reset.is_none());
+        let Some(inflow) = inflow else { return Ok(0) };
         let (mut reader, mut count, mut size, mut total) = (Reader(bundle), 0u64, 0usize, 0usize);
         while !reader.0.is_empty() {
             let length = reader.get::<&[u8]>()?.len();
@@ -116,9 +116,8 @@ impl Inflows {
             buffer.append(message)?;
             end_message(&mut buffer)?;
         }
-        port.inbox.push_messages(Charge { node: self.node, flow, cost: total }, buffer)?;
+        ports.deliver(inflow.port, Charge { node: self.node, flow, cost: total }, buffer)?;
         (inflow.credit, inflow.queued) = (credit, inflow.queued.saturating_add(total));
-        ports.touch(inflow.port);
         Ok(count)
     }
 
@@ -151,8 +150,7 @@ impl Inflows {
         }
         end_message(&mut inflow.partial)?;
         let charge = Charge { node: self.node, flow, cost: cost(length) };
-        port.inbox.push_messages(charge, core::mem::take(&mut inflow.partial))?;
-        ports.touch(inflow.port);
+        ports.deliver(inflow.port, charge, core::mem::take(&mut inflow.partial))?;
         Ok(1)
     }
 

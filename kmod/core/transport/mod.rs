@@ -67,8 +67,8 @@ impl From<Malformed> for Fault {
 }
 
 /// The transport's part of the counters.
-#[derive(Default)]
-struct Tally {
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
     /// The run that it counts.
     incarnation: u32,
     frames_sent: u64,
@@ -77,6 +77,22 @@ struct Tally {
     messages_sent: u64,
     messages_received: u64,
     rejected: u64,
+    inbound_bytes: usize,
+    outbound_bytes: usize,
+}
+
+impl Tally {
+    /// Completes the membership's answer to `Counters`.
+    pub fn add_to(&self, counters: &mut Counters) {
+        counters.data_frames_sent = self.frames_sent;
+        counters.data_frames_received = self.frames_received;
+        counters.retransmissions = self.retransmissions;
+        counters.messages_sent = self.messages_sent;
+        counters.messages_received = self.messages_received;
+        counters.rejected_malformed = counters.rejected_malformed.wrapping_add(self.rejected);
+        counters.inbound_bytes = self.inbound_bytes as u64;
+        counters.outbound_bytes = self.outbound_bytes as u64;
+    }
 }
 
 /// One node's transport, up or down. `T` is what the driver keeps with each port.
@@ -178,16 +194,10 @@ impl<T> Exchange<T> {
             .min(self.seat.as_ref().map_or(Instant::NEVER, |it| it.deadline))
     }
 
-    /// Completes the membership's answer to `Counters`.
-    pub fn count(&self, counters: &mut Counters) {
-        let (inbound, outbound) = self.ports.backlog();
-        (counters.inbound_bytes, counters.outbound_bytes) = (inbound as u64, outbound as u64);
-        counters.data_frames_sent = self.tally.frames_sent;
-        counters.data_frames_received = self.tally.frames_received;
-        counters.retransmissions = self.tally.retransmissions;
-        counters.messages_sent = self.tally.messages_sent;
-        counters.messages_received = self.tally.messages_received;
-        counters.rejected_malformed = counters.rejected_malformed.wrapping_add(self.tally.rejected);
+    /// What has been counted.
+    pub fn tally(&self) -> Tally {
+        let (inbound_bytes, outbound_bytes) = self.ports.backlog();
+        Tally { inbound_bytes, outbound_bytes, ..self.tally }
     }
 
     /// The bytes that are set aside for what ports may receive and have yet to send.

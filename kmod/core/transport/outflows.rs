@@ -4,7 +4,7 @@
 //! all that is queued here drains at the channel's speed, whether or not anyone reads it.
 
 use super::inbox::delivery;
-use super::limits::BASE_WINDOW;
+use super::limits::{BASE_WINDOW, FULL_WINDOW};
 use super::ports::Ports;
 use crate::errno::Errno;
 use crate::host::List;
@@ -54,6 +54,8 @@ struct Outflow {
     sent: usize,
     /// Whether it was used since the last sweep.
     used: bool,
+    /// Whether it has had more than a full window of credit since then.
+    hoarding: bool,
     closing: bool,
     in_turn: bool,
 }
@@ -108,6 +110,7 @@ impl Outflows {
             parcels: Queue::default(),
             sent: 0,
             used: true,
+            hoarding: false,
             closing: false,
             in_turn: false,
         };
@@ -149,6 +152,7 @@ impl Outflows {
     pub(super) fn spend(&mut self, flow: Flow, cost: usize) {
         if let Some(outflow) = self.flows.get_mut(flow) {
             outflow.credit = outflow.credit.saturating_sub(cost);
+            outflow.hoarding &= outflow.credit > FULL_WINDOW;
         }
     }
 
@@ -184,32 +188,34 @@ impl Outflows {
         if matches!(outflow.stage, Stage::Announced | Stage::Open) {
             (outflow.stage, outflow.used) = (Stage::Open, true);
             outflow.credit = outflow.credit.saturating_add(credit);
-            if matches!(outflow.plea, Plea::Wanted(_)) {
+            // Whoever is still short asks again.
+            if matches!(outflow.plea, Plea::Want(_) | Plea::Wanted(_)) {
                 outflow.plea = Plea::None;
             }
             ports.unblock(flow.from);
         }
     }
 
-    /// The flow's destination, on the node at `there`, is gone.
+    /// The flow's destination, on the node at `there`, is gone. Says whether that ends a flow whose
+    /// own port is gone too.
     pub(super) fn handle_reset<T>(
         &mut self,
         flow: Flow,
         there: Address,
         reason: u32,
         ports: &mut Ports<T>,
-    ) {
+    ) -> bool {
         match self.flows.get_mut(flow) {
             Some(outflow) if outflow.stage == Stage::Announced && !outflow.closing => {
                 (outflow.stage, outflow.used) = (Stage::Refused(reason), true);
                 ports.unblock(flow.from);
+                false
             }
             Some(Outflow { stage: Stage::Announced | Stage::Open, .. }) => {
-                if let Some(outflow) = self.remove(flow) {
-                    outflow.abandon(flow, there, reason, ports);
-                }
+                let ended = self.remove(flow).inspect(|it| it.abandon(flow, there, reason, ports));
+                ended.is_some_and(|it| it.closing)
             }
-            _ => {}
+            _ => false,
         }
     }
 
@@ -228,15 +234,24 @@ impl Outflows {
         }
     }
 
-    /// Gives back the credit of idle flows, and forgets refusals that nobody collected. Says
+    /// Gives back credit that lies unused, and forgets refusals that nobody collected. Says
     /// whether another sweep may find more.
-    pub(super) fn sweep(&mut self) -> bool {
+    pub(super) fn sweep<T>(&mut self, ports: &mut Ports<T>) -> bool {
         let mut again = false;
         self.flows.retain(|flow, outflow| {
             let idle = !core::mem::take(&mut outflow.used);
-            let spare = outflow.credit.saturating_sub(BASE_WINDOW);
-            if idle && spare > 0 && matches!(outflow.plea, Plea::None | Plea::Wanted(_)) {
-                (outflow.credit, outflow.plea) = (BASE_WINDOW, Plea::Return(spare));
+            let hoarded = core::mem::replace(&mut outflow.hoarding, outflow.credit > FULL_WINDOW);
+            let keep = if idle { BASE_WINDOW } else { FULL_WINDOW };
+            let spare = outflow.credit.saturating_sub(keep);
+            if (idle || hoarded)
+                && spare > 0
+                && matches!(outflow.plea, Plea::None | Plea::Wanted(_))
+            {
+                if outflow.plea != Plea::None {
+                    ports.unblock(flow.from);
+                }
+                (outflow.credit, outflow.plea, outflow.hoarding) =
+                    (keep, Plea::Return(spare), false);
                 outflow.take_turn(flow, &mut self.turns);
             }
             let refused = matches!(outflow.stage, Stage::Refused(_));

@@ -3,7 +3,7 @@
 use super::inbox::{delivery, Charge, Inbox, Loan, Portion};
 use super::limits::{self, Limit};
 use crate::errno::Errno;
-use crate::host::{boxed, Boxed};
+use crate::host::{boxed, Boxed, List, NoMemory};
 use crate::map::Map;
 use crate::node::NodeId;
 use crate::queue::Queue;
@@ -56,8 +56,10 @@ pub(super) struct Port<T> {
     pub(super) inflows: usize,
     /// The flows that wait for memory, oldest first.
     pub(super) waiting: Queue<(NodeId, Flow)>,
-    /// Whether the last send had to wait.
+    /// Whether some send had to wait, so that the port is to be woken.
     pub(super) blocked: bool,
+    /// Whether the last one had to.
+    pub(super) last_waited: bool,
     in_news: bool,
 }
 
@@ -66,6 +68,8 @@ pub(super) struct Ports<T> {
     last_number: u32,
     inbound: usize,
     outbound: usize,
+    /// What the unread messages cost.
+    unread: usize,
     /// Whether a send waits for others to drain.
     wants_room: bool,
     /// The ports whose state has changed. It has room for all.
@@ -81,6 +85,7 @@ impl<T> Ports<T> {
             last_number: uapi::MAX_SERVICE,
             inbound: 0,
             outbound: 0,
+            unread: 0,
             wants_room: false,
             news: Queue::default(),
             deadline: Instant::NEVER,
@@ -118,6 +123,7 @@ impl<T> Ports<T> {
             inflows: 0,
             waiting: Queue::default(),
             blocked: false,
+            last_waited: false,
             in_news: false,
         };
         self.table.insert(address.port, boxed(port)?)?;
@@ -168,10 +174,13 @@ impl<T> Ports<T> {
     pub(super) fn end(&mut self, number: u32, reason: u32) -> bool {
         let Some(port) = self.open_port(number) else { return false };
         port.life = Life::Ended { reason, told: reason == uapi::GONE_CLOSED };
+        // A buffer that is out on loan stays charged until it is back.
+        let (lent, unread) = (port.inbox.lent(), port.inbox.unread());
         (port.valid_until, port.inbox, port.waiting) =
             (Instant::ZERO, Inbox::default(), Queue::default());
-        let freed = core::mem::take(&mut port.inbound);
+        let freed = core::mem::replace(&mut port.inbound, lent).saturating_sub(lent);
         self.inbound = self.inbound.saturating_sub(freed);
+        self.unread = self.unread.saturating_sub(unread);
         self.touch(number);
         true
     }
@@ -190,8 +199,24 @@ impl<T> Ports<T> {
     }
 
     pub(super) fn remove(&mut self, number: u32) {
-        self.table.remove(number);
+        let lent = self.table.remove(number).map_or(0, |port| port.inbound);
+        self.inbound = self.inbound.saturating_sub(lent);
         self.news.retain(|&other| other != number);
+    }
+
+    /// Gives an open port messages, for which their flow has been charged.
+    pub(super) fn deliver(
+        &mut self,
+        number: u32,
+        charge: Charge,
+        buffer: List<u8>,
+    ) -> Result<(), NoMemory> {
+        if let Some(port) = self.open_port(number) {
+            port.inbox.push_messages(charge, buffer)?;
+            self.unread = self.unread.saturating_add(charge.cost);
+            self.touch(number);
+        }
+        Ok(())
     }
 
     /// Gives a port a notice. A port that cannot keep it must not go on as if it knew all.
@@ -234,6 +259,7 @@ impl<T> Ports<T> {
             let is_last =
                 matches!(loan, Loan::Notice(Delivery { kind: uapi::DELIVERY_FENCED, .. }));
             *told |= is_last && portion.count > 0;
+            self.inbound = self.inbound.saturating_sub(core::mem::take(&mut port.inbound));
             return None;
         }
         let notices = port.inbox.notices();
@@ -241,7 +267,7 @@ impl<T> Ports<T> {
         if port.inbox.notices() < notices {
             self.recharge(number, limits::OVERHEAD, 0);
         }
-        freed
+        freed.inspect(|charge| self.unread = self.unread.saturating_sub(charge.cost))
     }
 
     /// Drops all that `node` has sent and nobody has read.
@@ -250,6 +276,7 @@ impl<T> Ports<T> {
             let freed = port.inbox.purge(node);
             port.inbound = port.inbound.saturating_sub(freed);
             self.inbound = self.inbound.saturating_sub(freed);
+            self.unread = self.unread.saturating_sub(freed);
             port.waiting.retain(|&(from, _)| from != node);
         }
     }
@@ -274,10 +301,10 @@ impl<T> Ports<T> {
     /// when some has drained.
     pub(super) fn outbound_room(&mut self, number: u32, needs: usize) -> usize {
         let port = self.table.get(number).map_or(0, |port| port.outbound);
-        let room = limits::OUTBOUND
-            .port
-            .saturating_sub(port)
-            .min(limits::OUTBOUND.node.saturating_sub(self.outbound));
+        let shared = limits::OUTBOUND.node.saturating_sub(self.outbound);
+        // Whatever other ports hold, this one can send a little.
+        let assured = limits::BASE_WINDOW.saturating_sub(port);
+        let room = limits::OUTBOUND.port.saturating_sub(port).min(shared).max(assured);
         self.wants_room |= room < needs;
         room
     }
@@ -335,8 +362,7 @@ impl<T> Ports<T> {
 
     /// The bytes that wait to be read, and to be sent.
     pub(super) fn backlog(&self) -> (usize, usize) {
-        let unread = self.table.iter().map(|(_, port)| port.inbox.unread());
-        (unread.fold(0, usize::saturating_add), self.outbound)
+        (self.unread, self.outbound)
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = PortEntry> + '_ {
@@ -358,7 +384,7 @@ impl<T> Port<T> {
         let ended = self.life != Life::Open;
         PortState {
             readable: ended || !self.inbox.is_empty(),
-            writable: ended || !self.blocked,
+            writable: ended || !(self.blocked && self.last_waited),
             valid_until: self.valid_until,
         }
     }

@@ -157,8 +157,9 @@ impl<T> Exchange<T> {
         port: u32,
         outcome: Result<R, Errno>,
     ) -> Result<R, Errno> {
-        if let (Err(Errno::WouldBlock), Some(port)) = (&outcome, self.ports.open_port(port)) {
-            port.blocked = true;
+        if let Some(port) = self.ports.open_port(port) {
+            port.last_waited = matches!(outcome, Err(Errno::WouldBlock));
+            port.blocked |= port.last_waited;
         }
         outcome
     }

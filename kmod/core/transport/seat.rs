@@ -17,6 +17,8 @@ use crate::wire::{Reader, Transmit, Writer};
 
 /// How often idle flows give back their credit, while any has some to give.
 const SWEEP_PERIOD: Span = Span::millis(250);
+/// The most segments that go from this node to itself in one call.
+const LOCAL_BURST: usize = 128;
 /// A channel is reported as stalled after so many leases, and no sooner than [`MIN_STALL`]. That is
 /// long, since the peer's transport is no real-time thread.
 const STALL_LEASES: u64 = 16;
@@ -183,6 +185,7 @@ impl Seat {
         tally: &mut Tally,
     ) -> Option<Transmit> {
         let frame = buffer.get_mut(..self.settings.mtu)?;
+        let mut local_segments = 0..LOCAL_BURST;
         loop {
             match self.groups.advance(&self.view, ports) {
                 Ok(owed) => self.due = self.due | owed,
@@ -190,6 +193,11 @@ impl Seat {
             }
             let id = self.due.after(self.last_served).or(self.due.first())?;
             self.last_served = id;
+            if id == self.settings.me.id && local_segments.next().is_none() {
+                // The driver's timer goes on with it, after others have had the lock.
+                (self.due, self.deadline) = (self.due.without(id), now);
+                continue;
+            }
             match self.poll_peer(now, id, frame, ports, tally) {
                 Some(Transmit { length, .. }) if id == self.settings.me.id => {
                     if let Some(Ok(segment)) = frame.get(..length).map(|body| Reader(body).get()) {
@@ -282,8 +290,9 @@ impl Seat {
                 None
             }
             Record::Reset { flow, reason } => {
-                outflows.handle_reset(flow, *there, reason, ports);
-                inflows.retry_resets();
+                if outflows.handle_reset(flow, *there, reason, ports) {
+                    inflows.retry_resets();
+                }
                 self.sweep_later(now);
                 None
             }
@@ -310,7 +319,7 @@ impl Seat {
 
     fn sweep<T>(&mut self, now: Instant, ports: &mut Ports<T>) {
         let mut again = false;
-        self.each_peer(|peer| again |= peer.outflows.sweep());
+        self.each_peer(|peer| again |= peer.outflows.sweep(ports));
         self.sweep_at = if again { now.plus(SWEEP_PERIOD) } else { Instant::NEVER };
         let mut last = 0;
         while let Some(port) = ports.number_after(last) {

@@ -49,14 +49,11 @@ pub fn send(
     while let Some(rest @ [_, ..]) = messages.get(sent..) {
         let outcome =
             node.with(|exchange, now| exchange.admit(now, port, rest)).and_then(|permit| {
-                let (parcel, count, copied) =
-                    pack(memory, rest.get(..permit.count).unwrap_or_default());
-                node.with(|exchange, now| exchange.submit(now, permit, parcel, count))?;
-                sent = sent.saturating_add(count);
-                copied
+                let packed = pack(memory, rest.get(..permit.count).unwrap_or_default());
+                node.with(|exchange, now| exchange.submit(now, permit, packed))
             });
         match outcome {
-            Ok(()) => {}
+            Ok(count) => sent = sent.saturating_add(count),
             Err(errno) if sent == 0 => return Err(errno),
             // The caller meets the error again, when that message is its first.
             Err(_) => break,
@@ -107,32 +104,38 @@ fn is_small(message: &Outgoing) -> bool {
     message.length as usize <= SMALL_MESSAGE
 }
 
-/// Copies one large message or some small ones. Returns those before any fault, and their count.
-fn pack(
+/// Copies one large message or some small ones, or as many as come before a fault.
+fn pack(memory: &mut impl Memory, mut messages: &[Outgoing]) -> Result<(Parcel, usize), Errno> {
+    loop {
+        let mut count = 0;
+        match try_pack(memory, messages, &mut count) {
+            Ok(parcel) => return Ok((parcel, count)),
+            Err(errno) if count == 0 => return Err(errno),
+            // Afresh, or the parcel would keep room that nobody is charged for.
+            Err(_) => messages = messages.get(..count).unwrap_or_default(),
+        }
+    }
+}
+
+fn try_pack(
     memory: &mut impl Memory,
     messages: &[Outgoing],
-) -> (Option<Parcel>, usize, Result<(), Errno>) {
+    count: &mut usize,
+) -> Result<Parcel, Errno> {
     let bundled = messages.first().is_some_and(is_small);
     let prefix = if bundled { size_of::<u16>() } else { 0 };
-    let size = messages.iter().map(|it| prefix.saturating_add(it.length as usize));
+    let sizes = messages.iter().map(|it| prefix.saturating_add(it.length as usize));
     let mut parcel = Parcel { bytes: List::default(), bundled, cost: 0 };
-    let (mut count, mut whole) = (0usize, 0);
-    let copied =
-        parcel.bytes.reserve(size.fold(0, usize::saturating_add)).map_err(Errno::from).and_then(
-            |()| {
-                messages.iter().try_for_each(|message| {
-                    if bundled {
-                        parcel.bytes.append(&(message.length as u16).to_be_bytes())?;
-                    }
-                    memory.read(message.data, message.length as usize, &mut parcel.bytes)?;
-                    parcel.cost = parcel.cost.saturating_add(cost(message.length as usize));
-                    (count, whole) = (count.saturating_add(1), parcel.bytes.len());
-                    Ok(())
-                })
-            },
-        );
-    parcel.bytes.truncate(whole);
-    ((count > 0).then_some(parcel), count, copied)
+    parcel.bytes.reserve(sizes.fold(0, usize::saturating_add))?;
+    for message in messages {
+        if bundled {
+            parcel.bytes.append(&(message.length as u16).to_be_bytes())?;
+        }
+        memory.read(message.data, message.length as usize, &mut parcel.bytes)?;
+        parcel.cost = parcel.cost.saturating_add(cost(message.length as usize));
+        *count = count.saturating_add(1);
+    }
+    Ok(parcel)
 }
 
 impl<T> Exchange<T> {
@@ -178,28 +181,28 @@ impl<T> Exchange<T> {
         Ok(permit)
     }
 
-    /// Queues a parcel of `count` messages, and gives back what is left of the permit.
+    /// Queues a parcel of so many messages, and gives back what is left of the permit.
     fn submit(
         &mut self,
         now: Instant,
         permit: Permit,
-        parcel: Option<Parcel>,
-        count: usize,
-    ) -> Result<(), Errno> {
-        let (Route { node, flow, serial, .. }, cost) =
-            (permit.route, parcel.as_ref().map_or(0, |it| it.cost));
+        packed: Result<(Parcel, usize), Errno>,
+    ) -> Result<usize, Errno> {
+        let Route { node, flow, serial, .. } = permit.route;
+        let count = packed.as_ref().map(|&(_, count)| count).map_err(|&errno| errno);
+        let parcel = packed.ok().map(|(parcel, _)| parcel);
+        let cost = parcel.as_ref().map_or(0, |parcel| parcel.cost);
         let outcome = self.ports.acting(now, flow.from).map(drop).and_then(|()| {
             let seat = self.seat.as_mut().ok_or(Errno::Fenced)?;
-            if cost < permit.cost {
-                seat.sweep_later(now);
-            }
+            // Credit may come back here, after the last sweep found none.
+            seat.sweep_later(now);
             let peer = seat.known_peer(node).ok_or(Errno::NodeGone)?;
             peer.outflows.submit(flow, serial, permit.cost, parcel, &mut self.ports)
         });
         self.ports.recharge_outbound(flow.from, permit.cost, outcome.map_or(0, |()| cost));
-        outcome.inspect(|()| {
-            self.tally.messages_sent = self.tally.messages_sent.wrapping_add(count as u64)
-        })
+        let count = outcome.and(count)?;
+        self.tally.messages_sent = self.tally.messages_sent.wrapping_add(count as u64);
+        Ok(count)
     }
 
     fn take_back(&mut self, now: Instant, port: u32, loan: Loan, portion: Portion) {

@@ -34,7 +34,7 @@ impl World {
     /// What `Counters` says of the machine's transport.
     pub fn counters(&self, id: Id) -> Counters {
         let mut counters = Counters::new_zeroed();
-        self.memory(id).unwrap().exchange.count(&mut counters);
+        self.memory(id).unwrap().exchange.tally().add_to(&mut counters);
         counters
     }
 

@@ -48,9 +48,9 @@ impl Groups {
         (self.view, self.leader) = (view.number(), senior.unwrap_or(self.me));
         (self.sequencer, self.answer, self.stirred) = (Sequencer::default(), None, true);
         self.local.ask_again();
-        // Nothing commits without every member's copy. So if the senior has none, then nothing has
-        // since it joined, and all ports in any copy belong to nodes that are gone.
-        if self.leader == self.me && self.table.lineage == 0 {
+        // No new batch commits unless every member keeps it. So if the senior has kept none, all
+        // ports in any copy belong to nodes that are gone.
+        if self.leader == self.me && !self.table.proven {
             self.table = Table { lineage: self.view, ..Table::default() };
         }
     }

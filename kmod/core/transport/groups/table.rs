@@ -30,6 +30,9 @@ pub(super) struct Effect {
 pub(super) struct Table {
     /// The view that started this table empty, or 0 while this node has no whole copy.
     pub(super) lineage: u32,
+    /// Whether this node has kept a batch. A copy that was only fetched may be a batch behind
+    /// another node's, with no way to catch up.
+    pub(super) proven: bool,
     /// The last batch that took effect.
     pub(super) index: u64,
     /// The last change that did.
@@ -46,7 +49,7 @@ impl Table {
         let mut batch = Batch { made_in, changes: List::default() };
         batch.changes.append(changes)?;
         self.members.reserve(BATCH_CHANGES)?;
-        self.pending = Some(batch);
+        (self.pending, self.proven) = (Some(batch), true);
         Ok(())
     }
 
