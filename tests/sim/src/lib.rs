@@ -8,6 +8,7 @@ pub mod chaos;
 mod checks;
 mod clock;
 mod disk;
+pub mod forgery;
 pub mod frames;
 mod machine;
 pub mod network;

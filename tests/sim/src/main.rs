@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use hidra_sim::{chaos, frames};
+use hidra_sim::{chaos, forgery, frames};
 
 /// Runs HIDRA's protocol core under seeded faults.
 #[derive(Parser)]
@@ -15,6 +15,11 @@ enum Command {
         /// The first.
         #[arg(long, default_value_t = 0)]
         from: u64,
+    },
+    /// Feed live nodes forged frames, and check that none panics or hoards memory.
+    Forge {
+        /// How many seeds.
+        count: u64,
     },
     /// Run one seed, and print its faults and events.
     Replay {
@@ -32,6 +37,9 @@ fn main() -> ExitCode {
                 return ExitCode::FAILURE;
             }
             println!("{count} seeds passed");
+        }
+        Command::Forge { count } => {
+            println!("{} frames forged", (0..count).map(forgery::run).sum::<u64>())
         }
         Command::Replay { seed } => drop(chaos::run(seed, true)),
         Command::Frames => println!("{}", frames::table().join("\n")),

@@ -51,6 +51,8 @@ pub struct World {
     pub verbose: bool,
     /// How many frames of each kind were sent. A broadcast counts once.
     pub sent: BTreeMap<Kind, u64>,
+    /// Whether frames are forged, so that no invariant holds and none is checked.
+    pub hostile: bool,
     /// The share of the transport's calls in which allocations fail.
     pub scarcity: f64,
     pub(crate) actors: Vec<Actor>,
@@ -74,6 +76,7 @@ impl World {
             rng: Rng::with_seed(seed),
             verbose: false,
             sent: BTreeMap::new(),
+            hostile: false,
             scarcity: 0.0,
             actors: Vec::new(),
             winding_down: false,
@@ -279,7 +282,7 @@ impl World {
             memory.cursor = next;
             self.react(id, &memory, event);
         }
-        if id == self.machine(id).node {
+        if id == self.machine(id).node && !self.hostile {
             self.checks.inspect(true_now, id, &memory);
         }
 
@@ -326,7 +329,9 @@ impl World {
                 self.schedule(takes, id, Input::Worked { registration, program, view });
             }
             (uapi::EVENT_STEP_MISSED, Some(program)) => self.checks.steps.finished(view, program),
-            (uapi::EVENT_DOWN, _) => assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT),
+            (uapi::EVENT_DOWN, _) if !self.hostile => {
+                assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT)
+            }
             _ => {}
         }
     }

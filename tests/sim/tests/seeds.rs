@@ -1,10 +1,15 @@
 //! Random runs, and what they cost.
 
-use hidra_sim::{chaos, frames};
+use hidra_sim::{chaos, forgery, frames};
 
 #[test]
 fn two_thousand_seeds_keep_the_invariants() {
     assert_eq!(chaos::run_all(0..2000), []);
+}
+
+#[test]
+fn forged_frames_panic_no_node() {
+    assert!((0..100).map(forgery::run).sum::<u64>() > 10_000);
 }
 
 #[test]
@@ -19,14 +24,15 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn frames_grow_linearly_with_the_cluster() {
-    let per_peer = |nodes| {
+    let [small, medium, large] = [4, 16, 64].map(|nodes| {
         let frames::Costs { idle, join, slave_crash, master_crash, step, groups } =
             frames::costs(nodes);
-        [idle, join, slave_crash, master_crash, step, groups]
-            .map(|it| it as f64 / f64::from(nodes - 1))
-    };
-    for (medium, large) in per_peer(16).into_iter().zip(per_peer(64)) {
-        assert!(large <= medium && large >= 1.0, "{medium} frames a peer became {large}");
+        [idle, join, slave_crash, master_crash, step, groups].map(|frames| frames as f64)
+    });
+    for kind in 0..small.len() {
+        let (early, late) =
+            ((medium[kind] - small[kind]) / 12.0, (large[kind] - medium[kind]) / 48.0);
+        assert!((late / early - 1.0).abs() < 0.05, "a node cost {early} frames, and then {late}");
     }
 }
 

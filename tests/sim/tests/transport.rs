@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use hidra_core::errno::Errno;
 use hidra_core::transport::limits;
-use hidra_core::uapi::{self, GroupJoin, GroupLeave};
+use hidra_core::uapi::{self, GroupJoin, GroupLeave, PortClose};
 use hidra_core::wire::data::Segment;
 use hidra_core::wire::{Reader, HEADER_BYTES};
 use hidra_sim::network::{Fate, Kind, Packet, Weather};
@@ -191,6 +191,35 @@ fn credit_that_is_asked_for_and_never_used_comes_back() {
     assert!(world.exchange(2, |it, _| it.committed_bytes()) > 3 * LARGEST);
     let from = open(&mut world, 3);
     assert_eq!(send(&mut world, from, to, &message[0]), Ok(()));
+}
+
+#[test]
+fn large_credit_comes_back_from_a_flow_that_goes_on_with_small_messages() {
+    let mut world = World::formed(Setup::new(3));
+    let (to, message) = (open(&mut world, 2), [pattern(LARGEST)]);
+    let quitters = [(); 3].map(|()| open(&mut world, 1));
+    for quitter in quitters {
+        send(&mut world, quitter, to, b"").unwrap();
+        assert_eq!(world.send(quitter, to, &message), Err(Errno::WouldBlock));
+    }
+    for _ in 0..10 {
+        world.run_for(100 * MS);
+        quitters.iter().for_each(|&quitter| send(&mut world, quitter, to, b"").unwrap());
+    }
+    assert!(world.exchange(2, |it, _| it.committed_bytes()) < 4 * limits::FULL_WINDOW);
+}
+
+#[test]
+fn messages_that_go_with_their_node_do_not_look_like_a_clean_close() {
+    let (mut world, from, to) = connected(Setup::new(3));
+    send(&mut world, to, from, b"watching").unwrap();
+    send(&mut world, from, to, b"unread").unwrap();
+    world.exchange(1, |it, now| it.close(now, from.number, &PortClose { flags: 0 })).unwrap();
+    world.run_for(MS);
+    world.stop(1);
+    world.await_view(&[2, 3]);
+    let (gone, _) = next(&mut world, to);
+    assert_eq!((gone.kind, gone.reason), (uapi::DELIVERY_GONE, uapi::GONE_NODE_LEFT));
 }
 
 #[test]
