@@ -5,7 +5,6 @@ STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
 .PHONY: demo module tools lab-image test lint test-host test-guests seeds replay mutants clean
-.NOTPARALLEL:
 
 demo:
 	@scripts/lab demo
@@ -22,10 +21,14 @@ endif
 tools:
 	@$(CARGO) build --release --workspace
 
-lab-image: module tools
+# The kernel's tree and the crates each keep about one processor busy.
+lab-image:
+	@scripts/setup/sysroot
+	@$(MAKE) --no-print-directory -j2 module tools
 	@$(TOOLCHAIN) scripts/setup/guest-image
 
-test: lint test-host test-guests
+test: lab-image
+	@$(MAKE) --no-print-directory -j1 lint test-host test-guests
 
 lint:
 	$(CARGO) fmt --all --check
