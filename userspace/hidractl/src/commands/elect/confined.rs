@@ -6,8 +6,8 @@
 //!
 //! Keeper and init each get SIGKILL when their parent dies, and the death of an init kills its
 //! whole namespace. The keeper holds a timer that sends it SIGKILL, and keeps putting it off. So
-//! the kernel ends the copy even if none of these processes gets to run. The init cannot hold the
-//! timer itself, because an init ignores SIGKILL unless it comes from outside its namespace.
+//! the copy ends even if these processes are stopped: they only need a processor to die on. The
+//! init cannot hold the timer, because it ignores SIGKILL from inside its namespace.
 
 use std::fs;
 use std::os::fd::OwnedFd;
@@ -40,8 +40,10 @@ pub const SIGNALLED: u8 = 128;
 /// How a copy ended. None of its processes is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The command ended with this status, as a shell would report it.
+    /// The command ended with this status, as a shell would report it, and was the last to.
     Exited(u8),
+    /// Likewise, but what it left running was cut off.
+    Abandoned(u8),
     /// The copy was cut off.
     Killed,
 }
@@ -58,6 +60,8 @@ pub struct DeadMan<F> {
 pub struct Confined {
     /// `None` once it is reaped.
     keeper: Option<Pid>,
+    /// The init writes a byte here if the command leaves processes behind.
+    orphans: OwnedFd,
 }
 
 impl Confined {
@@ -69,7 +73,9 @@ impl Confined {
         // The init of a killed keeper becomes our child, so we can tell when it is gone.
         prctl::set_child_subreaper(true)?;
         let parent = Pid::this();
-        Ok(Self { keeper: Some(fork(|| keep(parent, command, dead_man, signals))?) })
+        let (orphans, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+        let keeper = fork(|| keep(parent, command, dead_man, &report, signals))?;
+        Ok(Self { keeper: Some(keeper), orphans })
     }
 
     /// Has SIGTERM sent to the command's process group.
@@ -86,9 +92,13 @@ impl Confined {
         let Some(keeper) = self.keeper else { return Ok(None) };
         let Some((_, status)) = reap(keeper.as_raw(), flags)? else { return Ok(None) };
         self.keeper = None;
-        // The init is in the keeper's process group, and is the last of its namespace to go.
+        // The init is in the keeper's process group, and is the last of its namespace to go. It
+        // may have been stopped before it could tie itself to the keeper.
+        let _ = signal::killpg(keeper, Signal::SIGKILL);
         while reap(-keeper.as_raw(), 0)?.is_some() {}
-        Ok(Some(status.code().map_or(Ending::Killed, |code| Ending::Exited(code as u8))))
+        let has_orphans = unistd::read(&self.orphans, &mut [0]) == Ok(1);
+        let ending = if has_orphans { Ending::Abandoned } else { Ending::Exited };
+        Ok(Some(status.code().map_or(Ending::Killed, |code| ending(code as u8))))
     }
 }
 
@@ -106,11 +116,13 @@ fn keep(
     parent: Pid,
     command: Command,
     dead_man: DeadMan<impl Fn() -> Option<BootTime>>,
+    report: &OwnedFd,
     signals: &Signals,
 ) -> Result<u8> {
     prctl::set_name(c"hidra-keeper")?;
     // Signals from the terminal go to hidractl alone.
     unistd::setsid()?;
+    outrank_the_command();
     unshare_pids().context(
         "cannot create a PID namespace (run as root, or allow unprivileged user namespaces)",
     )?;
@@ -134,22 +146,28 @@ fn keep(
     let mut held = Some(held);
     let init = fork(|| {
         drop(held.take());
-        be_init(&lifeline, command, signals)
+        be_init(&lifeline, command, report, signals)
     })?;
-    outrank_ordinary_processes();
     loop {
         put_off()?;
         if signals.sleep(None, Some(dead_man.period))? {
             signal::kill(init, Signal::SIGTERM)?;
         }
-        if let Some((_, status)) = reap(init.as_raw(), libc::WNOHANG)? {
+        // A stopped init would never report the command's end, so that counts as its death.
+        if let Some((_, status)) = reap(init.as_raw(), libc::WNOHANG | libc::WUNTRACED)? {
             return Ok(status.code().unwrap_or_else(|| die()) as u8);
         }
     }
 }
 
 /// The life of the init.
-fn be_init(lifeline: &OwnedFd, mut command: Command, signals: &Signals) -> Result<u8> {
+fn be_init(
+    lifeline: &OwnedFd,
+    mut command: Command,
+    report: &OwnedFd,
+    signals: &Signals,
+) -> Result<u8> {
+    outrank_the_command();
     prctl::set_name(c"hidra-init")?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     // `getppid` is always 0 here, so a pipe tells whether the keeper died before that call.
@@ -172,6 +190,11 @@ fn be_init(lifeline: &OwnedFd, mut command: Command, signals: &Signals) -> Resul
         }
         while let Some((child, status)) = reap(-1, libc::WNOHANG)? {
             if child == leader {
+                while reap(-1, libc::WNOHANG)?.is_some() {}
+                // From an init, this asks about every other process of its namespace.
+                if signal::kill(Pid::from_raw(-1), None) != Err(Errno::ESRCH) {
+                    unistd::write(report, &[1])?;
+                }
                 let by_signal = status.signal().map(|signal| i32::from(SIGNALLED) + signal);
                 return Ok(status.code().or(by_signal).map_or(SETUP_FAILED, |code| code as u8));
             }
@@ -191,13 +214,17 @@ fn unshare_pids() -> Result<()> {
     Ok(fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?)
 }
 
-/// A keeper that a busy host starves kills a healthy copy. That is safe, so this may fail.
-fn outrank_ordinary_processes() {
-    // SAFETY: `sched_param` is plain integers, and the call only reads it.
+/// Dying takes a processor, which a real-time command must not be able to withhold. Children do not
+/// inherit the rank. It fails for a user who may not run real-time tasks, and nor may the command.
+fn outrank_the_command() {
+    // SAFETY: `sched_param` is plain integers, and the calls only read it.
     unsafe {
-        let mut lowest: libc::sched_param = std::mem::zeroed();
-        lowest.sched_priority = 1;
-        libc::sched_setscheduler(0, libc::SCHED_FIFO, &lowest);
+        let mut rank: libc::sched_param = std::mem::zeroed();
+        // RLIMIT_RTPRIO may allow less than the highest.
+        (1..=libc::sched_get_priority_max(libc::SCHED_FIFO)).rev().any(|priority| {
+            rank.sched_priority = priority;
+            libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &rank) == 0
+        });
     }
 }
 
@@ -272,7 +299,8 @@ mod tests {
 
     #[test]
     fn a_command_that_exits_takes_its_children_with_it() {
-        assert_eq!(ending_of("sleep 600 & echo; exit 7", far_off, |_| ()), Ending::Exited(7));
+        assert_eq!(ending_of("sleep 600 & echo; exit 7", far_off, |_| ()), Ending::Abandoned(7));
+        assert_eq!(ending_of("sleep 0; echo; exit 7", far_off, |_| ()), Ending::Exited(7));
         assert_eq!(ending_of("echo; kill -40 $$", far_off, |_| ()), Ending::Exited(168));
     }
 
@@ -280,7 +308,7 @@ mod tests {
     fn a_request_to_stop_reaches_the_command() {
         let script = format!("trap 'exit 3' TERM; {SPREAD} wait");
         let ending = ending_of(&script, far_off, |copy| copy.terminate().unwrap());
-        assert_eq!(ending, Ending::Exited(3));
+        assert_eq!(ending, Ending::Abandoned(3));
     }
 
     #[test]
@@ -289,6 +317,17 @@ mod tests {
         let stop =
             |copy: &mut Confined| signal::kill(copy.keeper.unwrap(), Signal::SIGSTOP).unwrap();
         assert_eq!(ending_of(&format!("{SPREAD} wait"), deadline, stop), Ending::Killed);
+    }
+
+    #[test]
+    fn a_stopped_init_ends_the_copy() {
+        let stop_init = |copy: &mut Confined| {
+            let keeper = copy.keeper.unwrap();
+            let init =
+                fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children")).unwrap();
+            signal::kill(Pid::from_raw(init.trim().parse().unwrap()), Signal::SIGSTOP).unwrap();
+        };
+        assert_eq!(ending_of(&format!("{SPREAD} wait"), far_off, stop_init), Ending::Killed);
     }
 
     #[test]

@@ -63,10 +63,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .and_then(|mut contender| contender.run(&mut kill_at));
         // The copy is gone by now, so the port may be closed or dropped.
         match outcome {
-            Ok(Ending::Exited(code)) => {
+            Ok(ending @ (Ending::Exited(code) | Ending::Abandoned(code))) => {
                 let is_asked = kill_at.is_some();
-                // A command that a signal cut off has not cleaned up, so that counts as a death.
-                if code < SIGNALLED || (is_asked && code == SIGNALLED + Signal::SIGTERM as u8) {
+                // What a signal cut off has not cleaned up, so that counts as a death.
+                let obeyed = is_asked && code == SIGNALLED + Signal::SIGTERM as u8;
+                if ending == Ending::Exited(code) && (code < SIGNALLED || obeyed) {
                     // If this fails, the others only wait longer.
                     let _ = port.close();
                 }
