@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 
 use crate::config::NodeAddress;
-use crate::{Address, Backend, NodeId, NodeSet, MAX_STEP};
+use crate::{Address, Backend, Endpoint, NodeId, NodeSet, MAX_STEP};
 
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,14 +16,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message describes its variant")]
 pub enum Error {
-    #[error("the hidra module is not loaded (no /dev/hidra); load it with `modprobe hidra`, or `insmod hidra.ko`")]
-    NoModule,
+    #[error("the hidra module is not loaded (no /dev/hidra), and no hidrad was found; load the module with `modprobe hidra` or `insmod hidra.ko`, or start `hidrad` and set HIDRA_SOCKET to its socket")]
+    NoBackend,
+    #[error("cannot reach hidrad at {}: {problem}", path.display())]
+    Socket { path: PathBuf, problem: SocketProblem },
+    #[error("hidrad has ended, and its node with it; start it again, and open a new handle")]
+    DaemonGone,
     #[error("no permission to open /dev/hidra; run as root, or give this user access to it")]
     DeviceDenied,
-    #[error("no permission to {0}: it needs CAP_NET_ADMIN; run as root")]
+    #[error("no permission to {0}: it needs CAP_NET_ADMIN, or on hidrad the daemon's own user; run as root")]
     NotPermitted(&'static str),
-    #[error("cannot {0}: the loaded module is too old for that; upgrade it")]
+    #[error("cannot {0}: the module or daemon is too old for that; upgrade it")]
     Unsupported(&'static str),
+    #[error("this process's time namespace shifts CLOCK_BOOTTIME, so a lease would mean nothing to it; run it in the node's time namespace")]
+    ShiftedClock,
     #[error("a signal interrupted the call; repeat it")]
     Interrupted,
     #[error("the call was given memory that the kernel cannot reach; check the buffer's mapping")]
@@ -31,7 +37,9 @@ pub enum Error {
 
     #[error("the node is already up; to change its configuration, run `hidractl down` first")]
     AlreadyUp,
-    #[error("the node refused the configuration; use a module and tools of the same release")]
+    #[error(
+        "the node refused the configuration; use tools of the same release as the module or daemon"
+    )]
     ConfigRefused,
     #[error("the configured addresses do not suit the {0}; use MAC addresses for the kernel module, and IP:port for the daemon")]
     WrongBackend(Backend),
@@ -63,7 +71,7 @@ pub enum Error {
     #[error("the registration is not this handle's; use the handle that made it")]
     UnknownRegistration,
 
-    #[error("no permission to open a port; run as root, or as a user in the configuration's `port_group`")]
+    #[error("no permission to open or list ports; run as root, or as a user in the configuration's `port_group`")]
     PortDenied,
     #[error(
         "this node is not a member of a view; see `hidractl status`, or wait with `hidractl wait`"
@@ -108,6 +116,29 @@ pub enum Error {
     System { action: &'static str, error: io::Error },
 }
 
+/// Why the daemon's socket cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum SocketProblem {
+    #[error("nothing listens there; start `hidrad`, correct HIDRA_SOCKET, or unset it and load the module with `modprobe hidra`")]
+    Absent,
+    #[error("no permission; run as the daemon's user, or put the socket in a directory that this user may enter")]
+    Denied,
+    #[error(
+        "it does not answer; check that hidrad is not stopped, and that HIDRA_SOCKET is its socket"
+    )]
+    Silent,
+    #[error("another kind of program listens there; correct HIDRA_SOCKET")]
+    Foreign,
+    #[error("it speaks another release's protocol; use a daemon and programs of the same release")]
+    OtherRelease,
+    #[error("this user has all the connections that it allows; close some")]
+    Crowded,
+    #[error("{0}; check HIDRA_SOCKET")]
+    Io(io::Error),
+}
+
 /// What is wrong with a state file.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -141,18 +172,33 @@ impl Error {
         match errno {
             Errno::EPERM | Errno::EACCES => Self::NotPermitted(action),
             Errno::ENOTTY | Errno::E2BIG => Self::Unsupported(action),
+            Errno::ECONNRESET => Self::DaemonGone,
+            Errno::EXDEV => Self::ShiftedClock,
             Errno::EINTR => Self::Interrupted,
             Errno::EFAULT => Self::BadPointer,
             _ => Self::System { action, error: errno.into() },
         }
     }
 
-    /// Why the device could not be opened.
-    pub(crate) fn opening(errno: Errno) -> Self {
-        match errno {
-            Errno::ENOENT | Errno::ENODEV | Errno::ENXIO => Self::NoModule,
-            Errno::EPERM | Errno::EACCES => Self::DeviceDenied,
-            _ => Self::general("open /dev/hidra", errno),
-        }
+    /// Why a node could not be reached.
+    pub(crate) fn opening(endpoint: &Endpoint, errno: Errno) -> Self {
+        let Endpoint::Socket(path) = endpoint else {
+            return match errno {
+                Errno::ENOENT | Errno::ENODEV | Errno::ENXIO => Self::NoBackend,
+                Errno::EPERM | Errno::EACCES => Self::DeviceDenied,
+                _ => Self::general("open /dev/hidra", errno),
+            };
+        };
+        let problem = match errno {
+            Errno::ENOENT | Errno::ECONNREFUSED | Errno::ECONNRESET => SocketProblem::Absent,
+            Errno::EPERM | Errno::EACCES => SocketProblem::Denied,
+            Errno::ETIMEDOUT => SocketProblem::Silent,
+            Errno::EPROTO => SocketProblem::Foreign,
+            Errno::EPROTONOSUPPORT => SocketProblem::OtherRelease,
+            Errno::EXDEV => return Self::ShiftedClock,
+            Errno::EUSERS => SocketProblem::Crowded,
+            _ => SocketProblem::Io(errno.into()),
+        };
+        Self::Socket { path: path.clone(), problem }
     }
 }

@@ -1,8 +1,9 @@
 //! The client library of HIDRA.
 //!
-//! A [`Node`] is a handle on the cluster node of the caller's network namespace. It reads the
-//! view and the lease, follows events, and registers reconfiguration steps. A [`Port`] exchanges
-//! messages with ports on other nodes, and joins groups.
+//! A [`Node`] is a handle on this host's cluster node. It reads the view and the lease, follows
+//! events, and registers reconfiguration steps. A [`Port`] exchanges messages with ports on other
+//! nodes, and joins groups. Both work alike whether the kernel module or `hidrad` runs the node;
+//! [`Endpoint`] says how it is found.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -25,6 +26,7 @@
 mod abi;
 pub mod config;
 mod counters;
+mod endpoint;
 mod error;
 mod event;
 mod lease;
@@ -40,7 +42,8 @@ mod sys;
 mod time;
 
 pub use self::counters::Counters;
-pub use self::error::{Error, Result, StateProblem};
+pub use self::endpoint::Endpoint;
+pub use self::error::{Error, Result, SocketProblem, StateProblem};
 pub use self::event::{Cause, Event, EventKind, Miss};
 pub use self::lease::{Lease, LeaseReading};
 pub use self::local::Interface;

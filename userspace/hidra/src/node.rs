@@ -10,13 +10,13 @@ use nix::errno::Errno;
 use crate::config::{Config, NodeConfig};
 use crate::sys::{self, Flat, Handle};
 use crate::{local, state_file};
-use crate::{Backend, BootTime, Counters, Error, Event, Interface, Lease, NodeId, Result};
+use crate::{Backend, Counters, Endpoint, Error, Event, Interface, Lease, NodeId, Result};
 use crate::{State, StateProblem, Status, Version, Wait};
 
 /// The name of the state file in the configuration's `state_dir`.
 const STATE_FILE: &str = "node.state";
 
-/// A handle on the node of the network namespace in which it was opened.
+/// A handle on a node.
 ///
 /// Each handle has its own place in the stream of events, and its own step registrations. `poll`
 /// reports its descriptor readable while an event waits. Dropping it leaves the node running.
@@ -54,7 +54,13 @@ pub struct Started {
 impl Node {
     /// Opens a handle, which sees the events that follow.
     pub fn open() -> Result<Self> {
-        Ok(Self { handle: Handle::for_events().map_err(Error::opening)?, lease: OnceLock::new() })
+        Self::open_at(&Endpoint::find()?)
+    }
+
+    /// Like [`open`](Self::open), on the node at `endpoint`.
+    pub fn open_at(endpoint: &Endpoint) -> Result<Self> {
+        let handle = Handle::for_events(endpoint).map_err(|it| Error::opening(endpoint, it))?;
+        Ok(Self { handle, lease: OnceLock::new() })
     }
 
     fn ask<R: Flat>(&self, action: &'static str) -> Result<R> {
@@ -95,7 +101,13 @@ impl Node {
 
         let path = options.state.clone().unwrap_or_else(|| config.state_dir().join(STATE_FILE));
         let bad_state = |problem| Error::StateFile { path: path.clone(), problem };
-        let state = state_file::open(&path).map_err(bad_state)?;
+        let state = state_file::open(&path).map_err(|problem| match problem {
+            // The daemon needs no privilege, so another file is the remedy.
+            StateProblem::Denied if backend == Backend::Daemon => {
+                bad_state(StateProblem::Io(Errno::EACCES.into()))
+            }
+            problem => bad_state(problem),
+        })?;
         let nodes: Vec<_> = config.nodes().iter().map(NodeConfig::to_abi).collect();
         self.handle.up(request, &nodes, &state).map_err(|errno| match errno {
             Errno::EALREADY => Error::AlreadyUp,
@@ -143,16 +155,10 @@ impl Node {
 
     /// Takes the next event, or returns `None` if there is none within `wait`.
     pub fn next_event(&self, wait: Wait) -> Result<Option<Event>> {
-        let failed = |errno| Error::general("read events", errno);
-        let deadline = wait.limit().map(|limit| BootTime::now() + limit);
-        loop {
-            if let Some(event) = self.handle.read_event().map_err(failed)? {
-                return Ok(Some(Event::from(&event)));
-            }
-            let limit = deadline.map(BootTime::remaining);
-            if wait == Wait::Never || !self.handle.await_input(limit).map_err(failed)? {
-                return Ok(None);
-            }
+        match self.handle.read_event(wait.to_abi()) {
+            Ok(event) => Ok(Some(Event::from(&event))),
+            Err(Errno::EAGAIN) => Ok(None),
+            Err(errno) => Err(Error::general("read events", errno)),
         }
     }
 

@@ -64,7 +64,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Init(args) => init::run(&args)?,
         Command::Check(args) => check::run(&args, format)?,
         Command::Up(args) => up::run(args, format)?,
-        Command::Down => down::run()?,
+        Command::Down => down::run(format)?,
         Command::Status => status::run(format)?,
         Command::Watch(args) => watch::run(&args, format)?,
         Command::Stats => stats::run(format)?,

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hidra::Node;
 use serde::Serialize;
 
 /// Writes a line on stderr, in one piece. A service goes on even if its log is gone.
@@ -41,6 +42,15 @@ pub enum Format {
 }
 
 impl Format {
+    /// Opens the node. A person is told on stderr what runs it, so that tables stay tables.
+    pub fn open_node(self) -> Result<Node> {
+        let node = Node::open()?;
+        if self == Self::Text {
+            note!("asking the {}", node.version()?.backend);
+        }
+        Ok(node)
+    }
+
     /// Prints `value` as one line of JSON, or else what `text` returns.
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         match self {

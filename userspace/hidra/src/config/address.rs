@@ -35,6 +35,10 @@ impl NodeAddress {
         }
     }
 
+    pub(crate) fn is_ipv6(self) -> bool {
+        matches!(self, Self::Udp(SocketAddr::V6(_)))
+    }
+
     /// Whether two nodes with these addresses would get each other's frames.
     pub(crate) fn collides_with(self, other: Self) -> bool {
         match (self, other) {

@@ -172,6 +172,8 @@ impl File {
                 let (id, theirs) = (earlier.id.get_ref(), *earlier.address.get_ref());
                 let message = if address.backend() != theirs.backend() {
                     format!("node {id} has another kind of address; use MAC addresses for all nodes, or IP:port for all")
+                } else if address.is_ipv6() != theirs.is_ipv6() {
+                    format!("node {id} has another version of IP; use IPv4 for all nodes, or IPv6 for all")
                 } else if address.collides_with(theirs) {
                     format!("{address} collides with node {id}'s {theirs}; give each node its own MAC address, or its own two UDP ports")
                 } else {

@@ -1,6 +1,7 @@
 //! Lists of a node's ports, and of the cluster's groups.
 
 use hidra_uapi as uapi;
+use nix::errno::Errno;
 use serde::Serialize;
 
 use super::{Address, Gone};
@@ -42,9 +43,9 @@ pub struct GroupMember {
 }
 
 impl Node {
-    /// Lists this node's ports.
+    /// Lists this node's ports. Needs the permission to open one.
     pub fn ports(&self) -> Result<Vec<PortInfo>> {
-        let entries = self.handle.ports().map_err(|errno| Error::general("list ports", errno))?;
+        let entries = self.handle.ports().map_err(|errno| list_error("list ports", errno))?;
         let port = |raw: &uapi::PortEntry| PortInfo {
             address: Address::from_abi(raw.address),
             service: non_zero(raw.service),
@@ -58,15 +59,23 @@ impl Node {
         Ok(entries.iter().map(port).collect())
     }
 
-    /// Lists the members of all groups in the cluster, oldest first.
+    /// Lists the members of all groups in the cluster, oldest first. Needs the permission to open
+    /// a port.
     pub fn group_members(&self) -> Result<Vec<GroupMember>> {
         let entries =
-            self.handle.group_members().map_err(|errno| Error::general("list groups", errno))?;
+            self.handle.group_members().map_err(|errno| list_error("list groups", errno))?;
         let member = |raw: &uapi::GroupEntry| GroupMember {
             group: decode_name(&raw.name),
             address: Address::from_abi(raw.address),
             stamp: raw.stamp,
         };
         Ok(entries.iter().map(member).collect())
+    }
+}
+
+fn list_error(action: &'static str, errno: Errno) -> Error {
+    match errno {
+        Errno::EACCES => Error::PortDenied,
+        _ => Error::general(action, errno),
     }
 }

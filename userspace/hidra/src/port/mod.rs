@@ -18,7 +18,7 @@ pub use self::list::{GroupMember, PortInfo};
 use crate::abi::encode_name;
 pub use crate::sys::Message;
 use crate::sys::{Handle, Page, Received};
-use crate::{BootTime, Error, Lease, LeaseReading, Result, Wait};
+use crate::{Backend, BootTime, Endpoint, Error, Lease, LeaseReading, Result, Wait};
 
 /// The largest message: 16 MiB.
 pub const MAX_MESSAGE_BYTES: usize = uapi::MAX_MESSAGE_BYTES as usize;
@@ -82,8 +82,14 @@ pub struct Port {
 impl Port {
     /// Opens a port on this node, which must be a member of a view. The port lasts until the node
     /// leaves. Needs `CAP_NET_ADMIN`, or the configuration's `port_group`.
-    pub fn open(PortOptions { service, check_in_ms }: PortOptions) -> Result<Self> {
-        let handle = Handle::for_port().map_err(Error::opening)?;
+    pub fn open(options: PortOptions) -> Result<Self> {
+        Self::open_at(&Endpoint::find()?, options)
+    }
+
+    /// Like [`open`](Self::open), on the node at `endpoint`.
+    pub fn open_at(endpoint: &Endpoint, options: PortOptions) -> Result<Self> {
+        let PortOptions { service, check_in_ms } = options;
+        let handle = Handle::for_port(endpoint).map_err(|it| Error::opening(endpoint, it))?;
         let request =
             uapi::PortOpen { service: service.into(), check_in_ms, ..FromZeros::new_zeroed() };
         let opened = handle.call(request).map_err(|errno| match errno {
@@ -106,6 +112,11 @@ impl Port {
         self.address
     }
 
+    /// What runs the port's node.
+    pub fn backend(&self) -> Backend {
+        self.handle.backend()
+    }
+
     /// Closes the port, so that others see [`Gone::Closed`]. What it has sent is still delivered.
     /// Later calls fail with [`Error::Fenced`].
     pub fn close(&self) -> Result<()> {
@@ -119,7 +130,7 @@ impl Port {
         self.send_many(&[Message::new(to, bytes)], wait).map(drop)
     }
 
-    /// Sends messages in order, with one system call, and returns how many were accepted: the
+    /// Sends messages in order, with one request, and returns how many were accepted: the
     /// first, for which it waits, and up to [`MAX_BATCH`] in all that need no waiting. An error
     /// concerns the first.
     pub fn send_many(&self, messages: &[Message], wait: Wait) -> Result<usize> {
@@ -144,7 +155,7 @@ impl Port {
     pub fn watch(&self, address: Address, wait: Wait) -> Result<()> {
         let request =
             uapi::PortWatch { timeout_ns: wait.to_abi(), address: address.to_abi(), flags: 0 };
-        self.handle.call(request).map(drop).map_err(|errno| peer_error("watch", address, errno))
+        self.handle.watch(request).map_err(|errno| peer_error("watch", address, errno))
     }
 
     /// Keeps the promise of [`PortOptions::check_in`].
@@ -206,7 +217,8 @@ fn narrow(node: LeaseReading, port: Address, valid_until_ns: u64) -> Option<Leas
 /// The meaning that `errno` has for every request on a port.
 fn port_error(action: &'static str, errno: Errno) -> Error {
     match errno {
-        Errno::ESHUTDOWN => Error::Fenced,
+        // A port ends with its daemon.
+        Errno::ESHUTDOWN | Errno::ECONNRESET => Error::Fenced,
         Errno::EAGAIN => Error::TimedOut,
         _ => Error::general(action, errno),
     }

@@ -1,8 +1,9 @@
 //! `hidractl down`: says goodbye and stops the node.
 
 use anyhow::Result;
-use hidra::Node;
 
-pub fn run() -> Result<()> {
-    Ok(Node::open()?.down()?)
+use crate::output::Format;
+
+pub fn run(format: Format) -> Result<()> {
+    Ok(format.open_node()?.down()?)
 }

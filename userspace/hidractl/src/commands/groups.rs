@@ -1,12 +1,12 @@
 //! `hidractl groups`: lists the members of all groups in the cluster.
 
 use anyhow::Result;
-use hidra::{GroupMember, Node};
+use hidra::GroupMember;
 
 use crate::output::{table, Format};
 
 pub fn run(format: Format) -> Result<()> {
-    let mut members = Node::open()?.group_members()?;
+    let mut members = format.open_node()?.group_members()?;
     members.sort_by(|a, b| (&a.group, a.stamp).cmp(&(&b.group, b.stamp)));
     format.print(&members, || table(["GROUP", "NODE", "ADDRESS", "STAMP"], members.iter().map(row)))
 }

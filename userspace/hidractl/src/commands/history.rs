@@ -1,13 +1,12 @@
 //! `hidractl history`: prints the events that the node remembers.
 
 use anyhow::Result;
-use hidra::Node;
 
 use crate::describe;
 use crate::output::Format;
 
 pub fn run(format: Format) -> Result<()> {
-    let node = Node::open()?;
+    let node = format.open_node()?;
     node.rewind()?;
     let events = node.pending_events()?;
     format.print(&events, || match &events[..] {

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, Result};
-use hidra::{Address, Error, Inbox, Node, NodeId, Port, PortOptions, Wait};
+use hidra::{Address, Error, Inbox, NodeId, Port, PortOptions, Wait};
 use serde_json::json;
 
 use crate::output::{say, Format};
@@ -27,8 +27,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, format: Format) -> Result<()> {
-    let backend = Node::open()?.version()?.backend;
     let port = Port::open(PortOptions::default())?;
+    let backend = port.backend();
     let mut inbox = Inbox::default();
     let mut times = Vec::new();
     for _ in 0..args.count {

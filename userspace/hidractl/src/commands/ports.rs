@@ -1,12 +1,12 @@
 //! `hidractl ports`: lists this node's ports.
 
 use anyhow::Result;
-use hidra::{Node, PortInfo};
+use hidra::PortInfo;
 
 use crate::output::{table, Format};
 
 pub fn run(format: Format) -> Result<()> {
-    let ports = Node::open()?.ports()?;
+    let ports = format.open_node()?.ports()?;
     let header = ["ADDRESS", "SERVICE", "PID", "UID", "INBOUND", "OUTBOUND", "CHECK-IN", "STATE"];
     format.print(&ports, || table(header, ports.iter().map(row)))
 }

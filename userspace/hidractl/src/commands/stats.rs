@@ -1,12 +1,12 @@
 //! `hidractl stats`: shows the node's counters.
 
 use anyhow::Result;
-use hidra::{Counters, Node};
+use hidra::Counters;
 
 use crate::output::{table, Format};
 
 pub fn run(format: Format) -> Result<()> {
-    let counters = Node::open()?.counters()?;
+    let counters = format.open_node()?.counters()?;
     format.print(&counters, || render(&counters))
 }
 

@@ -13,7 +13,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use hidra::{Address, BootTime, Delivery, Error, Inbox, Node, Port, PortOptions, Wait};
+use hidra::{Address, BootTime, Delivery, Endpoint, Error, Inbox, Node, Port, PortOptions};
+use hidra::{SocketProblem, Wait};
 use nix::sys::signal::Signal;
 
 use self::confined::{Confined, DeadMan, Ending, SIGNALLED};
@@ -54,12 +55,14 @@ fn period(text: &str) -> Result<Duration, &'static str> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let signals = Signals::catch()?;
-    let node = Node::open()?;
+    // Only a backend that was once there is waited for.
+    let endpoint = Endpoint::find()?;
+    Node::open_at(&endpoint)?;
     // Outlives each contender, so that a request to stop is not forgotten with a fenced port.
     let mut kill_at = None;
     while kill_at.is_none() {
-        let Some(port) = open_port(args, &node, &signals)? else { break };
-        let outcome = Contender::join(args, &node, &port, &signals)
+        let Some((port, lease)) = open_port(args, &endpoint, &signals)? else { break };
+        let outcome = Contender::join(args, &port, lease, &signals)
             .and_then(|mut contender| contender.run(&mut kill_at));
         // The copy is gone by now, so the port may be closed or dropped.
         match outcome {
@@ -83,18 +86,28 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Waits until the node is a member. Gives `None` if asked to stop first.
-fn open_port(args: &Args, node: &Node, signals: &Signals) -> Result<Option<Port>> {
+/// Waits until the node is a member, through any restart of its daemon. Gives a port and the length
+/// of the lease, or `None` if asked to stop first.
+fn open_port(args: &Args, at: &Endpoint, signals: &Signals) -> Result<Option<(Port, Duration)>> {
     let mut has_told = false;
     loop {
-        node.pending_events()?;
-        match Port::open(PortOptions::default().check_in(args.check_in)) {
-            Err(Error::NotMember | Error::Fenced) if has_told => {}
-            Err(Error::NotMember | Error::Fenced) => note!("waiting for this node to join a view"),
+        let mut events = None;
+        let opened = Node::open_at(at).and_then(|node| {
+            let node = events.insert(node);
+            let port = Port::open_at(at, PortOptions::default().check_in(args.check_in))?;
+            Ok((port, node.status()?.lease))
+        });
+        match opened {
+            Err(Error::NotMember | Error::Fenced | Error::DaemonGone) => {}
+            Err(Error::Socket {
+                problem: SocketProblem::Absent | SocketProblem::Silent, ..
+            }) => {}
             opened => return Ok(Some(opened?)),
         }
-        has_told = true;
-        if signals.sleep(Some(node.as_fd()), Some(args.check_in))? {
+        if !std::mem::replace(&mut has_told, true) {
+            note!("waiting for this node to join a view");
+        }
+        if signals.sleep(events.as_ref().map(AsFd::as_fd), Some(args.check_in))? {
             return Ok(None);
         }
     }
@@ -114,15 +127,14 @@ struct Contender<'a> {
 }
 
 impl<'a> Contender<'a> {
-    fn join(args: &'a Args, node: &Node, port: &'a Port, signals: &'a Signals) -> Result<Self> {
-        let lease = node.status()?.lease;
+    fn join(args: &'a Args, port: &'a Port, lease: Duration, signals: &'a Signals) -> Result<Self> {
         let (grace, longest) = (args.grace.unwrap_or(lease), longest_grace(lease));
         ensure!(
             grace <= longest,
             "--grace is longer than successors wait; use at most {longest:?}, or configure a longer lease"
         );
         port.join(&args.name)?;
-        note!("joining {} through the {}", args.name, node.version()?.backend);
+        note!("joining {} through the {}", args.name, port.backend());
         Ok(Self {
             args,
             port,

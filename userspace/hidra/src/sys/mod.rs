@@ -4,13 +4,18 @@
 //! at memory has a method of its own that takes slices, so a backend need not share an address
 //! space with its caller.
 
+mod daemon;
+mod deadline;
+mod device;
+mod handle;
+
 use std::fs::{self, File};
 use std::io;
 use std::marker::PhantomData;
 use std::mem::{offset_of, size_of};
 use std::net::{IpAddr, UdpSocket};
 use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
@@ -20,18 +25,16 @@ use std::time::Duration;
 
 use hidra_uapi::{self as uapi, Request};
 use nix::errno::Errno;
-use nix::fcntl::{self, OFlag};
-use nix::poll::{ppoll, PollFd, PollFlags};
 use nix::sys::mman::{self, MapFlags, ProtFlags};
-use nix::sys::stat::Mode;
 use nix::time::ClockId;
-use nix::unistd::{self, Group, SysconfVar};
+use nix::unistd::Group;
 use nix::{libc, Result};
-use zerocopy::{FromZeros, IntoBytes};
 
+pub use self::device::PATH as DEVICE_PATH;
+pub use self::handle::Handle;
 use crate::{Address, Interface};
 
-/// A request that holds no pointer or descriptor.
+/// A request that holds no pointer or descriptor, and never waits.
 pub trait Flat: Request {}
 
 impl Flat for uapi::Version {}
@@ -44,7 +47,6 @@ impl Flat for uapi::StepComplete {}
 impl Flat for uapi::StepDrop {}
 impl Flat for uapi::PortOpen {}
 impl Flat for uapi::PortClose {}
-impl Flat for uapi::PortWatch {}
 impl Flat for uapi::PortCheckIn {}
 impl Flat for uapi::GroupJoin {}
 impl Flat for uapi::GroupLeave {}
@@ -66,6 +68,11 @@ impl<'a> Message<'a> {
     pub fn to(&self) -> Address {
         Address::from_abi(self.0.to)
     }
+
+    fn bytes(&self) -> &'a [u8] {
+        // SAFETY: By the invariant.
+        unsafe { std::slice::from_raw_parts(self.0.data as *const u8, self.0.length as usize) }
+    }
 }
 
 /// What `PortReceive` did with a buffer.
@@ -76,129 +83,15 @@ pub enum Received {
     Needs(usize),
 }
 
-/// A connection to the node.
-#[derive(Debug)]
-pub struct Handle(OwnedFd);
-
-impl Handle {
-    /// Opens one for events. Reads never block, so that threads can share it.
-    pub fn for_events() -> Result<Self> {
-        Self::open(OFlag::O_NONBLOCK)
-    }
-
-    /// Opens one to become a port. Each request says how long it may block.
-    pub fn for_port() -> Result<Self> {
-        Self::open(OFlag::empty())
-    }
-
-    fn open(flags: OFlag) -> Result<Self> {
-        fcntl::open("/dev/hidra", OFlag::O_RDWR | OFlag::O_CLOEXEC | flags, Mode::empty()).map(Self)
-    }
-
-    /// # Safety
-    ///
-    /// Each address in `request` must be valid for what the ABI says is done with it.
-    unsafe fn ioctl<R: Request>(&self, request: &mut R) -> Result<()> {
-        // SAFETY: `CODE` holds the size of `R`, and any bytes are an `R`. The caller vouches for
-        // the addresses in it.
-        let status = unsafe { libc::ioctl(self.0.as_raw_fd(), R::CODE as _, &raw mut *request) };
-        Errno::result(status).map(drop)
-    }
-
-    /// Makes a request, and returns it with its output fields set.
-    pub fn call<R: Flat>(&self, mut request: R) -> Result<R> {
-        // SAFETY: A `Flat` request holds no address.
-        unsafe { self.ioctl(&mut request) }.map(|()| request)
-    }
-
-    /// Makes the `Up` request, with its table of nodes and its state file.
-    pub fn up(&self, mut up: uapi::Up, nodes: &[uapi::NodeEntry], state: &File) -> Result<()> {
-        up.nodes = nodes.as_ptr() as u64;
-        up.node_count = capped(nodes.len());
-        up.state_fd = state.as_raw_fd();
-        // SAFETY: `nodes` holds at least `node_count` entries, which are only read.
-        unsafe { self.ioctl(&mut up) }
-    }
-
-    /// Makes the `PortSend` request, and returns how many messages were accepted.
-    pub fn send(&self, messages: &[Message], timeout_ns: u64) -> Result<usize> {
-        let count = capped(messages.len()).min(uapi::MAX_BATCH);
-        let messages = messages.as_ptr() as u64;
-        let mut request = uapi::PortSend { messages, timeout_ns, count, sent: 0 };
-        // SAFETY: A `Message` is an `Outgoing` whose bytes are borrowed, and all are only read.
-        unsafe { self.ioctl(&mut request) }.map(|()| request.sent as usize)
-    }
-
-    /// Makes the `PortReceive` request.
-    pub fn receive(&self, buffer: &mut [u8], timeout_ns: u64) -> Result<Received> {
-        let mut request = uapi::PortReceive {
-            buffer: buffer.as_mut_ptr() as u64,
-            capacity: capped(buffer.len()),
-            timeout_ns,
-            ..FromZeros::new_zeroed()
-        };
-        // SAFETY: `buffer` has room for `capacity` bytes, and is borrowed exclusively.
-        match unsafe { self.ioctl(&mut request) } {
-            Ok(()) => Ok(Received::Bytes(request.length as usize)),
+impl Received {
+    fn from_abi(request: &uapi::PortReceive, outcome: Result<()>) -> Result<Self> {
+        match outcome {
+            Ok(()) => Ok(Self::Bytes(request.length as usize)),
             Err(Errno::EMSGSIZE) if request.length > request.capacity => {
-                Ok(Received::Needs(request.length as usize))
+                Ok(Self::Needs(request.length as usize))
             }
             Err(errno) => Err(errno),
         }
-    }
-
-    /// Makes the `PortList` request, with room for the most that there can be.
-    pub fn ports(&self) -> Result<Vec<uapi::PortEntry>> {
-        let mut list = vec![uapi::PortEntry::new_zeroed(); uapi::MAX_PORTS];
-        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
-        let mut request = uapi::PortList { entries, capacity, count: 0 };
-        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
-        unsafe { self.ioctl(&mut request) }?;
-        list.truncate(request.count as usize);
-        Ok(list)
-    }
-
-    /// Makes the `GroupList` request, likewise.
-    pub fn group_members(&self) -> Result<Vec<uapi::GroupEntry>> {
-        let mut list = vec![uapi::GroupEntry::new_zeroed(); uapi::MAX_GROUP_MEMBERS];
-        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
-        let mut request = uapi::GroupList { entries, capacity, count: 0 };
-        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
-        unsafe { self.ioctl(&mut request) }?;
-        list.truncate(request.count as usize);
-        Ok(list)
-    }
-
-    /// Takes the next event, if one waits.
-    pub fn read_event(&self) -> Result<Option<uapi::Event>> {
-        let mut event = uapi::Event::new_zeroed();
-        match unistd::read(&self.0, event.as_mut_bytes()) {
-            Ok(length) if length == size_of::<uapi::Event>() => Ok(Some(event)),
-            Ok(_) => Err(Errno::EPROTO),
-            Err(Errno::EAGAIN) => Ok(None),
-            Err(errno) => Err(errno),
-        }
-    }
-
-    /// Waits until there is something to read, and says whether there is.
-    pub fn await_input(&self, limit: Option<Duration>) -> Result<bool> {
-        let mut fds = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
-        Ok(ppoll(&mut fds, limit.map(Into::into), None)? > 0)
-    }
-
-    /// Maps one of the `MAP_*` pages.
-    pub fn map(&self, number: u32) -> Result<Page> {
-        let page_size = unistd::sysconf(SysconfVar::PAGE_SIZE)?.ok_or(Errno::EINVAL)?;
-        let offset = libc::off_t::from(number) * page_size as libc::off_t;
-        let (protection, flags) = (ProtFlags::PROT_READ, MapFlags::MAP_SHARED);
-        // SAFETY: The kernel picks the address, so the mapping replaces nothing.
-        unsafe { mman::mmap(None, Page::BYTES, protection, flags, &self.0, offset) }.map(Page)
-    }
-}
-
-impl AsFd for Handle {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }
 
@@ -220,6 +113,12 @@ impl Page {
     /// The smallest page that Linux has.
     const BYTES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
+    fn map(file: impl AsFd, offset: libc::off_t) -> Result<Self> {
+        let (protection, flags) = (ProtFlags::PROT_READ, MapFlags::MAP_SHARED);
+        // SAFETY: The kernel picks the address, so the mapping replaces nothing.
+        unsafe { mman::mmap(None, Self::BYTES, protection, flags, file, offset) }.map(Self)
+    }
+
     /// An acquire load of the word at this offset.
     pub fn load(&self, offset: usize) -> u64 {
         assert!(offset % size_of::<u64>() == 0 && offset < Self::BYTES.get());
@@ -234,7 +133,7 @@ impl Page {
 
 impl Drop for Page {
     fn drop(&mut self) {
-        // SAFETY: This is the mapping that `Handle::map` made, and nothing borrows it any more.
+        // SAFETY: This is the mapping that `map` made, and nothing borrows it any more.
         let _ = unsafe { mman::munmap(self.0, Self::BYTES.get()) };
     }
 }

@@ -1,0 +1,258 @@
+//! Requests to `hidrad`, in the protocol that `hidra_socket` describes.
+
+#![forbid(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use hidra_socket::{self as socket, Header, Hello, Stream};
+use hidra_uapi::{self as uapi, Plain, Request};
+use nix::errno::Errno;
+use nix::Result;
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::deadline::Deadline;
+use super::{capped, Flat, Message, Page, Received};
+use crate::BootTime;
+
+/// How long a new connection waits to be greeted.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A read with a timeout shows that a signal came, even under `SA_RESTART`. This one never runs out.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// A connection to the daemon. Once that has ended, every request fails with `ECONNRESET`.
+#[derive(Debug)]
+pub struct Daemon {
+    /// Held for one request, and never while waiting for a port or an event.
+    line: Mutex<Line>,
+    beacon: OwnedFd,
+}
+
+#[derive(Debug)]
+struct Line {
+    stream: Stream,
+    /// A request was cut short. The socket stays open, since closing it would report our death.
+    is_broken: bool,
+}
+
+/// What the addresses in a request stand for.
+#[derive(Default)]
+struct Memory<'a> {
+    /// What follows the struct.
+    input: &'a [&'a [u8]],
+    file: Option<BorrowedFd<'a>>,
+    messages: &'a [Message<'a>],
+    output: &'a mut [u8],
+}
+
+/// How a request ended.
+struct Answer {
+    outcome: Result<()>,
+    descriptor: Option<OwnedFd>,
+    was_interrupted: bool,
+}
+
+impl Answer {
+    /// The descriptor that was promised. The kernel drops one that this process has no room for.
+    fn into_descriptor(self) -> Result<OwnedFd> {
+        self.outcome.and(self.descriptor.ok_or(Errno::EMFILE))
+    }
+
+    /// The outcome of a try that a wait may follow. A signal during the try ends that wait.
+    fn within(&self, deadline: Deadline) -> Result<()> {
+        match self.outcome {
+            Err(Errno::EAGAIN) if self.was_interrupted && !deadline.has_passed() => {
+                Err(Errno::EINTR)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl Daemon {
+    pub fn connect(path: &Path) -> Result<Self> {
+        let before = BootTime::now();
+        let connection = Arc::new(UnixStream::connect(path).map_err(errno_of)?);
+        let mut stream = Stream::new(connection.clone());
+        let mut hello = Hello::new_zeroed();
+        connection.set_read_timeout(Some(PATIENCE)).map_err(errno_of)?;
+        let answer = await_answer(&mut stream, hello.as_mut_bytes(), Memory::default());
+        let answer = answer.map_err(errno_of)?;
+        connection.set_read_timeout(Some(CENTURY)).map_err(errno_of)?;
+
+        answer.outcome?;
+        if hello.magic != socket::MAGIC {
+            return Err(Errno::EPROTO);
+        } else if hello.version != socket::VERSION {
+            return Err(Errno::EPROTONOSUPPORT);
+        } else if !(before..=BootTime::now()).contains(&BootTime::from_nanos(hello.now_ns)) {
+            return Err(Errno::EXDEV);
+        }
+        let line = Mutex::new(Line { stream, is_broken: false });
+        Ok(Self { line, beacon: answer.into_descriptor()? })
+    }
+
+    fn ask(&self, number: u32, request: &mut impl Plain, memory: Memory) -> Answer {
+        let line = &mut *self.line.lock().unwrap_or_else(PoisonError::into_inner);
+        let answer = match line.is_broken {
+            true => None,
+            false => converse(&mut line.stream, number, request.as_mut_bytes(), memory).ok(),
+        };
+        line.is_broken = answer.is_none();
+        let outcome = Err(Errno::ECONNRESET);
+        answer.unwrap_or(Answer { outcome, descriptor: None, was_interrupted: false })
+    }
+
+    pub fn call<R: Flat>(&self, mut request: R) -> Result<R> {
+        self.ask(R::NR, &mut request, Memory::default()).outcome.map(|()| request)
+    }
+
+    pub fn up(&self, mut up: uapi::Up, nodes: &[uapi::NodeEntry], state: &File) -> Result<()> {
+        up.node_count = capped(nodes.len());
+        let (input, file) = (&[nodes.as_bytes()], Some(state.as_fd()));
+        self.ask(uapi::NR_UP, &mut up, Memory { input, file, ..Memory::default() }).outcome
+    }
+
+    pub fn read_event(&self, timeout_ns: u64) -> Result<uapi::Event> {
+        let (mut event, deadline) = (uapi::Event::new_zeroed(), Deadline::after(timeout_ns));
+        let read = || self.ask(socket::NR_READ, &mut event, Memory::default()).within(deadline);
+        deadline.when_readable(self.as_fd(), read).map(|()| event)
+    }
+
+    pub fn map(&self, mut number: u32) -> Result<Page> {
+        Page::map(self.ask(socket::NR_MAP, &mut number, Memory::default()).into_descriptor()?, 0)
+    }
+
+    pub fn send(&self, messages: &[Message], timeout_ns: u64) -> Result<usize> {
+        let messages = &messages[..messages.len().min(uapi::MAX_BATCH as usize)];
+        let (mut table, mut inline, mut offset) = (Vec::new(), Vec::new(), 0);
+        for (message, index) in messages.iter().zip(0..) {
+            let mut data = socket::DEFERRED | index;
+            if message.bytes().len() <= socket::INLINE_BYTES - offset {
+                inline.push(message.bytes());
+                (data, offset) = (offset as u64, offset + message.bytes().len());
+            }
+            table.push(uapi::Outgoing { data, ..message.0 });
+        }
+        let input = &[&[table.as_bytes()], &inline[..]].concat();
+        let count = capped(messages.len());
+        let mut request = uapi::PortSend { messages: 0, timeout_ns, count, sent: 0 };
+        let memory = || Memory { input, messages, ..Memory::default() };
+        with_tickets(timeout_ns, || self.ask(uapi::NR_PORT_SEND, &mut request, memory()))?;
+        Ok(request.sent as usize)
+    }
+
+    pub fn watch(&self, mut request: uapi::PortWatch) -> Result<()> {
+        let timeout_ns = request.timeout_ns;
+        with_tickets(timeout_ns, || self.ask(uapi::NR_PORT_WATCH, &mut request, Memory::default()))
+    }
+
+    pub fn receive(&self, buffer: &mut [u8], timeout_ns: u64) -> Result<Received> {
+        let (capacity, deadline) = (capped(buffer.len()), Deadline::after(timeout_ns));
+        let mut request = uapi::PortReceive { capacity, ..FromZeros::new_zeroed() };
+        let outcome = deadline.when_readable(self.as_fd(), || {
+            let memory = Memory { output: buffer, ..Memory::default() };
+            self.ask(uapi::NR_PORT_RECEIVE, &mut request, memory).within(deadline)
+        });
+        Received::from_abi(&request, outcome)
+    }
+
+    pub fn ports(&self) -> Result<Vec<uapi::PortEntry>> {
+        let request = |capacity| uapi::PortList { entries: 0, capacity, count: 0 };
+        self.list(uapi::MAX_PORTS, request, |answer| answer.count)
+    }
+
+    pub fn group_members(&self) -> Result<Vec<uapi::GroupEntry>> {
+        let request = |capacity| uapi::GroupList { entries: 0, capacity, count: 0 };
+        self.list(uapi::MAX_GROUP_MEMBERS, request, |answer| answer.count)
+    }
+
+    fn list<R: Request, T: Plain + Clone>(
+        &self,
+        most: usize,
+        request: fn(u32) -> R,
+        count: fn(R) -> u32,
+    ) -> Result<Vec<T>> {
+        let (mut list, mut request) = (vec![T::new_zeroed(); most], request(capped(most)));
+        let memory = Memory { output: list.as_mut_bytes(), ..Memory::default() };
+        self.ask(R::NR, &mut request, memory).outcome?;
+        list.truncate(count(request) as usize);
+        Ok(list)
+    }
+}
+
+impl AsFd for Daemon {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.beacon.as_fd()
+    }
+}
+
+/// Tries a request until it need not wait. The beacon would not do for the waiting: another
+/// thread's send could make it unwritable again before this one had looked.
+fn with_tickets(timeout_ns: u64, mut attempt: impl FnMut() -> Answer) -> Result<()> {
+    let deadline = Deadline::after(timeout_ns);
+    loop {
+        let answer = attempt();
+        match answer.within(deadline) {
+            Err(Errno::EAGAIN) if !deadline.has_passed() => {
+                deadline.await_input(answer.descriptor.ok_or(Errno::EMFILE)?.as_fd())?;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn converse(
+    stream: &mut Stream,
+    number: u32,
+    request: &mut [u8],
+    memory: Memory,
+) -> io::Result<Answer> {
+    stream.queue(number, capped(request.len()), &[&[&*request], memory.input].concat())?;
+    stream.flush(memory.file)?;
+    await_answer(stream, request, memory)
+}
+
+fn await_answer(stream: &mut Stream, request: &mut [u8], memory: Memory) -> io::Result<Answer> {
+    let mut output = memory.output;
+    loop {
+        let Header { kind, value, length } = stream.header()?;
+        match kind {
+            socket::STORE => {
+                let (room, rest) =
+                    output.split_at_mut_checked(length as usize).ok_or(Errno::EPROTO)?;
+                stream.input().read_exact(room)?;
+                output = rest;
+            }
+            socket::FETCH => {
+                let message = memory.messages.get(value as usize).ok_or(Errno::EPROTO)?;
+                stream.queue_bytes(message.bytes())?;
+                stream.flush(None)?;
+            }
+            socket::DONE => {
+                let room = request.get_mut(..length as usize).ok_or(Errno::EPROTO)?;
+                stream.input().read_exact(room)?;
+                return Ok(Answer {
+                    outcome: if value == 0 { Ok(()) } else { Err(Errno::from_raw(value as i32)) },
+                    descriptor: stream.take_descriptor(),
+                    was_interrupted: stream.take_interruption(),
+                });
+            }
+            _ => return Err(Errno::EPROTO.into()),
+        }
+    }
+}
+
+fn errno_of(error: io::Error) -> Errno {
+    match error.kind() {
+        ErrorKind::WouldBlock => Errno::ETIMEDOUT,
+        ErrorKind::UnexpectedEof => Errno::ECONNRESET,
+        // The standard library refuses a long path by itself.
+        _ => error.raw_os_error().map_or(Errno::ENAMETOOLONG, Errno::from_raw),
+    }
+}

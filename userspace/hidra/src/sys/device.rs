@@ -1,0 +1,124 @@
+//! Requests to the kernel module.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use hidra_uapi::{self as uapi, Request};
+use nix::errno::Errno;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+use nix::unistd::{self, SysconfVar};
+use nix::{libc, Result};
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::deadline::Deadline;
+use super::{capped, Flat, Message, Page, Received};
+
+/// Where the module's device is.
+pub const PATH: &str = "/dev/hidra";
+
+/// An open device.
+#[derive(Debug)]
+pub struct Device(OwnedFd);
+
+impl Device {
+    /// Opens one. With `O_NONBLOCK` no request waits, whatever its timeout.
+    pub fn open(flags: OFlag) -> Result<Self> {
+        fcntl::open(PATH, OFlag::O_RDWR | OFlag::O_CLOEXEC | flags, Mode::empty()).map(Self)
+    }
+
+    /// # Safety
+    ///
+    /// Each address in `request` must be valid for what the ABI says is done with it.
+    unsafe fn ioctl<R: Request>(&self, request: &mut R) -> Result<()> {
+        // SAFETY: `CODE` holds the size of `R`, and any bytes are an `R`. The caller vouches for
+        // the addresses in it.
+        let status = unsafe { libc::ioctl(self.0.as_raw_fd(), R::CODE as _, &raw mut *request) };
+        Errno::result(status).map(drop)
+    }
+
+    /// Makes a request, and returns it with its output fields set.
+    pub fn call<R: Flat>(&self, mut request: R) -> Result<R> {
+        // SAFETY: A `Flat` request holds no address.
+        unsafe { self.ioctl(&mut request) }.map(|()| request)
+    }
+
+    /// Makes the `Up` request, with its table of nodes and its state file.
+    pub fn up(&self, mut up: uapi::Up, nodes: &[uapi::NodeEntry], state: &File) -> Result<()> {
+        up.nodes = nodes.as_ptr() as u64;
+        up.node_count = capped(nodes.len());
+        up.state_fd = state.as_raw_fd();
+        // SAFETY: `nodes` holds at least `node_count` entries, which are only read.
+        unsafe { self.ioctl(&mut up) }
+    }
+
+    /// Makes the `PortSend` request, and returns how many messages were accepted.
+    pub fn send(&self, messages: &[Message], timeout_ns: u64) -> Result<usize> {
+        let count = capped(messages.len()).min(uapi::MAX_BATCH);
+        let messages = messages.as_ptr() as u64;
+        let mut request = uapi::PortSend { messages, timeout_ns, count, sent: 0 };
+        // SAFETY: A `Message` is an `Outgoing` whose bytes are borrowed, and all are only read.
+        unsafe { self.ioctl(&mut request) }.map(|()| request.sent as usize)
+    }
+
+    /// Makes the `PortReceive` request.
+    pub fn receive(&self, buffer: &mut [u8], timeout_ns: u64) -> Result<Received> {
+        let mut request = uapi::PortReceive {
+            buffer: buffer.as_mut_ptr() as u64,
+            capacity: capped(buffer.len()),
+            timeout_ns,
+            ..FromZeros::new_zeroed()
+        };
+        // SAFETY: `buffer` has room for `capacity` bytes, and is borrowed exclusively.
+        let outcome = unsafe { self.ioctl(&mut request) };
+        Received::from_abi(&request, outcome)
+    }
+
+    /// Makes the `PortList` request, with room for the most that there can be.
+    pub fn ports(&self) -> Result<Vec<uapi::PortEntry>> {
+        let mut list = vec![uapi::PortEntry::new_zeroed(); uapi::MAX_PORTS];
+        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
+        let mut request = uapi::PortList { entries, capacity, count: 0 };
+        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
+        unsafe { self.ioctl(&mut request) }?;
+        list.truncate(request.count as usize);
+        Ok(list)
+    }
+
+    /// Makes the `GroupList` request, likewise.
+    pub fn group_members(&self) -> Result<Vec<uapi::GroupEntry>> {
+        let mut list = vec![uapi::GroupEntry::new_zeroed(); uapi::MAX_GROUP_MEMBERS];
+        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
+        let mut request = uapi::GroupList { entries, capacity, count: 0 };
+        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
+        unsafe { self.ioctl(&mut request) }?;
+        list.truncate(request.count as usize);
+        Ok(list)
+    }
+
+    /// Takes the next event. The device must be open with `O_NONBLOCK`.
+    pub fn read_event(&self, timeout_ns: u64) -> Result<uapi::Event> {
+        let mut event = uapi::Event::new_zeroed();
+        let read = || unistd::read(&self.0, event.as_mut_bytes());
+        let length = Deadline::after(timeout_ns).when_readable(self.as_fd(), read)?;
+        (length == size_of::<uapi::Event>()).then_some(event).ok_or(Errno::EPROTO)
+    }
+
+    /// Makes the `PortWatch` request.
+    pub fn watch(&self, mut request: uapi::PortWatch) -> Result<()> {
+        // SAFETY: The request holds no address of memory.
+        unsafe { self.ioctl(&mut request) }
+    }
+
+    /// Maps one of the `MAP_*` pages.
+    pub fn map(&self, number: u32) -> Result<Page> {
+        let page_size = unistd::sysconf(SysconfVar::PAGE_SIZE)?.ok_or(Errno::EINVAL)?;
+        Page::map(&self.0, libc::off_t::from(number) * page_size as libc::off_t)
+    }
+}
+
+impl AsFd for Device {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

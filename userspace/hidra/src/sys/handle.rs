@@ -1,0 +1,78 @@
+//! A connection to a node, whatever runs it.
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use hidra_uapi as uapi;
+use nix::fcntl::OFlag;
+use nix::Result;
+
+use super::daemon::Daemon;
+use super::device::Device;
+use super::{Flat, Message, Page, Received};
+use crate::{Backend, Endpoint};
+
+/// A connection to a node. [`Device`] documents the requests.
+#[derive(Debug)]
+pub enum Handle {
+    Device(Device),
+    Daemon(Daemon),
+}
+
+macro_rules! on_either {
+    ($(fn $name:ident $(<$generic:ident: $bound:ident>)? ($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
+        $(pub fn $name $(<$generic: $bound>)? (&self, $($argument: $type),*) -> Result<$output> {
+            match self {
+                Self::Device(device) => device.$name($($argument),*),
+                Self::Daemon(daemon) => daemon.$name($($argument),*),
+            }
+        })*
+    };
+}
+
+impl Handle {
+    /// Opens one for events. Its reads never block in the kernel, so that threads can share it.
+    pub fn for_events(endpoint: &Endpoint) -> Result<Self> {
+        Self::open(endpoint, OFlag::O_NONBLOCK)
+    }
+
+    /// Opens one to become a port. Each request says how long it may block.
+    pub fn for_port(endpoint: &Endpoint) -> Result<Self> {
+        Self::open(endpoint, OFlag::empty())
+    }
+
+    fn open(endpoint: &Endpoint, flags: OFlag) -> Result<Self> {
+        match endpoint {
+            Endpoint::Device => Device::open(flags).map(Self::Device),
+            Endpoint::Socket(path) => Daemon::connect(path).map(Self::Daemon),
+        }
+    }
+
+    pub fn backend(&self) -> Backend {
+        match self {
+            Self::Device(_) => Backend::Module,
+            Self::Daemon(_) => Backend::Daemon,
+        }
+    }
+
+    on_either! {
+        fn call<R: Flat>(request: R) -> R;
+        fn up(up: uapi::Up, nodes: &[uapi::NodeEntry], state: &File) -> ();
+        fn read_event(timeout_ns: u64) -> uapi::Event;
+        fn map(number: u32) -> Page;
+        fn send(messages: &[Message], timeout_ns: u64) -> usize;
+        fn receive(buffer: &mut [u8], timeout_ns: u64) -> Received;
+        fn watch(request: uapi::PortWatch) -> ();
+        fn ports() -> Vec<uapi::PortEntry>;
+        fn group_members() -> Vec<uapi::GroupEntry>;
+    }
+}
+
+impl AsFd for Handle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Device(device) => device.as_fd(),
+            Self::Daemon(daemon) => daemon.as_fd(),
+        }
+    }
+}

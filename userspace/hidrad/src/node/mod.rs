@@ -1,0 +1,190 @@
+//! The node: the core's two state machines, their locks, and the threads that drive them.
+//!
+//! Locks are taken in this order: `threads`, `readers` or `data_path`, a beacon's, `membership`.
+//! None is held while a client's socket is read or written.
+
+mod beacon;
+mod data_path;
+mod heartbeat;
+mod link;
+mod readers;
+mod state_file;
+
+use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use hidra_core::errno::Errno as Refusal;
+use hidra_core::membership::{Membership, Owner};
+use hidra_core::time::Instant;
+use hidra_uapi::{self as uapi, LeasePage, NodeEntry};
+use nix::errno::Errno;
+use nix::Result;
+
+pub use self::beacon::Beacon;
+use self::data_path::DataPath;
+pub use self::data_path::PortLine;
+use self::link::Wiring;
+use self::readers::Readers;
+use self::state_file::StateFile;
+use crate::sys::{self, lock, Doorbell, SharedPage};
+
+/// The errno of a refusal by the core.
+pub fn refused(refusal: impl Into<Refusal>) -> Errno {
+    Errno::from_raw(refusal.into() as i32)
+}
+
+pub struct LocalNode {
+    /// Held only for computation, so that nothing delays a heartbeat for long.
+    membership: Mutex<Membership>,
+    data_path: Mutex<DataPath>,
+    readers: Mutex<Readers>,
+    /// Held throughout `up` and `down`.
+    threads: Mutex<Threads>,
+    /// The group whose users may use the transport.
+    pub port_gid: Mutex<Option<u32>>,
+    pub lease_page: SharedPage<4>,
+    /// There may be an event to read.
+    news: Doorbell,
+    /// The monitor has a frame to send, or a new deadline.
+    monitor_due: Doorbell,
+    /// The transport has a new view, or an earlier deadline.
+    data_due: Doorbell,
+    /// The state file is to be written, or closed.
+    write_due: Doorbell,
+}
+
+#[derive(Default)]
+struct Threads {
+    /// They end by themselves once the node is down.
+    running: Vec<JoinHandle<()>>,
+    /// The daemon is about to exit.
+    is_retired: bool,
+}
+
+impl Threads {
+    fn join(&mut self) {
+        self.running.drain(..).for_each(|thread| thread.join().expect("a panic aborts"));
+    }
+}
+
+impl LocalNode {
+    /// A node that is down.
+    pub fn new() -> Result<Arc<Self>> {
+        let node = Arc::new(Self {
+            membership: Mutex::new(Membership::new().map_err(refused)?),
+            data_path: Mutex::new(DataPath::new()?),
+            readers: Mutex::default(),
+            threads: Mutex::default(),
+            port_gid: Mutex::default(),
+            lease_page: SharedPage::new()?,
+            news: Doorbell::new()?,
+            monitor_due: Doorbell::new()?,
+            data_due: Doorbell::new()?,
+            write_due: Doorbell::new()?,
+        });
+        node.spawn("hidrad-news", Self::spread_news).map(|_| node)
+    }
+
+    /// Answers `Up`.
+    pub fn up(self: &Arc<Self>, up: &uapi::Up, nodes: &[NodeEntry], state: File) -> Result<()> {
+        let mut threads = lock(&self.threads);
+        if threads.is_retired {
+            return Err(Errno::ECONNRESET);
+        } else if self.inspect(|it, _| it.is_up()) {
+            return Err(Errno::EALREADY);
+        }
+        // A node that took itself down still has its threads to be joined.
+        threads.join();
+
+        let wiring = Wiring::new(up, nodes)?;
+        let up = uapi::Up { mtu: wiring.frame_bytes, ..*up };
+        let (mut state, mut run) = StateFile::load(state, &up, nodes)?;
+        let (control, data) = (wiring.open_control()?, wiring.open_data()?);
+        state.record_start(&mut run)?;
+        *lock(&self.port_gid) = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
+        drop(self.update(|it, now| it.start(now, run)));
+
+        let started = [
+            self.spawn("hidrad-state", |node| state.keep(node)),
+            self.spawn("hidrad-data", |node| node.carry_data(data)),
+            self.spawn("hidrad-monitor", move |node| node.beat(&control)),
+        ];
+        let failure = started.iter().find_map(|thread| thread.as_ref().err().copied());
+        threads.running.extend(started.into_iter().flatten());
+        failure.map_or(Ok(()), Err).inspect_err(|_| self.stop(&mut threads))
+    }
+
+    /// Returns once the goodbye is sent, the ports are fenced and the state file closed.
+    pub fn down(&self) {
+        self.stop(&mut lock(&self.threads));
+    }
+
+    /// [`Self::down`], for good.
+    pub fn retire(&self) {
+        let mut threads = lock(&self.threads);
+        threads.is_retired = true;
+        self.stop(&mut threads);
+    }
+
+    /// Runs an `action` that changes nothing that programs or threads wait for.
+    pub fn inspect<T>(&self, action: impl FnOnce(&mut Membership, Instant) -> T) -> T {
+        let mut membership = lock(&self.membership);
+        // Read under the lock, time never seems to go back.
+        action(&mut membership, sys::now())
+    }
+
+    /// [`Self::update`], from outside the monitor's thread. A refusal does not wake that, or anyone
+    /// could keep a real-time thread busy.
+    pub fn command(
+        &self,
+        action: impl FnOnce(&mut Membership, Instant) -> std::result::Result<(), Refusal>,
+    ) -> Result<()> {
+        self.update(action).map(|()| self.monitor_due.ring()).map_err(refused)
+    }
+
+    /// Reports that a client has closed its connection.
+    pub fn release(&self, owner: Owner) {
+        self.remove_reader(owner);
+        if self.update(|it, now| it.release(now, owner)) {
+            self.monitor_due.ring();
+        }
+    }
+
+    /// Runs `action`, and lets programs and the other threads know what came of it.
+    fn update<T>(&self, action: impl FnOnce(&mut Membership, Instant) -> T) -> T {
+        let (outcome, news, write) = self.inspect(|it, now| {
+            let outcome = action(it, now);
+            // Under the lock, so that no frame can report a lease given up that the page still shows.
+            let LeasePage { serve_until_ns, member_until_ns, joined, view } = it.lease_page();
+            self.lease_page.publish([serve_until_ns, member_until_ns, joined, view]);
+            let write = !it.is_up() || it.monitor().is_some_and(|monitor| monitor.wants_write());
+            (outcome, it.take_news(), write)
+        });
+        if news {
+            self.news.ring();
+            // Among the news may be a view.
+            self.data_due.ring();
+        }
+        if write {
+            self.write_due.ring();
+        }
+        outcome
+    }
+
+    fn stop(&self, threads: &mut Threads) {
+        self.update(|it, now| it.stop(now, uapi::DOWN_REQUESTED));
+        self.monitor_due.ring();
+        threads.join();
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        job: impl FnOnce(&Self) + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let node = self.clone();
+        // To a client, `EAGAIN` would mean a timeout.
+        sys::spawn(name, move || job(&node)).or(Err(Errno::ENOMEM))
+    }
+}
