@@ -89,23 +89,26 @@ impl Cluster {
     /// Undoes every fault of a cluster on guests, and waits until it is whole.
     pub fn restore(&self) -> Result<Status> {
         ensure!(self.namespaces.is_none(), "only a cluster on guests can be restored");
-        let lab = &self.lab;
-        lab.switch().heal();
-        lab.on_each(|id| {
-            match lab.state(id)? {
-                State::Stopped => lab.power_on(id)?,
-                _ => lab.resume(id)?,
-            }
-            let (config, up) = (self.config_file(), self.node(id).up_command());
-            let script = format!(
-                "[ -e /dev/hidra ] || insmod /lib/modules/hidra.ko
-                [ -e {config} ] || {{ {}; }}
-                case $(hidractl status --json) in *'\"state\":\"down\"'*) {up}; esac",
-                self.init_script()
-            );
-            lab.sh(id, &script)
-        })?;
+        self.lab.switch().heal();
+        self.lab.on_each(|id| self.revive(id))?;
         self.agree_on_all()
+    }
+
+    /// Gets one guest running and its node up, and leaves the network as it is.
+    pub fn revive(&self, id: usize) -> hidra_lab::Result<()> {
+        let lab = &self.lab;
+        match lab.state(id)? {
+            State::Stopped => lab.power_on(id)?,
+            _ => lab.resume(id)?,
+        }
+        let (config, up) = (self.config_file(), self.node(id).up_command());
+        let script = format!(
+            "[ -e /dev/hidra ] || insmod /lib/modules/hidra.ko
+            [ -e {config} ] || {{ {}; }}
+            case $(hidractl status --json) in *'\"state\":\"down\"'*) {up}; esac",
+            self.init_script()
+        );
+        lab.sh(id, &script).map(drop)
     }
 
     /// The path of the configuration in the guests.

@@ -6,22 +6,30 @@
 
 mod cluster;
 mod ledger;
+mod mesh;
 mod namespaces;
 mod node;
+mod observer;
 mod program;
 mod report;
+mod runs;
 mod stage;
 mod step;
+mod traffic;
 
 use std::time::Duration;
 
 use anyhow::Result;
 
 pub use cluster::{Cluster, Timing};
+pub use mesh::Mesh;
 pub use node::Node;
+pub use observer::Observer;
 pub use report::{Event, Member, Status, ViewChange};
+pub use runs::Run;
 pub use stage::Stage;
 pub use step::StepProgram;
+pub use traffic::{Address, Arrived, Receiver, Sender, Sent};
 
 /// How long anything may take. It only bounds a failing test.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -1,0 +1,270 @@
+//! `hidractl elect` on three guests under the default timing, judged from outside the cluster.
+
+use std::collections::BTreeMap;
+
+use anyhow::{ensure, Context, Result};
+use hidra_guest_tests::{eventually, Cluster, Node, Observer, Run, Stage, Timing, PATIENCE};
+use hidra_lab::{mac_address, Lab, Process, Signal};
+
+static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::Default));
+
+/// What befalls the node that runs the command.
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Crash,
+    Partition,
+    /// It hears the others, but they do not hear it.
+    Muted,
+    /// It is paused while its clock runs on, and wakes to the news that it is out.
+    Pause,
+    /// Likewise, but it wakes cut off, with only its clock to tell it.
+    PauseAndPartition,
+    KillHidractl,
+    StopHidractl,
+    StopHidractlAndKeeper,
+    KillCommand,
+    Down,
+    Terminate,
+}
+
+/// 50 faults. A crash costs a boot, and so has a smaller share.
+const FAULTS: [(Fault, usize); 11] = [
+    (Fault::Crash, 4),
+    (Fault::Partition, 5),
+    (Fault::Muted, 4),
+    (Fault::Pause, 4),
+    (Fault::PauseAndPartition, 4),
+    (Fault::KillHidractl, 5),
+    (Fault::StopHidractl, 5),
+    (Fault::StopHidractlAndKeeper, 4),
+    (Fault::KillCommand, 5),
+    (Fault::Down, 5),
+    (Fault::Terminate, 5),
+];
+
+/// Has an observer watch guests on which no beacon has reported yet.
+fn observe(cluster: &Cluster) -> Result<Observer> {
+    let mut observer = Observer::default();
+    for node in cluster.nodes() {
+        node.install("beacon")?;
+        node.sh("rm -f reports tokens")?;
+        observer.watch(node)?;
+    }
+    Ok(observer)
+}
+
+fn contend(node: Node, election: &str) -> Result<Process> {
+    node.spawn(&format!("exec hidractl elect {election} -- beacon"))
+}
+
+/// Ends a contender if it has not ended yet, and returns its exit status.
+fn dismiss(contender: Process) -> Result<i32> {
+    contender.signal(Signal::SIGTERM);
+    Ok(contender.wait(PATIENCE)?.status)
+}
+
+/// Waits until each node has one member in the only group.
+fn await_full_line(cluster: &Cluster) -> Result<()> {
+    eventually("three contenders", || {
+        let line: Vec<serde_json::Value> =
+            serde_json::from_str(&cluster.node(1).sh("exec hidractl groups --json")?)?;
+        let mut nodes = Vec::from_iter(line.iter().map(|it| it["address"]["node"].as_u64()));
+        nodes.sort();
+        Ok((nodes == [1, 2, 3].map(Some)).then_some(()))
+    })
+}
+
+struct Election<'a> {
+    cluster: &'a Cluster,
+    observer: Observer,
+    contenders: BTreeMap<usize, Process>,
+}
+
+impl Election<'_> {
+    /// Strikes a run's node, waits for a successor, and gives an old copy the chance to show itself.
+    fn strike(&mut self, run: Run, fault: Fault) -> Result<()> {
+        let (id, node, lab) = (run.node, self.cluster.node(run.node), self.cluster.lab());
+        let others = Vec::from_iter(lab.nodes().filter(|&other| other != id));
+        let isolate = || lab.switch().partition(&[&[id], &others]);
+        let hidractl = &self.contenders[&id];
+        match fault {
+            Fault::Crash => {
+                lab.kill(id)?;
+                self.observer.look_away(id)?;
+            }
+            Fault::Partition => isolate()?,
+            Fault::Muted => others.iter().try_for_each(|&other| lab.switch().cut(id, other))?,
+            Fault::Pause | Fault::PauseAndPartition => {
+                self.observer.look_away(id)?;
+                lab.pause(id)?;
+                if matches!(fault, Fault::PauseAndPartition) {
+                    isolate()?;
+                }
+            }
+            Fault::KillHidractl => hidractl.signal(Signal::SIGKILL),
+            Fault::StopHidractl => hidractl.signal(Signal::SIGSTOP),
+            Fault::StopHidractlAndKeeper => {
+                let pid = hidractl.pid();
+                node.sh(&format!("kill -STOP $(cat /proc/{pid}/task/{pid}/children) {pid}"))?;
+            }
+            // A stalled host may have ended the run already.
+            Fault::KillCommand => {
+                _ = node.sh(&format!("kill -KILL {0} || [ ! -e /proc/{0} ]", run.pid))?
+            }
+            Fault::Down => node.down()?,
+            Fault::Terminate => hidractl.signal(Signal::SIGTERM),
+        }
+
+        let successor = self.observer.await_run_after(run.token)?;
+        match fault {
+            Fault::Crash => return Ok(()),
+            Fault::Pause | Fault::PauseAndPartition => {
+                // The copy may run for an instant on waking. It gets the stop time, and no more.
+                lab.resume(id)?;
+                node.sh("sleep 0.25")?;
+                self.observer.watch(node)?;
+            }
+            _ => {}
+        }
+        self.observer.await_news(node, successor)
+    }
+
+    /// Undoes a fault. A contender that should outlive it has to join the line again by itself.
+    fn mend(&mut self, id: usize, fault: Fault) -> Result<()> {
+        let node = self.cluster.node(id);
+        self.cluster.lab().switch().heal();
+        match fault {
+            Fault::Crash => {
+                self.cluster.revive(id)?;
+                node.install("beacon")?;
+                self.observer.watch(node)?;
+                self.contenders.insert(id, contend(node, "service")?);
+            }
+            Fault::KillHidractl | Fault::KillCommand | Fault::Terminate => {
+                dismiss(self.contenders.remove(&id).context("no contender")?)?;
+                self.contenders.insert(id, contend(node, "service")?);
+            }
+            Fault::StopHidractl | Fault::StopHidractlAndKeeper => {
+                self.contenders[&id].signal(Signal::SIGCONT)
+            }
+            Fault::Down => node.up()?,
+            Fault::Partition | Fault::Muted | Fault::Pause | Fault::PauseAndPartition => {}
+        }
+        await_full_line(self.cluster)
+    }
+}
+
+#[test]
+fn runs_never_overlap_across_fifty_faults() -> Result<()> {
+    let mut faults = FAULTS.map(|(fault, times)| vec![fault; times]).concat();
+    fastrand::Rng::with_seed(1).shuffle(&mut faults);
+    assert_eq!(faults.len(), 50);
+    THREE.play(|cluster| {
+        let observer = observe(cluster)?;
+        let contenders = cluster.nodes().map(|node| Ok((node.id, contend(node, "service")?)));
+        let mut election =
+            Election { cluster, observer, contenders: contenders.collect::<Result<_>>()? };
+        await_full_line(cluster)?;
+
+        for (number, fault) in (1..).zip(faults) {
+            let run = election.observer.await_run_after(0)?;
+            let outcome = election.strike(run, fault).and_then(|()| election.mend(run.node, fault));
+            outcome.with_context(|| format!("fault {number}, {fault:?} of {run:?}"))?;
+        }
+
+        for (id, contender) in election.contenders {
+            assert_eq!(dismiss(contender)?, 0);
+            assert_eq!(cluster.node(id).run("pidof beacon")?.stdout, "");
+            election.observer.look_away(id)?;
+        }
+        Ok(())
+    })
+}
+
+/// Waits until the observer complains, and returns what it says.
+fn await_complaint(observer: &Observer) -> Result<String> {
+    eventually("a complaint", || Ok(observer.verdict().err().map(|it| it.to_string())))
+}
+
+#[test]
+fn the_observer_notices_two_copies() -> Result<()> {
+    THREE.play(|cluster| {
+        let observer = observe(cluster)?;
+        let first = contend(cluster.node(1), "one")?;
+        observer.await_run_after(0)?;
+        let second = contend(cluster.node(2), "another")?;
+        assert!(await_complaint(&observer)?.starts_with("overlap"));
+        assert_eq!([dismiss(first)?, dismiss(second)?], [0, 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_observer_notices_a_grandchild_that_is_left_behind() -> Result<()> {
+    THREE.play(|cluster| {
+        let (observer, node) = (observe(cluster)?, cluster.node(1));
+        // All that an ordinary supervisor can kill is the process group.
+        let unconfined = node.spawn("HIDRA_TOKEN=1 exec beacon")?;
+        let run = observer.await_run_after(0)?;
+        node.sh(&format!("kill -KILL -{}", run.pid))?;
+        unconfined.wait(PATIENCE)?;
+
+        let successor = contend(cluster.node(2), "service")?;
+        let complaint = await_complaint(&observer)?;
+        assert!(complaint.starts_with("overlap: the grandchild of run 1 "), "{complaint}");
+        dismiss(successor)?;
+        node.sh("kill -KILL $(pidof beacon)").map(drop)
+    })
+}
+
+const FLOATING: &str = "192.0.2.10";
+
+/// Waits until one of `ids` has the floating address and answers another there. Returns which.
+fn await_holder(cluster: &Cluster, ids: &[usize]) -> Result<usize> {
+    let holds = |id| -> Result<bool> {
+        Ok(cluster.node(id).sh("/usr/bin/ip -o address show dev eth0")?.contains(FLOATING))
+    };
+    eventually("the floating address to answer", || {
+        for &holder in ids {
+            if !holds(holder)? {
+                continue;
+            }
+            let mut is_reached = true;
+            for &client in ids.iter().filter(|&&id| id != holder) {
+                let script = format!("ping -c 1 -W 1 {FLOATING}; ip neigh show {FLOATING}");
+                is_reached &=
+                    cluster.node(client).run(&script)?.stdout.contains(&mac_address(holder));
+                ensure!(!(holds(client)? && holds(holder)?), "{client} and {holder} both hold it");
+            }
+            return Ok(is_reached.then_some(holder));
+        }
+        Ok(None)
+    })
+}
+
+#[test]
+fn the_floating_address_moves_on_a_crash() -> Result<()> {
+    THREE.play(|cluster| {
+        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/floating-ip");
+        let mut contenders = BTreeMap::new();
+        for node in cluster.nodes() {
+            cluster.lab().put_file(node.id, example, "/tmp/floating-ip")?;
+            node.sh(&format!("ip address add 192.0.2.{}/24 dev eth0", node.id))?;
+            let command = format!("floating-ip {FLOATING}/24 eth0");
+            let elect = format!("exec hidractl elect web-ip --stop-time 4s -- {command}");
+            contenders.insert(node.id, node.spawn(&elect)?);
+        }
+
+        // The survivors now have the first holder in their ARP caches.
+        let first = await_holder(cluster, &[1, 2, 3])?;
+        cluster.lab().kill(first)?;
+        contenders.remove(&first);
+        await_holder(cluster, &Vec::from_iter(contenders.keys().copied()))?;
+
+        for (id, contender) in contenders {
+            assert_eq!(dismiss(contender)?, 0);
+            cluster.node(id).sh("ip address flush dev eth0")?;
+        }
+        Ok(())
+    })
+}
