@@ -1,0 +1,51 @@
+//! The product's programs, and running them so that none is left behind.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use nix::sys::prctl;
+use nix::sys::signal::{kill, Signal};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+/// Cargo builds no other package's programs for a test, so the first use does.
+static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--message-format=json", "-p", "hidrad", "-p", "hidractl"]);
+    cargo.args((!cfg!(debug_assertions)).then_some("--release")).stderr(Stdio::inherit());
+    let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().expect("cargo runs");
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "the programs do not build: {text}");
+    let messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    messages.filter_map(|message| message["executable"].as_str().map(Into::into)).collect()
+});
+
+/// `hidrad` or `hidractl`, as this checkout builds it.
+pub fn built(name: &str) -> Command {
+    Command::new(BUILT.iter().find(|path| path.ends_with(name)).expect("cargo names it"))
+}
+
+/// A process that is killed when this is dropped, or when the thread that started it ends.
+pub struct Running(Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Result<Self> {
+        // SAFETY: The closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
+        Ok(Self(command.spawn()?))
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.0.id() as i32), signal)?)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

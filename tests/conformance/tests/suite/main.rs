@@ -1,0 +1,16 @@
+//! What every backend must do. It is one program, so that a guest can run it too.
+
+mod departures;
+mod groups;
+mod leases;
+mod membership;
+mod messages;
+mod tools;
+mod waiting;
+
+/// Bytes that differ with the seed, and from place to place.
+fn payload(seed: usize, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);
+    bytes
+}

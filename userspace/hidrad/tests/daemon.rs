@@ -1,0 +1,237 @@
+//! The daemon as a program: its command line, its socket, and clients that break the protocol.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::UdpSocket;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hidra::{Address, Delivery, Endpoint, Error, Gone, Inbox, Node, Port, PortOptions};
+use hidra::{SocketProblem, UpOptions, Wait};
+use hidra_socket::{Header, Stream, DEFERRED, FETCH, MAX_REQUEST_BYTES, NR_MAP};
+use hidra_uapi as uapi;
+use nix::errno::Errno;
+use nix::sys::signal::{kill, Signal};
+use nix::unistd::Pid;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+struct Daemon(Child);
+
+impl Daemon {
+    fn command() -> Command {
+        Command::new(env!("CARGO_BIN_EXE_hidrad"))
+    }
+
+    /// Returns once it has said its first line.
+    fn start(socket: &Path) -> Result<(Self, String)> {
+        let mut command = Self::command();
+        let mut daemon = Self(command.env("HIDRA_SOCKET", socket).stderr(Stdio::piped()).spawn()?);
+        let mut line = String::new();
+        BufReader::new(daemon.0.stderr.take().context("no pipe")?).read_line(&mut line)?;
+        Ok((daemon, line))
+    }
+
+    /// Returns once the cluster has formed, with the sockets as a shell reads them.
+    fn local(size: usize, directory: &Path) -> Result<(Self, Vec<PathBuf>)> {
+        let mut command = Self::command();
+        command.args(["--local", &size.to_string()]).env("TMPDIR", directory);
+        let mut daemon = Self(command.stdout(Stdio::piped()).spawn()?);
+        let lines = BufReader::new(daemon.0.stdout.take().context("no pipe")?).lines();
+        let sockets = lines.take(size).map(|line| {
+            let script = format!("{}\nprintf %s \"$HIDRA_SOCKET\"", line?);
+            Ok(String::from_utf8(Command::new("sh").args(["-c", &script]).output()?.stdout)?.into())
+        });
+        Ok((daemon, sockets.collect::<Result<_>>()?))
+    }
+
+    fn end(&mut self, signal: Signal) -> Result<Option<i32>> {
+        if self.0.try_wait()?.is_none() {
+            kill(Pid::from_raw(self.0.id() as i32), signal)?;
+        }
+        Ok(self.0.wait()?.code())
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.end(Signal::SIGTERM);
+    }
+}
+
+/// A client that speaks the protocol itself.
+struct Raw(Stream);
+
+impl Raw {
+    fn connect(path: &Path) -> Result<Self> {
+        let socket = UnixStream::connect(path)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        let mut raw = Self(Stream::new(Arc::new(socket)));
+        raw.answer().map(|_| raw)
+    }
+
+    fn request(&mut self, number: u32, argument: &[u8], rest: &[u8]) -> Result<()> {
+        self.0.queue(number, argument.len() as u32, &[argument, rest])?;
+        Ok(self.0.flush(None)?)
+    }
+
+    fn answer(&mut self) -> Result<(Errno, Vec<u8>, Option<OwnedFd>)> {
+        let header = self.0.header()?;
+        let mut bytes = vec![0; header.length as usize];
+        self.0.input().read_exact(&mut bytes)?;
+        Ok((Errno::from_raw(header.value as i32), bytes, self.0.take_descriptor()))
+    }
+
+    fn refusal(&mut self, number: u32, argument: &[u8], rest: &[u8]) -> Result<Errno> {
+        self.request(number, argument, rest).and_then(|()| Ok(self.answer()?.0))
+    }
+
+    fn open_port(&mut self) -> Result<Address> {
+        self.request(uapi::NR_PORT_OPEN, uapi::PortOpen::new_zeroed().as_bytes(), &[])?;
+        let opened = uapi::PortOpen::read_from_bytes(&self.answer()?.1).unwrap();
+        let uapi::Address { node, joined, port } = opened.address;
+        Ok(Address { node, joined, port })
+    }
+}
+
+fn send_request(count: u32) -> uapi::PortSend {
+    uapi::PortSend { count, ..FromZeros::new_zeroed() }
+}
+
+fn outgoing(Address { node, joined, port }: Address, length: u32, data: u64) -> uapi::Outgoing {
+    uapi::Outgoing { to: uapi::Address { node, joined, port }, length, data }
+}
+
+#[test]
+fn one_command_forms_a_cluster_and_leaves_nothing_behind() -> Result<()> {
+    let directory = tempfile::Builder::new().prefix("it's $a ").tempdir()?;
+    let (mut cluster, sockets) = Daemon::local(3, directory.path())?;
+    let nodes = sockets.into_iter().map(|path| Node::open_at(&Endpoint::Socket(path)));
+    let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
+    assert_eq!(nodes.len(), 3);
+    for (node, id) in nodes.iter().zip(1..) {
+        assert_eq!(node.status()?.node, id);
+        node.rewind()?;
+        let is_whole =
+            |it| matches!(it, hidra::EventKind::View { members, .. } if members.len() == 3);
+        assert!(node.pending_events()?.iter().any(|event| is_whole(event.kind)));
+    }
+    assert_eq!(cluster.end(Signal::SIGINT)?, Some(0));
+    assert!(nodes.iter().all(|node| matches!(node.status(), Err(Error::DaemonGone))));
+    assert_eq!(fs::read_dir(directory.path())?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn only_a_dead_daemons_socket_is_replaced() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let path = directory.path().join("new/hidrad.sock");
+    let open = || Node::open_at(&Endpoint::Socket(path.clone()));
+    let (mut first, _) = Daemon::start(&path)?;
+    assert!(Daemon::start(&path)?.1.contains("a running program listens there"));
+    open()?;
+
+    first.end(Signal::SIGKILL)?;
+    assert!(matches!(open(), Err(Error::Socket { problem: SocketProblem::Absent, .. })));
+    let (mut second, _) = Daemon::start(&path)?;
+    open()?;
+    assert_eq!((second.end(Signal::SIGTERM)?, path.exists()), (Some(0), false));
+
+    fs::write(&path, "precious")?;
+    assert!(Daemon::start(&path)?.1.contains("not a socket"));
+    assert_eq!(fs::read_to_string(&path)?, "precious");
+    Ok(())
+}
+
+#[test]
+fn each_way_for_up_to_fail_has_its_own_error() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let (socket, state) = (directory.path().join("socket"), directory.path().join("state"));
+    let _daemon = Daemon::start(&socket)?;
+    let node = Node::open_at(&Endpoint::Socket(socket))?;
+    let mut options = UpOptions::default();
+    options.state = Some(state.clone());
+    let error = |address: &str| {
+        let text =
+            format!("version = 1\nname = 'one'\nnode = [{{ id = 1, address = '{address}' }}]");
+        node.up(&text.parse().unwrap(), &options).unwrap_err()
+    };
+    let squatter = UdpSocket::bind("127.0.0.1:0")?;
+    let taken = squatter.local_addr()?.to_string();
+
+    assert!(matches!(error("02:00:00:00:00:01"), Error::WrongBackend(_)));
+    assert!(matches!(error(&taken), Error::AddressInUse(_)));
+    fs::write(&state, "not a state file")?;
+    assert!(error(&taken).to_string().contains("is damaged"));
+    Ok(())
+}
+
+#[test]
+fn a_bad_request_is_refused_and_the_connection_goes_on() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let (_cluster, sockets) = Daemon::local(1, directory.path())?;
+    let mut raw = Raw::connect(&sockets[0])?;
+    let (send, one) = (uapi::NR_PORT_SEND, send_request(1));
+    assert_eq!(raw.refusal(200, &[], &[])?, Errno::ENOTTY);
+    assert_eq!(raw.refusal(uapi::NR_VERSION, &[1; 12], &[])?, Errno::E2BIG);
+    assert_eq!(raw.refusal(uapi::NR_DOWN, &[1], &[])?, Errno::EINVAL);
+    assert_eq!(raw.refusal(uapi::NR_UP, &[], &[])?, Errno::EBADF);
+    assert_eq!(raw.refusal(send, one.as_bytes(), &[])?, Errno::ENOTCONN);
+
+    let own = raw.open_port()?;
+    assert_eq!(raw.refusal(uapi::NR_PORT_OPEN, &[], &[])?, Errno::EISCONN);
+    assert_eq!(raw.refusal(send, one.as_bytes(), &[])?, Errno::EFAULT);
+    assert_eq!(raw.refusal(send, send_request(u32::MAX).as_bytes(), &[])?, Errno::EINVAL);
+    let beyond = outgoing(own, 8, DEFERRED - 1);
+    let tries = (0..100).map(|_| raw.refusal(send, one.as_bytes(), beyond.as_bytes()).unwrap());
+    assert_eq!(tries.into_iter().find(|&errno| errno != Errno::EAGAIN), Some(Errno::EFAULT));
+
+    raw.request(NR_MAP, uapi::MAP_LEASE_PAGE.as_bytes(), &[])?;
+    let mut page = File::from(raw.answer()?.2.context("no page")?);
+    assert!(page.write(&[1]).is_err() && page.set_len(0).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_client_that_stalls_or_babbles_harms_only_itself() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let (_cluster, sockets) = Daemon::local(1, directory.path())?;
+    let endpoint = Endpoint::Socket(sockets[0].clone());
+    let (port, inbox) = (Port::open_at(&endpoint, PortOptions::default())?, &mut Inbox::default());
+    let (mut stalled, mut babbler) = (Raw::connect(&sockets[0])?, Raw::connect(&sockets[0])?);
+    let addresses = [stalled.open_port()?, babbler.open_port()?];
+    addresses.iter().try_for_each(|&it| port.watch(it, Wait::For(PATIENCE)))?;
+
+    // It is asked for a message's bytes, and sends only some.
+    let message = outgoing(port.address(), 4096, DEFERRED);
+    let is_asked = (0..100).any(|_| {
+        stalled
+            .request(uapi::NR_PORT_SEND, send_request(1).as_bytes(), message.as_bytes())
+            .unwrap();
+        let Header { kind, length, .. } = stalled.0.header().unwrap();
+        stalled.0.input().read_exact(&mut vec![0; length as usize]).unwrap();
+        kind == FETCH
+    });
+    assert!(is_asked);
+    stalled.0.queue_bytes(b"half").and_then(|()| stalled.0.flush(None))?;
+    babbler.request(uapi::NR_STATUS, &[], &vec![0; MAX_REQUEST_BYTES + 1])?;
+    assert!(babbler.answer().is_err(), "it is hung up on");
+
+    // Neither is said to be dead while it lives.
+    port.send(port.address(), b"fine", Wait::For(PATIENCE))?;
+    let fine = Delivery::Message { from: port.address(), bytes: b"fine" };
+    assert!(port.receive(inbox, Wait::For(PATIENCE))?.eq([fine]));
+    for (raw, address) in [stalled, babbler].into_iter().zip(addresses) {
+        drop(raw);
+        let died = Delivery::Gone { address, reason: Gone::Died };
+        assert!(port.receive(inbox, Wait::For(PATIENCE))?.eq([died]));
+    }
+    assert_eq!(Node::open_at(&endpoint)?.counters()?.outbound_bytes, 0);
+    Ok(())
+}
