@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
-use hidra_guest_tests::{Cluster, Stage, Timing};
-use hidra_lab::Lab;
+use hidra_guest_tests::{eventually, Cluster, Stage, Timing};
+use hidra_lab::{Lab, Signal};
 use serde_json::Value;
 
 static ONE: Stage =
@@ -43,5 +43,42 @@ fn the_module_conforms() -> Result<()> {
             ensure!(!output.success()?.contains(" 0 passed"), "the suite ran no test");
             Ok(())
         })
+    })
+}
+
+/// Only a guest has other users to try.
+#[test]
+fn hidrad_needs_no_privilege_and_permits_users_as_the_module_does() -> Result<()> {
+    ONE.play(|guest| {
+        let node = guest.node(1);
+        let by = |user: &str, command: &str| {
+            format!(
+                "export HIDRA_SOCKET=/tmp/daemon/socket HIDRA_CONFIG=/tmp/daemon/hidra.toml
+                exec setpriv --reuid {user} --regid {user} --init-groups {command}"
+            )
+        };
+        node.sh("ip link set lo up; mkdir -m 755 /tmp/daemon; chown alice /tmp/daemon")?;
+        node.sh(&by("alice", "hidractl init --name solo 127.0.0.1:7400"))?;
+        node.sh(r#"sed -i '1i port_group = "hidra"' /tmp/daemon/hidra.toml"#)?;
+        let daemon = node.spawn(&by("alice", "hidrad"))?;
+        let answers = || Ok((node.run(&by("carol", "hidractl status"))?.status == 0).then_some(()));
+        eventually("hidrad to answer anybody", answers)?;
+
+        node.refuses(&by("alice", "hidractl up"), &["node.state", "--state"])?;
+        node.sh(&by("alice", "hidractl up --state /tmp/daemon/state"))?;
+        node.sh(&by("carol", "hidractl wait"))?;
+        for command in ["hidractl ping 1 --count 1", "hidractl ports", "hidractl groups"] {
+            node.sh(&by("bob", command))?;
+            node.refuses(&by("carol", command), &["no permission", "port_group"])?;
+        }
+        node.sh(&by("bob", "hidractl elect job -- true"))?;
+        for command in ["hidractl down", "hidractl step 1 -- true"] {
+            node.refuses(&by("bob", command), &["no permission", "the daemon's own user"])?;
+        }
+        node.sh(&by("root", "hidractl down"))?;
+
+        daemon.signal(Signal::SIGTERM);
+        daemon.wait(PATIENCE)?.success()?;
+        node.sh("rm -r /tmp/daemon").map(drop)
     })
 }

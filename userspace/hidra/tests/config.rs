@@ -129,6 +129,7 @@ fn a_daemon_takes_two_ports() {
     };
     assert_eq!(beside("127.0.0.1:7402").unwrap().backend(), Backend::Daemon);
     assert!(beside("[::ffff:127.0.0.1]:7401").unwrap_err().to_string().contains("collides"));
+    assert!(beside("[::1]:7500").unwrap_err().to_string().contains("another version of IP"));
 }
 
 #[test]
