@@ -122,8 +122,8 @@ fn a_port_that_is_never_read_holds_back_large_messages() -> Result<()> {
 }
 
 #[test]
-fn a_port_that_is_never_read_holds_back_small_messages() -> Result<()> {
-    play(|cluster| flood_a_port_that_is_never_read(cluster, "0..2KiB"))
+fn a_port_that_is_never_read_holds_back_mixed_sizes() -> Result<()> {
+    play(|cluster| flood_a_port_that_is_never_read(cluster, "0..64KiB"))
 }
 
 #[test]

@@ -119,6 +119,25 @@ fn closing_races_blocked_senders_and_receivers() -> Result<()> {
 }
 
 #[test]
+fn a_wait_outlasts_being_stopped_and_continued() -> Result<()> {
+    play(|cluster| {
+        let (node, _services) = (cluster.node(2), serve_blocked(cluster)?);
+        let mut blocked = node.spawn("exec blocked wait 1")?;
+        assert_eq!(blocked.next_line(PATIENCE)?.text, "blocked");
+        node.sh(&format!(
+            "kill -STOP {0}
+            while grep -h ^State /proc/{0}/task/*/status | grep -qv stopped; do :; done
+            kill -CONT {0}",
+            blocked.pid()
+        ))?;
+        // No handler ran, so the waits must end with the port, and not with EINTR.
+        node.down()?;
+        blocked.wait(PATIENCE)?.success()?;
+        Ok(())
+    })
+}
+
+#[test]
 fn down_and_rmmod_race_blocked_senders_and_receivers() -> Result<()> {
     play(|cluster| {
         let (node, _services) = (cluster.node(2), serve_blocked(cluster)?);

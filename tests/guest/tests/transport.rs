@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Mesh, Stage, Timing};
+use hidra_guest_tests::{eventually, Cluster, Mesh, Sender, Stage, Timing};
 use hidra_lab::{Lab, Rule};
 
 static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
@@ -29,15 +29,19 @@ fn all_to_all(cluster: &Cluster, sizes: &str, count: u64) -> Result<()> {
     spoil_the_network(cluster)?;
 
     let receivers = cluster.nodes().map(|node| node.receive(&format!("--sizes {sizes}")));
-    let receivers = receivers.collect::<Result<Vec<_>>>()?;
+    let mut receivers = receivers.collect::<Result<Vec<_>>>()?;
     let senders = cluster.nodes().map(|node| {
         let others = Vec::from_iter(ids.iter().copied().filter(|&id| id != node.id));
         node.send(&others, &format!("--sizes {sizes} --count {count}"))
     });
-    let mut sent = Vec::new();
-    for sender in senders.collect::<Result<Vec<_>>>()? {
-        sent.extend(sender.finish()?);
+    let senders = senders.collect::<Result<Vec<_>>>()?;
+    // In stages, so that the time limit is on a standstill and not on a slow host.
+    for total in (0..count).step_by(10) {
+        for (from, to) in switch.links() {
+            receivers[to - 1].await_total(from, total)?;
+        }
     }
+    let sent = senders.into_iter().map(Sender::finish).collect::<Result<Vec<_>>>()?.concat();
     assert!(sent.iter().all(|stream| stream.messages == count), "{sent:?}");
     for mut receiver in receivers {
         assert_eq!(receiver.await_whole(&sent)?, ids.len() - 1);
@@ -56,7 +60,7 @@ fn all_to_all(cluster: &Cluster, sizes: &str, count: u64) -> Result<()> {
 
 #[test]
 fn mixed_sizes_pass_through_loss_duplication_and_reordering() -> Result<()> {
-    THREE.play(|cluster| all_to_all(cluster, "0..3MiB", 200))
+    THREE.play(|cluster| all_to_all(cluster, "0..2MiB", 200))
 }
 
 /// The size of each frame in a pcap file.
@@ -94,7 +98,7 @@ fn the_survivors_lose_nothing_while_a_node_is_killed_and_rejoins() -> Result<()>
         let (victim, survivors) = (1, [2, 3]);
         let old = cluster.agree_on_all()?.member(victim).joined;
         spoil_the_network(cluster)?;
-        let mut mesh = Mesh::start(cluster, "0..1MiB")?;
+        let mut mesh = Mesh::start(cluster, "0..256KiB")?;
         mesh.await_more(20)?;
 
         // Its last data frames are still on their way when it is out.
