@@ -4,7 +4,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test lint test-host test-guests seeds replay mutants clean
+.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests seeds replay mutants clean
 
 demo:
 	@scripts/lab demo
@@ -27,22 +27,42 @@ lab-image:
 	@$(MAKE) --no-print-directory -j2 module tools
 	@$(TOOLCHAIN) scripts/setup/guest-image
 
-test: lab-image
-	@$(MAKE) --no-print-directory -j1 lint test-host test-guests
+# What needs no kernel runs while its tree is prepared.
+test:
+	@scripts/setup/sysroot
+	@$(MAKE) --no-print-directory -j2 lint-module lint-crates test-host
+	@$(MAKE) --no-print-directory test-guests
 
-lint:
+lint: lint-crates lint-module
+
+lint-crates:
 	$(CARGO) fmt --all --check
-	$(TOOLCHAIN) rustfmt --check --edition 2021 kmod/module.rs
 	$(CARGO) clippy --release --workspace --all-targets -- -D warnings
-	@$(STOCK_MODULE) target/module-clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror
 	$(TOOLCHAIN) shellcheck -x $$(grep -rlE '^(#!.*sh$$|# shellcheck shell)' .ci scripts tests examples)
 	$(TOOLCHAIN) scripts/header --check
 
+lint-module:
+	$(TOOLCHAIN) rustfmt --check --edition 2021 kmod/module.rs
+	@$(STOCK_MODULE) target/module-clippy CLIPPY=1 KRUSTFLAGS=-Dwarnings KCFLAGS=-Werror
+
+# The daemon's tests mostly wait, so more of them run at once than there are processors.
 test-host:
-	$(CARGO) test --release --workspace --exclude hidra-lab --exclude hidra-guest-tests
+	$(CARGO) test --release --workspace --exclude hidra-lab --exclude hidra-guest-tests -- --test-threads 6
+
+# Suites run two at a time, but for those that load the guests and must see no view change.
+GUEST_SUITES := $(basename $(notdir $(wildcard tests/guest/tests/*.rs tests/lab/tests/*.rs)))
+SOLITARY_SUITES := flood transport
 
 test-guests: lab-image
-	$(CARGO) test --release -p hidra-lab -p hidra-guest-tests
+	$(CARGO) test --release --workspace --no-run
+	$(CARGO) test --release --workspace --lib
+	@$(MAKE) --no-print-directory -j2 --output-sync \
+		$(addprefix suite-,$(filter-out $(SOLITARY_SUITES),$(GUEST_SUITES)))
+	@$(MAKE) --no-print-directory -j1 $(addprefix suite-,$(SOLITARY_SUITES))
+
+# With the whole workspace selected, cargo builds nothing again for other features.
+suite-%:
+	$(CARGO) test --release --workspace --test $*
 
 # Longer than `test` has time for.
 SEEDS ?= 100000

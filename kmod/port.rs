@@ -66,7 +66,6 @@ impl Port {
 
     pub(crate) fn ioctl(&self, call: Call, may_block: bool) -> Result {
         let (mut node, number) = (&*self.node, self.number);
-        let patience = |timeout_ns| if may_block { Span(timeout_ns) } else { Span::ZERO };
         match _IOC_NR(call.command) {
             uapi::NR_PORT_SEND => call.serve(|request: &mut uapi::PortSend| {
                 request.sent = 0;
@@ -75,19 +74,22 @@ impl Port {
                     request.count.min(uapi::MAX_BATCH) as usize,
                 )?;
                 let send = || transport::send(&mut node, &mut CallerMemory, number, &messages);
-                request.sent = self.persist(patience(request.timeout_ns), send)?;
+                request.sent = self.persist(may_block, &mut request.timeout_ns, send)?;
                 Ok(())
             }),
             uapi::NR_PORT_RECEIVE => call.serve(|request: &mut uapi::PortReceive| {
-                self.persist(patience(request.timeout_ns), || {
+                let mut timeout_ns = request.timeout_ns;
+                let outcome = self.persist(may_block, &mut timeout_ns, || {
                     let _turn = self.receiving.lock();
                     transport::receive(&mut node, &mut CallerMemory, number, request)
-                })
+                });
+                request.timeout_ns = timeout_ns;
+                outcome
             }),
             uapi::NR_PORT_WATCH => call.serve(|request: &mut uapi::PortWatch| {
-                let watch =
-                    || node.transport(|path, now| path.exchange.watch(now, number, request));
-                self.persist(patience(request.timeout_ns), watch)
+                let asked = *request;
+                let watch = || node.transport(|path, now| path.exchange.watch(now, number, &asked));
+                self.persist(may_block, &mut request.timeout_ns, watch)
             }),
             uapi::NR_PORT_CHECK_IN => call.serve(|request| {
                 // Under the lock, so that it cannot overwrite a fencing.
@@ -113,11 +115,12 @@ impl Port {
     /// Repeats `attempt` for as long as it would block.
     fn persist<T>(
         &self,
-        patience: Span,
+        may_block: bool,
+        timeout_ns: &mut u64,
         mut attempt: impl FnMut() -> Result<T, Errno>,
     ) -> Result<T> {
-        let deadline =
-            if patience.0 == uapi::FOREVER { Instant::NEVER } else { sys::now().plus(patience) };
+        // `FOREVER` saturates to `NEVER`.
+        let deadline = if may_block { sys::now().plus(Span(*timeout_ns)) } else { Instant::ZERO };
         loop {
             let mark = self.line.news.mark();
             match attempt() {
@@ -126,7 +129,11 @@ impl Port {
             }
             loop {
                 if current!().signal_pending() {
-                    return Err(EINTR);
+                    // If no handler runs, as after a stop, the call starts again with what is left.
+                    if deadline != Instant::NEVER {
+                        *timeout_ns = deadline.since(sys::now()).0;
+                    }
+                    return Err(ERESTARTNOHAND);
                 }
                 // Frames that are for other ports end no wait.
                 if !mark.is_current() || sys::now() >= deadline {

@@ -4,7 +4,8 @@
 //!
 //! Every request on a port may fail with `ENOTCONN` (the descriptor is not a port) or `ESHUTDOWN`
 //! (the port is fenced or closed, for good). One that waits takes a `timeout_ns`, and fails with
-//! `EAGAIN` when that runs out or the descriptor is `O_NONBLOCK`, and with `EINTR` on a signal.
+//! `EAGAIN` when that runs out or the descriptor is `O_NONBLOCK`, and with `EINTR` when a signal
+//! handler has run. Any signal may lower `timeout_ns` to the time that is left.
 
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 

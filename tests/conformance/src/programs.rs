@@ -14,7 +14,7 @@ use serde_json::Value;
 /// Cargo builds no other package's programs for a test, so the first use does.
 static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--message-format=json", "-p", "hidrad", "-p", "hidractl"]);
+    cargo.args(["build", "--quiet", "--message-format=json", "--workspace", "--bins"]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release")).stderr(Stdio::inherit());
     let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().expect("cargo runs");
     let text = String::from_utf8_lossy(&output.stdout);

@@ -18,14 +18,17 @@ const PATIENCE: Duration = Duration::from_secs(900);
 fn build_suite() -> Result<PathBuf> {
     let output = Command::new(env!("CARGO"))
         .args(["test", "--quiet", "--release", "--no-run", "--message-format=json"])
-        .args(["-p", "hidra-conformance", "--test", "suite"])
+        .args(["--workspace", "--test", "suite"])
         .stderr(Stdio::inherit())
         .output()?;
     let text = String::from_utf8(output.stdout)?;
     ensure!(output.status.success(), "the suite does not build: {text}");
-    let mut messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let executable = |message: Value| message["executable"].as_str().map(PathBuf::from);
-    messages.find_map(executable).context("cargo named no executable")
+    messages
+        .filter(|it| it["target"]["name"] == "suite")
+        .find_map(executable)
+        .context("cargo named no executable")
 }
 
 #[test]
