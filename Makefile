@@ -1,5 +1,6 @@
 # Everything runs in a cached toolchain, which the first use installs. See docs/contributing.md.
-TOOLCHAIN := scripts/toolchain
+# Cargo and Kbuild count their own jobs, and would complain of this make's.
+TOOLCHAIN := env -u MAKEFLAGS scripts/toolchain
 CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
