@@ -164,7 +164,7 @@ impl Cluster {
         only_flags(up.flags, uapi::UP_BOOTSTRAP | uapi::UP_PORT_GID)?;
         let valid = entries.iter().filter_map(|entry| {
             let (id, votes) = (NodeId::new(entry.id)?, entry.votes.try_into().ok()?);
-            (entry.reserved == 0).then_some(NodeConfig { id, votes, address: &entry.address })
+            (entry.flags == 0).then_some(NodeConfig { id, votes, address: &entry.address })
         });
         if valid.clone().count() != entries.len() {
             return Err(Errno::Invalid);

@@ -47,6 +47,11 @@ pub const EVENT_STEP_MISSED: u32 = 11;
 /// Only to its owner: `registration` is to do `step` of `view`, within `took_ns` of `time_ns`.
 /// The view has `members`. `arrived` and `left` count from the last view that opened here.
 pub const EVENT_RUN_STEP: u32 = 12;
+/// `node`, which `view` excluded, may not rejoin for `took_ns`. `reason` is `CAUSE_BROKEN_LINK`, or
+/// `CAUSE_SILENCE` if it keeps dropping out. It is the node's `count`th offence.
+pub const EVENT_QUARANTINED: u32 = 13;
+/// The charter numbered `count`, whose nodes are `members`, is in force.
+pub const EVENT_CHARTER: u32 = 14;
 
 /// Nodes that had no view found a quorum.
 pub const CAUSE_FORMED: u32 = 1;
@@ -60,6 +65,8 @@ pub const CAUSE_GOODBYE: u32 = 4;
 pub const CAUSE_RESYNC: u32 = 5;
 /// `node` and `other` could not reach each other, and `node` was evicted and quarantined.
 pub const CAUSE_BROKEN_LINK: u32 = 6;
+/// The charter was to change.
+pub const CAUSE_CHARTER: u32 = 7;
 
 /// The deadline passed.
 pub const MISS_DEADLINE: u32 = 1;
@@ -67,6 +74,8 @@ pub const MISS_DEADLINE: u32 = 1;
 pub const MISS_FAILED: u32 = 2;
 /// The owner died.
 pub const MISS_OWNER_DIED: u32 = 3;
+/// The step was to wait for a node's reset, and the charter has no watchdog.
+pub const MISS_NO_FENCING: u32 = 4;
 
 /// Something that happened. Each `EVENT_*` names the fields that it sets, and the rest are zero.
 /// The size never changes. Skip kinds that you do not know.

@@ -8,11 +8,13 @@
 #![forbid(unsafe_code)]
 
 mod event;
+mod link;
 mod node;
 mod port;
+mod reconfigure;
 mod step;
 
-pub use self::{event::*, node::*, port::*, step::*};
+pub use self::{event::*, link::*, node::*, port::*, reconfigure::*, step::*};
 
 /// The version of this ABI. It grows when a request, field or flag is added.
 pub const ABI_VERSION: u32 = 1;
@@ -64,4 +66,8 @@ requests! {
     GroupLeave => NR_GROUP_LEAVE,
     PortList => NR_PORT_LIST,
     GroupList => NR_GROUP_LIST,
+    LinkList => NR_LINK_LIST,
+    SetKeys => NR_SET_KEYS,
+    Reconfigure => NR_RECONFIGURE,
+    ForceQuorum => NR_FORCE_QUORUM,
 }

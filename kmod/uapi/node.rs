@@ -35,6 +35,9 @@ pub const MIN_MTU: u32 = 1200;
 /// The largest frame size.
 pub const MAX_MTU: u32 = 9000;
 
+/// The node votes and hosts nothing: it opens no port, and needs no watchdog.
+pub const NODE_WITNESS: u32 = 1;
+
 /// One configured node.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
@@ -47,16 +50,25 @@ pub struct NodeEntry {
     pub address: [u8; 16],
     /// For the module, zero. For the daemon, the first of two consecutive UDP ports.
     pub udp_port: u32,
-    /// Zero.
-    pub reserved: u32,
+    /// `NODE_*`.
+    pub flags: u32,
 }
 
 /// The operator vouches that a node with an empty state file never voted in this cluster.
 pub const UP_BOOTSTRAP: u32 = 1;
 /// `port_gid` is set. Without it, only holders of `CAP_NET_ADMIN` open ports.
 pub const UP_PORT_GID: u32 = 2;
+/// `watchdog_fd` is set.
+pub const UP_WATCHDOG: u32 = 4;
+
+/// The longest timeout of a watchdog.
+pub const MAX_WATCHDOG_MS: u32 = 600000;
 
 /// Starts the node of the caller's network namespace. Needs `CAP_NET_ADMIN` and `CAP_NET_RAW`.
+///
+/// The nodes, votes, witnesses, tie-breaker, timing and `watchdog_ms` are the cluster's *charter*.
+/// Those given here count only for a new cluster. After that the charter is in the state file, and
+/// `Reconfigure` changes it.
 ///
 /// Errors: `EMSGSIZE` the interface's MTU is below `mtu`;
 /// `EALREADY` it is up; `EINVAL` the configuration is invalid; `EAFNOSUPPORT` the
@@ -64,7 +76,9 @@ pub const UP_PORT_GID: u32 = 2;
 /// node's address is not the interface's, or not this host's; `EADDRINUSE` its UDP ports are taken;
 /// `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is
 /// damaged; `EPROTONOSUPPORT` a later release wrote it; `EXDEV` it is another cluster's;
-/// `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written.
+/// `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written; `ENOTTY` `watchdog_fd` is
+/// no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` the charter demands a watchdog, or
+/// a quicker one.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct Up {
@@ -92,6 +106,20 @@ pub struct Up {
     pub port_gid: u32,
     /// `UP_*`.
     pub flags: u32,
+    /// The address of `key_count` `Key` structs, oldest first.
+    pub keys: u64,
+    /// Up to `MAX_KEYS`. With none, frames are neither authenticated nor encrypted.
+    pub key_count: u32,
+    /// The second private interface. The daemon ignores it.
+    pub second_ifindex: u32,
+    /// The address of `node_count` `LinkAddress` structs, in the order of `nodes`, or 0 if there is
+    /// no second link.
+    pub second_link: u64,
+    /// An open watchdog, whose timeout is `watchdog_ms` and to which `V` has been written, so that
+    /// closing it stops it. The node feeds it while it has a lease, and closes it only at `Down`.
+    pub watchdog_fd: i32,
+    /// The timeout of every node's watchdog, up to `MAX_WATCHDOG_MS`, or 0 for no fencing.
+    pub watchdog_ms: u32,
 }
 
 /// Says goodbye and stops the node. Needs `CAP_NET_ADMIN`. A node that is down stays so.
@@ -136,6 +164,14 @@ pub const DOWN_OWNER_DIED: u32 = 4;
 pub const DOWN_DISK_FAILED: u32 = 5;
 /// The node found one of its own invariants broken.
 pub const DOWN_BROKEN_INVARIANT: u32 = 6;
+/// The charter no longer lists the node.
+pub const DOWN_REMOVED: u32 = 7;
+/// The node was excluded, and waits for its watchdog to reset it.
+pub const DOWN_FENCED: u32 = 8;
+/// The charter demands a watchdog, or a quicker one.
+pub const DOWN_NO_WATCHDOG: u32 = 9;
+/// The machine is rebooting or powering off, or its kernel has panicked.
+pub const DOWN_SHUTDOWN: u32 = 10;
 
 /// The node holds a lease, so a quorum stands behind its view.
 pub const STATUS_QUORATE: u32 = 1;
@@ -143,6 +179,12 @@ pub const STATUS_QUORATE: u32 = 1;
 pub const STATUS_OPEN: u32 = 2;
 /// Its votes count. Those of a node with an empty state file do not.
 pub const STATUS_VOTER: u32 = 4;
+/// The charter in force is not the one last given to this node by `Up` or `Reconfigure`.
+pub const STATUS_CHARTER_DIFFERS: u32 = 8;
+/// A change of the charter is under way, so a view needs a quorum of both.
+pub const STATUS_CHARTER_PENDING: u32 = 16;
+/// The node has a watchdog.
+pub const STATUS_WATCHDOG: u32 = 32;
 
 /// A set of nodes: id `n` is bit `(n - 1) % 64` of word `(n - 1) / 64`.
 #[repr(C)]
@@ -186,11 +228,11 @@ pub struct Status {
     pub lease_end_ns: u64,
     /// When this was read, on the same clock.
     pub now_ns: u64,
-    /// The configured nodes.
+    /// The charter's nodes.
     pub configured: NodeBits,
     /// Nodes lately heard asking to join.
     pub seeking: NodeBits,
-    /// Nodes lately heard with another configuration.
+    /// Nodes lately heard with another charter.
     pub mismatched: NodeBits,
     /// This node's id, or 0 if it was never up.
     pub node: u32,
@@ -223,6 +265,28 @@ pub struct Status {
     pub member_count: u32,
     /// The members, by rising id.
     pub members: [Member; MAX_NODES],
+    /// The charter's witnesses.
+    pub witnesses: NodeBits,
+    /// The nodes that may not rejoin yet.
+    pub quarantined: NodeBits,
+    /// The view in which the charter was proposed, or 0 for a cluster's first.
+    pub charter: u32,
+    /// The node that decides a tie of votes.
+    pub tie_breaker: u32,
+    /// The charter's timeout for watchdogs, or 0.
+    pub watchdog_ms: u32,
+    /// The wire version that the node sends.
+    pub wire_version: u32,
+    /// How many keys it holds.
+    pub key_count: u32,
+    /// Which of them it sends with, from 1 for the oldest, or 0 for none.
+    pub key_in_use: u32,
+    /// How many links it has.
+    pub link_count: u32,
+    /// Its largest frame.
+    pub mtu: u32,
+    /// The votes of nodes 1, 2 and so on.
+    pub node_votes: [u8; MAX_NODES],
 }
 
 /// The size of the tables that count control frames by kind.
@@ -233,7 +297,8 @@ pub const FRAME_KINDS: usize = 32;
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct Counters {
     /// Control frames sent, by kind: 1 JOIN, 2 CHANGE, 3 ALIVE, 4 SETMEM, 5 NEWMEM, 6 STEP, 7 ENDS,
-    /// 8 ENDP, 9 PING, 10 LEASE, 11 ECHO, 12 HERE, 13 OUTBID, 14 GOODBYE, 15 REFUSE.
+    /// 8 ENDP, 9 PING, 10 LEASE, 11 ECHO, 12 HERE, 13 OUTBID, 14 GOODBYE, 15 REFUSE, 16 CHARTER,
+    /// 17 PROBE, 18 ANSWER.
     pub sent: [u64; FRAME_KINDS],
     /// Control frames received, likewise.
     pub received: [u64; FRAME_KINDS],
@@ -243,7 +308,7 @@ pub struct Counters {
     pub rejected_version: u64,
     /// Frames dropped as another cluster's.
     pub rejected_cluster: u64,
-    /// Frames dropped because the sender's configuration differs.
+    /// Frames dropped because the sender's charter differs.
     pub rejected_config: u64,
     /// Frames dropped as another node's, or as bearing this node's id.
     pub rejected_address: u64,
@@ -267,6 +332,15 @@ pub struct Counters {
     pub outbound_bytes: u64,
     /// Bytes now waiting to be read.
     pub inbound_bytes: u64,
+    /// Frames dropped because this node lacks their key, or because only one end has keys.
+    pub rejected_key: u64,
+    /// Frames dropped because they name one of this node's keys and were not made with it.
+    pub rejected_forged: u64,
+    /// Frames dropped because they had come before, or could not be shown to be new. A few are
+    /// normal when a node starts.
+    pub rejected_replay: u64,
+    /// How often the data for some node moved to the other link.
+    pub link_switches: u64,
 }
 
 /// The `mmap` page number of the node's `LeasePage`. Any descriptor can map it, read-only. A

@@ -61,7 +61,8 @@ pub struct Address {
 /// Opens a port. Needs `CAP_NET_ADMIN`, or the group given at `Up`.
 ///
 /// Errors: `EACCES` not permitted; `ENETDOWN` the node is not a member of a view; `EISCONN` the
-/// descriptor is a port already; `EADDRINUSE` the service is taken; `ENOSPC` too many ports.
+/// descriptor is a port already; `EADDRINUSE` the service is taken; `ENOSPC` too many ports;
+/// `EOPNOTSUPP` the node is a witness.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct PortOpen {

@@ -20,6 +20,9 @@ pub const MAX_STEP_DEADLINE_MS: u32 = 3600000;
 pub const STEP_LEAVE_ON_MISS: u32 = 1;
 /// If the descriptor is closed before `StepDrop`, the node leaves.
 pub const STEP_LEAVE_ON_DEATH: u32 = 2;
+/// The work starts only once each node that left without `Down` has surely been reset by its
+/// watchdog. The deadline counts from then.
+pub const STEP_AFTER_FENCING: u32 = 4;
 
 /// Asks for an `EVENT_RUN_STEP` at this step of every later view. Needs `CAP_NET_ADMIN`.
 ///
@@ -31,7 +34,7 @@ pub struct StepRegister {
     pub step: u32,
     /// How long the cluster waits for `StepComplete`, from 1 to `MAX_STEP_DEADLINE_MS`.
     pub deadline_ms: u32,
-    /// `STEP_LEAVE_*`.
+    /// `STEP_LEAVE_*` and `STEP_AFTER_FENCING`.
     pub flags: u32,
     /// Out: the registration's id.
     pub registration: u32,

@@ -58,7 +58,7 @@ static void unknown_requests_are_refused(void)
 static void a_bad_configuration_starts_nothing(void)
 {
 	UP_FAILS(up.flags |= 1u << 31, EINVAL);
-	UP_FAILS(self.reserved = 1, EINVAL);
+	UP_FAILS(self.flags = 2, EINVAL);
 	UP_FAILS(self.id = 0, EINVAL);
 	UP_FAILS(self.votes = 256, EINVAL);
 	UP_FAILS(up.node = 2, EINVAL);

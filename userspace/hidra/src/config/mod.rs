@@ -143,7 +143,7 @@ impl NodeConfig {
                 udp_port = udp.port().into();
             }
         }
-        uapi::NodeEntry { id: self.id, votes: self.votes.into(), address, udp_port, reserved: 0 }
+        uapi::NodeEntry { id: self.id, votes: self.votes.into(), address, udp_port, flags: 0 }
     }
 }
 
