@@ -1,36 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The transport's lock, socket and thread.
+//! The transport's lock and thread.
 //!
 //! Whoever holds the lock sends what is due, so a message leaves in its sender's own system call.
-//! An arriving frame wakes a program that waits on a port, which reads the socket itself, so a
+//! An arriving frame wakes a program that waits on a port, which reads the sockets itself, so a
 //! reply costs one wake-up. The thread does the rest: timers, and frames that nobody waits for.
 
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
 use crate::host::List;
-use crate::link::{Link, Wiring};
 use crate::local::LocalNode;
+use crate::network::{Network, Plane};
 use crate::port::PortLine;
-use crate::sys::{self, Doorbell, Job, Priority, Signal, SocketOptions};
+use crate::sys::{self, Doorbell, Job, Priority, Signal};
 use crate::time::Instant;
 use crate::transport::{Exchange, Shared};
 use crate::uapi::MAX_MTU;
 
-const DATA_SOCKET: SocketOptions = SocketOptions {
-    // Its own type and socket, so that no control frame waits behind data.
-    ethertype: 0x88b6,
-    receive_bytes: 8 << 20,
-    send_bytes: 4 << 20,
-    // TC_PRIO_BESTEFFORT
-    priority: 0,
-};
-
 /// The most frames taken in before they are acknowledged and the lock is let go.
 const BATCH_FRAMES: usize = 32;
 
-/// Who reads the data socket.
+/// Who reads the data sockets.
 #[pin_data]
 pub(crate) struct Readers {
     /// Programs that wait on a port. Each must call [`LocalNode::pump`] when it wakes.
@@ -58,7 +49,7 @@ impl Doorbell for Readers {
 /// What the transport's lock guards.
 pub(crate) struct DataPath {
     pub(crate) exchange: Exchange<PortLine>,
-    link: Option<Link<Readers>>,
+    network: Option<Network>,
     buffer: List<u8>,
     /// When the thread wakes by itself.
     alarm: Instant,
@@ -69,7 +60,7 @@ impl DataPath {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             exchange: Exchange::new()?,
-            link: None,
+            network: None,
             buffer: List::zeroed(MAX_MTU as usize)?,
             alarm: Instant::NEVER,
             node_is_up: false,
@@ -78,11 +69,11 @@ impl DataPath {
 
     /// Takes in a batch of frames, and says whether more may wait.
     fn receive(&mut self) -> bool {
-        let Some(link) = &self.link else { return false };
-        (0..BATCH_FRAMES).all(|_| {
-            let frame = link.receive(&mut self.buffer);
-            frame.map(|frame| self.exchange.handle_frame(sys::now(), frame)).is_some()
-        })
+        let Self { exchange, network: Some(network), buffer, .. } = self else { return false };
+        let taken = network.receive(Plane::Data, BATCH_FRAMES, buffer, |link, frame| {
+            exchange.handle_frame(sys::now(), link, frame);
+        });
+        taken >= BATCH_FRAMES
     }
 
     /// Wakes the ports that have news, and sends what is due. Returns how many sends failed.
@@ -93,10 +84,9 @@ impl DataPath {
             let Some(transmit) = self.exchange.poll_transmit(sys::now(), &mut self.buffer) else {
                 break;
             };
-            // The frame counts as lost, and is repeated.
-            if self.link.as_ref().is_none_or(|link| link.send(transmit, &self.buffer).is_err()) {
-                failures = failures.saturating_add(1);
-            }
+            // A frame that fails counts as lost, and is repeated.
+            let send = |network: &Network| network.send(Plane::Data, &transmit, &self.buffer);
+            failures = failures.saturating_add(self.network.as_ref().map_or(1, send));
         }
         self.spread_news();
         failures
@@ -119,7 +109,7 @@ impl LocalNode {
         outcome
     }
 
-    /// Reads the data socket in the thread's place.
+    /// Reads the data sockets in the thread's place.
     pub(crate) fn pump(&self) {
         if self.transport(|path, _| path.receive()) {
             self.readers.thread.notify();
@@ -159,14 +149,8 @@ impl Shared for &LocalNode {
 }
 
 pub(crate) struct DataThread {
-    node: Arc<LocalNode>,
-    link: Link<Readers>,
-}
-
-impl DataThread {
-    pub(crate) fn new(node: Arc<LocalNode>, wiring: &Wiring<'_>) -> Result<Self> {
-        Ok(Self { link: wiring.open(&DATA_SOCKET, node.readers.clone())?, node })
-    }
+    pub(crate) node: Arc<LocalNode>,
+    pub(crate) network: Network,
 }
 
 impl Job for DataThread {
@@ -174,9 +158,9 @@ impl Job for DataThread {
     const PRIORITY: Priority = Priority::High;
 
     fn run(self) {
-        let Self { node, link } = self;
-        node.data_path.lock().link = Some(link);
-        let link = loop {
+        let Self { node, network } = self;
+        node.data_path.lock().network = Some(network);
+        let network = loop {
             let mark = node.readers.thread.mark();
             let mut path = node.data_path.lock();
             let now = node.prepare(&mut path);
@@ -185,7 +169,7 @@ impl Job for DataThread {
             path.alarm = Instant::ZERO;
             node.conclude(&mut path, now);
             if !path.node_is_up {
-                break path.link.take();
+                break path.network.take();
             }
             let alarm = path.exchange.deadline(now);
             path.alarm = alarm;
@@ -195,6 +179,6 @@ impl Job for DataThread {
             }
         };
         // Closing a socket is slow, so it is done without the lock.
-        drop(link);
+        drop(network);
     }
 }

@@ -6,12 +6,12 @@ use kernel::bindings::{POLLIN, POLLRDNORM};
 use kernel::ioctl::_IOC_NR;
 use kernel::mm::virt::VmaNew;
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::{new_mutex, Arc, Mutex, SetOnce};
 use kernel::uaccess::UserSliceWriter;
 
 use crate::errno::only_flags;
 use crate::host::{List, NoMemory};
+use crate::keys::Keys;
 use crate::local::LocalNode;
 use crate::membership::{Cursor, Owner};
 use crate::port::Port;
@@ -19,8 +19,6 @@ use crate::sys::{self, FileOperations, Net, Poller, Signal};
 use crate::time::Instant;
 use crate::uapi::{self, Event};
 use crate::user::{self, Call};
-
-static NEXT_OWNER: Atomic<u64> = Atomic::new(0);
 
 pub(crate) struct Descriptor {
     node: Arc<LocalNode>,
@@ -39,7 +37,7 @@ impl FileOperations for Descriptor {
         let net = Net::current();
         let node = net.node()?;
         let cursor = node.inspect(|it, _| it.newest());
-        let owner = Owner(NEXT_OWNER.fetch_add(1, Relaxed));
+        let owner = LocalNode::new_owner();
         let cursor = KBox::pin_init(new_mutex!(cursor), GFP_KERNEL)?;
         let own_news = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
         Ok(Self { node, net, owner, cursor, port: SetOnce::new(), own_news })
@@ -97,9 +95,9 @@ impl FileOperations for Descriptor {
                 *version = uapi::Version { abi: uapi::ABI_VERSION, backend: uapi::BACKEND_MODULE };
                 Ok(())
             }),
-            uapi::NR_UP => {
-                call.serve(|up| require_admin().and_then(|()| LocalNode::up(node, &self.net, up)))
-            }
+            uapi::NR_UP => call.serve(|up| {
+                require_admin().and_then(|()| LocalNode::up(node, &self.net, up, call))
+            }),
             uapi::NR_DOWN => call.serve(|down: &mut uapi::Down| {
                 require_admin()?;
                 only_flags(down.flags, 0)?;
@@ -144,6 +142,31 @@ impl FileOperations for Descriptor {
                 request.count = user::write_array(request.entries, request.capacity, &list)?;
                 Ok(())
             }),
+            uapi::NR_LINK_LIST => call.serve(|request: &mut uapi::LinkList| {
+                // The room comes first, since a spinlock guards the entries.
+                let mut list = List::default();
+                list.reserve(const { uapi::MAX_NODES * uapi::MAX_LINKS })?;
+                node.inspect(|it, now| {
+                    it.link_entries(now).try_for_each(|entry| list.push(entry))
+                })?;
+                request.count = user::write_array(request.entries, request.capacity, &list)?;
+                Ok(())
+            }),
+            uapi::NR_SET_KEYS => call.serve(|request: &mut uapi::SetKeys| {
+                require_admin()?;
+                let keys = Keys::read(request.keys, request.key_count)?;
+                node.command(|it, now| it.set_keys(now, request, &keys))?;
+                // The transport has copies, and gives up a retired key when it next looks.
+                node.readers.thread.notify();
+                Ok(())
+            }),
+            uapi::NR_RECONFIGURE => {
+                call.serve(|request| require_admin().and_then(|()| node.reconfigure(request)))
+            }
+            uapi::NR_FORCE_QUORUM => call.serve(|request| {
+                require_admin()?;
+                Ok(node.command(|it, now| it.force_quorum(now, request))?)
+            }),
             _ => Err(ENOTTY),
         }
     }
@@ -181,9 +204,7 @@ impl Descriptor {
 
 impl Drop for Descriptor {
     fn drop(&mut self) {
-        if self.node.update(|it, now| it.release(now, self.owner)) {
-            self.node.monitor_due.notify();
-        }
+        self.node.release(self.owner);
     }
 }
 

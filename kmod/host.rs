@@ -8,7 +8,7 @@ use kernel::alloc::Flags;
 use kernel::prelude::*;
 use kernel::uaccess::UserSlice;
 
-pub use crate::sys::crc32c;
+pub use crate::sys::{crc32c, hmac_sha256, wipe, Aead};
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,21 +3,29 @@
 //! The node of one network namespace.
 //!
 //! Locks are taken in this order: `threads`, a descriptor's own, `data_path`, `membership`.
+//! RTNL may be taken under `threads`, and under no other.
 
 use kernel::prelude::*;
-use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock};
+use kernel::sync::atomic::{Atomic, Relaxed, Release};
+use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock, SpinLockGuard};
 
+use crate::addresses::Addresses;
 use crate::data_path::{DataPath, DataThread, Readers};
 use crate::errno::Errno;
+use crate::fencing::Feeder;
 use crate::heartbeat::Heartbeat;
-use crate::link::Wiring;
-use crate::membership::Membership;
+use crate::keys::Keys;
+use crate::membership::{Launch, Membership, Owner, Watchdog};
+use crate::network::{Cables, Network};
 use crate::state_file::StateWriter;
 use crate::sys::{self, Net, SharedPage, Signal, Thread};
 use crate::time::Instant;
 use crate::transport::Tally;
 use crate::uapi::{self, LeasePage};
-use crate::user;
+use crate::user::Call;
+use crate::wire::VERSIONS;
+
+static NEXT_OWNER: Atomic<u64> = Atomic::new(0);
 
 #[pin_data]
 pub(crate) struct LocalNode {
@@ -34,10 +42,15 @@ pub(crate) struct LocalNode {
     /// The group whose users are permitted.
     #[pin]
     port_gid: SpinLock<Option<u32>>,
-    /// Held throughout `up` and `down`. The threads end by themselves once the node is down, and
-    /// with them goes their reference to it.
+    /// Held throughout `up`, `down` and `reconfigure`. The threads end by themselves once the node is
+    /// down, and with them goes their reference to it.
     #[pin]
     threads: Mutex<Option<Threads>>,
+    /// It is there from `up` until the goodbye has been sent.
+    #[pin]
+    network: SpinLock<Option<Network>>,
+    /// An `up` with a watchdog is under way.
+    pub(crate) is_starting: Atomic<bool>,
     pub(crate) lease_page: SharedPage<4>,
     /// There may be an event to read.
     #[pin]
@@ -53,6 +66,7 @@ struct Threads {
     heartbeat: Thread<Heartbeat>,
     data: Thread<DataThread>,
     writer: Thread<StateWriter>,
+    feeder: Option<Thread<Feeder>>,
 }
 
 impl LocalNode {
@@ -64,6 +78,8 @@ impl LocalNode {
             tally <- new_spinlock!(Tally::default()),
             port_gid <- new_spinlock!(None),
             threads <- new_mutex!(None),
+            network <- new_spinlock!(None),
+            is_starting: Atomic::new(false),
             lease_page: SharedPage::new()?,
             news <- Signal::new(),
             monitor_due: Arc::pin_init(Signal::new(), GFP_KERNEL)?,
@@ -72,39 +88,111 @@ impl LocalNode {
         Arc::pin_init(node, GFP_KERNEL)
     }
 
-    pub(crate) fn up(this: &Arc<Self>, net: &Net, up: &uapi::Up) -> Result {
-        if up.node_count as usize > uapi::MAX_NODES {
-            return Err(EINVAL);
-        }
-        let nodes = user::read_array(up.nodes, up.node_count as usize)?;
+    pub(crate) fn up(this: &Arc<Self>, net: &Net, up: &uapi::Up, call: Call) -> Result {
+        let addresses = Addresses::read(up.nodes, up.second_link, up.node_count)?;
+        let keys = Keys::read(up.keys, up.key_count)?;
         let mut threads = this.threads.lock();
-        if this.inspect(|it, _| it.is_up()) {
-            return Err(EALREADY);
+        match this.inspect(|it, now| (it.is_up(), it.watchdog(now))) {
+            (true, _) => return Err(EALREADY),
+            (false, Watchdog::Starve) => return Err(EBUSY),
+            // A node that took itself down still has its threads to be joined.
+            (false, _) => *threads = None,
         }
-        // A node that took itself down still has its threads to be joined.
-        *threads = None;
 
-        let (mut writer, mut run) = StateWriter::load(this.clone(), up, &nodes)?;
-        let wiring = Wiring::new(net, up, &nodes)?;
-        let heartbeat = Thread::new(Heartbeat::new(this.clone(), &wiring)?)?;
-        let data = Thread::new(DataThread::new(this.clone(), &wiring)?)?;
-        writer.record_start(&mut run)?;
-        let started = threads.insert(Threads { heartbeat, data, writer: Thread::new(writer)? });
-        *this.port_gid.lock() = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
-        let last_run = this.update(|it, now| it.start(now, run));
-        drop(last_run);
-        started.heartbeat.start();
-        started.data.start();
-        started.writer.start();
+        let has_watchdog = up.flags & uapi::UP_WATCHDOG != 0;
+        let feeder = has_watchdog.then(|| Thread::new(Feeder::new(this.clone(), up, call)?));
+        let feeder = feeder.transpose()?;
+        this.is_starting.store(has_watchdog, Release);
+        feeder.iter().for_each(Thread::start);
+        let launched = Self::launch(this, net, up, &addresses, &keys);
+        this.is_starting.store(false, Release);
+        this.news.notify();
+        threads.insert(launched?).feeder = feeder;
         Ok(())
     }
 
-    /// Returns once the goodbye is sent, the ports are fenced and the state file closed.
+    fn launch(
+        this: &Arc<Self>,
+        net: &Net,
+        up: &uapi::Up,
+        addresses: &Addresses,
+        keys: &Keys,
+    ) -> Result<Threads> {
+        let (nodes, session) = (&addresses.nodes, sys::random()?);
+        let launch = Launch { up, nodes, keys, session, versions: VERSIONS };
+        let (mut writer, mut run) = StateWriter::load(this.clone(), &launch)?;
+        addresses.check()?;
+        let network = Cables::open(net, this, up, addresses)?;
+        let heartbeat = Thread::new(Heartbeat::new(this.clone(), network.clone())?)?;
+        let data = Thread::new(DataThread { node: this.clone(), network: network.clone() })?;
+        writer.record_start(&mut run)?;
+        let threads = Threads { heartbeat, data, writer: Thread::new(writer)?, feeder: None };
+        *this.port_gid.lock() = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
+        *this.network.lock() = Some(network);
+        let last_run = this.update(|it, now| it.start(now, run));
+        drop(last_run);
+        threads.heartbeat.start();
+        threads.data.start();
+        threads.writer.start();
+        Ok(threads)
+    }
+
+    /// Returns once the goodbye is sent, the ports are fenced and the files closed.
     pub(crate) fn down(&self) {
         let mut threads = self.threads.lock();
-        self.update(|it, now| it.stop(now, uapi::DOWN_REQUESTED));
-        self.monitor_due.notify();
+        self.stop(uapi::DOWN_REQUESTED);
         *threads = None;
+    }
+
+    /// Takes the node down for a `DOWN_*` reason, and does not wait.
+    pub(crate) fn stop(&self, reason: u32) {
+        self.update(|it, now| it.stop(now, reason));
+        self.monitor_due.notify();
+    }
+
+    pub(crate) fn handle_goodbye_sent(&self) {
+        let network = self.network.lock().take();
+        self.news.notify();
+        drop(network);
+    }
+
+    pub(crate) fn await_goodbye(&self, deadline: Instant) {
+        loop {
+            let mark = self.news.mark();
+            if self.network.lock().is_none() || sys::now() >= deadline {
+                return;
+            }
+            mark.wait(deadline);
+        }
+    }
+
+    pub(crate) fn reconfigure(&self, request: &mut uapi::Reconfigure) -> Result {
+        request.node = 0;
+        let addresses = Addresses::read(request.nodes, request.second_link, request.node_count)?;
+        addresses.check()?;
+        let _turn = self.threads.lock();
+        let network = self.network.lock().clone().ok_or(ENETDOWN)?;
+        network.check(&addresses)?;
+        self.command(|it, now| it.reconfigure(now, request, &addresses.nodes))?;
+        network.learn(&addresses);
+        Ok(())
+    }
+
+    /// A name for whoever registers steps.
+    pub(crate) fn new_owner() -> Owner {
+        Owner(NEXT_OWNER.fetch_add(1, Relaxed))
+    }
+
+    /// Reports that `owner` is gone.
+    pub(crate) fn release(&self, owner: Owner) {
+        if self.update(|it, now| it.release(now, owner)) {
+            self.monitor_due.notify();
+        }
+    }
+
+    /// For a panic, when nothing may be waited for or woken.
+    pub(crate) fn try_membership(&self) -> Option<SpinLockGuard<'_, Membership>> {
+        self.membership.try_lock()
     }
 
     /// Checks that the caller may use the transport.

@@ -21,12 +21,17 @@ mod protocol;
 #[path = "uapi/lib.rs"]
 pub mod uapi;
 
+mod addresses;
+mod client;
 mod data_path;
 mod device;
+mod farewell;
+mod fencing;
 mod heartbeat;
 pub mod host;
-mod link;
+mod keys;
 mod local;
+mod network;
 mod port;
 mod state_file;
 #[allow(unsafe_code)]
@@ -46,7 +51,7 @@ module! {
 /// The fields drop in this order: first the way in, then the nodes, which say goodbye.
 struct Hidra {
     _device: sys::MiscDevice,
-    _namespaces: sys::Namespaces,
+    _nodes: sys::Notifier<farewell::Shutdown>,
 }
 
 /// Proof that the module is being loaded. Only `init` makes one.
@@ -55,9 +60,10 @@ struct Loading(());
 impl kernel::Module for Hidra {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let namespaces = sys::Namespaces::watch(Loading(()))?;
+        let nodes = sys::Notifier::on_reboot(farewell::Shutdown(namespaces))?;
         // Anyone may read the view. Each request that changes something checks its caller.
         let device = sys::MiscDevice::register::<device::Descriptor>(c"hidra", 0o666)?;
-        Ok(Self { _device: device, _namespaces: namespaces })
+        Ok(Self { _device: device, _nodes: nodes })
     }
 }
 

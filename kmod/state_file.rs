@@ -8,10 +8,9 @@ use kernel::sync::Arc;
 use crate::host::List;
 use crate::local::LocalNode;
 use crate::membership::stable::{FILE_BYTES, RECORD_BYTES, SLOT_OFFSETS};
-use crate::membership::Run;
+use crate::membership::{Launch, Run};
 use crate::sys::{self, Job, PlainFile, Priority};
 use crate::time::Instant;
-use crate::uapi::{NodeEntry, Up};
 
 pub(crate) struct StateWriter {
     node: Arc<LocalNode>,
@@ -20,12 +19,12 @@ pub(crate) struct StateWriter {
 }
 
 impl StateWriter {
-    /// Reads the state file that `up` names, and makes the run that follows from it.
-    pub(crate) fn load(node: Arc<LocalNode>, up: &Up, nodes: &[NodeEntry]) -> Result<(Self, Run)> {
-        let file = PlainFile::from_fd(up.state_fd)?;
+    /// Reads the state file that `launch` names, and makes the run that follows from it.
+    pub(crate) fn load(node: Arc<LocalNode>, launch: &Launch<'_>) -> Result<(Self, Run)> {
+        let file = PlainFile::from_fd(launch.up.state_fd)?;
         let mut contents = List::zeroed(FILE_BYTES)?;
         let length = file.read(0, &mut contents)?;
-        let run = Run::new(sys::now(), up, nodes, contents.get(..length).ok_or(EIO)?)?;
+        let run = Run::new(sys::now(), launch, contents.get(..length).ok_or(EIO)?)?;
         Ok((Self { node, file, record: KBox::init(pin_init::init_zeroed(), GFP_KERNEL)? }, run))
     }
 

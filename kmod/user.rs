@@ -19,14 +19,22 @@ fn slice(address: u64, length: usize) -> Result<UserSlice> {
 
 /// Copies in `count` structs. The caller bounds `count`.
 pub(crate) fn read_array<T: Plain>(address: u64, count: usize) -> Result<List<T>> {
+    let mut array = zeroed_array(count)?;
+    fill_array(address, &mut array).map(|()| array)
+}
+
+pub(crate) fn zeroed_array<T: Plain>(count: usize) -> Result<List<T>> {
     let mut array = List::default();
     array.reserve(count)?;
     for _ in 0..count {
         array.push(T::new_zeroed())?;
     }
-    let bytes = array.as_mut_bytes();
-    slice(address, bytes.len())?.reader().read_slice(bytes)?;
     Ok(array)
+}
+
+pub(crate) fn fill_array<T: Plain>(address: u64, array: &mut [T]) -> Result {
+    let bytes = array.as_mut_bytes();
+    slice(address, bytes.len())?.reader().read_slice(bytes)
 }
 
 /// Answers a request for a list: copies out what fits, and returns how many there are.
@@ -61,6 +69,15 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// Gets a number from a driver that writes only to a caller's memory. It lends the start of the
+    /// request, which [`Self::serve`] puts right again.
+    pub(crate) fn obtain(self, store: impl FnOnce(UserPtr) -> Result) -> Result<u32> {
+        let room = || slice(self.argument, size_of::<u32>());
+        room()?.writer().write(&0u32)?;
+        store(UserPtr::from_addr(self.argument as usize))?;
+        room()?.reader().read()
+    }
+
     /// Copies in the request, whatever release's size it has, lets `answer` work on it and copies
     /// it back.
     // Inlined, the structs of all requests would share one stack frame.

@@ -1,29 +1,75 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Kernel calls and fields that the Rust bindings do not reach. */
 
+#include <crypto/aes-gcm.h>
+#include <crypto/sha2.h>
+#include <linux/delay.h>
 #include <linux/etherdevice.h>
 #include <linux/if_arp.h>
 #include <linux/mm.h>
 #include <linux/nsproxy.h>
 #include <linux/time_namespace.h>
+#include <linux/watchdog.h>
 #include <net/net_namespace.h>
 #include <net/sock.h>
 
+#include "hidra_kernel.h"
+
+/* They are in exports.rs. Rust has no way to export a symbol from a module. */
+EXPORT_SYMBOL_GPL(hidra_attach);
+EXPORT_SYMBOL_GPL(hidra_detach);
+EXPORT_SYMBOL_GPL(hidra_read_status);
+EXPORT_SYMBOL_GPL(hidra_may_serve);
+EXPORT_SYMBOL_GPL(hidra_register_step);
+EXPORT_SYMBOL_GPL(hidra_complete_step);
+EXPORT_SYMBOL_GPL(hidra_drop_step);
+
+/* interface.rs has its twin. */
+struct hidra_interface {
+	int index;
+	u32 mtu;
+	char name[16];
+	u8 address[ETH_ALEN];
+	bool is_up;
+	bool is_stacked;
+	bool is_hardware;
+};
+
 struct net *hidra_net_get_current(void);
+struct net *hidra_net_get(struct net *net);
 void hidra_net_put(struct net *net);
 int hidra_net_watch(void (*on_exit)(struct net *net));
 void hidra_net_unwatch(void);
-bool hidra_ethernet_info(struct net *net, int ifindex, u8 *address, u32 *mtu);
+bool hidra_interface_of(struct net_device *dev, struct hidra_interface *interface);
+bool hidra_interface_at(struct net *net, int index, struct hidra_interface *interface);
+struct net_device *hidra_notified_device(void *info);
+struct sk_buff *hidra_spare_frame_new(size_t capacity);
+void hidra_spare_frame_free(struct sk_buff *skb);
+void hidra_spare_frame_send(struct sk_buff *skb, struct socket *socket,
+			    const struct sockaddr_ll *to, const u8 *bytes, size_t length);
 void hidra_sock_set_up(struct socket *socket, int receive_bytes, int send_bytes, u32 priority,
 		       void (*on_frame)(struct sock *sk), void *context);
 void *hidra_sock_context(struct sock *sk);
 void *hidra_page_address(struct page *page);
 bool hidra_file_is_plain(struct file *file);
+bool hidra_file_is_device(struct file *file);
+int hidra_watchdog_timeout(struct file *file, void __user *seconds);
+int hidra_watchdog_feed(struct file *file);
 u64 hidra_boottime_offset(void);
+unsigned int hidra_online_cpus(void);
+void hidra_pause_ms(unsigned int milliseconds);
+struct aes_gcm_key *hidra_gcm_key_new(void);
+void hidra_hmac_update(struct hmac_sha256_ctx *context, const u8 *data, size_t length);
+void hidra_wipe(u8 *secret, size_t length);
 
 struct net *hidra_net_get_current(void)
 {
 	return get_net(current->nsproxy->net_ns);
+}
+
+struct net *hidra_net_get(struct net *net)
+{
+	return get_net(net);
 }
 
 void hidra_net_put(struct net *net)
@@ -45,17 +91,77 @@ void hidra_net_unwatch(void)
 	unregister_pernet_subsys(&pernet);
 }
 
-bool hidra_ethernet_info(struct net *net, int ifindex, u8 *address, u32 *mtu)
+bool hidra_interface_of(struct net_device *dev, struct hidra_interface *interface)
 {
-	struct net_device *dev;
-
-	guard(rcu)();
-	dev = dev_get_by_index_rcu(net, ifindex);
 	if (!dev || dev->type != ARPHRD_ETHER)
 		return false;
-	memcpy(address, dev->dev_addr, ETH_ALEN);
-	*mtu = READ_ONCE(dev->mtu);
+	interface->index = dev->ifindex;
+	interface->mtu = READ_ONCE(dev->mtu);
+	strscpy_pad(interface->name, dev->name);
+	memcpy(interface->address, dev->dev_addr, ETH_ALEN);
+	interface->is_up = READ_ONCE(dev->flags) & IFF_UP;
+	interface->is_stacked = !list_empty(&dev->adj_list.lower);
+	interface->is_hardware = dev->dev.parent;
 	return true;
+}
+
+bool hidra_interface_at(struct net *net, int index, struct hidra_interface *interface)
+{
+	guard(rcu)();
+	return hidra_interface_of(dev_get_by_index_rcu(net, index), interface);
+}
+
+const unsigned long HIDRA_NETDEV_UNREGISTER = NETDEV_UNREGISTER;
+
+struct net_device *hidra_notified_device(void *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}
+
+/* Room for what a driver puts before a frame, whichever NIC is in use by then. */
+#define SPARE_HEADROOM 256
+
+struct sk_buff *hidra_spare_frame_new(size_t capacity)
+{
+	struct sk_buff *skb = alloc_skb(SPARE_HEADROOM + capacity, GFP_KERNEL | __GFP_NOWARN);
+
+	if (skb)
+		skb_reserve(skb, SPARE_HEADROOM);
+	return skb;
+}
+
+void hidra_spare_frame_free(struct sk_buff *skb)
+{
+	consume_skb(skb);
+}
+
+/* Calls the driver as netpoll does, which is how netconsole gets a panic's messages out. */
+void hidra_spare_frame_send(struct sk_buff *skb, struct socket *socket,
+			    const struct sockaddr_ll *to, const u8 *bytes, size_t length)
+{
+	struct net_device *dev;
+	struct netdev_queue *queue;
+
+	guard(rcu)();
+	dev = dev_get_by_index_rcu(sock_net(socket->sk), to->sll_ifindex);
+	/* The driver must work with interrupts off, and leave its locking to the queue. */
+	if (!dev || !dev->dev.parent || !list_empty(&dev->adj_list.lower) || dev->lltx ||
+	    (dev->priv_flags & IFF_DISABLE_NETPOLL) || LL_RESERVED_SPACE(dev) > SPARE_HEADROOM)
+		return;
+	if (!netif_running(dev) || !netif_device_present(dev) || !netif_carrier_ok(dev))
+		return;
+	skb->dev = dev;
+	skb->protocol = to->sll_protocol;
+	skb_reset_network_header(skb);
+	skb_put_data(skb, bytes, length);
+	eth_header(skb, dev, ntohs(skb->protocol), to->sll_addr, NULL, length);
+	skb_reset_mac_header(skb);
+	queue = netdev_get_tx_queue(dev, 0);
+	if (!__netif_tx_trylock(queue))
+		return;
+	if (!netif_xmit_frozen_or_drv_stopped(queue))
+		netdev_start_xmit(skb, dev, queue, false);
+	__netif_tx_unlock(queue);
 }
 
 void hidra_sock_set_up(struct socket *socket, int receive_bytes, int send_bytes, u32 priority,
@@ -88,7 +194,47 @@ bool hidra_file_is_plain(struct file *file)
 	       (file->f_mode & FMODE_WRITE) && !(file->f_flags & (O_APPEND | O_DIRECT));
 }
 
+bool hidra_file_is_device(struct file *file)
+{
+	return S_ISCHR(file_inode(file)->i_mode) && file->f_op->unlocked_ioctl;
+}
+
+int hidra_watchdog_timeout(struct file *file, void __user *seconds)
+{
+	return file->f_op->unlocked_ioctl(file, WDIOC_GETTIMEOUT, (unsigned long)seconds);
+}
+
+int hidra_watchdog_feed(struct file *file)
+{
+	return file->f_op->unlocked_ioctl(file, WDIOC_KEEPALIVE, 0);
+}
+
 u64 hidra_boottime_offset(void)
 {
 	return timens_add_boottime_ns(0);
+}
+
+unsigned int hidra_online_cpus(void)
+{
+	return num_online_cpus();
+}
+
+void hidra_pause_ms(unsigned int milliseconds)
+{
+	mdelay(milliseconds);
+}
+
+struct aes_gcm_key *hidra_gcm_key_new(void)
+{
+	return kzalloc(sizeof(struct aes_gcm_key), GFP_KERNEL | __GFP_NOWARN);
+}
+
+void hidra_hmac_update(struct hmac_sha256_ctx *context, const u8 *data, size_t length)
+{
+	hmac_sha256_update(context, data, length);
+}
+
+void hidra_wipe(u8 *secret, size_t length)
+{
+	memzero_explicit(secret, length);
 }

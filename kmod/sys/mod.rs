@@ -3,25 +3,36 @@
 //! Thin, safe wrappers of the kernel objects that the `kernel` crate lacks.
 
 mod caller;
+mod crypto;
+mod exports;
 mod file;
+mod interface;
 mod misc;
 mod net;
+mod notifier;
 mod page;
 mod signal;
 mod socket;
 mod thread;
+mod watchdog;
 
 use kernel::prelude::*;
 use kernel::time::{BootTime, ClockSource};
 
 pub(crate) use self::caller::*;
+pub(crate) use self::crypto::random;
+pub use self::crypto::{hmac_sha256, wipe, Aead};
+pub(crate) use self::exports::EventHandler;
 pub(crate) use self::file::PlainFile;
+pub(crate) use self::interface::{Interface, SpareFrame};
 pub(crate) use self::misc::{FileOperations, MiscDevice, Poller};
 pub(crate) use self::net::{Namespaces, Net};
+pub(crate) use self::notifier::{Notifier, OnInterface, OnPanic, OnReboot, Panicking};
 pub(crate) use self::page::SharedPage;
 pub(crate) use self::signal::{rest_until, Signal};
 pub(crate) use self::socket::{Doorbell, Mac, PacketSocket, SocketOptions};
 pub(crate) use self::thread::{Job, Priority, Thread};
+pub(crate) use self::watchdog::WatchdogFile;
 use crate::time::Instant;
 
 /// The time on `CLOCK_BOOTTIME`, which goes on while the machine is suspended.

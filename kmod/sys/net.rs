@@ -7,26 +7,20 @@ use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
-use super::Mac;
 use crate::local::LocalNode;
 
 #[allow(improper_ctypes)]
 extern "C" {
     fn hidra_net_get_current() -> *mut bindings::net;
+    fn hidra_net_get(net: *mut bindings::net) -> *mut bindings::net;
     fn hidra_net_put(net: *mut bindings::net);
     fn hidra_net_watch(on_exit: extern "C" fn(*mut bindings::net)) -> c_int;
     fn hidra_net_unwatch();
-    fn hidra_ethernet_info(
-        net: *mut bindings::net,
-        ifindex: c_int,
-        address: *mut u8,
-        mtu: *mut u32,
-    ) -> bool;
 }
 
 kernel::sync::global_lock! {
-    // SAFETY: `Namespaces::watch` initialises it, and every use comes from a descriptor or a
-    // callback, which that precedes.
+    // SAFETY: `Namespaces::watch` initialises it, and every use comes from a descriptor, a
+    // client or a callback, which that precedes.
     unsafe(uninit) static NODES: Mutex<KVec<(usize, Arc<LocalNode>)>> = KVec::new();
 }
 
@@ -50,6 +44,15 @@ impl Net {
         Self(unsafe { hidra_net_get_current() })
     }
 
+    /// # Safety
+    ///
+    /// The caller holds a reference to `net`.
+    pub(super) unsafe fn share(net: *mut bindings::net) -> Self {
+        // SAFETY: By the caller's promise.
+        // INVARIANT: The call takes another.
+        Self(unsafe { hidra_net_get(net) })
+    }
+
     /// The namespace's node, which is made at the first call.
     pub(crate) fn node(&self) -> Result<Arc<LocalNode>> {
         let mut nodes = NODES.lock();
@@ -59,14 +62,6 @@ impl Net {
         let node = LocalNode::new()?;
         nodes.push((self.0.addr(), node.clone()), GFP_KERNEL)?;
         Ok(node)
-    }
-
-    /// The address and MTU of an Ethernet interface.
-    pub(crate) fn ethernet_info(&self, ifindex: c_int) -> Result<(Mac, u32)> {
-        let (mut address, mut mtu) = (Mac::default(), 0);
-        // SAFETY: The namespace is live, and the call writes one address and one number.
-        let found = unsafe { hidra_ethernet_info(self.0, ifindex, address.as_mut_ptr(), &mut mtu) };
-        found.then_some((address, mtu)).ok_or(ENODEV)
     }
 
     pub(super) fn as_ptr(&self) -> *mut bindings::net {
@@ -93,6 +88,10 @@ impl Namespaces {
             to_result(hidra_net_watch(Self::on_exit))?;
         }
         Ok(Self(()))
+    }
+
+    pub(crate) fn each_node(&self, visit: impl Fn(&LocalNode)) {
+        NODES.lock().iter().for_each(|(_, node)| visit(node));
     }
 
     extern "C" fn on_exit(net: *mut bindings::net) {

@@ -6,7 +6,7 @@ use kernel::bindings;
 use kernel::mm::virt::VmaNew;
 use kernel::page::{Page, PAGE_SIZE};
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Release};
+use kernel::sync::atomic::{Acquire, Atomic, Release};
 
 #[allow(improper_ctypes)]
 extern "C" {
@@ -25,12 +25,20 @@ impl<const WORDS: usize> SharedPage<WORDS> {
     /// Stores the last word first, so that a reader who loads them in order never finds one older
     /// than the one before it.
     pub(crate) fn publish(&self, values: [u64; WORDS]) {
-        // SAFETY: A `GFP_KERNEL` page is always mapped, and holds the words. They are zeroed,
-        // aligned, and only ever written atomically.
-        let words = unsafe { &*hidra_page_address(self.0.as_ptr()).cast::<[Atomic<u64>; WORDS]>() };
-        for (word, value) in words.iter().zip(values).rev() {
+        for (word, value) in self.words().iter().zip(values).rev() {
             word.store(value, Release);
         }
+    }
+
+    /// Loads the words in order, as a program would.
+    pub(crate) fn read(&self) -> [u64; WORDS] {
+        self.words().each_ref().map(|word| word.load(Acquire))
+    }
+
+    fn words(&self) -> &[Atomic<u64>; WORDS] {
+        // SAFETY: A `GFP_KERNEL` page is always mapped, and holds the words. They are zeroed,
+        // aligned, and only ever written atomically.
+        unsafe { &*hidra_page_address(self.0.as_ptr()).cast() }
     }
 
     /// Maps the page read-only, as the whole of `area`.

@@ -9,7 +9,7 @@ use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
-use super::Net;
+use super::{Net, Panicking, SpareFrame};
 
 #[allow(improper_ctypes)]
 extern "C" {
@@ -46,54 +46,53 @@ pub(crate) struct SocketOptions {
 /// # Invariants
 ///
 /// It owns `socket`, whose callback points to `doorbell`.
-pub(crate) struct PacketSocket<D: Doorbell> {
+pub(crate) struct PacketSocket {
     socket: *mut bindings::socket,
-    address: bindings::sockaddr_ll,
-    doorbell: Arc<D>,
+    ethertype: u16,
+    doorbell: KBox<Arc<dyn Doorbell>>,
 }
 
 // SAFETY: A socket belongs to no thread, and takes its own locks.
-unsafe impl<D: Doorbell> Send for PacketSocket<D> {}
+unsafe impl Send for PacketSocket {}
+// SAFETY: As above.
+unsafe impl Sync for PacketSocket {}
 
-impl<D: Doorbell> PacketSocket<D> {
+impl PacketSocket {
     /// The socket does not keep `net` alive, and its owner drops it when the namespace exits. Even
     /// so it pins the namespace's memory.
     pub(crate) fn open(
         net: &Net,
-        ifindex: c_int,
         options: &SocketOptions,
-        doorbell: Arc<D>,
+        doorbell: Arc<dyn Doorbell>,
     ) -> Result<Self> {
         let (family, kind) =
             (bindings::AF_PACKET as c_int, bindings::sock_type_SOCK_DGRAM as c_int);
-        let mut socket = ptr::null_mut();
-        // SAFETY: The namespace is live. With protocol 0, no frame arrives before the bind.
+        let (mut socket, doorbell) = (ptr::null_mut(), KBox::new(doorbell, GFP_KERNEL)?);
+        // SAFETY: The namespace is live. With protocol 0, no frame arrives before a bind.
         to_result(unsafe {
             bindings::sock_create_kern(net.as_ptr(), family, kind, 0, &mut socket)
         })?;
-        let address = bindings::sockaddr_ll {
-            sll_family: family as u16,
-            sll_protocol: options.ethertype.to_be(),
-            sll_ifindex: ifindex,
-            sll_halen: size_of::<Mac>() as u8,
-            ..Default::default()
-        };
-        let mut this = Self { socket, address, doorbell };
-        let &SocketOptions { receive_bytes, send_bytes, priority, .. } = options;
-        let (context, length) =
-            (Arc::as_ptr(&this.doorbell).cast(), size_of_val(&address) as c_int);
-        // SAFETY: Nothing else uses the socket yet, and the address is `length` bytes long.
+        let &SocketOptions { ethertype, receive_bytes, send_bytes, priority } = options;
+        let this = Self { socket, ethertype, doorbell };
+        let context = ptr::from_ref(&*this.doorbell).cast();
+        // SAFETY: Nothing else uses the socket yet.
         // INVARIANT: `context` is the doorbell.
-        to_result(unsafe {
-            hidra_sock_set_up(socket, receive_bytes, send_bytes, priority, Self::on_frame, context);
-            bindings::kernel_bind(socket, (&raw mut this.address).cast(), length)
-        })?;
+        unsafe {
+            hidra_sock_set_up(socket, receive_bytes, send_bytes, priority, Self::on_frame, context)
+        };
         Ok(this)
     }
 
-    pub(crate) fn send(&self, [a, b, c, d, e, f]: Mac, frame: &[u8]) -> Result {
-        let mut address =
-            bindings::sockaddr_ll { sll_addr: [a, b, c, d, e, f, 0, 0], ..self.address };
+    /// Takes the frames of one interface, whenever it is up and until it is removed.
+    pub(crate) fn bind(&self, ifindex: c_int) -> Result {
+        let mut address = self.address(ifindex, Mac::default());
+        let length = size_of_val(&address) as c_int;
+        // SAFETY: The socket is live, and the address is `length` bytes long.
+        to_result(unsafe { bindings::kernel_bind(self.socket, (&raw mut address).cast(), length) })
+    }
+
+    pub(crate) fn send(&self, ifindex: c_int, to: Mac, frame: &[u8]) -> Result {
+        let mut address = self.address(ifindex, to);
         let mut header = bindings::msghdr {
             msg_name: (&raw mut address).cast(),
             msg_namelen: size_of_val(&address) as c_int,
@@ -108,8 +107,21 @@ impl<D: Doorbell> PacketSocket<D> {
         })
     }
 
+    /// Sends past the socket and the interface's queue, whose locks may never be released.
+    pub(crate) fn send_in_panic(
+        &self,
+        panic: &Panicking,
+        spare: SpareFrame,
+        ifindex: c_int,
+        to: Mac,
+        frame: &[u8],
+    ) {
+        // SAFETY: The socket is live.
+        unsafe { spare.send(panic, self.socket, &self.address(ifindex, to), frame) };
+    }
+
     /// Takes a waiting frame, cut to the size of `buffer`.
-    pub(crate) fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    pub(crate) fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a mut [u8]> {
         let (mut header, size) = (bindings::msghdr::default(), buffer.len());
         let mut part = bindings::kvec { iov_base: buffer.as_mut_ptr().cast(), iov_len: size };
         let flags = bindings::MSG_DONTWAIT as c_int;
@@ -117,19 +129,30 @@ impl<D: Doorbell> PacketSocket<D> {
         let length = unsafe {
             bindings::kernel_recvmsg(self.socket, &mut header, &mut part, 1, size, flags)
         };
-        buffer.get(..usize::try_from(length).ok()?)
+        buffer.get_mut(..usize::try_from(length).ok()?)
+    }
+
+    fn address(&self, ifindex: c_int, [a, b, c, d, e, f]: Mac) -> bindings::sockaddr_ll {
+        bindings::sockaddr_ll {
+            sll_family: bindings::AF_PACKET as u16,
+            sll_protocol: self.ethertype.to_be(),
+            sll_ifindex: ifindex,
+            sll_halen: size_of::<Mac>() as u8,
+            sll_addr: [a, b, c, d, e, f, 0, 0],
+            ..Default::default()
+        }
     }
 
     /// # Safety
     ///
-    /// `sk` belongs to a `PacketSocket<D>` that has not been released.
+    /// `sk` belongs to a `PacketSocket` that has not been released.
     unsafe extern "C" fn on_frame(sk: *mut bindings::sock) {
         // SAFETY: By the invariant, the context is that socket's doorbell.
-        unsafe { &*hidra_sock_context(sk).cast::<D>() }.ring();
+        unsafe { &*hidra_sock_context(sk).cast::<Arc<dyn Doorbell>>() }.ring();
     }
 }
 
-impl<D: Doorbell> Drop for PacketSocket<D> {
+impl Drop for PacketSocket {
     fn drop(&mut self) {
         // SAFETY: The socket is ours. `packet_release` waits for running callbacks, so none uses
         // the doorbell afterwards.

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The nodes' Ethernet addresses: as a request gives them, and as a link keeps them.
+
+use kernel::prelude::*;
+use kernel::sync::atomic::{Atomic, Relaxed};
+
+use crate::host::{Boxed, List};
+use crate::link::Link;
+use crate::node::{NodeId, PerNode};
+use crate::sys::Mac;
+use crate::uapi::{LinkAddress, NodeEntry, MAX_NODES};
+use crate::user;
+
+const BROADCAST: Mac = [0xff; 6];
+
+/// The nodes of an `Up` or a `Reconfigure`.
+pub(crate) struct Addresses {
+    pub(crate) nodes: List<NodeEntry>,
+    second: Option<List<LinkAddress>>,
+}
+
+impl Addresses {
+    pub(crate) fn read(nodes: u64, second_link: u64, count: u32) -> Result<Self> {
+        let count = Some(count as usize).filter(|&count| count <= MAX_NODES).ok_or(EINVAL)?;
+        let second = (second_link != 0).then(|| user::read_array(second_link, count));
+        Ok(Self { nodes: user::read_array(nodes, count)?, second: second.transpose()? })
+    }
+
+    /// Checks that they are all Ethernet addresses.
+    pub(crate) fn check(&self) -> Result {
+        if self.second().iter().any(|it| it.reserved != 0) {
+            return Err(EINVAL);
+        }
+        let is_mac = |address: &[u8; 16], udp_port| {
+            udp_port == 0 && matches!(address.last_chunk(), Some(&[0u8, 0, 0, 0, 0, 0, 0, 0, 0, 0]))
+        };
+        (self.nodes.iter().all(|it| is_mac(&it.address, it.udp_port))
+            && self.second().iter().all(|it| is_mac(&it.address, it.udp_port)))
+        .then_some(())
+        .ok_or(EAFNOSUPPORT)
+    }
+
+    pub(crate) fn link_count(&self) -> usize {
+        self.second.as_ref().map_or(1, |_| 2)
+    }
+
+    pub(crate) fn on(&self, link: Link) -> impl Iterator<Item = (NodeId, Mac)> + '_ {
+        self.nodes.iter().enumerate().filter_map(move |(place, node)| {
+            let address = match link {
+                Link::First => &node.address,
+                Link::Second => &self.second().get(place)?.address,
+            };
+            Some((NodeId::new(node.id)?, *address.first_chunk()?))
+        })
+    }
+
+    pub(crate) fn of(&self, id: NodeId, link: Link) -> Option<Mac> {
+        self.on(link).find(|&(other, _)| other == id).map(|(_, address)| address)
+    }
+
+    fn second(&self) -> &[LinkAddress] {
+        self.second.as_deref().unwrap_or_default()
+    }
+}
+
+/// An address in one word, so that it changes without a lock.
+struct Entry(Atomic<u64>);
+
+/// A node whose address is unknown gets its frames by broadcast.
+impl Default for Entry {
+    fn default() -> Self {
+        Self(Atomic::new(u64::MAX))
+    }
+}
+
+pub(crate) struct AddressBook(Boxed<PerNode<Entry>>);
+
+impl AddressBook {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self(PerNode::boxed()?))
+    }
+
+    pub(crate) fn set(&self, id: NodeId, [a, b, c, d, e, f]: Mac) {
+        self.0[id].0.store(u64::from_ne_bytes([a, b, c, d, e, f, 0, 0]), Relaxed);
+    }
+
+    /// Where to send a frame that is for one node, or for all.
+    pub(crate) fn find(&self, recipient: Option<NodeId>) -> Mac {
+        recipient.map_or(BROADCAST, |id| {
+            let [address @ .., _, _] = self.0[id].0.load(Relaxed).to_ne_bytes();
+            address
+        })
+    }
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The thread that feeds the watchdog. It is not the monitor's, since a driver may sleep.
+//!
+//! A feed may land late, after the core has changed its mind. It is then less than one timeout late,
+//! or the watchdog has fired already. That is why the other nodes wait for two.
+
+use kernel::prelude::*;
+use kernel::sync::atomic::Acquire;
+use kernel::sync::Arc;
+
+use crate::local::LocalNode;
+use crate::membership::Watchdog;
+use crate::sys::{self, Job, Priority, WatchdogFile};
+use crate::time::{Instant, Span};
+use crate::uapi::{Up, DOWN_NO_WATCHDOG};
+use crate::user::Call;
+
+/// So a lease may lapse for seven eighths of the timeout without a reset.
+const FEEDS_PER_TIMEOUT: u64 = 8;
+/// How often a starving watchdog's node is asked again, when it has no news.
+const RETRY: Span = Span::millis(10);
+
+pub(crate) struct Feeder {
+    node: Arc<LocalNode>,
+    file: WatchdogFile,
+    period: Span,
+}
+
+impl Feeder {
+    /// Checks that `up` names a watchdog, and one that is as quick as it claims.
+    pub(crate) fn new(node: Arc<LocalNode>, up: &Up, call: Call) -> Result<Self> {
+        let file = WatchdogFile::from_fd(up.watchdog_fd)?;
+        let seconds = call.obtain(|address| file.report_timeout(address)).unwrap_or(0);
+        if seconds == 0 || file.feed().is_err() {
+            return Err(ENOTTY);
+        }
+        let timeout = Span::millis(1000).times(seconds.into());
+        if timeout > Span::millis(up.watchdog_ms.into()) {
+            return Err(ENOLCK);
+        }
+        Ok(Self { node, file, period: timeout.over(FEEDS_PER_TIMEOUT) })
+    }
+
+    fn feed(&self) {
+        // Other failures are left to the watchdog itself. This one means that its driver is gone.
+        if self.file.feed() == Err(ENODEV) {
+            self.node.stop(DOWN_NO_WATCHDOG);
+        }
+    }
+}
+
+impl Job for Feeder {
+    const NAME: &'static CStr = c"hidra-watchdog";
+    const PRIORITY: Priority = Priority::RealTime;
+
+    fn run(self) {
+        let mut due = Instant::ZERO;
+        loop {
+            let mark = self.node.news.mark();
+            // `Up` may wait for a disk, and the watchdog is running already.
+            let early = self.node.is_starting.load(Acquire).then_some(Watchdog::Feed);
+            let verdict = self
+                .node
+                .inspect(|it, now| (early.unwrap_or_else(|| it.watchdog(now)), it.is_up(), now));
+            match verdict {
+                (Watchdog::Feed, _, now) if now < due => mark.wait(due),
+                (Watchdog::Feed, _, now) => {
+                    self.feed();
+                    due = now.plus(self.period);
+                }
+                (Watchdog::Starve, true, _) => mark.wait(sys::now().plus(RETRY)),
+                (Watchdog::Starve, false, _) => return self.file.abandon(),
+                (Watchdog::Disarm, ..) => return,
+            }
+        }
+    }
+}

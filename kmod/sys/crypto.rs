@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The kernel's crypto library, which works in any context, and its random numbers.
+
+use core::ptr::NonNull;
+
+use kernel::bindings;
+use kernel::error::to_result;
+use kernel::prelude::*;
+
+use crate::host::{boxed, Boxed, NoMemory};
+
+extern "C" {
+    fn hidra_gcm_key_new() -> *mut c_void;
+    fn hidra_hmac_update(context: *mut bindings::hmac_sha256_ctx, data: *const u8, length: usize);
+    fn hidra_wipe(secret: *mut u8, length: usize);
+    fn aes_gcm_preparekey(key: *mut c_void, raw: *const u8, length: usize, tag: usize) -> c_int;
+    fn aes_gcm_encrypt(
+        output: *mut u8,
+        input: *const u8,
+        length: usize,
+        tag: *mut u8,
+        header: *const u8,
+        header_length: usize,
+        nonce: *const u8,
+        key: *const c_void,
+    );
+    fn aes_gcm_decrypt(
+        output: *mut u8,
+        input: *const u8,
+        length: usize,
+        tag: *const u8,
+        header: *const u8,
+        header_length: usize,
+        nonce: *const u8,
+        key: *const c_void,
+    ) -> c_int;
+}
+
+/// AES-256-GCM. Until it has a key it opens nothing, and seals only zeros.
+///
+/// # Invariants
+///
+/// It owns `key`, a `struct aes_gcm_key` on the heap, which has been prepared if `is_keyed`.
+pub struct Aead {
+    key: NonNull<c_void>,
+    is_keyed: bool,
+}
+
+// SAFETY: The key is plain memory, and is written only through `&mut self`.
+unsafe impl Send for Aead {}
+// SAFETY: As above.
+unsafe impl Sync for Aead {}
+
+impl Aead {
+    /// Allocates all that it will need.
+    pub fn boxed() -> Result<Boxed<Self>, NoMemory> {
+        // SAFETY: It only allocates.
+        let key = NonNull::new(unsafe { hidra_gcm_key_new() }).ok_or(NoMemory)?;
+        boxed(Self { key, is_keyed: false })
+    }
+
+    /// Replaces the key.
+    pub fn set_key(&mut self, key: &[u8; 32]) {
+        // SAFETY: The struct is ours, and the call reads 32 bytes.
+        self.is_keyed = unsafe { aes_gcm_preparekey(self.key.as_ptr(), key.as_ptr(), 32, 16) } == 0;
+    }
+
+    /// Encrypts `payload` in place. The tag covers `header` too.
+    pub fn seal(&self, nonce: &[u8; 12], header: &[u8], payload: &mut [u8]) -> [u8; 16] {
+        let mut tag = [0; 16];
+        if !self.is_keyed {
+            payload.fill(0);
+            return tag;
+        }
+        let (data, length) = (payload.as_mut_ptr(), payload.len());
+        // SAFETY: The key is prepared for 16-byte tags, and the library allows work in place.
+        unsafe {
+            aes_gcm_encrypt(
+                data,
+                data,
+                length,
+                tag.as_mut_ptr(),
+                header.as_ptr(),
+                header.len(),
+                nonce.as_ptr(),
+                self.key.as_ptr(),
+            )
+        };
+        tag
+    }
+
+    /// Decrypts `payload` in place, and says whether the tag is right. If not, the payload is lost.
+    pub fn open(
+        &self,
+        nonce: &[u8; 12],
+        header: &[u8],
+        payload: &mut [u8],
+        tag: &[u8; 16],
+    ) -> bool {
+        let (data, length) = (payload.as_mut_ptr(), payload.len());
+        // SAFETY: As in `seal`.
+        let decrypt = || unsafe {
+            aes_gcm_decrypt(
+                data,
+                data,
+                length,
+                tag.as_ptr(),
+                header.as_ptr(),
+                header.len(),
+                nonce.as_ptr(),
+                self.key.as_ptr(),
+            )
+        };
+        self.is_keyed && decrypt() == 0
+    }
+}
+
+impl Drop for Aead {
+    fn drop(&mut self) {
+        // SAFETY: The allocation is ours.
+        unsafe { bindings::kfree_sensitive(self.key.as_ptr()) };
+    }
+}
+
+/// HMAC-SHA256 of the concatenation of `parts`.
+pub fn hmac_sha256(key: &[u8; 32], parts: &[&[u8]]) -> [u8; 32] {
+    let mut context = bindings::hmac_sha256_ctx::default();
+    let mut digest = [0; 32];
+    // SAFETY: Each pointer comes with its length. The last call wipes the context.
+    unsafe {
+        bindings::hmac_sha256_init_usingrawkey(&mut context, key.as_ptr(), key.len());
+        for part in parts {
+            hidra_hmac_update(&mut context, part.as_ptr(), part.len());
+        }
+        bindings::hmac_sha256_final(&mut context, digest.as_mut_ptr());
+    }
+    digest
+}
+
+/// Zeroes `secret` in a way that the compiler cannot leave out.
+pub fn wipe(secret: &mut [u8]) {
+    // SAFETY: The slice is writable for its length.
+    unsafe { hidra_wipe(secret.as_mut_ptr(), secret.len()) };
+}
+
+/// Unpredictable bytes. Early in a boot it waits for the generator to be seeded.
+pub(crate) fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    // SAFETY: The caller is a process, and the array is writable for its length.
+    unsafe {
+        to_result(bindings::wait_for_random_bytes())?;
+        bindings::get_random_bytes(bytes.as_mut_ptr().cast(), BYTES);
+    }
+    Ok(bytes)
+}

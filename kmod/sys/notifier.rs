@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The kernel's notifier chains for interfaces, reboots and panics.
+
+use core::ops::Deref;
+
+use kernel::bindings;
+use kernel::error::to_result;
+use kernel::prelude::*;
+use kernel::types::Opaque;
+
+use super::{Interface, Net};
+use crate::time::Instant;
+
+type Block = bindings::notifier_block;
+
+#[allow(improper_ctypes)]
+unsafe extern "C" {
+    safe static HIDRA_NETDEV_UNREGISTER: c_ulong;
+    static mut panic_notifier_list: bindings::atomic_notifier_head;
+    fn register_netdevice_notifier_net(net: *mut bindings::net, block: *mut Block) -> c_int;
+    fn unregister_netdevice_notifier_net(net: *mut bindings::net, block: *mut Block) -> c_int;
+    fn register_reboot_notifier(block: *mut Block) -> c_int;
+    fn unregister_reboot_notifier(block: *mut Block) -> c_int;
+    fn hidra_notified_device(info: *mut c_void) -> *mut bindings::net_device;
+    fn hidra_online_cpus() -> c_uint;
+    fn hidra_pause_ms(milliseconds: c_uint);
+}
+
+/// Its methods run under the RTNL lock, one at a time.
+pub(crate) trait OnInterface: Send + Sync + 'static {
+    /// An Ethernet interface of the namespace has appeared, or changed in some way.
+    fn changed(&self, interface: &Interface);
+    /// It is leaving the namespace.
+    fn removed(&self, interface: &Interface);
+}
+
+pub(crate) trait OnReboot: Send + Sync + 'static {
+    /// The machine is about to reboot, halt or power off. Its devices still work.
+    fn rebooting(&self);
+}
+
+pub(crate) trait OnPanic: Send + Sync + 'static {
+    /// It must not sleep, allocate, free, wake a thread or wait for a lock.
+    fn panicked(&self, panic: &Panicking);
+}
+
+/// Proof that the kernel has panicked, with interrupts off and all other processors stopped.
+pub(crate) struct Panicking(());
+
+impl Panicking {
+    /// Like [`super::now`], which would spin if the panic had caught the clock being updated.
+    pub(crate) fn now(&self) -> Instant {
+        // SAFETY: It may be called in any context.
+        Instant(unsafe { bindings::ktime_get_boot_fast_ns() })
+    }
+
+    pub(crate) fn pause_ms(&self, milliseconds: u32) {
+        // SAFETY: It only spins.
+        unsafe { hidra_pause_ms(milliseconds) };
+    }
+}
+
+enum Chain {
+    Interfaces(*mut bindings::net),
+    Reboot,
+    Panic,
+}
+
+#[repr(C)]
+struct Entry<H> {
+    block: Opaque<Block>,
+    handler: H,
+}
+
+/// A handler that the kernel calls until it is dropped. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// The entry's block is on `chain`.
+pub(crate) struct Notifier<H> {
+    entry: Pin<KBox<Entry<H>>>,
+    chain: Chain,
+}
+
+// SAFETY: Any thread may take the block off its chain, and only the handler is ever shared.
+unsafe impl<H: Send + Sync> Send for Notifier<H> {}
+// SAFETY: As above.
+unsafe impl<H: Send + Sync> Sync for Notifier<H> {}
+
+type Callback = unsafe extern "C" fn(*mut Block, c_ulong, *mut c_void) -> c_int;
+
+const NOTIFY_DONE: c_int = 0;
+
+impl<H> Notifier<H> {
+    fn register(chain: Chain, callback: Callback, priority: c_int, handler: H) -> Result<Self> {
+        let block = Block { notifier_call: Some(callback), priority, ..Default::default() };
+        let entry = KBox::pin(Entry { block: Opaque::new(block), handler }, GFP_KERNEL)?;
+        let block = entry.block.get();
+        // SAFETY: The block is pinned until `drop` takes it off the chain. A namespace is live.
+        to_result(unsafe {
+            match chain {
+                Chain::Interfaces(net) => register_netdevice_notifier_net(net, block),
+                Chain::Reboot => register_reboot_notifier(block),
+                Chain::Panic => {
+                    bindings::atomic_notifier_chain_register(&raw mut panic_notifier_list, block)
+                }
+            }
+        })?;
+        Ok(Self { entry, chain })
+    }
+
+    /// # Safety
+    ///
+    /// `block` is that of an `Entry<H>`, which lives for `'a`. A chain guarantees it to a callback.
+    unsafe fn handler<'a>(block: *mut Block) -> &'a H {
+        // SAFETY: The block is the entry's first field.
+        unsafe { &(*block.cast::<Entry<H>>()).handler }
+    }
+}
+
+impl<H: OnInterface> Notifier<H> {
+    /// It does not keep `net` alive, and its owner drops it when the namespace exits.
+    pub(crate) fn on_interface(net: &Net, handler: H) -> Result<Self> {
+        Self::register(Chain::Interfaces(net.as_ptr()), Self::interface_event, 0, handler)
+    }
+
+    /// # Safety
+    ///
+    /// Only its chain calls it.
+    unsafe extern "C" fn interface_event(
+        block: *mut Block,
+        event: c_ulong,
+        info: *mut c_void,
+    ) -> c_int {
+        // SAFETY: The chain passes our block, and news of a live device.
+        let (handler, interface) =
+            unsafe { (Self::handler(block), Interface::of(hidra_notified_device(info))) };
+        match interface {
+            Some(it) if event == HIDRA_NETDEV_UNREGISTER => handler.removed(&it),
+            Some(it) => handler.changed(&it),
+            None => {}
+        }
+        NOTIFY_DONE
+    }
+}
+
+impl<H: OnReboot> Notifier<H> {
+    pub(crate) fn on_reboot(handler: H) -> Result<Self> {
+        Self::register(Chain::Reboot, Self::reboot_event, 0, handler)
+    }
+
+    /// # Safety
+    ///
+    /// Only its chain calls it.
+    unsafe extern "C" fn reboot_event(block: *mut Block, _: c_ulong, _: *mut c_void) -> c_int {
+        // SAFETY: The chain passes our block.
+        unsafe { Self::handler(block) }.rebooting();
+        NOTIFY_DONE
+    }
+}
+
+impl<H: OnPanic> Notifier<H> {
+    /// It comes after all others, so that it cannot keep them from running.
+    pub(crate) fn on_panic(handler: H) -> Result<Self> {
+        Self::register(Chain::Panic, Self::panic_event, c_int::MIN, handler)
+    }
+
+    /// # Safety
+    ///
+    /// Only its chain calls it.
+    unsafe extern "C" fn panic_event(block: *mut Block, _: c_ulong, _: *mut c_void) -> c_int {
+        // SAFETY: The count may be read in any context, and the chain passes our block.
+        unsafe {
+            // A processor marks itself offline as it stops.
+            if hidra_online_cpus() == 1 {
+                Self::handler(block).panicked(&Panicking(()));
+            }
+        }
+        NOTIFY_DONE
+    }
+}
+
+impl<H> Deref for Notifier<H> {
+    type Target = H;
+
+    fn deref(&self) -> &H {
+        &self.entry.handler
+    }
+}
+
+impl<H> Drop for Notifier<H> {
+    fn drop(&mut self) {
+        let block = self.entry.block.get();
+        // SAFETY: By the invariant, the block is on that chain. Each call waits for callbacks.
+        unsafe {
+            match self.chain {
+                Chain::Interfaces(net) => unregister_netdevice_notifier_net(net, block),
+                Chain::Reboot => unregister_reboot_notifier(block),
+                Chain::Panic => {
+                    bindings::atomic_notifier_chain_unregister(&raw mut panic_notifier_list, block)
+                }
+            }
+        };
+    }
+}
