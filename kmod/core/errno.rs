@@ -19,6 +19,8 @@ pub enum Errno {
     Denied = 13,
     /// `EFAULT`
     BadAddress = 14,
+    /// `EBUSY`
+    Busy = 16,
     /// `EEXIST`
     Exists = 17,
     /// `EXDEV`
@@ -27,24 +29,34 @@ pub enum Errno {
     Invalid = 22,
     /// `ENOSPC`
     Full = 28,
+    /// `EDEADLK`
+    NoQuorum = 35,
+    /// `ENOLCK`
+    NoWatchdog = 37,
     /// `ENOTUNIQ`
     OtherNode = 76,
     /// `EMSGSIZE`
     TooLarge = 90,
     /// `EPROTONOSUPPORT`
     LaterRelease = 93,
+    /// `EOPNOTSUPP`
+    Witness = 95,
     /// `EADDRINUSE`
     InUse = 98,
     /// `ENETDOWN`
     NotMember = 100,
     /// `ENOBUFS`
     TooManyPeers = 105,
+    /// `EISCONN`
+    HasView = 106,
     /// `ESHUTDOWN`
     Fenced = 108,
     /// `ECONNREFUSED`
     PortClosed = 111,
     /// `EHOSTUNREACH`
     NodeGone = 113,
+    /// `EINPROGRESS`
+    InProgress = 115,
     /// `ESTALE`
     Stale = 116,
     /// `EUCLEAN`

@@ -3,6 +3,11 @@
 
 use core::ops::{Deref, DerefMut};
 
+use aes_gcm::{AeadInPlace, Aes256Gcm, KeyInit};
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+use zeroize::Zeroize;
+
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoMemory;
@@ -85,4 +90,48 @@ impl<T> DerefMut for List<T> {
 /// Continues the CRC-32C `previous` (0 at first) over `bytes`.
 pub fn crc32c(previous: u32, bytes: &[u8]) -> u32 {
     crc32c::crc32c_append(previous, bytes)
+}
+
+/// AES-256-GCM under one key.
+pub struct Aead(Aes256Gcm);
+
+impl Aead {
+    /// One that has yet to be given a key.
+    pub fn boxed() -> Result<Boxed<Self>, NoMemory> {
+        boxed(Self(Aes256Gcm::new(&Default::default())))
+    }
+
+    /// Replaces the key.
+    pub fn set_key(&mut self, key: &[u8; 32]) {
+        self.0 = Aes256Gcm::new(key.into());
+    }
+
+    /// Encrypts `payload` in place, and returns the tag of it and `header`.
+    pub fn seal(&self, nonce: &[u8; 12], header: &[u8], payload: &mut [u8]) -> [u8; 16] {
+        // It fails only beyond 64 GiB.
+        self.0.encrypt_in_place_detached(nonce.into(), header, payload).unwrap_or_default().into()
+    }
+
+    /// Decrypts `payload` in place, and says whether `tag` is right. If not, `payload` is spoilt.
+    pub fn open(
+        &self,
+        nonce: &[u8; 12],
+        header: &[u8],
+        payload: &mut [u8],
+        tag: &[u8; 16],
+    ) -> bool {
+        self.0.decrypt_in_place_detached(nonce.into(), header, payload, tag.into()).is_ok()
+    }
+}
+
+/// The HMAC-SHA256 of `parts`, joined.
+#[expect(clippy::expect_used, reason = "HMAC takes a key of any length")]
+pub fn hmac_sha256(key: &[u8; 32], parts: &[&[u8]]) -> [u8; 32] {
+    let start = <Hmac<Sha256> as Mac>::new_from_slice(key).expect("any length");
+    parts.iter().fold(start, Mac::chain_update).finalize().into_bytes().into()
+}
+
+/// Zeroes `secret`, even if it is never read again.
+pub fn wipe(secret: &mut [u8]) {
+    secret.zeroize();
 }

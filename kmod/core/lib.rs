@@ -25,8 +25,10 @@ pub mod host;
 #[cfg(not(MODULE))]
 pub use hidra_uapi as uapi;
 
+pub mod charter;
 pub mod config;
 pub mod errno;
+pub mod link;
 pub mod map;
 pub mod membership;
 pub mod node;

@@ -55,6 +55,8 @@ pub enum Cause {
         /// The end that stayed.
         kept: NodeId,
     },
+    /// The charter was to change.
+    Charter,
 }
 
 /// A member's place in a view.

@@ -15,6 +15,8 @@ pub(super) struct Chronicle {
     current: Option<Current>,
     /// The changes since the last view that opened.
     pub(super) unsettled: Turnover,
+    /// The digest of the charter in force.
+    charter: Option<u64>,
     excluded: bool,
     down: bool,
 }
@@ -48,6 +50,11 @@ impl Chronicle {
         if let Some(over) = self.current.take_if(|it| barrier.is_none() || it.view != number) {
             journal.record(event(now, uapi::EVENT_CLOSED, over.view));
         }
+        let in_force = &monitor.terms().current;
+        if self.charter.replace(in_force.digest()).is_some_and(|last| last != in_force.digest()) {
+            let (count, members) = (in_force.generation.into(), in_force.charter.nodes.0.into());
+            journal.record(Event { count, members, ..event(now, uapi::EVENT_CHARTER, 0) });
+        }
         if let (false, Some(view)) = (self.excluded, monitor.excluded_by()) {
             journal.record(event(now, uapi::EVENT_EXCLUDED, view));
         }
@@ -67,7 +74,7 @@ impl Chronicle {
     }
 
     fn commit(&mut self, now: Instant, monitor: &Monitor, journal: &mut Journal) -> Current {
-        let (view, Turnover { arrived, left }) = (monitor.installed(), monitor.turnover());
+        let (view, Turnover { arrived, left, .. }) = (monitor.installed(), monitor.turnover());
         let (reason, node, other) = view.cause.parts();
         journal.record(Event {
             members: view.members.0.into(),
@@ -78,9 +85,19 @@ impl Chronicle {
             other: NodeId::number_or_zero(other),
             ..event(now, uapi::EVENT_VIEW, view.number())
         });
+        for (id, sentence) in left.into_iter().filter_map(|id| Some((id, monitor.sentence(id)?))) {
+            journal.record(Event {
+                node: id.get(),
+                reason: sentence.reason.into(),
+                count: sentence.offence.into(),
+                took_ns: monitor.terms().timing().heartbeat().times(sentence.heartbeats.into()).0,
+                ..event(now, uapi::EVENT_QUARANTINED, view.number())
+            });
+        }
         self.unsettled = Turnover {
             arrived: (self.unsettled.arrived | arrived) & view.members,
             left: self.unsettled.left | left,
+            ..self.unsettled
         };
         Current { view: view.number(), committed_at: now, step: 0, step_since: now, leased: None }
     }

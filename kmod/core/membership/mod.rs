@@ -6,25 +6,30 @@
 //! Nothing here allocates after [`Membership::new`], so a spinlock may guard it.
 
 mod chronicle;
+mod fence;
 mod journal;
 pub mod monitor;
+mod operator;
 mod run;
 pub mod stable;
+mod status;
 mod steps;
 
 use zerocopy::FromZeros;
 
 use self::chronicle::Chronicle;
+pub use self::fence::Watchdog;
 pub use self::journal::Cursor;
 use self::journal::{event, Journal};
-use self::monitor::{Monitor, Phase};
-pub(crate) use self::run::count;
-pub use self::run::Run;
+use self::monitor::Monitor;
+pub(crate) use self::run::{count, counter_of};
+pub use self::run::{Launch, Run};
 use self::stable::RECORD_BYTES;
 pub use self::steps::Owner;
 use self::steps::{Registration, Steps};
 use crate::errno::{only_flags, Errno};
 use crate::host::NoMemory;
+use crate::link::Link;
 use crate::node::NodeId;
 use crate::time::Instant;
 use crate::uapi::{self, Event};
@@ -64,7 +69,9 @@ impl Membership {
         self.journal.record(Event { node, count, ..event(now, uapi::EVENT_UP, 0) });
         self.chronicle = Chronicle::default();
         self.earlier_view = run.monitor.accepted().number();
-        self.run.replace(run)
+        let last = self.run.replace(run);
+        self.settle(now);
+        last
     }
 
     /// Takes the node down, for a `DOWN_*` reason. Its goodbye is then to be sent.
@@ -74,7 +81,7 @@ impl Membership {
 
     /// Whether the node is running.
     pub fn is_up(&self) -> bool {
-        self.monitor().is_some_and(|monitor| !matches!(monitor.phase(), Phase::Halted(_)))
+        self.run.as_ref().is_some_and(Run::is_up)
     }
 
     /// The monitor of the present run, or of the last one.
@@ -82,9 +89,19 @@ impl Membership {
         self.run.as_ref().map(|run| &*run.monitor)
     }
 
-    /// Acts on a control frame.
-    pub fn handle_frame(&mut self, now: Instant, bytes: &[u8]) {
-        self.with_run(now, |run| run.handle_frame(now, bytes));
+    /// The present run, or the last one.
+    pub(crate) fn run(&self) -> Option<&Run> {
+        self.run.as_ref()
+    }
+
+    /// What to do with the node's watchdog. A driver that has one asks at every heartbeat.
+    pub fn watchdog(&self, now: Instant) -> Watchdog {
+        self.run.as_ref().map_or(Watchdog::Disarm, |run| run.fence.watchdog(now, &run.monitor))
+    }
+
+    /// Acts on a control frame, which it decrypts in place.
+    pub fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
+        self.with_run(now, |run| run.handle_frame(now, link, bytes));
     }
 
     /// Acts on the passing of time.
@@ -114,7 +131,7 @@ impl Membership {
         }
     }
 
-    /// Builds the next frame to send in `buffer`, which holds `MIN_MTU` bytes.
+    /// Builds the next frame to send in `buffer`, which holds `MAX_MTU` bytes.
     pub fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
         self.run.as_mut()?.poll_transmit(now, buffer)
     }
@@ -127,8 +144,12 @@ impl Membership {
 
     /// When [`Self::handle_timeout`] is next needed.
     pub fn deadline(&self, now: Instant) -> Instant {
-        self.monitor().map_or(Instant::NEVER, |monitor| {
-            monitor.deadline(now).min(self.steps.deadline()).min(self.chronicle.deadline(monitor))
+        self.run.as_ref().map_or(Instant::NEVER, |Run { monitor, fence, .. }| {
+            monitor
+                .deadline(now)
+                .min(fence.deadline(now))
+                .min(self.steps.deadline())
+                .min(self.chronicle.deadline(monitor))
         })
     }
 
@@ -153,7 +174,14 @@ impl Membership {
 
     /// Brings the journal, the registrations and the monitor into step with each other.
     fn settle(&mut self, now: Instant) {
-        let Some(Run { monitor, counters, .. }) = &mut self.run else { return };
+        while self.settle_once(now) {}
+    }
+
+    /// Says whether work was given up, after which the next step may be due.
+    fn settle_once(&mut self, now: Instant) -> bool {
+        let Some(run) = &mut self.run else { return false };
+        run.follow_monitor(now);
+        let Run { monitor, counters, fence, .. } = run;
         let before = self.chronicle.view();
         self.chronicle.observe(now, monitor, &mut self.journal);
         let view = self.chronicle.view();
@@ -167,9 +195,12 @@ impl Membership {
 
         // Work may touch shared resources, so it starts only under a lease.
         let step = monitor.barrier().filter(|_| now < monitor.lease_end()).map(|it| it.step);
-        if step.is_some_and(|step| self.steps.start(now, step)) {
+        let (Some(step), fenced_at) = (step, fence.fenced_at()) else { return false };
+        if self.steps.start(now, step, now >= fenced_at) {
             self.announced = None;
         }
+        let hopeless = (fenced_at == Instant::NEVER).then(|| self.steps.abandon(step)).flatten();
+        hopeless.map(|it| self.miss(now, it, uapi::MISS_NO_FENCING)).is_some()
     }
 
     fn miss(&mut self, now: Instant, registration: Registration, reason: u32) {

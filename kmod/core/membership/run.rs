@@ -1,85 +1,142 @@
-//! One run of a node, from `up` to `down`: its monitor on the wire, and what it reports.
+//! One run of a node, from `up` to `down`: its monitor on the wire.
 
 use zerocopy::FromZeros;
 
+use super::fence::Fence;
 use super::monitor::{Monitor, Phase};
-use crate::config::Cluster;
-use crate::errno::Errno;
-use crate::host::{boxed, Boxed};
+use crate::charter::{Charter, Edition};
+use crate::config::check_mtu;
+use crate::errno::{name_in, only_flags, Errno};
+use crate::host::{boxed, crc32c, Boxed};
+use crate::link::{Link, Links, Prober};
 use crate::node::{NodeId, NodeSet, PerNode};
 use crate::time::Instant;
-use crate::uapi::{self, Counters, LeasePage, Member, Status};
-use crate::wire::control::{Barrier, Message};
-use crate::wire::{Envelope, Rejection, Transmit};
+use crate::uapi::{self, Counters, LeasePage};
+use crate::wire::control::Message;
+use crate::wire::probe::Inquiry;
+use crate::wire::{
+    Credentials, Envelope, Frame, Keyring, Plane, Rejection, Session, Transmit, Versions,
+    HEADER_BYTES, TAG_BYTES,
+};
 
-/// A monitor, with the parts that do not affect the protocol.
+/// What a run starts from.
+pub struct Launch<'a> {
+    /// The request.
+    pub up: &'a uapi::Up,
+    /// Its nodes.
+    pub nodes: &'a [uapi::NodeEntry],
+    /// Its keys.
+    pub keys: &'a [uapi::Key],
+    /// Fresh from the system's source of secure random numbers. Nonces repeat if this does.
+    pub session: Session,
+    /// The wire versions to speak.
+    pub versions: Versions,
+}
+
+/// A monitor, with the parts that do not affect its protocol.
 pub struct Run {
     /// The monitor. A driver uses it directly only to write the state file.
     pub monitor: Boxed<Monitor>,
+    pub(crate) envelope: Boxed<Envelope>,
+    pub(crate) prober: Boxed<Prober>,
+    pub(super) fence: Fence,
     pub(super) counters: Boxed<Counters>,
-    envelope: Envelope,
-    name: [u8; uapi::NAME_BYTES],
-    /// Until when each node counts as having another configuration.
-    mismatched_until: Boxed<PerNode<Instant>>,
+    pub(super) name: [u8; uapi::NAME_BYTES],
+    /// The charter that the operator last gave this node.
+    pub(super) wanted: Boxed<Charter>,
+    /// Until when each node counts as having another charter.
+    pub(super) mismatched_until: Boxed<PerNode<Instant>>,
 }
 
 impl Run {
-    /// Prepares the run that `up` asks for.
-    pub fn new(
-        now: Instant,
-        up: &uapi::Up,
-        nodes: &[uapi::NodeEntry],
-        state_file: &[u8],
-    ) -> Result<Self, Errno> {
-        let cluster = Cluster::from_request(up, nodes)?;
+    /// Prepares a run.
+    pub fn new(now: Instant, launch: &Launch<'_>, state_file: &[u8]) -> Result<Self, Errno> {
+        let Launch { up, nodes, keys, session, versions } = *launch;
+        only_flags(up.flags, uapi::UP_BOOTSTRAP | uapi::UP_PORT_GID | uapi::UP_WATCHDOG)?;
+        let has_watchdog = up.flags & uapi::UP_WATCHDOG != 0;
+        if keys.len() != up.key_count as usize || (has_watchdog && up.watchdog_ms == 0) {
+            return Err(Errno::Invalid);
+        }
+        let wanted = boxed(Charter::from_up(up, nodes)?)?;
+        let (cluster, mtu) = (crc32c(0, name_in(&up.name)?), check_mtu(up.mtu)?);
         let id = NodeId::new(up.node).ok_or(Errno::Invalid)?;
-        let monitor =
-            Monitor::new(now, cluster, id, state_file, up.flags & uapi::UP_BOOTSTRAP != 0)?;
+        let bootstrap = up.flags & uapi::UP_BOOTSTRAP != 0;
+        let monitor = Monitor::new(now, cluster, &wanted, id, state_file, bootstrap)?;
+        let fence = Fence::new(if has_watchdog { up.watchdog_ms } else { 0 });
+        if !fence.suffices(&monitor) {
+            return Err(Errno::NoWatchdog);
+        }
+
+        let (me, keys) = (monitor.identity(), Keyring::new(keys)?);
+        let credentials = Credentials { cluster, me, session, versions, keys };
+        let links = Links::with_second(up.second_link != 0);
         Ok(Self {
-            envelope: Envelope::new(monitor.cluster(), monitor.identity()),
+            prober: boxed(Prober::new(&credentials, links, mtu, fence.watchdog_ms)?)?,
+            envelope: boxed(Envelope::new(Plane::Control, credentials)?)?,
             monitor,
+            fence,
             counters: boxed(Counters::new_zeroed())?,
             name: up.name,
+            wanted,
             mismatched_until: PerNode::boxed()?,
         })
     }
 
-    pub(super) fn handle_frame(&mut self, now: Instant, bytes: &[u8]) {
-        let opened = self.envelope.open(bytes);
-        match opened.and_then(|mut frame| Ok((frame.sender, frame.body.get::<Message<'_>>()?))) {
-            Ok((sender, message)) => {
-                count(self.counters.received.get_mut(usize::from(message.tag())));
-                self.monitor.handle_message(now, sender, message);
-            }
-            Err(rejection) => self.reject(now, rejection),
+    pub(super) fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
+        let outcome = self.envelope.open(bytes).and_then(|frame| self.take_in(now, link, frame));
+        if let Err(rejection) = outcome {
+            count(Some(counter_of(rejection, &mut self.counters)));
         }
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
-        let lateness = now.since(self.monitor.next_heartbeat());
-        self.counters.worst_lateness_ns = self.counters.worst_lateness_ns.max(lateness.0);
+        let heartbeat = self.monitor.next_heartbeat();
+        self.counters.worst_lateness_ns =
+            self.counters.worst_lateness_ns.max(now.since(heartbeat).0);
+        if now >= heartbeat {
+            self.prober.heartbeat(now);
+        }
         self.monitor.handle_timeout(now);
     }
 
-    pub(super) fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
-        let (to, message) = self.monitor.poll_message(now)?;
-        count(self.counters.sent.get_mut(usize::from(message.tag())));
-        self.envelope.seal(to, buffer, |writer| writer.put(&message))
+    /// Brings the other parts into step with the monitor, and it with them.
+    pub(super) fn follow_monitor(&mut self, now: Instant) {
+        self.fence.follow(now, &mut self.monitor);
+        self.monitor.handle_narrow(self.prober.narrow);
+        let (monitor, me) = (&self.monitor, self.monitor.identity().id);
+        let members = monitor.joined().map_or(NodeSet::EMPTY, |_| monitor.installed().members);
+        let terms = monitor.terms();
+        self.prober.follow(terms.nodes().without(me), members.without(me), terms.timing());
     }
 
-    fn reject(&mut self, now: Instant, rejection: Rejection) {
-        let counters = &mut *self.counters;
-        count(Some(match rejection {
-            Rejection::Malformed => &mut counters.rejected_malformed,
-            Rejection::Version => &mut counters.rejected_version,
-            Rejection::OtherCluster => &mut counters.rejected_cluster,
-            Rejection::Misaddressed => &mut counters.rejected_address,
-            Rejection::OtherConfig(id) => {
-                self.mismatched_until[id] =
-                    now.plus(self.monitor.cluster().timing.lease().times(4));
-                &mut counters.rejected_config
+    pub(super) fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
+        let (edition, via) = (self.monitor.edition(), self.prober.links);
+        if let Some((to, message)) = self.monitor.poll_message(now) {
+            count(self.counters.sent.get_mut(usize::from(message.tag())));
+            let length = self.envelope.seal(to, self.prober.dialect, buffer, |writer| {
+                writer.put(&message);
+                writer.put(&edition);
+            })?;
+            return Some(Transmit { to, via, length });
+        }
+        while self.is_up() {
+            let probe = self.prober.poll(now)?;
+            let padded = usize::from(probe.size).saturating_sub(HEADER_BYTES + TAG_BYTES);
+            let sealed = self.envelope.seal(probe.to, probe.dialect, buffer, |writer| {
+                writer.put(&probe.inquiry);
+                writer.pad_to(padded);
+            });
+            // It fails if its key has just been retired.
+            if let Some(length) = sealed {
+                count(self.counters.sent.get_mut(usize::from(probe.inquiry.tag())));
+                return Some(Transmit { to: probe.to, via: probe.via, length });
             }
-        }));
+        }
+        None
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        !matches!(self.monitor.phase(), Phase::Halted(_))
     }
 
     /// The number of the latest view. Before this run has one, it is that of the state file.
@@ -96,50 +153,44 @@ impl Run {
         }
     }
 
-    /// Fills in a zeroed `status`, but for the view's number.
-    pub(super) fn describe(&self, now: Instant, status: &mut Status) {
-        let (monitor, cluster) = (&self.monitor, self.monitor.cluster());
-        let step = monitor.barrier().map(|barrier| barrier.step);
-        let open = step == Some(Barrier::OPEN);
-        let settled = if open { uapi::STATE_MONITORING } else { uapi::STATE_STEPS };
-        (status.state, status.role) = match monitor.phase() {
-            Phase::Listening { .. } | Phase::Joining => (uapi::STATE_INIT, uapi::ROLE_UNKNOWN),
-            Phase::Canvassing | Phase::Handing { .. } => (uapi::STATE_RECONF, uapi::ROLE_BEGINNER),
-            Phase::Promised { .. } => (uapi::STATE_RECONF, uapi::ROLE_UNKNOWN),
-            Phase::Proposing { .. } | Phase::Leading => (settled, uapi::ROLE_MASTER),
-            Phase::Accepted | Phase::Following => (settled, uapi::ROLE_SLAVE),
-            Phase::Halted(reason) => {
-                status.down_reason = reason;
-                (uapi::STATE_DOWN, uapi::ROLE_UNKNOWN)
-            }
-        };
-        let flag = |flag, set| if set { flag } else { 0 };
-        status.flags = flag(uapi::STATUS_QUORATE, now < monitor.lease_end())
-            | flag(uapi::STATUS_OPEN, now < monitor.serve_until())
-            | flag(uapi::STATUS_VOTER, monitor.is_voter());
-        status.name = self.name;
-        status.node = monitor.identity().id.get();
-        status.incarnation = monitor.identity().incarnation;
-        status.lease_end_ns = monitor.lease_end().0;
-        status.step = step.filter(|_| !open).unwrap_or(0).into();
-        status.configured = cluster.nodes.0.into();
-        status.seeking = monitor.seeking().0.into();
-        status.mismatched = NodeSet::ALL.filter(|id| now < self.mismatched_until[id]).0.into();
-        status.total_votes = cluster.votes_of(cluster.nodes);
-        status.heartbeat_us = cluster.timing.heartbeat().over(1000).0 as u32;
-        status.lease_us = cluster.timing.lease().over(1000).0 as u32;
+    fn take_in(&mut self, now: Instant, link: Link, frame: Frame<'_>) -> Result<(), Rejection> {
+        let Frame { header, mut body } = frame;
+        if Inquiry::starts(body) {
+            let (inquiry, credentials): (Inquiry, _) = (body.get()?, self.envelope.credentials());
+            self.prober.handle_inquiry(now, link, (&header, inquiry), credentials)?;
+            count(self.counters.received.get_mut(usize::from(inquiry.tag())));
+            return Ok(());
+        }
+        let (message, edition): (Message<'_>, Edition) = (body.get()?, body.get()?);
+        if !self.prober.admit(now, link, &header)? {
+            return Ok(());
+        }
+        count(self.counters.received.get_mut(usize::from(message.tag())));
+        self.monitor.handle_message(now, header.sender, edition, message);
 
-        if monitor.joined().is_some() && monitor.phase() != Phase::Joining {
-            let view = monitor.installed();
-            status.master = NodeId::number_or_zero(view.members.first());
-            status.votes = cluster.votes_of(view.members);
-            status.member_count = view.members.len();
-            for (member, id) in status.members.iter_mut().zip(view.members) {
-                let seat = view.seats[id];
-                *member =
-                    Member { id: id.get(), incarnation: seat.incarnation, joined: seat.joined };
+        let mismatched_until = &mut self.mismatched_until[header.sender.id];
+        if edition.digest == self.monitor.edition().digest {
+            *mismatched_until = Instant::ZERO;
+        } else {
+            count(Some(&mut self.counters.rejected_config));
+            if let Message::Charter { .. } = message {
+                *mismatched_until = now.plus(self.monitor.terms().timing().lease().times(4));
             }
         }
+        Ok(())
+    }
+}
+
+/// Where a rejection is counted.
+pub(crate) fn counter_of(rejection: Rejection, counters: &mut Counters) -> &mut u64 {
+    match rejection {
+        Rejection::Malformed => &mut counters.rejected_malformed,
+        Rejection::Version => &mut counters.rejected_version,
+        Rejection::OtherCluster => &mut counters.rejected_cluster,
+        Rejection::Misaddressed => &mut counters.rejected_address,
+        Rejection::OtherKey => &mut counters.rejected_key,
+        Rejection::Forged => &mut counters.rejected_forged,
+        Rejection::Replayed => &mut counters.rejected_replay,
     }
 }
 

@@ -13,14 +13,17 @@
 //! | 5 | the node's id and incarnation |
 //! | 1 | whether it has a vote |
 //! | 8 | the longest hold that it may owe, in nanoseconds |
-//! | rest | the newest view that it accepted, as in NEWMEM, and zeros |
+//! | varies | the newest view that it accepted, as in NEWMEM |
+//! | varies | from version 2, its terms, as in CHARTER |
+//! | rest | zeros |
 
+use crate::charter::Terms;
 use crate::errno::Errno;
 use crate::host::crc32c;
 use crate::node::Identity;
 use crate::time::Span;
 use crate::wire::control::Roster;
-use crate::wire::{Malformed, Reader, Writer};
+use crate::wire::{Lent, Malformed, Reader, Writer};
 
 /// The size of a record.
 pub const RECORD_BYTES: usize = 2048;
@@ -31,7 +34,7 @@ pub const FILE_BYTES: usize = SLOT_OFFSETS[1] + RECORD_BYTES;
 
 const MAGIC: &[u8; 8] = b"HIDRAst\n";
 const PREFIX_BYTES: usize = MAGIC.len() + size_of::<u32>();
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// The contents of a state file.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +49,8 @@ pub struct Record<'a> {
     pub hold: Span,
     /// The newest view that it accepted.
     pub accepted: Roster<'a>,
+    /// Its charters. Version 1 has none.
+    pub terms: Option<Lent<'a, Terms>>,
 }
 
 impl<'a> Record<'a> {
@@ -56,10 +61,8 @@ impl<'a> Record<'a> {
         }
         let mut intact = SLOT_OFFSETS.iter().filter_map(|&at| checked(file.get(at..)?).ok());
         let mut body = intact.next().ok_or(Errno::Damaged)?;
-        if body.get() != Ok(VERSION) {
-            return Err(Errno::LaterRelease);
-        }
-        Self::read(body).map(Some).map_err(|Malformed| Errno::Damaged)
+        let Ok(version @ 1..=VERSION) = body.get() else { return Err(Errno::LaterRelease) };
+        Self::read(version, body).map(Some).map_err(|Malformed| Errno::Damaged)
     }
 
     /// Renders one copy.
@@ -67,24 +70,26 @@ impl<'a> Record<'a> {
         record.fill(0);
         let (prefix, body) = record.split_at_mut(PREFIX_BYTES);
         let mut writer = Writer::new(body);
-        writer.put(&VERSION);
+        writer.put(&self.terms.map_or(1, |_| VERSION));
         writer.put(&self.cluster);
         writer.put(&self.node);
         writer.put(&self.voter);
         writer.put(&self.hold);
         writer.put(&self.accepted);
+        self.terms.iter().for_each(|terms| writer.put(terms));
         let mut writer = Writer::new(prefix);
         writer.bytes(MAGIC);
         writer.put(&crc32c(0, body));
     }
 
-    fn read(mut body: Reader<'a>) -> Result<Self, Malformed> {
+    fn read(version: u32, mut body: Reader<'a>) -> Result<Self, Malformed> {
         Ok(Self {
             cluster: body.get()?,
             node: body.get()?,
             voter: body.get()?,
             hold: body.get()?,
             accepted: body.get()?,
+            terms: (version > 1).then(|| body.get()).transpose()?,
         })
     }
 }

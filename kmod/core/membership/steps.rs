@@ -80,7 +80,10 @@ impl Steps {
         pid: u32,
         request: &uapi::StepRegister,
     ) -> Result<u32, Errno> {
-        only_flags(request.flags, uapi::STEP_LEAVE_ON_MISS | uapi::STEP_LEAVE_ON_DEATH)?;
+        only_flags(
+            request.flags,
+            uapi::STEP_LEAVE_ON_MISS | uapi::STEP_LEAVE_ON_DEATH | uapi::STEP_AFTER_FENCING,
+        )?;
         if !(1..=uapi::MAX_STEP).contains(&request.step)
             || !(1..=uapi::MAX_STEP_DEADLINE_MS).contains(&request.deadline_ms)
         {
@@ -140,11 +143,22 @@ impl Steps {
         }
     }
 
-    /// Starts the work of `step`, and says whether there was any left to start.
-    pub(super) fn start(&mut self, now: Instant, step: u16) -> bool {
-        let due =
-            self.registrations.iter_mut().filter(|it| (it.step, it.duty) == (step, Duty::Armed));
+    /// Starts the work of `step`, but for what waits until the nodes that left are `fenced`. Says
+    /// whether there was any to start.
+    pub(super) fn start(&mut self, now: Instant, step: u16, fenced: bool) -> bool {
+        let due = self.armed(step).filter(|it| fenced || !it.has(uapi::STEP_AFTER_FENCING));
         due.map(|it| it.duty = Duty::Running { since: now, told: false }).count() > 0
+    }
+
+    /// Gives up on one registration of `step` that has yet to start.
+    pub(super) fn abandon(&mut self, step: u16) -> Option<Registration> {
+        let hopeless = self.armed(step).next()?;
+        hopeless.duty = Duty::Idle;
+        Some(*hopeless)
+    }
+
+    fn armed(&mut self, step: u16) -> impl Iterator<Item = &mut Registration> {
+        self.registrations.iter_mut().filter(move |it| (it.step, it.duty) == (step, Duty::Armed))
     }
 
     /// The lowest step at which work is owed.

@@ -8,6 +8,7 @@
 //! for, and then drains [`Exchange::poll_news`], [`Exchange::poll_transmit`] and the news again.
 //! News comes first so that a port's page says that it is fenced before any frame does.
 
+mod carrier;
 mod channel;
 mod groups;
 mod inbox;
@@ -20,31 +21,40 @@ mod requests;
 mod seat;
 mod transfer;
 
+use self::carrier::Carrier;
 use self::ports::Ports;
 pub use self::ports::{Caller, PortState};
 use self::seat::Seat;
 pub use self::transfer::{receive, send, Memory, Shared};
 use crate::config::Timing;
 use crate::host::{boxed, Boxed, NoMemory};
-use crate::membership::{count, Membership};
+use crate::link::Link;
+use crate::membership::{count, counter_of, Membership};
 use crate::node::{Identity, NodeSet};
 use crate::time::{Instant, Span};
 use crate::uapi::Counters;
 use crate::view::View;
-use crate::wire::{Envelope, Malformed, Transmit};
+use crate::wire::{Frame, Malformed, Rejection, Transmit};
 
 /// How soon what failed for lack of memory is tried again.
 const RETRY_DELAY: Span = Span::millis(10);
 
-/// What stays the same while a node is a member without a break.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What a member knows of itself, and of its view's charter.
+#[derive(Clone, Copy)]
 struct Settings {
     me: Identity,
     joined: u32,
-    envelope: Envelope,
+    is_witness: bool,
     configured: NodeSet,
     timing: Timing,
     mtu: usize,
+}
+
+impl Settings {
+    /// What stays the same while a node is a member without a break.
+    fn tenure(self) -> (Identity, u32) {
+        (self.me, self.joined)
+    }
 }
 
 /// Why a segment was not taken in. It is not acknowledged, so it comes again.
@@ -52,6 +62,7 @@ enum Fault {
     NoMemory,
     /// The peer broke the protocol. If it goes on, the channel stalls and one end is evicted.
     Violation,
+    Replay,
 }
 
 impl From<NoMemory> for Fault {
@@ -76,7 +87,9 @@ pub struct Tally {
     retransmissions: u64,
     messages_sent: u64,
     messages_received: u64,
-    rejected: u64,
+    link_switches: u64,
+    /// In the order of [`Rejection::ALL`].
+    rejected: [u64; Rejection::ALL.len()],
     inbound_bytes: usize,
     outbound_bytes: usize,
 }
@@ -89,15 +102,20 @@ impl Tally {
         counters.retransmissions = self.retransmissions;
         counters.messages_sent = self.messages_sent;
         counters.messages_received = self.messages_received;
-        counters.rejected_malformed = counters.rejected_malformed.wrapping_add(self.rejected);
+        counters.link_switches = self.link_switches;
         counters.inbound_bytes = self.inbound_bytes as u64;
         counters.outbound_bytes = self.outbound_bytes as u64;
+        for (rejection, frames) in Rejection::ALL.into_iter().zip(self.rejected) {
+            let counter = counter_of(rejection, counters);
+            *counter = counter.wrapping_add(frames);
+        }
     }
 }
 
 /// One node's transport, up or down. `T` is what the driver keeps with each port.
 pub struct Exchange<T> {
     ports: Ports<T>,
+    carrier: Boxed<Carrier>,
     seat: Option<Seat>,
     /// The membership as last observed, and whether that is yet to be acted on.
     settings: Option<Settings>,
@@ -112,6 +130,7 @@ impl<T> Exchange<T> {
     pub fn new() -> Result<Self, NoMemory> {
         Ok(Self {
             ports: Ports::new(),
+            carrier: boxed(Carrier::new()?)?,
             seat: None,
             settings: None,
             view: boxed(View::default())?,
@@ -127,17 +146,21 @@ impl<T> Exchange<T> {
         if let Some(seat) = &self.seat {
             membership.handle_stall(seat.view.number(), seat.stalled);
         }
-        let Some(monitor) = membership.monitor() else { return };
-        let (cluster, me, view) = (monitor.cluster(), monitor.identity(), monitor.installed());
+        let Some(run) = membership.run() else { return };
+        self.carrier.follow(run);
+        let monitor = &run.monitor;
+        let (charter, me, view) =
+            (monitor.terms().charter(), monitor.identity(), monitor.installed());
         let settings = monitor.joined().map(|joined| Settings {
             me,
             joined,
-            envelope: Envelope::new(cluster, me),
-            configured: cluster.nodes,
-            timing: cluster.timing,
-            mtu: cluster.mtu.into(),
+            is_witness: charter.witnesses.contains(me.id),
+            configured: charter.nodes,
+            timing: charter.timing,
+            mtu: run.prober.mtu.into(),
         });
-        if (settings, view.ballot) != (self.settings, self.view.ballot) {
+        let [tenure, last] = [settings, self.settings].map(|it| it.map(Settings::tenure));
+        if (tenure, view.ballot) != (last, self.view.ballot) {
             self.view.copy_from(view);
             (self.settings, self.behind) = (settings, true);
         }
@@ -159,26 +182,22 @@ impl<T> Exchange<T> {
         }
     }
 
-    /// Acts on a data frame.
-    pub fn handle_frame(&mut self, now: Instant, bytes: &[u8]) {
-        let Some(seat) = &mut self.seat else { return };
-        let opened =
-            seat.settings.envelope.open(bytes).ok().filter(|_| bytes.len() <= seat.settings.mtu);
-        let Some((sender, Ok(segment))) = opened.map(|mut frame| (frame.sender, frame.body.get()))
-        else {
-            return count(Some(&mut self.tally.rejected));
-        };
-        count(Some(&mut self.tally.frames_received));
-        if seat.view.lists(sender) {
-            let outcome =
-                seat.handle_segment(now, sender.id, segment, &mut self.ports, &mut self.tally);
-            count(matches!(outcome, Err(Fault::Violation)).then_some(&mut self.tally.rejected));
+    /// Acts on a data frame, which it decrypts in place.
+    pub fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
+        if let Err(rejection) = self.take_in(now, link, bytes) {
+            count(self.tally.rejected.get_mut(rejection as usize));
         }
     }
 
     /// Builds the next frame to send in `buffer`, which holds `MAX_MTU` bytes.
     pub fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
-        self.seat.as_mut()?.poll_transmit(now, buffer, &mut self.ports, &mut self.tally)
+        self.seat.as_mut()?.poll_transmit(
+            now,
+            buffer,
+            &mut self.carrier,
+            &mut self.ports,
+            &mut self.tally,
+        )
     }
 
     /// The next port whose owner is to be woken.
@@ -205,8 +224,24 @@ impl<T> Exchange<T> {
         self.ports.committed()
     }
 
+    fn take_in(&mut self, now: Instant, link: Link, bytes: &mut [u8]) -> Result<(), Rejection> {
+        let Some(seat) = &mut self.seat else { return Ok(()) };
+        let Frame { header, mut body } = self.carrier.open(bytes)?;
+        let segment = body.get()?;
+        count(Some(&mut self.tally.frames_received));
+        if !seat.view.lists(header.sender) {
+            return Ok(());
+        }
+        match seat.handle_frame(now, (link, &header), segment, &mut self.ports, &mut self.tally) {
+            Ok(()) | Err(Fault::NoMemory) => Ok(()),
+            Err(Fault::Violation) => Err(Rejection::Malformed),
+            Err(Fault::Replay) => Err(Rejection::Replayed),
+        }
+    }
+
     fn catch_up(&mut self, now: Instant) -> Result<(), NoMemory> {
-        if let Some(mut lost) = self.seat.take_if(|seat| Some(seat.settings) != self.settings) {
+        let tenure = self.settings.map(Settings::tenure);
+        if let Some(mut lost) = self.seat.take_if(|seat| Some(seat.settings.tenure()) != tenure) {
             self.ports.end_all();
             for id in lost.view.members {
                 lost.drop_peer(id, &mut self.ports);
@@ -214,7 +249,7 @@ impl<T> Exchange<T> {
         }
         if let Some(settings) = self.settings {
             let seat = self.seat.take().map_or_else(|| Seat::new(settings), Ok)?;
-            self.seat.insert(seat).handle_view(now, &self.view, &mut self.ports);
+            self.seat.insert(seat).handle_view(now, settings, &self.view, &mut self.ports);
         }
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! All that this node has with one other member, or with itself: a channel, and the flows on it.
 
-use super::channel::{Receiver, Sender};
+use super::channel::{Attempt, Receiver, Sender, Steering};
 use super::groups::Groups;
 use super::inflows::Inflows;
 use super::outflows::Outflows;
 use super::ports::Ports;
+use super::Tally;
 use crate::host::{List, NoMemory};
+use crate::link::{Link, Links};
+use crate::membership::count;
 use crate::node::NodeId;
 use crate::time::{Instant, Span};
 use crate::uapi::Address;
@@ -14,25 +17,29 @@ use crate::wire::Writer;
 
 pub(super) struct Peer {
     pub(super) id: NodeId,
+    is_remote: bool,
     /// Its address, with no port.
     pub(super) there: Address,
     /// The later of its `joined` and this node's.
     pub(super) since: u32,
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
+    pub(super) steering: Steering,
     pub(super) outflows: Outflows,
     pub(super) inflows: Inflows,
 }
 
 impl Peer {
-    pub(super) fn new(id: NodeId, joined: u32, own_joined: u32, heartbeat: Span) -> Self {
+    pub(super) fn new(id: NodeId, joined: u32, home: Address, heartbeat: Span) -> Self {
         let there = Address { node: id.get(), joined, port: 0 };
         Self {
             id,
+            is_remote: there.node != home.node,
             there,
-            since: joined.max(own_joined),
+            since: joined.max(home.joined),
             sender: Sender::new(heartbeat),
             receiver: Receiver::new(),
+            steering: Steering::default(),
             outflows: Outflows::default(),
             inflows: Inflows::new(id, there),
         }
@@ -75,14 +82,25 @@ impl Peer {
         }
     }
 
-    /// The next frame's body, and whether it is a repetition.
-    pub(super) fn poll(&mut self, now: Instant, view: u32) -> Option<(Segment<'_>, bool)> {
-        let (load, repeated) = self.sender.poll(now).unzip();
+    /// The next frame's body, and its link.
+    pub(super) fn poll(
+        &mut self,
+        now: Instant,
+        view: u32,
+        links: Links,
+        tally: &mut Tally,
+    ) -> Option<(Segment<'_>, Link)> {
+        let (load, attempt) = self.sender.poll(now).unzip();
         if load.is_none() && now < self.receiver.deadline() {
             return None;
         }
         let segment = Segment { view, since: self.since, ack: self.receiver.take_ack(), load };
-        Some((segment, repeated == Some(true)))
+        if self.is_remote && attempt.is_some_and(|it| it != Attempt::First) {
+            count(Some(&mut tally.retransmissions));
+            let switched = attempt == Some(Attempt::Elsewhere) && self.steering.switch(links);
+            count(switched.then_some(&mut tally.link_switches));
+        }
+        Some((segment, self.steering.link(load.is_some())))
     }
 
     pub(super) fn deadline(&self) -> Instant {

@@ -31,8 +31,11 @@ impl<T> Exchange<T> {
         if request.service > uapi::MAX_SERVICE {
             return Err(Errno::Invalid);
         }
-        let home = self.seat.as_ref().ok_or(Errno::NotMember)?.home();
-        request.address = self.ports.open(now, home, request, caller, token)?;
+        let seat = self.seat.as_ref().ok_or(Errno::NotMember)?;
+        if seat.settings.is_witness {
+            return Err(Errno::Witness);
+        }
+        request.address = self.ports.open(now, seat.home(), request, caller, token)?;
         Ok(())
     }
 

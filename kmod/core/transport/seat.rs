@@ -1,5 +1,6 @@
 //! The transport of a node that is a member. It lasts exactly as long as the node's `joined`.
 
+use super::carrier::Carrier;
 use super::groups::Groups;
 use super::inbox::Charge;
 use super::limits::NODE_FLOWS;
@@ -7,13 +8,14 @@ use super::peer::Peer;
 use super::ports::Ports;
 use super::{Fault, Settings, Tally, RETRY_DELAY};
 use crate::host::{boxed, Boxed, NoMemory};
+use crate::link::{Link, Links};
 use crate::membership::count;
 use crate::node::{NodeId, NodeSet, PerNode};
 use crate::time::{Instant, Span};
 use crate::uapi::Address;
 use crate::view::View;
 use crate::wire::data::{Record, Segment};
-use crate::wire::{Reader, Transmit, Writer};
+use crate::wire::{Header, Reader, Transmit, Writer};
 
 /// How often idle flows give back their credit, while any has some to give.
 const SWEEP_PERIOD: Span = Span::millis(250);
@@ -26,6 +28,8 @@ const MIN_STALL: Span = Span::millis(4_000);
 
 pub(super) struct Seat {
     pub(super) settings: Settings,
+    /// The most flows that a peer may have opened. It never shrinks, since they stay open.
+    inbound_quota: usize,
     pub(super) view: Boxed<View>,
     pub(super) groups: Groups,
     /// A member has none until there is something to say.
@@ -44,6 +48,7 @@ impl Seat {
     pub(super) fn new(settings: Settings) -> Result<Self, NoMemory> {
         Ok(Self {
             settings,
+            inbound_quota: 0,
             view: boxed(View::default())?,
             groups: Groups::new(settings.me.id),
             peers: PerNode::boxed()?,
@@ -68,11 +73,10 @@ impl Seat {
     /// A member's peer, which is about to have something to send.
     pub(super) fn peer(&mut self, id: NodeId) -> Result<&mut Peer, NoMemory> {
         self.due.insert(id);
+        let (home, heartbeat) = (self.home(), self.settings.timing.heartbeat());
         let slot = &mut self.peers[id];
         if slot.is_none() {
-            let Settings { joined, timing, .. } = self.settings;
-            *slot =
-                Some(boxed(Peer::new(id, self.view.seats[id].joined, joined, timing.heartbeat()))?);
+            *slot = Some(boxed(Peer::new(id, self.view.seats[id].joined, home, heartbeat))?);
         }
         slot.as_deref_mut().ok_or(NoMemory)
     }
@@ -82,7 +86,15 @@ impl Seat {
         self.peers[id].as_deref_mut().inspect(|_| self.due.insert(id))
     }
 
-    pub(super) fn handle_view<T>(&mut self, now: Instant, view: &View, ports: &mut Ports<T>) {
+    pub(super) fn handle_view<T>(
+        &mut self,
+        now: Instant,
+        settings: Settings,
+        view: &View,
+        ports: &mut Ports<T>,
+    ) {
+        self.settings = settings;
+        self.inbound_quota = self.inbound_quota.max(self.share_of(NODE_FLOWS));
         for id in self.view.members.minus(view.stayed_since(&self.view)) {
             self.drop_peer(id, ports);
         }
@@ -129,10 +141,11 @@ impl Seat {
         self.serve_line(now, port, ports);
     }
 
-    pub(super) fn handle_segment<T>(
+    /// Acts on a frame from a member.
+    pub(super) fn handle_frame<T>(
         &mut self,
         now: Instant,
-        id: NodeId,
+        (link, header): (Link, &Header),
         segment: Segment<'_>,
         ports: &mut Ports<T>,
         tally: &mut Tally,
@@ -140,11 +153,26 @@ impl Seat {
         if segment.view > self.view.number() {
             return Ok(());
         }
+        let peer = self.peer(header.sender.id)?;
+        if segment.since != peer.since {
+            Ok(())
+        } else if peer.steering.admit(link, header, segment.load.is_some()) {
+            self.handle_segment(now, header.sender.id, segment, ports, tally)
+        } else {
+            Err(Fault::Replay)
+        }
+    }
+
+    fn handle_segment<T>(
+        &mut self,
+        now: Instant,
+        id: NodeId,
+        segment: Segment<'_>,
+        ports: &mut Ports<T>,
+        tally: &mut Tally,
+    ) -> Result<(), Fault> {
         let patience = self.patience();
         let peer = self.peer(id)?;
-        if segment.since != peer.since {
-            return Ok(());
-        }
         peer.sender.handle_ack(now, segment.ack);
         let next = segment.load.filter(|&load| peer.receiver.arrive(now, load));
         if !peer.sender.is_stalled(now, patience) {
@@ -181,6 +209,7 @@ impl Seat {
         &mut self,
         now: Instant,
         buffer: &mut [u8],
+        carrier: &mut Carrier,
         ports: &mut Ports<T>,
         tally: &mut Tally,
     ) -> Option<Transmit> {
@@ -198,7 +227,7 @@ impl Seat {
                 (self.due, self.deadline) = (self.due.without(id), now);
                 continue;
             }
-            match self.poll_peer(now, id, frame, ports, tally) {
+            match self.poll_peer(now, id, frame, carrier, ports, tally) {
                 Some(Transmit { length, .. }) if id == self.settings.me.id => {
                     if let Some(Ok(segment)) = frame.get(..length).map(|body| Reader(body).get()) {
                         // Whatever fails is sent again, as on any channel.
@@ -217,6 +246,7 @@ impl Seat {
         now: Instant,
         id: NodeId,
         frame: &mut [u8],
+        carrier: &mut Carrier,
         ports: &mut Ports<T>,
         tally: &mut Tally,
     ) -> Option<Transmit> {
@@ -227,18 +257,19 @@ impl Seat {
             self.retry_soon(now);
         }
         let peer = self.peers[id].as_deref_mut()?;
-        let Some((segment, repeated)) = peer.poll(now, self.view.number()) else {
+        let Some((segment, link)) = peer.poll(now, self.view.number(), carrier.links, tally) else {
             self.deadline = self.deadline.min(peer.deadline());
             return None;
         };
-        if id == self.settings.me.id {
+        let length = if id == self.settings.me.id {
             let mut writer = Writer::new(frame);
             writer.put(&segment);
-            return Some(Transmit { to: Some(id), length: writer.finish()?.len() });
-        }
-        count(Some(&mut tally.frames_sent));
-        count(repeated.then_some(&mut tally.retransmissions));
-        self.settings.envelope.seal(Some(id), frame, |writer| writer.put(&segment))
+            writer.finish()?.len()
+        } else {
+            count(Some(&mut tally.frames_sent));
+            carrier.seal(id, frame, |writer| writer.put(&segment))?
+        };
+        Some(Transmit { to: Some(id), via: Links::of(link), length })
     }
 
     /// Takes in the rest of a peer's next segment. Each record takes effect whole or not at all.
@@ -268,7 +299,7 @@ impl Seat {
         record: Record<'_>,
         ports: &mut Ports<T>,
     ) -> Result<u64, Fault> {
-        let quota = self.share_of(NODE_FLOWS);
+        let quota = self.inbound_quota;
         let Peer { inflows, outflows, there, .. } = self.peer(id)?;
         let line = match record {
             Record::Messages { flow, bundle } => {

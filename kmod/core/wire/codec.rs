@@ -59,6 +59,14 @@ impl<'a> Writer<'a> {
         self.length = end;
     }
 
+    /// Appends zeros until `length` bytes are written.
+    pub fn pad_to(&mut self, length: usize) {
+        if let Some(padding) = self.buffer.get_mut(self.length..length) {
+            padding.fill(0);
+        }
+        self.length = self.length.max(length);
+    }
+
     /// How many more bytes fit.
     pub fn room(&self) -> usize {
         self.buffer.len().saturating_sub(self.length)
@@ -218,6 +226,50 @@ impl<const LENGTH: usize> Field<'_> for [u8; LENGTH] {
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         reader.bytes(LENGTH)?.try_into().map_err(|_| Malformed)
+    }
+}
+
+/// A large value in a message. It borrows, since a kernel stack has little room for copies.
+#[derive(Debug)]
+pub enum Lent<'a, T> {
+    /// From the sender's state.
+    Memory(&'a T),
+    /// From a frame, whose bytes have been found to be such a value.
+    Wire(&'a [u8]),
+}
+
+impl<T> Clone for Lent<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Lent<'_, T> {}
+
+impl<'a, T: Field<'a> + Clone> Lent<'a, T> {
+    /// A copy of the value.
+    pub fn get(self) -> Result<T, Malformed> {
+        match self {
+            Self::Memory(value) => Ok(value.clone()),
+            Self::Wire(bytes) => Reader(bytes).get(),
+        }
+    }
+}
+
+impl<'a, T: Field<'a>> Field<'a> for Lent<'a, T> {
+    fn write(&self, writer: &mut Writer<'_>) {
+        match *self {
+            Self::Memory(value) => writer.put(value),
+            Self::Wire(bytes) => writer.bytes(bytes),
+        }
+    }
+
+    // Inlined, its value would take room on the stack for every kind of message.
+    #[inline(never)]
+    fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let mut ahead = *reader;
+        ahead.get::<T>()?;
+        reader.bytes(reader.0.len().saturating_sub(ahead.0.len())).map(Self::Wire)
     }
 }
 

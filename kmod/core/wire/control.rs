@@ -1,14 +1,15 @@
 //! The membership monitor's messages. The first nine are HMM's own.
 
 use super::codec::{struct_fields, tagged_enum};
-use super::{Field, Malformed, Reader, Writer};
+use super::{Field, Lent, Malformed, Reader, Writer};
+use crate::charter::Terms;
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
 use crate::time::{Instant, Span};
 use crate::uapi;
 use crate::view::{Ballot, Cause, Seat, View};
 
 tagged_enum! {
-    /// The body of a control frame.
+    /// What one monitor says to another. In a frame, the sender's `Edition` follows it.
     #[derive(Clone, Copy, Debug)]
     pub enum Message<'a> {
         /// The sender has no view. It has promised up to `round`, counts toward a quorum if
@@ -53,10 +54,13 @@ tagged_enum! {
         12 => Here { view: u32, members: NodeSet },
         /// The answer to a CHANGE that came too late: the sender has promised `round`.
         13 => Outbid { ballot: Ballot, round: u32 },
-        /// The sender, whose latest view was `view`, has stopped serving for good.
-        14 => Goodbye { view: u32 },
+        /// The sender, whose latest view was `view`, has stopped serving for good. Unless it is
+        /// `orderly`, its watchdog will reset it.
+        14 => Goodbye { view: u32, orderly: bool },
         /// The node that asked to join as `impostor` has the id of a running member.
         15 => Refuse { impostor: Identity },
+        /// The sender's terms, with the numbers of the last views that it accepted and installed.
+        16 => Charter { accepted: u32, installed: u32, terms: Lent<'a, Terms> },
     }
 }
 
@@ -210,6 +214,7 @@ impl Cause {
             Self::BrokenLink { evicted, kept } => {
                 (uapi::CAUSE_BROKEN_LINK, Some(evicted), Some(kept))
             }
+            Self::Charter => (uapi::CAUSE_CHARTER, None, None),
         }
     }
 }
@@ -232,6 +237,7 @@ impl Field<'_> for Cause {
             (uapi::CAUSE_BROKEN_LINK, Some(evicted), Some(kept)) => {
                 Ok(Self::BrokenLink { evicted, kept })
             }
+            (uapi::CAUSE_CHARTER, None, None) => Ok(Self::Charter),
             _ => Err(Malformed),
         }
     }

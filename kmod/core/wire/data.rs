@@ -2,12 +2,12 @@
 //! its numbered segments, in order, is a stream of [`Record`]s, none of which spans two.
 
 use super::codec::{struct_fields, tagged_enum};
-use super::{Field, Malformed, Reader, Writer, HEADER_BYTES};
+use super::{Field, Malformed, Reader, Writer, HEADER_BYTES, TAG_BYTES};
 use crate::node::{NodeId, NodeSet};
 use crate::uapi::NAME_BYTES;
 
 /// The most that a frame spends on headers.
-pub const OVERHEAD_BYTES: usize = HEADER_BYTES + 41;
+pub const OVERHEAD_BYTES: usize = HEADER_BYTES + 41 + TAG_BYTES;
 /// What [`Record::Messages`] and [`Record::Fragment`] add to their bytes, at most.
 pub const RECORD_HEADER_BYTES: usize = 15;
 

@@ -1,35 +1,79 @@
-//! The header that every frame starts with.
+//! What stands around the body of every frame.
 //!
 //! | Offset | Bytes | Field |
 //! | --- | --- | --- |
 //! | 0 | 1 | wire version |
 //! | 1 | 2 | length of the whole frame, since Ethernet pads short ones |
-//! | 3 | 4 | CRC-32C of all that follows |
-//! | 7 | 4 | digest of the cluster's name |
-//! | 11 | 4 | fingerprint of the configuration |
-//! | 15 | 5 | sender's id and incarnation |
-//! | 20 | 1 | recipient's id, or 0 for all |
+//! | 3 | 4 | digest of the cluster's name |
+//! | 7 | 4 | id of the key, or 0 |
+//! | 11 | 5 | sender's id and incarnation |
+//! | 16 | 1 | recipient's id, or 0 for all |
+//! | 17 | 12 | sender's session |
+//! | 29 | 8 | counter |
+//! | 37 | | the body, encrypted if there is a key |
+//! | | 16 | the AES-256-GCM tag of header and body; without a key, their CRC-32C and zeros |
+//!
+//! The nonce is the plane, the recipient, two zeros and the counter.
 
+use super::codec::struct_fields;
+use super::keys::{Ciphers, KeyId, Keyring, Origin, Session};
 use super::{Malformed, Reader, Writer};
-use crate::config::Cluster;
-use crate::host::crc32c;
-use crate::node::{Identity, NodeId, NodeSet};
+use crate::host::{crc32c, Boxed, NoMemory};
+use crate::link::Links;
+use crate::node::{Identity, NodeId, PerNode};
+use crate::uapi::MAX_MTU;
 
-/// The version of the wire format.
-pub const VERSION: u8 = 1;
+/// The wire versions that this release speaks.
+pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
 /// The header's size.
-pub const HEADER_BYTES: usize = 21;
-/// The bytes that the checksum does not cover: version, length and itself.
-const PREFIX_BYTES: usize = 7;
+pub const HEADER_BYTES: usize = 37;
+/// The size of what follows the body.
+pub const TAG_BYTES: usize = 16;
 
 /// One node, or all if `None`.
 pub type Recipient = Option<NodeId>;
+
+/// A range of wire versions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    /// The first.
+    pub oldest: u8,
+    /// The last.
+    pub newest: u8,
+}
+
+impl Versions {
+    /// All of them.
+    pub fn range(self) -> core::ops::RangeInclusive<u8> {
+        self.oldest..=self.newest
+    }
+}
+
+/// What a frame is written in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dialect {
+    /// The wire version.
+    pub version: u8,
+    /// The key.
+    pub key: KeyId,
+}
+
+/// The two kinds of traffic. A frame of one is never taken for the other's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Plane {
+    /// The monitor's and the links'.
+    Control = 1,
+    /// The transport's.
+    Data = 2,
+}
 
 /// A frame for the driver to send, at the front of the buffer that it passed in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transmit {
     /// Where it goes.
     pub to: Recipient,
+    /// It goes once on each of these.
+    pub via: Links,
     /// Its size.
     pub length: usize,
 }
@@ -43,10 +87,27 @@ pub enum Rejection {
     Version,
     /// It belongs to another cluster.
     OtherCluster,
-    /// This node runs the same cluster with another configuration.
-    OtherConfig(NodeId),
     /// It is for another node, or claims to come from this one.
     Misaddressed,
+    /// This node lacks its key, or only one end has keys.
+    OtherKey,
+    /// It was not made with the key that it names.
+    Forged,
+    /// It has come before, or cannot be shown to be new.
+    Replayed,
+}
+
+impl Rejection {
+    /// In the order of declaration.
+    pub const ALL: [Self; 7] = [
+        Self::Malformed,
+        Self::Version,
+        Self::OtherCluster,
+        Self::Misaddressed,
+        Self::OtherKey,
+        Self::Forged,
+        Self::Replayed,
+    ];
 }
 
 impl From<Malformed> for Rejection {
@@ -55,82 +116,172 @@ impl From<Malformed> for Rejection {
     }
 }
 
-/// A frame whose header has been checked.
+/// The header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the module's table describes the fields")]
+pub struct Header {
+    pub version: u8,
+    pub length: u16,
+    pub cluster: u32,
+    pub key: KeyId,
+    pub sender: Identity,
+    pub to: Recipient,
+    pub session: Session,
+    pub counter: u64,
+}
+
+struct_fields! {
+    Header { version, length, cluster, key, sender, to, session, counter }
+    Versions { oldest, newest }
+}
+
+impl Header {
+    /// What the frame is written in.
+    pub fn dialect(&self) -> Dialect {
+        Dialect { version: self.version, key: self.key }
+    }
+
+    fn origin(&self) -> Origin {
+        Origin { key: self.key, sender: self.sender.id, session: self.session }
+    }
+
+    fn nonce(&self, plane: Plane) -> [u8; 12] {
+        let mut nonce = [0; 12];
+        let mut writer = Writer::new(&mut nonce);
+        writer.put(&(plane as u8));
+        writer.put(&self.to);
+        writer.put(&0u16);
+        writer.put(&self.counter);
+        nonce
+    }
+}
+
+/// A frame that is intact and for this node. It may still be a replay.
 #[derive(Debug)]
 pub struct Frame<'a> {
-    /// Who sent it.
-    pub sender: Identity,
-    /// What follows the header.
+    /// Its header.
+    pub header: Header,
+    /// Its body, in the clear.
     pub body: Reader<'a>,
 }
 
-/// Puts this node's header on frames, and checks the headers of others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Who a node is on the wire.
+#[derive(Clone)]
+pub struct Credentials {
+    /// The digest of the cluster's name.
+    pub cluster: u32,
+    /// This run.
+    pub me: Identity,
+    /// Its random name.
+    pub session: Session,
+    /// What it speaks.
+    pub versions: Versions,
+    /// What it holds.
+    pub keys: Keyring,
+}
+
+impl Credentials {
+    /// Those of a node that was never up. They admit no frame.
+    pub fn none() -> Self {
+        Self {
+            cluster: 0,
+            me: Identity { id: NodeId::FIRST, incarnation: 0 },
+            session: Session::default(),
+            versions: Versions { oldest: 1, newest: 0 },
+            keys: Keyring::default(),
+        }
+    }
+}
+
+/// Seals this node's frames of one plane, and opens those of others. A session must not have two
+/// of one plane, since their nonces would repeat.
 pub struct Envelope {
-    me: Identity,
-    peers: NodeSet,
-    name_digest: u32,
-    fingerprint: u32,
+    plane: Plane,
+    credentials: Credentials,
+    ciphers: Ciphers,
+    /// The last counter that each node was sent. The control plane, which broadcasts, has one for
+    /// all, in this node's own place. They never go back, even for a new session.
+    counters: Boxed<PerNode<u64>>,
 }
 
 impl Envelope {
-    /// The envelope of node `me`.
-    pub fn new(cluster: &Cluster, me: Identity) -> Self {
-        Self {
-            me,
-            peers: cluster.nodes.without(me.id),
-            name_digest: cluster.name_digest,
-            fingerprint: cluster.fingerprint,
-        }
+    /// One that has sealed nothing yet.
+    pub fn new(plane: Plane, credentials: Credentials) -> Result<Self, NoMemory> {
+        Ok(Self { plane, credentials, ciphers: Ciphers::new()?, counters: PerNode::boxed()? })
     }
 
-    /// Builds a frame in `buffer` around what `body` writes, unless it does not fit.
+    /// Who it seals for.
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// Changes that. It allocates nothing.
+    pub fn renew(&mut self, credentials: &Credentials) {
+        self.credentials.clone_from(credentials);
+        self.ciphers.clear();
+    }
+
+    /// Builds a frame in `buffer` around what `body` writes. Returns its size, if it fits.
     pub fn seal(
-        &self,
+        &mut self,
         to: Recipient,
+        Dialect { version, key }: Dialect,
         buffer: &mut [u8],
         body: impl FnOnce(&mut Writer<'_>),
-    ) -> Option<Transmit> {
-        let (prefix, rest) = buffer.split_at_mut_checked(PREFIX_BYTES)?;
+    ) -> Option<usize> {
+        let (head, rest) = buffer.split_at_mut_checked(HEADER_BYTES)?;
         let mut writer = Writer::new(rest);
-        writer.put(&self.name_digest);
-        writer.put(&self.fingerprint);
-        writer.put(&self.me);
-        writer.put(&to);
         body(&mut writer);
-        let covered = writer.finish()?;
+        writer.put(&[0; TAG_BYTES]);
+        let sealed = writer.finish()?;
+        let length = u16::try_from(sealed.len().checked_add(HEADER_BYTES)?).ok()?;
+        let (payload, tag) = sealed.split_last_chunk_mut()?;
 
-        let length = covered.len().checked_add(PREFIX_BYTES)?;
-        let mut writer = Writer::new(prefix);
-        writer.put(&VERSION);
-        writer.put(&u16::try_from(length).ok()?);
-        writer.put(&crc32c(0, covered));
-        Some(Transmit { to, length })
+        let Credentials { cluster, me, session, ref keys, .. } = self.credentials;
+        let last = &mut self.counters[to.filter(|_| self.plane == Plane::Data).unwrap_or(me.id)];
+        *last = last.checked_add(1)?;
+        let header =
+            Header { version, length, cluster, key, sender: me, to, session, counter: *last };
+        Writer::new(head).put(&header);
+        *tag = if keys.is_empty() {
+            checksum(head, payload)
+        } else {
+            let cipher = self.ciphers.get(keys, header.origin(), me.id)?;
+            cipher.seal(&header.nonce(self.plane), head, payload)
+        };
+        Some(length.into())
     }
 
-    /// Checks that `bytes` are an intact frame from a peer to this node.
-    pub fn open<'a>(&self, bytes: &'a [u8]) -> Result<Frame<'a>, Rejection> {
-        let mut reader = Reader(bytes);
-        if reader.get::<u8>()? != VERSION {
+    /// Checks that `bytes` are an intact frame from a peer to this node, and decrypts them.
+    pub fn open<'a>(&mut self, bytes: &'a mut [u8]) -> Result<Frame<'a>, Rejection> {
+        let Credentials { cluster, me, versions, ref keys, .. } = self.credentials;
+        if !versions.range().contains(&Reader(bytes).get()?) {
             return Err(Rejection::Version);
         }
-        let (length, checksum): (u16, u32) = (reader.get()?, reader.get()?);
-        let covered = reader.bytes(usize::from(length).saturating_sub(PREFIX_BYTES))?;
-        if crc32c(0, covered) != checksum {
-            return Err(Rejection::Malformed);
-        }
+        let header: Header = Reader(bytes).get()?;
+        let whole = bytes.get_mut(..header.length.into()).filter(|it| it.len() <= MAX_MTU as usize);
+        let (head, rest) =
+            whole.and_then(|it| it.split_at_mut_checked(HEADER_BYTES)).ok_or(Malformed)?;
+        let (payload, tag) = rest.split_last_chunk_mut().ok_or(Malformed)?;
 
-        let mut body = Reader(covered);
-        let (name_digest, fingerprint): (u32, u32) = (body.get()?, body.get()?);
-        let (sender, to): (Identity, Recipient) = (body.get()?, body.get()?);
-        if name_digest != self.name_digest {
-            Err(Rejection::OtherCluster)
-        } else if fingerprint != self.fingerprint {
-            Err(Rejection::OtherConfig(sender.id))
-        } else if !self.peers.contains(sender.id) || to.is_some_and(|id| id != self.me.id) {
-            Err(Rejection::Misaddressed)
-        } else {
-            Ok(Frame { sender, body })
+        if header.key == KeyId::NONE && *tag != checksum(head, payload) {
+            return Err(Rejection::Malformed);
+        } else if header.cluster != cluster {
+            return Err(Rejection::OtherCluster);
+        } else if !keys.admits(header.key) {
+            return Err(Rejection::OtherKey);
+        } else if header.sender.id == me.id || header.to.is_some_and(|id| id != me.id) {
+            return Err(Rejection::Misaddressed);
         }
+        let is_authentic = keys.is_empty()
+            || (self.ciphers.get(keys, header.origin(), me.id))
+                .is_some_and(|cipher| cipher.open(&header.nonce(self.plane), head, payload, tag));
+        is_authentic.then_some(Frame { header, body: Reader(payload) }).ok_or(Rejection::Forged)
     }
+}
+
+fn checksum(head: &[u8], payload: &[u8]) -> [u8; TAG_BYTES] {
+    let mut tag = [0; TAG_BYTES];
+    Writer::new(&mut tag).put(&crc32c(crc32c(0, head), payload));
+    tag
 }

@@ -30,12 +30,13 @@ impl Monitor {
 
     /// A node without a master tries for a view with `expected`, and whoever else answers.
     pub(super) fn take_over(&mut self, now: Instant, cause: Cause, expected: NodeSet) {
+        let expected = expected & self.terms.nodes();
         for id in expected {
             self.silence[id] = 0;
         }
         // An unexpected node must not become master: it may be the one that just failed at it.
         let lowest = expected.with(self.me.id).first().unwrap_or(self.me.id);
-        let eligible = self.cluster.nodes.minus(self.cluster.nodes.below(lowest));
+        let eligible = self.terms.nodes().minus(self.terms.nodes().below(lowest));
         self.begin(now, cause, Invitation { expected, eligible, incumbent: false });
     }
 
@@ -101,7 +102,10 @@ impl Monitor {
         self.try_decide();
     }
 
-    fn begin(&mut self, now: Instant, cause: Cause, invitation: Invitation) {
+    pub(super) fn begin(&mut self, now: Instant, cause: Cause, invitation: Invitation) {
+        let (expected, eligible) = (invitation.expected, invitation.eligible & self.terms.nodes());
+        let invitation =
+            Invitation { expected: expected & self.terms.nodes(), eligible, ..invitation };
         (self.tally.proposal.cause, self.tally.invitation) = (cause, invitation);
         self.enter(Phase::Canvassing);
         self.open_ballot(now);
@@ -113,7 +117,7 @@ impl Monitor {
         };
         self.highest_round = round;
         self.promised = Ballot { round, beginner: self.me };
-        self.tally.open(self.promised, &self.installed);
+        self.tally.open(self.promised, &self.installed, self.terms.nodes());
         let own = Answer {
             sender: self.me,
             voter: self.voter,
@@ -154,12 +158,12 @@ impl Monitor {
     fn has_quorum(&self) -> bool {
         let answered = self.tally.proposal.members;
         // The others cannot make up for nodes that may have committed a view among themselves.
-        let forgotten = self.cluster.is_quorum(self.tally.blank) && self.tally.has_past;
+        let forgotten = self.terms.is_any_quorum(self.tally.blank) && self.tally.has_past;
         self.may_form(answered, answered & self.tally.voters) && !forgotten
     }
 
     /// A node that lost its state file has no vote, unless every node is present to make up for it.
     pub(super) fn may_form(&self, present: NodeSet, voters: NodeSet) -> bool {
-        self.cluster.is_quorum(voters) || present == self.cluster.nodes
+        self.terms.is_quorum(voters) || present == self.terms.nodes()
     }
 }

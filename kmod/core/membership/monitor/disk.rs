@@ -7,14 +7,15 @@ use crate::time::{Instant, Span};
 use crate::uapi;
 use crate::view::Ballot;
 use crate::wire::control::Roster;
+use crate::wire::Lent;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Disk {
     stale: bool,
-    /// The view of the write in progress.
-    writing: Option<Ballot>,
-    /// The view of the last write that this run finished.
-    written: Option<Ballot>,
+    /// The view and the hold of the write in progress.
+    writing: Option<(Ballot, Span)>,
+    /// Those of the last write that this run finished.
+    written: Option<(Ballot, Span)>,
     /// What this run owes the last one, whose lease may have been configured longer.
     inherited_hold: Span,
 }
@@ -45,31 +46,41 @@ impl Monitor {
         if !self.wants_write() {
             return None;
         }
-        (self.disk.stale, self.disk.writing) = (false, Some(self.accepted.ballot));
         let outlived = self.accepted.lists(self.me);
+        let hold =
+            self.terms.hold().max(if outlived { Span::ZERO } else { self.disk.inherited_hold });
+        (self.disk.stale, self.disk.writing) = (false, Some((self.accepted.ballot, hold)));
         Some(Record {
-            cluster: self.cluster.name_digest,
+            cluster: self.cluster,
             node: self.me,
             voter: self.voter,
-            hold: if outlived { self.cluster.timing.hold() } else { self.disk.inherited_hold },
+            hold,
             accepted: Roster::of(&self.accepted),
+            terms: Some(Lent::Memory(&self.terms)),
         })
     }
 
     /// Reports whether the record reached the disk.
     pub fn handle_written(&mut self, now: Instant, succeeded: bool) {
-        let Some(ballot) = self.disk.writing.take() else { return };
+        let Some(written) = self.disk.writing.take() else { return };
         if !succeeded {
             return self.halt(now, uapi::DOWN_DISK_FAILED);
         }
-        self.disk.written = Some(ballot);
+        self.disk.written = Some(written);
         self.due.appeal |= self.phase == Phase::Accepted;
         self.try_commit(now);
     }
 
     /// Whether this node counts toward the quorum that will remember the accepted view.
     pub(super) fn is_durable(&self) -> bool {
-        self.disk.written == Some(self.accepted.ballot)
-            && (self.voter || self.accepted.members == self.cluster.nodes)
+        self.disk.written.is_some_and(|(ballot, _)| ballot == self.accepted.ballot)
+            && (self.voter || self.accepted.members == self.terms.nodes())
+    }
+
+    /// Whether the next run would wait out a lease that this one vouched for now. After the timing
+    /// has changed, it does not until the new hold is on disk.
+    pub(super) fn may_vouch(&self) -> bool {
+        let covers = |(_, hold): (Ballot, Span)| hold >= self.timing().hold();
+        self.disk.written.is_some_and(covers) && self.disk.writing.is_none_or(covers)
     }
 }

@@ -29,6 +29,12 @@ pub(super) struct Seekers {
     pub(super) resting_for: u16,
     /// Whether its last try, since it had a view, was with all seekers.
     pub(super) has_tried: bool,
+    /// Heartbeats since this node last had a lease.
+    pub(super) viewless_for: u16,
+    /// Heartbeats for which a view that was heard of counts as running.
+    pub(super) hears_view_for: u16,
+    /// The nodes that only small frames reach. They could follow a view, but not use it.
+    narrow: NodeSet,
 }
 
 impl Seekers {
@@ -43,6 +49,9 @@ impl Seekers {
             quorate_for: 0,
             resting_for: 0,
             has_tried: false,
+            viewless_for: 0,
+            hears_view_for: 0,
+            narrow: NodeSet::EMPTY,
         })
     }
 
@@ -50,7 +59,9 @@ impl Seekers {
         self.heard[0] | self.heard[1]
     }
 
-    pub(super) fn age(&mut self, period: u16) {
+    pub(super) fn age(&mut self, period: u16, has_lease: bool) {
+        self.viewless_for = if has_lease { 0 } else { self.viewless_for.saturating_add(1) };
+        self.hears_view_for = self.hears_view_for.saturating_sub(1);
         self.resting_for = self.resting_for.saturating_sub(1);
         self.period_age = self.period_age.saturating_add(1);
         if self.period_age >= period {
@@ -81,6 +92,12 @@ impl Seekers {
 }
 
 impl Monitor {
+    /// Names the nodes that only small frames reach. None of them is joined, or let in.
+    pub fn handle_narrow(&mut self, nodes: NodeSet) {
+        self.seekers.narrow = nodes;
+        self.seekers.reached = self.seekers.reached.minus(nodes);
+    }
+
     pub(super) fn seek(&mut self) {
         self.enter(Phase::Joining);
         (self.seekers.reached, self.seekers.quorate_for) = (NodeSet::EMPTY, 0);
@@ -93,6 +110,9 @@ impl Monitor {
             (self.seekers.reached, self.age) = (NodeSet::EMPTY, 0);
         }
         self.due.appeal |= self.age % JOIN_PERIOD == 0;
+        if !self.terms.nodes().contains(self.me.id) {
+            return;
+        }
 
         let others = self.seekers.all();
         let voters = others & self.seekers.voters;
@@ -104,7 +124,7 @@ impl Monitor {
             // The lower ids should have begun by now. If a try with them has failed too, their
             // links may be too poor for a master.
             let lower = others.below(self.me.id);
-            let alone = self.seekers.has_tried && self.cluster.is_quorum(voters.minus(lower));
+            let alone = self.seekers.has_tried && self.terms.is_quorum(voters.minus(lower));
             self.seekers.has_tried = !alone;
             // If this fails, those who promised need time to give up too, and to try for themselves.
             self.seekers.resting_for = self.patience().saturating_mul(8);
@@ -133,14 +153,14 @@ impl Monitor {
             return;
         }
         self.seekers.note(sender, voter);
-        if !reached.contains(self.me.id) {
+        if !(reached.contains(self.me.id) || self.seekers.narrow.contains(sender.id)) {
             self.due.here.insert(sender.id);
         }
         // Only a node that talks with every member is worth a view change.
         if self.phase == Phase::Leading
             && barrier.step == Barrier::OPEN
             && reached.covers(members)
-            && !self.quarantine.holds(sender.id)
+            && self.quarantine.sentence(sender.id).is_none()
         {
             self.seekers.applicants.insert(sender.id);
         }
@@ -148,7 +168,8 @@ impl Monitor {
 
     pub(super) fn on_here(&mut self, sender: NodeId, view: u32, members: NodeSet) {
         self.learn_of_view(view, members);
-        if self.phase == Phase::Joining && !self.seekers.reached.contains(sender) {
+        let is_news = !(self.seekers.reached | self.seekers.narrow).contains(sender);
+        if self.phase == Phase::Joining && is_news {
             self.seekers.reached.insert(sender);
             self.due.appeal |= self.seekers.reached.covers(members);
         }
@@ -169,6 +190,7 @@ impl Monitor {
             return;
         }
         self.seekers.forget(members.minus(self.seekers.heard[0]));
+        self.seekers.hears_view_for = self.patience().saturating_mul(2);
         if self.joined().is_some() {
             self.excluded_by = Some(number);
         }

@@ -96,6 +96,9 @@ impl Grants {
 impl Monitor {
     /// The master starts a renewal.
     pub(super) fn beacon(&mut self, now: Instant) {
+        if !self.may_vouch() {
+            return;
+        }
         self.grants.master_stamp = now;
         (self.grants.echoed[self.me.id], self.grants.heard_at[self.me.id]) = (now, now);
         self.vouch_from(now);
@@ -116,11 +119,11 @@ impl Monitor {
             self.answer_if_stale(sender, ballot);
             return self.learn_of_view(ballot.round, echoes.nodes);
         }
-        let timing = self.cluster.timing;
+        let timing = self.timing();
         if let Some(ours) = echoes.get(self.me.id).filter(|&at| at != Instant::ZERO && at <= now) {
             self.lease.extend(ours.plus(remaining.min(timing.lease()).minus(timing.drift())));
         }
-        if stamp >= self.grants.master_stamp {
+        if stamp >= self.grants.master_stamp && self.may_vouch() {
             self.grants.master_stamp = stamp;
             self.grants.slave_stamps[self.me.id] = now;
             self.vouch_from(now);
@@ -164,7 +167,7 @@ impl Monitor {
         match self.phase {
             Phase::Leading => {
                 let echoed = self.grants.echoed[id];
-                echoed != Instant::ZERO && now.since(echoed) < self.cluster.timing.lease()
+                echoed != Instant::ZERO && now.since(echoed) < self.timing().lease()
             }
             Phase::Following => self.installed.members.first() == Some(id) && now < self.lease.end,
             _ => false,
@@ -177,12 +180,15 @@ impl Monitor {
         if is_installed {
             outsiders = outsiders.minus(self.departed(&self.installed));
         }
-        if outsiders.is_empty() {
+        if self.terms.pending.is_some() {
+            // Later views may have shorter holds, and quorums that vouched for none of these.
+            held.until
+        } else if outsiders.is_empty() {
             Instant::ZERO
         } else if is_installed && self.installed.master() == Some(self.me) {
             // The master granted each lease itself, so it knows better than the holds do.
             let heard = outsiders.into_iter().map(|id| self.grants.heard_at[id]).max();
-            heard.unwrap_or_default().plus(self.cluster.timing.hold())
+            heard.unwrap_or_default().plus(self.timing().hold())
         } else {
             held.until
         }
@@ -192,16 +198,16 @@ impl Monitor {
         self.vouch = Vouch {
             view: self.installed.number(),
             holders: self.installed.members,
-            until: now.plus(self.cluster.timing.hold()),
+            until: now.plus(self.timing().hold()),
         };
     }
 
     fn renew_if_echoed(&mut self, stamp: Instant) {
-        let end = stamp.plus(self.cluster.timing.lease());
+        let end = stamp.plus(self.timing().lease());
         let echoed = |id| self.grants.echoed[id] >= stamp;
         if stamp != Instant::ZERO
             && end > self.lease.end
-            && self.cluster.is_quorum(self.installed.members.filter(echoed))
+            && self.terms.is_quorum(self.installed.members.filter(echoed))
         {
             self.lease.extend(end);
         }

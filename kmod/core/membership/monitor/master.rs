@@ -81,13 +81,18 @@ impl Monitor {
             self.progress.durable.insert(self.me.id);
         }
         if self.progress.accepted == self.accepted.members
-            && self.cluster.is_quorum(self.progress.durable)
+            && self.terms.is_quorum(self.progress.durable)
             && now >= commit_at
         {
             self.install(Phase::Leading);
             self.grants.reset(now, self.installed.members.without(self.me.id));
-            self.due.step = true;
-            self.beacon(now);
+            if self.terms.settle() {
+                self.observe_terms(now);
+            }
+            if self.phase == Phase::Leading {
+                self.due.step = true;
+                self.beacon(now);
+            }
         }
     }
 

@@ -12,25 +12,31 @@
 //! No message is queued. Handlers mark what is due, and [`Monitor::poll_message`] renders it from
 //! the state of that moment, so nothing here allocates or overflows after [`Monitor::new`].
 
+mod amend;
 mod beginner;
 mod disk;
 mod join;
 mod lease;
 mod master;
 mod outbox;
+mod quarantine;
 mod ring;
 mod slave;
 mod tally;
 
+use self::amend::{Gossip, Standing};
 use self::disk::Disk;
 use self::join::Seekers;
 use self::lease::{Grants, Lease, Vouch};
 use self::master::Progress;
 use self::outbox::Due;
-use self::ring::{Quarantine, Ring};
+use self::quarantine::Quarantine;
+pub use self::quarantine::Sentence;
+use self::ring::Ring;
 use self::tally::Tally;
 use super::stable::Record;
-use crate::config::Cluster;
+use crate::charter::{Charter, Edition, Terms};
+use crate::config::Timing;
 use crate::errno::Errno;
 use crate::host::{boxed, Boxed};
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
@@ -72,14 +78,26 @@ pub enum Phase {
     Leading,
     /// It is a slave in a committed view.
     Following,
+    /// The charter no longer lists it. It says goodbye until a view has formed without it, since
+    /// the others may still need to be told that the charter is in force.
+    Leaving,
     /// It has stopped for good, for this `DOWN_*` reason.
     Halted(u32),
+}
+
+impl Phase {
+    /// Whether the node has left because an operator wanted it to, and so needs no fencing.
+    pub fn is_orderly_end(self) -> bool {
+        matches!(self, Self::Leaving | Self::Halted(uapi::DOWN_REQUESTED | uapi::DOWN_REMOVED))
+    }
 }
 
 /// One run of one node's monitor.
 #[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
 pub struct Monitor {
-    cluster: Cluster,
+    /// The digest of the cluster's name.
+    cluster: u32,
+    terms: Boxed<Terms>,
     me: Identity,
     phase: Phase,
     /// Heartbeats since the phase began.
@@ -112,6 +130,9 @@ pub struct Monitor {
     silence: Boxed<PerNode<u16>>,
     /// The incarnation in which each node said goodbye since `installed`, or 0.
     farewells: Boxed<PerNode<u32>>,
+    /// Those whose goodbye was orderly.
+    orderly: NodeSet,
+    gossip: Gossip,
     seekers: Seekers,
     tally: Tally,
     progress: Progress,
@@ -128,14 +149,17 @@ pub struct Turnover {
     pub arrived: NodeSet,
     /// The nodes that went.
     pub left: NodeSet,
+    /// Those of them that said an orderly goodbye.
+    pub retired: NodeSet,
 }
 
 impl Monitor {
     /// Starts the run after the one that wrote `state_file`. With `bootstrap`, a node whose file
-    /// is empty has a vote all the same.
+    /// is empty has a vote all the same. `charter` counts only until the node has accepted a view.
     pub fn new(
         now: Instant,
-        cluster: Cluster,
+        cluster: u32,
+        charter: &Charter,
         id: NodeId,
         state_file: &[u8],
         bootstrap: bool,
@@ -143,21 +167,25 @@ impl Monitor {
         let past = Record::load(state_file)?;
         let mut accepted = boxed(View::default())?;
         match past {
-            _ if !cluster.nodes.contains(id) => return Err(Errno::Invalid),
-            Some(past) if past.cluster != cluster.name_digest => return Err(Errno::OtherCluster),
+            _ if !charter.nodes.contains(id) => return Err(Errno::Invalid),
+            Some(past) if past.cluster != cluster => return Err(Errno::OtherCluster),
             Some(past) if past.node.id != id => return Err(Errno::OtherNode),
             Some(past) => past.accepted.copy_to(&mut accepted),
             None => {}
         }
         let last_run = past.map_or(0, |past| past.node.incarnation);
-        let hold = cluster.timing.hold().max(past.map(|past| past.hold).unwrap_or_default());
+        let mut terms = boxed(Terms::settled(0, charter.clone()))?;
+        if let Some(kept) = past.and_then(|past| past.terms).filter(|_| accepted.number() > 0) {
+            *terms = kept.get().or(Err(Errno::Damaged))?;
+        }
+        let hold = terms.hold().max(past.map(|past| past.hold).unwrap_or_default());
         Ok(boxed(Self {
             me: Identity { id, incarnation: last_run.checked_add(1).ok_or(Errno::Damaged)? },
             phase: Phase::Listening { until: now.plus(hold) },
             age: 0,
             next_heartbeat: now.plus(hold),
             promised: accepted.ballot,
-            highest_round: accepted.number(),
+            highest_round: accepted.number().max(terms.target().generation),
             accepted,
             installed: boxed(View::default())?,
             turnover: Turnover::default(),
@@ -170,29 +198,67 @@ impl Monitor {
             next_step: 0,
             silence: PerNode::boxed()?,
             farewells: PerNode::boxed()?,
+            orderly: NodeSet::EMPTY,
+            gossip: Gossip::default(),
             seekers: Seekers::new()?,
-            tally: Tally::new(cluster.nodes)?,
+            tally: Tally::new()?,
             progress: Progress::new()?,
             grants: Grants::new()?,
             ring: Ring::default(),
             quarantine: Quarantine::new()?,
             due: Due::default(),
             cluster,
+            terms,
         })?)
     }
 
-    /// Acts on a message.
-    pub fn handle_message(&mut self, now: Instant, sender: Identity, message: Message<'_>) {
+    /// Acts on a message from a node whose terms are of `edition`.
+    pub fn handle_message(
+        &mut self,
+        now: Instant,
+        sender: Identity,
+        edition: Edition,
+        message: Message<'_>,
+    ) {
         if matches!(self.phase, Phase::Listening { .. } | Phase::Halted(_)) {
             return;
         }
+        if edition.settled && edition.digest == self.edition().digest {
+            self.settle(now);
+        }
+        let is_peer =
+            edition.digest == self.edition().digest && self.terms.nodes().contains(sender.id);
+        let is_party = self.terms.nodes().contains(self.me.id) && self.phase != Phase::Leaving;
         match message {
+            Message::Charter { accepted, installed, terms } => {
+                if let Ok(terms) = terms.get() {
+                    self.on_charter(now, Standing { accepted, installed }, terms);
+                }
+            }
+            Message::Goodbye { view, orderly } => self.on_goodbye(now, sender, view, orderly),
+            _ if is_peer && is_party => self.take_part(now, sender, message),
+            Message::Lease { echoes, .. }
+                if is_peer
+                    && self.phase == Phase::Leaving
+                    && !echoes.nodes.contains(self.me.id) =>
+            {
+                self.halt(now, uapi::DOWN_REMOVED);
+            }
+            _ => {}
+        }
+        if edition != self.edition() && !matches!(self.phase, Phase::Halted(_)) {
+            self.gossip(sender.id);
+        }
+    }
+
+    fn take_part(&mut self, now: Instant, sender: Identity, message: Message<'_>) {
+        match message {
+            Message::Charter { .. } | Message::Goodbye { .. } => {}
             Message::Join { round, voter, reached } => {
                 self.on_join(now, sender, round, voter, reached);
             }
             Message::Here { view, members } => self.on_here(sender.id, view, members),
             Message::Refuse { impostor } => self.on_refuse(impostor),
-            Message::Goodbye { view } => self.on_goodbye(now, sender, view),
             Message::Change { ballot } => self.on_change(now, sender, ballot),
             Message::Outbid { ballot, round } => self.on_outbid(sender.id, ballot, round),
             Message::Alive { ballot, voter, joined, hold, last } => {
@@ -221,7 +287,7 @@ impl Monitor {
     /// Acts on the passing of time. It may be called early or late.
     pub fn handle_timeout(&mut self, now: Instant) {
         if now >= self.next_heartbeat {
-            let period = self.cluster.timing.heartbeat();
+            let period = self.timing().heartbeat();
             let on_schedule = self.next_heartbeat.plus(period);
             self.next_heartbeat = if on_schedule > now { on_schedule } else { now.plus(period) };
             self.heartbeat(now);
@@ -250,14 +316,18 @@ impl Monitor {
 
     fn heartbeat(&mut self, now: Instant) {
         self.age = self.age.saturating_add(1);
-        for id in self.cluster.nodes.without(self.me.id) {
+        // A leader may be one that the charter has since lost.
+        let watched = (self.terms.nodes() | self.accepted.members).with(self.promised.beginner.id);
+        for id in watched.without(self.me.id) {
             self.silence[id] = self.silence[id].saturating_add(1);
         }
-        self.seekers.age(self.patience());
+        self.seekers.age(self.patience(), now < self.lease.end());
+        self.gossip.age();
         self.quarantine.age(self.patience());
         match self.phase {
             Phase::Listening { until } if now >= until && self.disk.knows_this_run() => self.seek(),
             Phase::Listening { .. } | Phase::Halted(_) => {}
+            Phase::Leaving => self.due.appeal = true,
             Phase::Joining => self.keep_seeking(now),
             Phase::Canvassing => self.keep_canvassing(now),
             Phase::Handing { .. } => self.keep_handing(now),
@@ -276,10 +346,13 @@ impl Monitor {
     /// Takes `accepted` as committed.
     fn install(&mut self, phase: Phase) {
         let stayed = self.accepted.stayed_since(&self.installed);
-        self.turnover = Turnover {
-            arrived: self.accepted.members.minus(stayed),
-            left: self.installed.members.minus(stayed),
-        };
+        let (left, departed) =
+            (self.installed.members.minus(stayed), self.departed(&self.installed));
+        let retired = left & departed & core::mem::take(&mut self.orderly);
+        self.turnover = Turnover { arrived: self.accepted.members.minus(stayed), left, retired };
+        if stayed.contains(self.me.id) {
+            self.quarantine.review(self.accepted.cause, self.turnover, departed, self.patience());
+        }
         self.installed.copy_from(&self.accepted);
         self.excluded_by = None;
         (self.barrier, self.next_step) = (Barrier::COMMITTED, 0);
@@ -294,8 +367,12 @@ impl Monitor {
         self.due.appeal = false;
     }
 
+    fn timing(&self) -> Timing {
+        self.terms.timing()
+    }
+
     fn patience(&self) -> u16 {
-        self.cluster.timing.patience()
+        self.timing().patience()
     }
 
     /// Those of `nodes` whose silence has gone on for too long.
@@ -319,9 +396,14 @@ impl Monitor {
 
 /// What the rest of the node may know.
 impl Monitor {
-    /// The configuration.
-    pub fn cluster(&self) -> &Cluster {
-        &self.cluster
+    /// The charter in force, and any that is pending.
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// What a message that is polled now must say of them.
+    pub fn edition(&self) -> Edition {
+        self.terms.edition()
     }
 
     /// This run.
@@ -356,7 +438,8 @@ impl Monitor {
 
     /// The view since which the node has been a member, unless it knows that it is out.
     pub fn joined(&self) -> Option<u32> {
-        let out = self.excluded_by.is_some() || matches!(self.phase, Phase::Halted(_));
+        let out =
+            self.excluded_by.is_some() || matches!(self.phase, Phase::Leaving | Phase::Halted(_));
         (self.installed.lists(self.me) && !out).then(|| self.installed.seats[self.me.id].joined)
     }
 
@@ -392,6 +475,11 @@ impl Monitor {
     /// The nodes lately heard asking to join.
     pub fn seeking(&self) -> NodeSet {
         self.seekers.all()
+    }
+
+    /// What keeps a node from rejoining, if anything.
+    pub fn sentence(&self, id: NodeId) -> Option<Sentence> {
+        self.quarantine.sentence(id)
     }
 
     /// When the next heartbeat is due.

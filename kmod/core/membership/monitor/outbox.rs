@@ -2,19 +2,19 @@
 
 use core::mem::take;
 
-use super::{Monitor, Phase};
+use super::{Monitor, Phase, Standing};
 use crate::node::{Identity, NodeSet};
 use crate::time::Instant;
 use crate::view::Ballot;
 use crate::wire::control::{Barrier, Message, Roster, Table};
-use crate::wire::Recipient;
+use crate::wire::{Lent, Recipient};
 
 const ALL: Recipient = None;
 
 /// The messages that this node owes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Due {
-    /// The phase's own message: JOIN, CHANGE, SETMEM, ALIVE, NEWMEM, ENDS or ENDP.
+    /// The phase's own message: JOIN, CHANGE, SETMEM, ALIVE, NEWMEM, ENDS, ENDP or GOODBYE.
     pub(super) appeal: bool,
     pub(super) step: bool,
     /// LEASE or ECHO.
@@ -24,6 +24,9 @@ pub(super) struct Due {
     pub(super) outbid: Option<Ballot>,
     pub(super) refuse: Option<Identity>,
     pub(super) goodbyes: u8,
+    /// CHARTER, to all and to some.
+    pub(super) charter: bool,
+    pub(super) charters: NodeSet,
 }
 
 impl Due {
@@ -31,7 +34,12 @@ impl Due {
     pub(super) const GOODBYES: u8 = 2;
 
     pub(super) fn restart(&mut self) {
-        *self = Self { appeal: true, ..Self::default() };
+        *self = Self {
+            appeal: true,
+            charter: self.charter,
+            charters: self.charters,
+            ..Self::default()
+        };
     }
 }
 
@@ -44,7 +52,13 @@ impl Monitor {
             !matches!(self.phase, Phase::Listening { .. } | Phase::Leading | Phase::Halted(_));
         let neighbour = members.after(self.me.id);
 
-        if take(&mut self.due.appeal) && has_appeal {
+        // The terms go first, since nothing that follows is heeded without them.
+        if take(&mut self.due.charter) {
+            self.due.charters = NodeSet::EMPTY;
+            Some((ALL, self.charter()))
+        } else if let Some(id) = self.due.charters.pop_first() {
+            Some((Some(id), self.charter()))
+        } else if take(&mut self.due.appeal) && has_appeal {
             self.appeal(now)
         } else if take(&mut self.due.step) {
             Some((ALL, Message::Step { ballot, barrier: self.barrier }))
@@ -61,8 +75,17 @@ impl Monitor {
             Some((ALL, Message::Refuse { impostor }))
         } else {
             self.due.goodbyes = self.due.goodbyes.checked_sub(1)?;
-            Some((ALL, Message::Goodbye { view: self.installed.number() }))
+            Some((ALL, self.goodbye()))
         }
+    }
+
+    fn charter(&self) -> Message<'_> {
+        let Standing { accepted, installed } = self.standing();
+        Message::Charter { accepted, installed, terms: Lent::Memory(&self.terms) }
+    }
+
+    fn goodbye(&self) -> Message<'_> {
+        Message::Goodbye { view: self.installed.number(), orderly: self.phase.is_orderly_end() }
     }
 
     fn appeal(&self, now: Instant) -> Option<(Recipient, Message<'_>)> {
@@ -73,6 +96,7 @@ impl Monitor {
             Phase::Joining => {
                 (ALL, Message::Join { round: ballot.round, voter, reached: self.seekers.reached })
             }
+            Phase::Leaving => (ALL, self.goodbye()),
             Phase::Canvassing => (ALL, Message::Change { ballot }),
             Phase::Handing { commit_at } => {
                 let view = Roster::of(&self.tally.proposal);

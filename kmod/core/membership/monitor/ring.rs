@@ -2,8 +2,7 @@
 //! master evicts one end.
 
 use super::{Monitor, Phase};
-use crate::host::{Boxed, NoMemory};
-use crate::node::{Identity, NodeId, NodeSet, PerNode};
+use crate::node::{Identity, NodeId, NodeSet};
 use crate::time::Instant;
 use crate::view::{Ballot, Cause};
 
@@ -14,63 +13,6 @@ pub(super) struct Ring {
     silence: u16,
     /// A member that the transport cannot reach.
     stalled: Option<NodeId>,
-}
-
-/// A master's memory of the nodes that had broken links.
-#[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
-pub(super) struct Quarantine {
-    blamed: NodeSet,
-    standings: Boxed<PerNode<Standing>>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct Standing {
-    /// How many broken links the node was an end of.
-    blame: u8,
-    /// Heartbeats until it may join again.
-    barred_for: u16,
-    /// Heartbeats since its blame last changed, not counting the time barred.
-    quiet_for: u16,
-}
-
-impl Quarantine {
-    /// Each link doubles the time barred, up to this many.
-    const MAX_BLAME: u8 = 6;
-    /// One link is forgiven after this many times the patience.
-    const FORGIVENESS: u16 = 256;
-
-    pub(super) fn new() -> Result<Self, NoMemory> {
-        Ok(Self { blamed: NodeSet::EMPTY, standings: PerNode::boxed()? })
-    }
-
-    pub(super) fn holds(&self, id: NodeId) -> bool {
-        self.standings[id].barred_for > 0
-    }
-
-    pub(super) fn age(&mut self, patience: u16) {
-        self.blamed = self.blamed.filter(|id| {
-            let standing = &mut self.standings[id];
-            if let Some(left) = standing.barred_for.checked_sub(1) {
-                standing.barred_for = left;
-            } else if standing.quiet_for < patience.saturating_mul(Self::FORGIVENESS) {
-                standing.quiet_for = standing.quiet_for.saturating_add(1);
-            } else {
-                (standing.blame, standing.quiet_for) = (standing.blame.saturating_sub(1), 0);
-            }
-            standing.blame > 0
-        });
-    }
-
-    fn sentence(&mut self, evicted: NodeId, kept: NodeId, patience: u16) {
-        for id in [evicted, kept] {
-            let standing = &mut self.standings[id];
-            standing.blame = standing.blame.saturating_add(1).min(Self::MAX_BLAME);
-            standing.quiet_for = 0;
-            self.blamed.insert(id);
-        }
-        let standing = &mut self.standings[evicted];
-        standing.barred_for = patience.saturating_mul(2u16.wrapping_shl(standing.blame.into()));
-    }
 }
 
 impl Monitor {
@@ -113,14 +55,13 @@ impl Monitor {
             return;
         }
         let guilt = |&(id, _): &(NodeId, NodeId)| {
-            (self.quarantine.standings[id].blame, self.installed.seats[id].joined, id)
+            (self.quarantine.blame(id), self.installed.seats[id].joined, id)
         };
         let verdict = [(plaintiff, accused), (accused, plaintiff)]
             .into_iter()
-            .filter(|&(id, _)| id != self.me.id && self.cluster.is_quorum(members.without(id)))
+            .filter(|&(id, _)| id != self.me.id && self.terms.is_quorum(members.without(id)))
             .max_by_key(guilt);
         if let Some((evicted, kept)) = verdict {
-            self.quarantine.sentence(evicted, kept, self.patience());
             self.reconfigure(now, Cause::BrokenLink { evicted, kept }, NodeSet::of(evicted));
         }
     }

@@ -83,12 +83,14 @@ impl Monitor {
         self.step_in_if_abandoned(now);
     }
 
-    pub(super) fn on_goodbye(&mut self, now: Instant, sender: Identity, view: u32) {
+    pub(super) fn on_goodbye(&mut self, now: Instant, sender: Identity, view: u32, orderly: bool) {
         // A node that lost its state file uses its incarnations again.
         if self.installed.lists(sender) && view < self.installed.seats[sender.id].joined {
             return;
         }
         self.farewells[sender.id] = sender.incarnation;
+        self.orderly =
+            if orderly { self.orderly.with(sender.id) } else { self.orderly.without(sender.id) };
         self.seekers.forget(NodeSet::of(sender.id));
         if self.is_master() && self.accepted.lists(sender) {
             self.reconfigure(now, Cause::Goodbye(sender.id), NodeSet::EMPTY);
@@ -108,8 +110,8 @@ impl Monitor {
         view.ballot == self.promised
             && view.ballot.round > self.accepted.number()
             && view.lists(self.me)
-            && self.cluster.nodes.covers(members)
-            && self.cluster.is_quorum(members)
+            && self.terms.nodes().covers(members)
+            && self.terms.is_quorum(members)
     }
 
     pub(super) fn is_from_master(&self, sender: Identity, ballot: Ballot) -> bool {

@@ -53,14 +53,14 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new(configured: NodeSet) -> Result<Self, NoMemory> {
+    pub(super) fn new() -> Result<Self, NoMemory> {
         Ok(Self {
             invitation: Invitation::default(),
             proposal: boxed(View::default())?,
             voters: NodeSet::EMPTY,
             blank: NodeSet::EMPTY,
             has_past: false,
-            configured,
+            configured: NodeSet::EMPTY,
             held: Vouch::default(),
             outbid: false,
             earliest_joined: PerNode::boxed()?,
@@ -69,10 +69,10 @@ impl Tally {
     }
 
     /// Starts the count of `ballot`. The invitation, cause and invited incarnations stay.
-    pub(super) fn open(&mut self, ballot: Ballot, installed: &View) {
+    pub(super) fn open(&mut self, ballot: Ballot, installed: &View, configured: NodeSet) {
         (self.proposal.ballot, self.proposal.members) = (ballot, NodeSet::EMPTY);
         (self.voters, self.held, self.outbid) = (NodeSet::EMPTY, Vouch::default(), false);
-        (self.blank, self.has_past) = (NodeSet::EMPTY, false);
+        (self.blank, self.has_past, self.configured) = (NodeSet::EMPTY, false, configured);
         self.earliest_joined.fill(0);
         self.settled = installed.number();
         self.weigh(Roster::of(installed));

@@ -3,9 +3,11 @@
 mod pace;
 mod receiver;
 mod sender;
+mod steering;
 
 pub(super) use self::receiver::Receiver;
-pub(super) use self::sender::Sender;
+pub(super) use self::sender::{Attempt, Sender};
+pub(super) use self::steering::Steering;
 use crate::time::Span;
 
 /// The most segments that may be unacknowledged: one for each bit of a selective acknowledgement.

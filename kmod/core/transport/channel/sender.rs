@@ -24,12 +24,23 @@ enum Fate {
     Kept,
 }
 
+/// Why a segment is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    First,
+    Again,
+    /// It holds up the channel, and has been lost twice on this link.
+    Elsewhere,
+}
+
 struct Unacknowledged {
     records: List<u8>,
     fate: Fate,
     /// Its latest transmission, or 0.
     transmission: u64,
     sent_at: Instant,
+    /// How often it has been sent, since it last asked for another link.
+    tries: u8,
     /// Its first too. If the timeout is too short, only that one's answer can lengthen it.
     original: (u64, Instant),
 }
@@ -90,14 +101,15 @@ impl Sender {
             fate: Fate::Due,
             transmission: 0,
             sent_at: now,
+            tries: 0,
             original: (0, now),
         })?;
         self.due = self.due.saturating_add(1);
         Ok(())
     }
 
-    /// The next segment to send, and whether it is a repetition.
-    pub(crate) fn poll(&mut self, now: Instant) -> Option<(Load<'_>, bool)> {
+    /// The next segment to send.
+    pub(crate) fn poll(&mut self, now: Instant) -> Option<(Load<'_>, Attempt)> {
         if self.due == 0 || (self.in_flight >= self.pace.window() && !self.probe) {
             return None;
         }
@@ -114,14 +126,20 @@ impl Sender {
         self.retry_at = self.retry_at.min(now.plus(self.pace.timeout(self.timeouts)));
 
         let segment = self.segments.get_mut(place)?;
-        let repeated = segment.transmission != 0;
+        let attempt = match segment.tries {
+            0 => Attempt::First,
+            2.. if place == 0 => Attempt::Elsewhere,
+            _ => Attempt::Again,
+        };
+        segment.tries =
+            if attempt == Attempt::Elsewhere { 1 } else { segment.tries.saturating_add(1) };
         (segment.transmission, segment.sent_at) = (self.transmissions, now);
-        if !repeated {
+        if attempt == Attempt::First {
             segment.original = (self.transmissions, now);
         }
         let (sequence, transmission) =
             (self.first.wrapping_add(place as u32), self.transmissions as u32);
-        Some((Load { sequence, transmission, records: &segment.records }, repeated))
+        Some((Load { sequence, transmission, records: &segment.records }, attempt))
     }
 
     pub(crate) fn handle_ack(&mut self, now: Instant, ack: Ack) {

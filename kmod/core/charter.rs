@@ -1,0 +1,227 @@
+//! What all nodes of a cluster must agree on. Quorums overlap only if all nodes count alike.
+
+use crate::config::{ConfigError, NodeConfig, Timing};
+use crate::errno::Errno;
+use crate::host::hmac_sha256;
+use crate::node::{NodeId, NodeSet, PerNode};
+use crate::time::Span;
+use crate::uapi;
+use crate::wire::{Writer, CHARTER_BYTES};
+
+/// A cluster's nodes, votes and timing, checked.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Charter {
+    /// Every node.
+    pub nodes: NodeSet,
+    /// Those that only vote.
+    pub witnesses: NodeSet,
+    /// Their weights. Those of other nodes are zero.
+    pub votes: PerNode<u8>,
+    /// The node that decides a tie of votes.
+    pub tie_breaker: NodeId,
+    /// The timing.
+    pub timing: Timing,
+    /// The longest timeout that a node's watchdog may have, or 0 if nodes need none.
+    pub watchdog_ms: u32,
+}
+
+impl Charter {
+    /// A watchdog must outlast a view change, during which no lease is renewed.
+    pub const LEASES_PER_WATCHDOG: u64 = 4;
+
+    /// Checks a charter. The order of `nodes` does not matter.
+    pub fn new(
+        timing: Timing,
+        watchdog_ms: u32,
+        tie_breaker: NodeId,
+        nodes: impl IntoIterator<Item = NodeConfig>,
+    ) -> Result<Self, ConfigError> {
+        let (none, votes) = (NodeSet::EMPTY, PerNode::default());
+        let mut charter =
+            Self { nodes: none, witnesses: none, votes, tie_breaker, timing, watchdog_ms };
+        for NodeConfig { id, votes, witness } in nodes {
+            if charter.nodes.contains(id) {
+                return Err(ConfigError::DuplicateId(id));
+            }
+            charter.nodes.insert(id);
+            charter.votes[id] = votes;
+            if witness {
+                charter.witnesses.insert(id);
+            }
+        }
+        let hasty = charter.watchdog() < timing.lease().times(Self::LEASES_PER_WATCHDOG);
+        if charter.votes_of(charter.nodes) == 0 {
+            Err(ConfigError::NoVotes)
+        } else if !charter.nodes.contains(tie_breaker) {
+            Err(ConfigError::TieBreaker)
+        } else if watchdog_ms > uapi::MAX_WATCHDOG_MS || (watchdog_ms != 0 && hasty) {
+            Err(ConfigError::Watchdog)
+        } else {
+            Ok(charter)
+        }
+    }
+
+    /// Checks the charter in a `Reconfigure` request.
+    pub fn from_request(
+        request: &uapi::Reconfigure,
+        entries: &[uapi::NodeEntry],
+    ) -> Result<Self, Errno> {
+        let valid = entries.iter().filter_map(|entry| {
+            let (id, votes) = (NodeId::new(entry.id)?, entry.votes.try_into().ok()?);
+            let witness = entry.flags == uapi::NODE_WITNESS;
+            (witness || entry.flags == 0).then_some(NodeConfig { id, votes, witness })
+        });
+        if valid.clone().count() != entries.len() {
+            return Err(Errno::Invalid);
+        }
+        let micros = |count: u32| Span::micros(count.into());
+        let timing = Timing::new(micros(request.heartbeat_us), micros(request.lease_us))?;
+        let tie_breaker = NodeId::new(request.tie_breaker).ok_or(Errno::Invalid)?;
+        Ok(Self::new(timing, request.watchdog_ms, tie_breaker, valid)?)
+    }
+
+    /// Checks the charter in an `Up` request.
+    pub fn from_up(up: &uapi::Up, entries: &[uapi::NodeEntry]) -> Result<Self, Errno> {
+        let uapi::Up { tie_breaker, heartbeat_us, lease_us, watchdog_ms, .. } = *up;
+        let rest = zerocopy::FromZeros::new_zeroed();
+        let request =
+            uapi::Reconfigure { tie_breaker, heartbeat_us, lease_us, watchdog_ms, ..rest };
+        Self::from_request(&request, entries)
+    }
+
+    /// This charter with only `survivors`. If none of them has a vote, each gets one.
+    pub fn cut_down_to(&self, survivors: NodeSet) -> Option<Self> {
+        let least = u8::from(self.votes_of(survivors) == 0);
+        let line = |id| NodeConfig { votes: self.votes[id].max(least), ..self.line(id) };
+        let kept = Some(self.tie_breaker).filter(|&id| survivors.contains(id));
+        let (tie_breaker, lines) = (kept.or(survivors.first())?, survivors.into_iter().map(line));
+        let charter = Self::new(self.timing, self.watchdog_ms, tie_breaker, lines).ok();
+        charter.filter(|_| self.nodes.covers(survivors))
+    }
+
+    /// What the charter says of one of its nodes.
+    pub fn line(&self, id: NodeId) -> NodeConfig {
+        NodeConfig { id, votes: self.votes[id], witness: self.witnesses.contains(id) }
+    }
+
+    /// The longest timeout that a node's watchdog may have, or zero.
+    pub fn watchdog(&self) -> Span {
+        Span::millis(self.watchdog_ms.into())
+    }
+
+    /// Whether `id` may run with a watchdog of this timeout, where 0 is none.
+    pub fn is_content_with(&self, id: NodeId, watchdog_ms: u32) -> bool {
+        self.watchdog_ms == 0
+            || !self.nodes.minus(self.witnesses).contains(id)
+            || (1..=self.watchdog_ms).contains(&watchdog_ms)
+    }
+
+    /// The votes that `nodes` hold together.
+    pub fn votes_of(&self, nodes: NodeSet) -> u32 {
+        nodes.into_iter().map(|id| u32::from(self.votes[id])).fold(0, u32::saturating_add)
+    }
+
+    /// Whether `nodes` hold more than half the votes, or exactly half and the tie-breaker.
+    /// Any two such sets share a node.
+    pub fn is_quorum(&self, nodes: NodeSet) -> bool {
+        let (ours, theirs) = (self.votes_of(nodes), self.votes_of(self.nodes.minus(nodes)));
+        ours > theirs || (ours == theirs && nodes.contains(self.tie_breaker))
+    }
+}
+
+/// A charter, with its place among the cluster's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Revision {
+    /// The view in which it was proposed, or 0 for the first. Views under it have higher numbers.
+    pub generation: u32,
+    /// The charter.
+    pub charter: Charter,
+    digest: u64,
+}
+
+impl Revision {
+    /// Dates a charter.
+    pub fn new(generation: u32, charter: Charter) -> Self {
+        let mut bytes = [0; CHARTER_BYTES];
+        Writer::new(&mut bytes).put(&charter);
+        let hash = hmac_sha256(&[0; 32], &[&generation.to_be_bytes(), &bytes]);
+        let digest = hash.first_chunk().map_or(0, |first| u64::from_be_bytes(*first));
+        Self { generation, charter, digest }
+    }
+
+    /// What tells it from any other.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+}
+
+/// The charter in force, and the one that is to follow it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Terms {
+    /// The newest that a committed view is known to have had.
+    pub current: Revision,
+    /// It comes into force when a view commits with a quorum of both.
+    pub pending: Option<Revision>,
+}
+
+/// What every message says of its sender's terms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Edition {
+    /// The digest of the target. Nodes with different targets take no part in each other's views.
+    pub digest: u64,
+    /// Whether the target is in force.
+    pub settled: bool,
+}
+
+impl Terms {
+    /// `charter` in force, with nothing pending.
+    pub fn settled(generation: u32, charter: Charter) -> Self {
+        Self { current: Revision::new(generation, charter), pending: None }
+    }
+
+    /// The charter in force.
+    pub fn charter(&self) -> &Charter {
+        &self.current.charter
+    }
+
+    /// The timing in force.
+    pub fn timing(&self) -> Timing {
+        self.charter().timing
+    }
+
+    /// What will be in force once the next view commits.
+    pub fn target(&self) -> &Revision {
+        self.pending.as_ref().unwrap_or(&self.current)
+    }
+
+    /// What messages say of these terms.
+    pub fn edition(&self) -> Edition {
+        Edition { digest: self.target().digest, settled: self.pending.is_none() }
+    }
+
+    /// The nodes of either charter.
+    pub fn nodes(&self) -> NodeSet {
+        self.charter().nodes | self.target().charter.nodes
+    }
+
+    /// The longer hold of the two.
+    pub fn hold(&self) -> Span {
+        self.timing().hold().max(self.target().charter.timing.hold())
+    }
+
+    /// Whether `nodes` are a quorum of both.
+    pub fn is_quorum(&self, nodes: NodeSet) -> bool {
+        self.charter().is_quorum(nodes)
+            && self.pending.as_ref().is_none_or(|next| next.charter.is_quorum(nodes))
+    }
+
+    /// Whether `nodes` are a quorum of either.
+    pub fn is_any_quorum(&self, nodes: NodeSet) -> bool {
+        self.charter().is_quorum(nodes) || self.target().charter.is_quorum(nodes)
+    }
+
+    /// Puts the pending charter in force, and says whether there was one.
+    pub fn settle(&mut self) -> bool {
+        self.pending.take().map(|next| self.current = next).is_some()
+    }
+}

@@ -1,0 +1,323 @@
+//! The control plane's gate. It admits frames, probes the other nodes in turn, and from what they
+//! tell of themselves chooses the key and the wire version to send in.
+
+use super::neighbour::{Neighbour, Question};
+use super::path::DEAD_ROUNDS;
+use super::{Link, Links, Novelty, PerLink, Proven};
+use crate::config::Timing;
+use crate::host::{List, NoMemory};
+use crate::node::{NodeId, NodeSet};
+use crate::time::{Instant, Span};
+use crate::uapi::{LinkEntry, MAX_KEYS, MAX_NODES};
+use crate::wire::probe::{Inquiry, Profile, SMALLEST_PROBE};
+use crate::wire::{Credentials, Dialect, Header, KeyId, Keyring, Recipient, Rejection};
+
+/// One node is probed every so many heartbeats, so a node's load does not grow with the cluster.
+const HEARTBEATS_PER_ROUND: u8 = 4;
+
+/// A frame of the prober's.
+pub(crate) struct Outgoing {
+    pub(crate) to: Recipient,
+    pub(crate) via: Links,
+    pub(crate) dialect: Dialect,
+    pub(crate) inquiry: Inquiry,
+    /// The frame is padded to this size.
+    pub(crate) size: u16,
+}
+
+pub(crate) struct Prober {
+    pub(crate) links: Links,
+    pub(crate) mtu: u16,
+    /// What the monitor and the transport send in.
+    pub(crate) dialect: Dialect,
+    /// It changes whenever a session is proven.
+    pub(crate) epoch: u64,
+    /// The nodes that only small frames reach.
+    pub(crate) narrow: NodeSet,
+    profile: Profile,
+    neighbours: List<Neighbour>,
+    /// The other nodes of the charter, and those of the view.
+    peers: NodeSet,
+    members: NodeSet,
+    /// For how long a frame shows that a link works.
+    memory: Span,
+    heartbeats: u8,
+    /// Whose round it is, and what its probes are written in.
+    round: (NodeId, Dialect),
+    laps: usize,
+    /// The probes to broadcast.
+    announcements: [Option<Dialect>; MAX_KEYS],
+    /// The nodes to ask for proof, and those already asked in this heartbeat.
+    strangers: NodeSet,
+    greeted: NodeSet,
+    asking: PerLink<NodeSet>,
+}
+
+impl Prober {
+    pub(crate) fn new(
+        credentials: &Credentials,
+        links: Links,
+        mtu: u16,
+        watchdog_ms: u32,
+    ) -> Result<Self, NoMemory> {
+        let mut neighbours = List::default();
+        neighbours.reserve(MAX_NODES)?;
+        (0..MAX_NODES).try_for_each(|_| neighbours.push(Neighbour::default()))?;
+        let (versions, keys) = (credentials.versions, credentials.keys.slots());
+        let [older, newer] = keys.map(|key| Dialect { version: versions.oldest, key });
+        Ok(Self {
+            links,
+            mtu,
+            dialect: older,
+            epoch: 0,
+            narrow: NodeSet::EMPTY,
+            profile: Profile {
+                versions,
+                keys,
+                key_in_use: older.key,
+                watchdog_ms,
+                ..Profile::default()
+            },
+            neighbours,
+            peers: NodeSet::EMPTY,
+            members: NodeSet::EMPTY,
+            memory: Span::ZERO,
+            heartbeats: 0,
+            round: (credentials.me.id, older),
+            laps: 0,
+            announcements: [Some(older), Some(newer).filter(|it| it.key != KeyId::NONE)],
+            strangers: NodeSet::EMPTY,
+            greeted: NodeSet::EMPTY,
+            asking: PerLink::default(),
+        })
+    }
+
+    /// Takes the other nodes of the charter and of the view.
+    pub(crate) fn follow(&mut self, peers: NodeSet, members: NodeSet, timing: Timing) {
+        let lap = timing.heartbeat().times(HEARTBEATS_PER_ROUND.into()).times(peers.len().into());
+        self.memory = lap.times(DEAD_ROUNDS.into()).plus(timing.lease());
+        (self.peers, self.members) = (peers, members);
+    }
+
+    pub(crate) fn heartbeat(&mut self, now: Instant) {
+        self.greeted = NodeSet::EMPTY;
+        self.heartbeats = self.heartbeats.wrapping_add(1);
+        if self.heartbeats % HEARTBEATS_PER_ROUND != 0 {
+            return;
+        }
+        let hears = |link| self.select(self.peers, |it| now < it.heard_until[link]);
+        self.profile.hears = PerLink(Link::BOTH.map(hears));
+        self.negotiate(now);
+        // The transport takes nothing from a member that is unproven, and cannot ask for itself.
+        let unheard = self.select(self.members, |it| !it.is_heard(now));
+        for id in unheard {
+            self.greet(id, self.dialect);
+        }
+        if let Some(next) = self.peers.after(self.round.0).or(self.peers.first()) {
+            self.start_round(now, next);
+        }
+    }
+
+    /// Says whether to act on a frame of the monitor's: not if it has come on the other link.
+    pub(crate) fn admit(
+        &mut self,
+        now: Instant,
+        link: Link,
+        header: &Header,
+    ) -> Result<bool, Rejection> {
+        let (id, until) = (header.sender.id, now.plus(self.memory));
+        let neighbour = self.neighbours.get_mut(id.index()).ok_or(Rejection::Misaddressed)?;
+        let in_clear = header.key == KeyId::NONE;
+        // Without keys there is nothing to prove, and the window only finds twins.
+        if in_clear {
+            neighbour.sessions.prove(now, header, Instant::NEVER);
+        }
+        match neighbour.sessions.admit(now, header, link) {
+            None => self.greet(id, header.dialect()),
+            Some(Novelty::Repeated | Novelty::Late(_)) if !in_clear => {}
+            Some(novelty) => {
+                neighbour.heard_until[link] = until;
+                return Ok(novelty != Novelty::Twin);
+            }
+        }
+        Err(Rejection::Replayed)
+    }
+
+    /// Acts on a PROBE or an ANSWER.
+    pub(crate) fn handle_inquiry(
+        &mut self,
+        now: Instant,
+        link: Link,
+        (header, inquiry): (&Header, Inquiry),
+        credentials: &Credentials,
+    ) -> Result<(), Rejection> {
+        let (id, full) = (header.sender.id, self.mtu);
+        let neighbour = self.neighbours.get_mut(id.index()).ok_or(Rejection::Misaddressed)?;
+        let is_known = neighbour.sessions.proven().contains(&Some(header.session));
+        match inquiry {
+            Inquiry::Probe { stamp, profile } => {
+                let admitted = self.admit(now, link, header);
+                // Two strangers must answer each other, or neither could begin.
+                if admitted.is_ok() || !is_known {
+                    let question = Question { asker: header.session, stamp, size: header.length };
+                    self.note_question(link, header, question);
+                }
+                match admitted {
+                    Ok(_) => self.note_profile(now, header, profile),
+                    Err(rejection) if is_known => return Err(rejection),
+                    Err(_) => {}
+                }
+            }
+            Inquiry::Answer { asker, stamp, link: probed, size, profile } => {
+                let is_ours = asker == credentials.session && stamp <= now;
+                if is_ours && neighbour.sessions.prove(now, header, stamp) {
+                    self.epoch = self.epoch.wrapping_add(1);
+                }
+                if self.admit(now, link, header)? && is_ours {
+                    if let Some(neighbour) = self.neighbours.get_mut(id.index()) {
+                        neighbour.paths[probed].handle_answer(size, now.since(stamp), full);
+                    }
+                    self.note_width(id);
+                    self.note_profile(now, header, profile);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn poll(&mut self, now: Instant) -> Option<Outgoing> {
+        let (links, profile) = (self.links, self.profile);
+        let probe = |to, via, dialect, size| {
+            Some(Outgoing {
+                to,
+                via,
+                dialect,
+                inquiry: Inquiry::Probe { stamp: now, profile },
+                size,
+            })
+        };
+        for link in links {
+            let Some(id) = self.asking[link].pop_first() else { continue };
+            let Neighbour { questions, dialect, .. } = self.neighbours.get_mut(id.index())?;
+            let Question { asker, stamp, size } = questions[link].take()?;
+            let inquiry = Inquiry::Answer { asker, stamp, link, size, profile };
+            // On every link, so that a path that works one way only is seen to.
+            return Some(Outgoing {
+                to: Some(id),
+                via: links,
+                dialect: *dialect,
+                inquiry,
+                size: 0,
+            });
+        }
+        if let Some(dialect) = self.announcements.iter_mut().find_map(Option::take) {
+            return probe(None, links, dialect, SMALLEST_PROBE);
+        }
+        if let Some(id) = self.strangers.pop_first() {
+            return probe(Some(id), links, self.get(id)?.dialect, SMALLEST_PROBE);
+        }
+        let (id, dialect) = self.round;
+        let paths = &mut self.neighbours.get_mut(id.index())?.paths;
+        let (link, size) = links.into_iter().find_map(|it| Some((it, paths[it].poll_probe()?)))?;
+        probe(Some(id), Links::of(link), dialect, size)
+    }
+
+    /// A member that would be cut off from this node if it held only `keys`.
+    pub(crate) fn stranded_by(&self, keys: &Keyring) -> Option<NodeId> {
+        self.select(self.members, |it| !keys.admits(it.profile.key_in_use)).first()
+    }
+
+    pub(crate) fn handle_keys(&mut self, now: Instant, keys: &Keyring) {
+        self.profile.keys = keys.slots();
+        self.negotiate(now);
+        self.announcements = [Some(self.dialect), None];
+    }
+
+    /// The timeout of a node's watchdog, as it last told, or 0.
+    pub(crate) fn watchdog_ms(&self, id: NodeId) -> u32 {
+        self.get(id).map_or(0, |it| it.profile.watchdog_ms)
+    }
+
+    /// The proven sessions of nodes 1, 2 and so on.
+    pub(crate) fn sessions(&self) -> impl Iterator<Item = Proven> + '_ {
+        self.neighbours.iter().map(|it| it.sessions.proven())
+    }
+
+    pub(crate) fn entries(&self, now: Instant) -> impl Iterator<Item = LinkEntry> + '_ {
+        self.peers.into_iter().flat_map(move |id| {
+            self.links.into_iter().filter_map(move |link| Some(self.get(id)?.entry(now, id, link)))
+        })
+    }
+
+    fn get(&self, id: NodeId) -> Option<&Neighbour> {
+        self.neighbours.get(id.index())
+    }
+
+    fn select(&self, nodes: NodeSet, keep: impl Fn(&Neighbour) -> bool) -> NodeSet {
+        nodes.filter(|id| self.get(id).is_some_and(&keep))
+    }
+
+    fn greet(&mut self, id: NodeId, dialect: Dialect) {
+        let neighbour = self.neighbours.get_mut(id.index());
+        if let Some(neighbour) = neighbour.filter(|_| !self.greeted.contains(id)) {
+            neighbour.dialect = dialect;
+            self.greeted.insert(id);
+            self.strangers.insert(id);
+        }
+    }
+
+    fn start_round(&mut self, now: Instant, id: NodeId) {
+        self.laps = self.laps.wrapping_add((id <= self.round.0).into());
+        let Some(neighbour) = self.neighbours.get_mut(id.index()) else { return };
+        self.links.into_iter().for_each(|link| neighbour.paths[link].turn(self.mtu));
+        // A node that is not heard may hold either key, and speak only the oldest version.
+        let key = self.profile.keys.get(self.laps % MAX_KEYS).filter(|&&key| key != KeyId::NONE);
+        let key = key.copied().unwrap_or(self.dialect.key);
+        let guess = Dialect { version: self.profile.versions.oldest, key };
+        self.round = (id, if neighbour.is_heard(now) { self.dialect } else { guess });
+        self.note_width(id);
+    }
+
+    fn note_question(&mut self, link: Link, header: &Header, question: Question) {
+        if let Some(neighbour) = self.neighbours.get_mut(header.sender.id.index()) {
+            neighbour.dialect = header.dialect();
+            neighbour.ask(link, question);
+            self.asking[link].insert(header.sender.id);
+        }
+    }
+
+    fn note_width(&mut self, id: NodeId) {
+        let is_narrow = |it: &Neighbour| it.is_narrow(self.links);
+        self.narrow = self.narrow.without(id) | self.select(NodeSet::of(id), is_narrow);
+    }
+
+    fn note_profile(&mut self, now: Instant, header: &Header, profile: Profile) {
+        let Some(neighbour) = self.neighbours.get_mut(header.sender.id.index()) else { return };
+        let (session, counter) = neighbour.profile_source;
+        if session != header.session || counter < header.counter {
+            neighbour.profile_source = (header.session, header.counter);
+            let before = core::mem::replace(&mut neighbour.profile, profile);
+            if session != header.session || before.keys != profile.keys {
+                self.negotiate(now);
+            }
+        }
+    }
+
+    /// Chooses what most members understand, then most nodes that are heard, and then the newest.
+    fn negotiate(&mut self, now: Instant) {
+        let heard = self.select(self.peers, |it| it.is_heard(now));
+        let support = |understands: &dyn Fn(&Profile) -> bool| {
+            [self.members, heard]
+                .map(|nodes| self.select(nodes, |it| understands(&it.profile)).len())
+        };
+        let keys = self.profile.keys.into_iter().filter(|&key| key != KeyId::NONE);
+        let key = keys.max_by_key(|key| support(&|it| it.keys.contains(key))).unwrap_or_default();
+        let speakers = |version: &u8| support(&|it| it.versions.range().contains(version));
+        let version = self.profile.versions.range().max_by_key(speakers).unwrap_or_default();
+        if key != self.dialect.key {
+            // The others must know before they retire the old one.
+            self.announcements = [Some(Dialect { version, key }), None];
+        }
+        (self.dialect, self.profile.key_in_use) = (Dialect { version, key }, key);
+    }
+}

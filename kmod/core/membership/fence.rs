@@ -1,0 +1,118 @@
+//! Fencing: when this node lets its watchdog reset it, and when the others surely have been.
+//!
+//! A node decides to feed its watchdog only before `member_until`, and no view without it commits
+//! before that. If it stalls between deciding and feeding, the watchdog ends the stall within one
+//! timeout. So it has been reset two timeouts after the commit.
+
+use super::monitor::{Monitor, Phase};
+use crate::node::NodeSet;
+use crate::time::{Instant, Span};
+use crate::uapi;
+use crate::wire::control::Barrier;
+
+/// What a driver is to do with its watchdog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watchdog {
+    /// Restart its timeout.
+    Feed,
+    /// Leave it running. Once the node is down, that is for good.
+    Starve,
+    /// Stop it. The node is down.
+    Disarm,
+}
+
+pub(super) struct Fence {
+    /// The timeout of this node's own watchdog, or 0.
+    pub(super) watchdog_ms: u32,
+    /// The `joined` under which this run first had a lease.
+    served_as: Option<u32>,
+    /// The last view taken in, and the timeout that its charter had.
+    view: u32,
+    timeout: Span,
+    /// The nodes outside it that may still run, and until when.
+    loose: NodeSet,
+    loose_until: Instant,
+}
+
+impl Fence {
+    pub(super) fn new(watchdog_ms: u32) -> Self {
+        Self {
+            watchdog_ms,
+            served_as: None,
+            view: 0,
+            timeout: Span::ZERO,
+            loose: NodeSet::EMPTY,
+            loose_until: Instant::ZERO,
+        }
+    }
+
+    /// Whether this node's watchdog is one that the charter allows.
+    pub(super) fn suffices(&self, monitor: &Monitor) -> bool {
+        let charter = &monitor.terms().target().charter;
+        charter.is_content_with(monitor.identity().id, self.watchdog_ms)
+    }
+
+    pub(super) fn watchdog(&self, now: Instant, monitor: &Monitor) -> Watchdog {
+        let harmless = self.served_as.is_none() || monitor.phase().is_orderly_end();
+        match monitor.phase() {
+            Phase::Halted(_) if harmless || self.watchdog_ms == 0 => Watchdog::Disarm,
+            Phase::Halted(_) => Watchdog::Starve,
+            _ if harmless || now < monitor.member_until() => Watchdog::Feed,
+            _ => Watchdog::Starve,
+        }
+    }
+
+    /// When every node that left has surely been reset. Without watchdogs that is never.
+    pub(super) fn fenced_at(&self) -> Instant {
+        if self.loose.is_empty() {
+            Instant::ZERO
+        } else {
+            self.loose_until
+        }
+    }
+
+    pub(super) fn deadline(&self, now: Instant) -> Instant {
+        Some(self.fenced_at()).filter(|&at| at > now).unwrap_or(Instant::NEVER)
+    }
+
+    /// Takes in what the monitor has done, and halts it if it must not go on.
+    pub(super) fn follow(&mut self, now: Instant, monitor: &mut Monitor) {
+        if monitor.lease_end() != Instant::ZERO {
+            self.served_as = self.served_as.or(monitor.joined());
+        }
+        // The others count on its reset, so it must not feed again under a new lease.
+        let was_excluded = self.served_as.is_some() && self.served_as != monitor.joined();
+        if !self.suffices(monitor) {
+            monitor.halt(now, uapi::DOWN_NO_WATCHDOG);
+        } else if was_excluded && self.watchdog_ms != 0 && monitor.phase() != Phase::Leaving {
+            monitor.halt(now, uapi::DOWN_FENCED);
+        }
+
+        let Some(barrier) = monitor.barrier() else { return };
+        if self.view != monitor.installed().number() {
+            self.take_in_view(now, monitor);
+        }
+        let is_past = self.loose_until == Instant::NEVER || now >= self.loose_until;
+        if barrier.step == Barrier::OPEN && is_past {
+            self.loose = NodeSet::EMPTY;
+        }
+    }
+
+    fn take_in_view(&mut self, now: Instant, monitor: &Monitor) {
+        let (charter, view, change) =
+            (monitor.terms().charter(), monitor.installed(), monitor.turnover());
+        // A newcomer cannot know when the absent left, or how.
+        let is_newcomer = change.arrived.contains(monitor.identity().id);
+        let lost = if is_newcomer { charter.nodes } else { change.left.minus(change.retired) };
+        let lost = lost.minus(view.members).minus(charter.witnesses);
+        let timeout = charter.watchdog().max(self.timeout);
+        if !lost.is_empty() {
+            // The sixteenth is for the rates of the clock and of the watchdog.
+            let reset_at = now.plus(timeout.times(2)).plus(timeout.over(16));
+            let reset_at = if charter.watchdog_ms == 0 { Instant::NEVER } else { reset_at };
+            self.loose_until = reset_at.max(self.fenced_at());
+        }
+        self.loose = (self.loose | lost).minus(view.members);
+        (self.view, self.timeout) = (view.number(), charter.watchdog());
+    }
+}

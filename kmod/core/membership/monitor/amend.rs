@@ -1,0 +1,179 @@
+//! Changing the charter.
+//!
+//! A member makes a charter *pending*, and tells the others. Only nodes with the same target take
+//! part in a view, and while the target is pending the view needs a quorum of both charters. Its
+//! commit puts the charter in force. A node that has accepted such a view is *bound*: it has the
+//! charter on disk, and never again counts under the old one alone, unless a later view that was
+//! committed without the change shows it void. So whichever view commits, the quorum of every later
+//! one includes a node that knows of it.
+
+use super::{Monitor, Phase};
+use crate::charter::{Charter, Revision, Terms};
+use crate::errno::Errno;
+use crate::node::{NodeId, NodeSet};
+use crate::time::Instant;
+use crate::view::Cause;
+
+/// How far view numbers jump at a forced quorum, to pass those that only the lost nodes knew.
+const FORCED_ROUNDS: u32 = 1 << 16;
+
+/// How far the sender of CHARTER has come.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    pub(super) accepted: u32,
+    pub(super) installed: u32,
+}
+
+impl Standing {
+    fn is_bound_to(self, pending: &Revision) -> bool {
+        self.accepted > pending.generation
+    }
+
+    /// Whether a view committed without `pending` has overtaken all that `holder` accepted with it.
+    fn voids(self, pending: &Revision, holder: Self) -> bool {
+        self.installed > pending.generation && self.installed >= holder.accepted
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Gossip {
+    /// The nodes that were sent CHARTER in this heartbeat.
+    told: NodeSet,
+    /// Heartbeats for which this node keeps to a charter that it took from a bound node.
+    steadfast_for: u16,
+}
+
+impl Gossip {
+    pub(super) fn age(&mut self) {
+        *self = Self { told: NodeSet::EMPTY, steadfast_for: self.steadfast_for.saturating_sub(1) };
+    }
+}
+
+impl Monitor {
+    /// Starts to change the charter. Only a member with a lease may, so a minority cannot.
+    pub fn propose_charter(&mut self, now: Instant, charter: &Charter) -> Result<(), Errno> {
+        if self.terms.target().charter == *charter {
+            return Ok(());
+        } else if self.terms.pending.is_some() {
+            return Err(Errno::InProgress);
+        } else if now >= self.lease.end() {
+            return Err(Errno::NotMember);
+        } else if !charter.is_quorum(self.installed.members) {
+            return Err(Errno::NoQuorum);
+        }
+        self.terms.pending = Some(Revision::new(self.installed.number(), charter.clone()));
+        self.amended(now);
+        Ok(())
+    }
+
+    /// Puts a charter of only `survivors` in force, on the operator's word.
+    pub fn force_quorum(&mut self, now: Instant, survivors: NodeSet) -> Result<(), Errno> {
+        let charter = self.terms.charter().cut_down_to(survivors);
+        let charter = charter.filter(|_| survivors.contains(self.me.id)).ok_or(Errno::Invalid)?;
+        match self.phase {
+            Phase::Halted(_) | Phase::Leaving => return Err(Errno::NotMember),
+            Phase::Leading | Phase::Following if now < self.lease.end() => {
+                return Err(Errno::HasView)
+            }
+            _ if self.seekers.hears_view_for > 0 => return Err(Errno::HasView),
+            _ if self.seekers.viewless_for < self.patience().saturating_mul(2) => {
+                return Err(Errno::WouldBlock)
+            }
+            _ => {}
+        }
+        let generation = self.highest_round.checked_add(FORCED_ROUNDS).ok_or(Errno::Invalid)?;
+        self.voter = true;
+        self.adopt(now, Terms::settled(generation, charter));
+        Ok(())
+    }
+
+    /// Sends CHARTER to a node whose terms are not this one's.
+    pub(super) fn gossip(&mut self, id: NodeId) {
+        if !self.gossip.told.contains(id) {
+            self.gossip.told.insert(id);
+            self.due.charters.insert(id);
+        }
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        Standing { accepted: self.accepted.number(), installed: self.installed.number() }
+    }
+
+    pub(super) fn on_charter(&mut self, now: Instant, sender: Standing, theirs: Terms) {
+        let (ours, current) = (self.standing(), &self.terms.current);
+        // A new cluster's first charter is the one under which a view was accepted.
+        let is_elder = ours.accepted == 0 && sender.accepted > 0;
+        if theirs.current == *current {
+            self.reconcile(now, sender, theirs.pending);
+        } else if (theirs.current.generation, is_elder) > (current.generation, false) {
+            self.adopt(now, theirs);
+        }
+    }
+
+    /// Puts the pending charter in force, since a view has committed under it.
+    pub(super) fn settle(&mut self, now: Instant) {
+        if self.terms.settle() {
+            self.amended(now);
+        }
+    }
+
+    /// What follows from any change of the terms, even the one that this node's own commit makes.
+    pub(super) fn observe_terms(&mut self, now: Instant) {
+        self.note_round(self.terms.target().generation);
+        self.disk.touch();
+        self.next_heartbeat = self.next_heartbeat.min(now.plus(self.timing().heartbeat()));
+        self.seekers.forget(NodeSet::ALL.minus(self.terms.nodes()));
+        if self.installed.lists(self.me) && !self.terms.nodes().contains(self.me.id) {
+            self.enter(Phase::Leaving);
+            self.lease.renounce(now);
+        }
+    }
+
+    /// Decides between two nodes' pending charters, which follow the same one.
+    fn reconcile(&mut self, now: Instant, sender: Standing, theirs: Option<Revision>) {
+        let ours = self.standing();
+        let theirs = theirs.filter(|it| !ours.voids(it, sender));
+        let gives_way = match (&self.terms.pending, &theirs) {
+            (None, theirs) => theirs.is_some(),
+            (Some(own), Some(rival)) if own == rival => false,
+            (Some(own), _) if sender.voids(own, ours) => true,
+            (Some(own), Some(rival)) => {
+                let is_free = !ours.is_bound_to(own) && self.gossip.steadfast_for == 0;
+                is_free && (sender.is_bound_to(rival) || rival.digest() < own.digest())
+            }
+            (Some(_), None) => false,
+        };
+        if gives_way {
+            let is_bound = theirs.as_ref().is_some_and(|it| sender.is_bound_to(it));
+            self.gossip.steadfast_for =
+                self.patience().saturating_mul(if is_bound { 16 } else { 0 });
+            self.terms.pending = theirs;
+            self.amended(now);
+        }
+    }
+
+    /// Takes terms that were settled without this node.
+    fn adopt(&mut self, now: Instant, terms: Terms) {
+        *self.terms = terms;
+        if self.phase != Phase::Leaving {
+            self.seek();
+            self.seekers.resting_for = 0;
+        }
+        self.amended(now);
+    }
+
+    /// Answers that were given under other terms must not count, so a ballot starts again.
+    fn amended(&mut self, now: Instant) {
+        self.observe_terms(now);
+        match self.phase {
+            Phase::Proposing { .. } | Phase::Leading => {
+                self.reconfigure(now, Cause::Charter, NodeSet::EMPTY);
+            }
+            Phase::Canvassing | Phase::Handing { .. } => {
+                self.begin(now, self.tally.proposal.cause, self.tally.invitation);
+            }
+            _ => {}
+        }
+        self.due.charter = true;
+    }
+}

@@ -1,0 +1,93 @@
+//! The requests by which an operator changes a running node, or looks at its links.
+
+use super::{Membership, Run};
+use crate::charter::Charter;
+use crate::errno::{only_flags, Errno};
+use crate::link::Links;
+use crate::node::{NodeId, NodeSet};
+use crate::time::Instant;
+use crate::uapi;
+use crate::wire::{Credentials, Keyring};
+
+impl Membership {
+    /// Answers `SetKeys`.
+    pub fn set_keys(
+        &mut self,
+        now: Instant,
+        request: &mut uapi::SetKeys,
+        keys: &[uapi::Key],
+    ) -> Result<(), Errno> {
+        only_flags(request.flags | request.reserved, 0)?;
+        request.node = 0;
+        let (keys, run) = (Keyring::new(keys)?, self.running()?);
+        let credentials = run.envelope.credentials();
+        if keys.is_empty() || credentials.keys.is_empty() {
+            return Err(Errno::Invalid);
+        }
+        refuse_for(run.prober.stranded_by(&keys), Errno::Busy, &mut request.node)?;
+        run.prober.handle_keys(now, &keys);
+        run.envelope.renew(&Credentials { keys, ..*credentials });
+        Ok(())
+    }
+
+    /// Answers `Reconfigure`, but for the addresses.
+    pub fn reconfigure(
+        &mut self,
+        now: Instant,
+        request: &mut uapi::Reconfigure,
+        nodes: &[uapi::NodeEntry],
+    ) -> Result<(), Errno> {
+        only_flags(request.flags | request.reserved, 0)?;
+        request.node = 0;
+        let (charter, run) = (Charter::from_request(request, nodes)?, self.running()?);
+        if run.prober.links != Links::with_second(request.second_link != 0) {
+            return Err(Errno::Invalid);
+        }
+        run.check_members(&charter, &mut request.node)?;
+        run.monitor.propose_charter(now, &charter)?;
+        *run.wanted = charter;
+        self.settle(now);
+        Ok(())
+    }
+
+    /// Answers `ForceQuorum`.
+    pub fn force_quorum(&mut self, now: Instant, request: &uapi::ForceQuorum) -> Result<(), Errno> {
+        only_flags(request.flags | request.reserved, 0)?;
+        self.running()?.monitor.force_quorum(now, NodeSet(request.survivors.into()))?;
+        self.settle(now);
+        Ok(())
+    }
+
+    /// Answers `LinkList`.
+    pub fn link_entries(&self, now: Instant) -> impl Iterator<Item = uapi::LinkEntry> + '_ {
+        self.run.iter().filter(|run| run.is_up()).flat_map(move |run| run.prober.entries(now))
+    }
+
+    fn running(&mut self) -> Result<&mut Run, Errno> {
+        self.run.as_mut().filter(|run| run.is_up()).ok_or(Errno::NotMember)
+    }
+}
+
+impl Run {
+    /// Checks that the present members can go on under `next`.
+    fn check_members(&self, next: &Charter, culprit: &mut u32) -> Result<(), Errno> {
+        let (monitor, current) = (&self.monitor, self.monitor.terms().charter());
+        if next == current || monitor.barrier().is_none() {
+            return Ok(());
+        }
+        let staying = monitor.installed().members & next.nodes;
+        let recast = |id| current.witnesses.contains(id) != next.witnesses.contains(id);
+        refuse_for(staying.filter(recast).first(), Errno::Busy, culprit)?;
+        let watchdog_ms = |id| match id == monitor.identity().id {
+            true => self.fence.watchdog_ms,
+            false => self.prober.watchdog_ms(id),
+        };
+        let unfit = staying.filter(|id| !next.is_content_with(id, watchdog_ms(id)));
+        refuse_for(unfit.first(), Errno::NoWatchdog, culprit)
+    }
+}
+
+fn refuse_for(node: Option<NodeId>, refusal: Errno, culprit: &mut u32) -> Result<(), Errno> {
+    *culprit = NodeId::number_or_zero(node);
+    node.map_or(Ok(()), |_| Err(refusal))
+}

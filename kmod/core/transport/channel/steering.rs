@@ -1,0 +1,49 @@
+//! Which link a channel uses, and which frames it has had.
+
+use crate::link::{Link, Links, Novelty, Window};
+use crate::wire::{Header, KeyId};
+
+/// Sequence numbers tell a late segment from a repeated one, until they wrap. This is far from it.
+const MAX_LATENESS: u64 = 1 << 24;
+
+#[derive(Default)]
+pub(crate) struct Steering {
+    /// For segments with a load.
+    outbound: Link,
+    /// The link of the last load that came. It works one way, so bare acknowledgements try it.
+    inbound: Link,
+    window: Window,
+}
+
+impl Steering {
+    /// Says whether a frame is worth acting on, and not a replay.
+    pub(crate) fn admit(&mut self, link: Link, header: &Header, is_loaded: bool) -> bool {
+        let admitted = match self.window.admit(header.counter, link) {
+            _ if header.key == KeyId::NONE => true,
+            Novelty::New => true,
+            Novelty::Late(behind) => behind < MAX_LATENESS,
+            Novelty::Twin | Novelty::Repeated => false,
+        };
+        if admitted && is_loaded {
+            self.inbound = link;
+        }
+        admitted
+    }
+
+    /// Moves to the other link, and says whether there is one.
+    pub(crate) fn switch(&mut self, links: Links) -> bool {
+        let has_other = links.contains(self.outbound.other());
+        if has_other {
+            self.outbound = self.outbound.other();
+        }
+        has_other
+    }
+
+    pub(crate) fn link(&self, is_loaded: bool) -> Link {
+        if is_loaded {
+            self.outbound
+        } else {
+            self.inbound
+        }
+    }
+}

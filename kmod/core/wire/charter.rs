@@ -1,0 +1,67 @@
+//! Charters, as messages and the state file carry them.
+
+use super::codec::struct_fields;
+use super::{Field, Malformed, Reader, Writer};
+use crate::charter::{Charter, Edition, Revision, Terms};
+use crate::config::{NodeConfig, Timing};
+use crate::node::{NodeSet, MAX_NODES};
+
+/// The size of the largest charter.
+pub const CHARTER_BYTES: usize = 53 + MAX_NODES;
+
+/// The heartbeat, lease, watchdog, tie-breaker, nodes and witnesses, and then each node's votes.
+impl Field<'_> for Charter {
+    fn write(&self, writer: &mut Writer<'_>) {
+        writer.put(&self.timing.heartbeat());
+        writer.put(&self.timing.lease());
+        writer.put(&self.watchdog_ms);
+        writer.put(&self.tie_breaker);
+        writer.put(&self.nodes);
+        writer.put(&self.witnesses);
+        self.nodes.into_iter().for_each(|id| writer.put(&self.votes[id]));
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let timing = Timing::new(reader.get()?, reader.get()?).or(Err(Malformed))?;
+        let (watchdog_ms, tie_breaker) = (reader.get()?, reader.get()?);
+        let (nodes, witnesses): (NodeSet, NodeSet) = (reader.get()?, reader.get()?);
+        let line = |(id, &votes)| NodeConfig { id, votes, witness: witnesses.contains(id) };
+        let lines = nodes.into_iter().zip(reader.bytes(nodes.len() as usize)?).map(line);
+        let charter = Self::new(timing, watchdog_ms, tie_breaker, lines).ok();
+        charter.filter(|_| nodes.covers(witnesses)).ok_or(Malformed)
+    }
+}
+
+impl Field<'_> for Revision {
+    fn write(&self, writer: &mut Writer<'_>) {
+        writer.put(&self.generation);
+        writer.put(&self.charter);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok(Self::new(reader.get()?, reader.get()?))
+    }
+}
+
+/// The current revision, a flag, and the pending one if it is set.
+impl Field<'_> for Terms {
+    fn write(&self, writer: &mut Writer<'_>) {
+        writer.put(&self.current);
+        writer.put(&self.pending.is_some());
+        self.pending.iter().for_each(|next| writer.put(next));
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let mut terms = Self { current: reader.get()?, pending: None };
+        if reader.get()?
+            && terms.pending.insert(reader.get()?).generation <= terms.current.generation
+        {
+            return Err(Malformed);
+        }
+        Ok(terms)
+    }
+}
+
+struct_fields! {
+    Edition { digest, settled }
+}
