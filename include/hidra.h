@@ -94,6 +94,15 @@
  */
 #define HIDRA_EVENT_RUN_STEP 12
 
+/**
+ * `node`, which `view` excluded, may not rejoin for `took_ns`. `reason` is `HIDRA_CAUSE_BROKEN_LINK`, or
+ * `HIDRA_CAUSE_SILENCE` if it keeps dropping out. It is the node's `count`th offence.
+ */
+#define HIDRA_EVENT_QUARANTINED 13
+
+/** The charter numbered `count`, whose nodes are `members`, is in force. */
+#define HIDRA_EVENT_CHARTER 14
+
 /** Nodes that had no view found a quorum. */
 #define HIDRA_CAUSE_FORMED 1
 
@@ -112,6 +121,9 @@
 /** `node` and `other` could not reach each other, and `node` was evicted and quarantined. */
 #define HIDRA_CAUSE_BROKEN_LINK 6
 
+/** The charter was to change. */
+#define HIDRA_CAUSE_CHARTER 7
+
 /** The deadline passed. */
 #define HIDRA_MISS_DEADLINE 1
 
@@ -120,6 +132,33 @@
 
 /** The owner died. */
 #define HIDRA_MISS_OWNER_DIED 3
+
+/** The step was to wait for a node's reset, and the charter has no watchdog. */
+#define HIDRA_MISS_NO_FENCING 4
+
+/** The number of `hidra_link_list`. */
+#define HIDRA_NR_LINK_LIST 32
+
+/** The number of `hidra_set_keys`. */
+#define HIDRA_NR_SET_KEYS 33
+
+/** The most links of a node. */
+#define HIDRA_MAX_LINKS 2
+
+/** The most keys that a node holds: one, and its successor. */
+#define HIDRA_MAX_KEYS 2
+
+/** The size of a key. */
+#define HIDRA_KEY_BYTES 32
+
+/** The other node's frames arrive on this link. */
+#define HIDRA_LINK_IN 1
+
+/** It answers the probes that this node sends on this link. */
+#define HIDRA_LINK_OUT 2
+
+/** Only frames smaller than this node's `mtu` reach it. */
+#define HIDRA_LINK_NARROW 4
 
 /** The number of `hidra_version`. */
 #define HIDRA_NR_VERSION 0
@@ -148,11 +187,20 @@
 /** The largest frame size. */
 #define HIDRA_MAX_MTU 9000
 
+/** The node votes and hosts nothing: it opens no port, and needs no watchdog. */
+#define HIDRA_NODE_WITNESS 1
+
 /** The operator vouches that a node with an empty state file never voted in this cluster. */
 #define HIDRA_UP_BOOTSTRAP 1
 
 /** `port_gid` is set. Without it, only holders of `CAP_NET_ADMIN` open ports. */
 #define HIDRA_UP_PORT_GID 2
+
+/** `watchdog_fd` is set. */
+#define HIDRA_UP_WATCHDOG 4
+
+/** The longest timeout of a watchdog. */
+#define HIDRA_MAX_WATCHDOG_MS 600000
 
 /** The node is not running. */
 #define HIDRA_STATE_DOWN 0
@@ -202,6 +250,18 @@
 /** The node found one of its own invariants broken. */
 #define HIDRA_DOWN_BROKEN_INVARIANT 6
 
+/** The charter no longer lists the node. */
+#define HIDRA_DOWN_REMOVED 7
+
+/** The node was excluded, and waits for its watchdog to reset it. */
+#define HIDRA_DOWN_FENCED 8
+
+/** The charter demands a watchdog, or a quicker one. */
+#define HIDRA_DOWN_NO_WATCHDOG 9
+
+/** The machine is rebooting or powering off, or its kernel has panicked. */
+#define HIDRA_DOWN_SHUTDOWN 10
+
 /** The node holds a lease, so a quorum stands behind its view. */
 #define HIDRA_STATUS_QUORATE 1
 
@@ -210,6 +270,15 @@
 
 /** Its votes count. Those of a node with an empty state file do not. */
 #define HIDRA_STATUS_VOTER 4
+
+/** The charter in force is not the one last given to this node by `hidra_up` or `hidra_reconfigure`. */
+#define HIDRA_STATUS_CHARTER_DIFFERS 8
+
+/** A change of the charter is under way, so a view needs a quorum of both. */
+#define HIDRA_STATUS_CHARTER_PENDING 16
+
+/** The node has a watchdog. */
+#define HIDRA_STATUS_WATCHDOG 32
 
 /** The size of the tables that count control frames by kind. */
 #define HIDRA_FRAME_KINDS 32
@@ -314,6 +383,12 @@
 /** The `mmap` page number of a port's `hidra_port_page`, on that port's descriptor. */
 #define HIDRA_MAP_PORT_PAGE 1
 
+/** The number of `hidra_reconfigure`. */
+#define HIDRA_NR_RECONFIGURE 34
+
+/** The number of `hidra_force_quorum`. */
+#define HIDRA_NR_FORCE_QUORUM 35
+
 /** The number of `hidra_step_register`. */
 #define HIDRA_NR_STEP_REGISTER 8
 
@@ -337,6 +412,12 @@
 
 /** If the descriptor is closed before `hidra_step_drop`, the node leaves. */
 #define HIDRA_STEP_LEAVE_ON_DEATH 2
+
+/**
+ * The work starts only once each node that left without `hidra_down` has surely been reset by its
+ * watchdog. The deadline counts from then.
+ */
+#define HIDRA_STEP_AFTER_FENCING 4
 
 /** The work failed. It counts as a missed deadline, without the wait. */
 #define HIDRA_COMPLETE_FAILED 1
@@ -390,6 +471,76 @@ struct hidra_event {
   __u64 reserved[3];
 };
 
+/** A node's address on the second link. */
+struct hidra_link_address {
+  /** As in `hidra_node_entry`. */
+  __u8 address[16];
+  /** As in `hidra_node_entry`. */
+  __u32 udp_port;
+  /** Zero. */
+  __u32 reserved;
+};
+
+/** A secret that all nodes share. No request gives it back. */
+struct hidra_key {
+  /** Random bytes. */
+  __u8 bytes[HIDRA_KEY_BYTES];
+};
+
+/**
+ * Replaces this node's keys. It takes frames made with any of them, and sends with the newest that
+ * the others hold too. Needs `CAP_NET_ADMIN`.
+ *
+ * Errors: `ENETDOWN` the node is down; `EINVAL` there are no keys, too many or the same twice, or
+ * the node came up without any; `EBUSY` the member `node` would be cut off, since it sends with a
+ * key that is not among these or holds none of them.
+ */
+struct hidra_set_keys {
+  /** The address of `key_count` `hidra_key` structs, oldest first. */
+  __u64 keys;
+  /** From 1 to `HIDRA_MAX_KEYS`. */
+  __u32 key_count;
+  /** Zero. */
+  __u32 flags;
+  /** Out: the node that `EBUSY` is about. */
+  __u32 node;
+  /** Zero. */
+  __u32 reserved;
+};
+
+/** The path between this node and another, on one link. */
+struct hidra_link_entry {
+  /**
+   * The nodes that the other one hears on this link, as it last said. It is empty once no link
+   * has `HIDRA_LINK_IN`.
+   */
+  struct hidra_node_bits hears;
+  /** The smoothed round trip of probes, or 0 if none was answered. */
+  __u64 round_trip_ns;
+  /** The other node. */
+  __u32 node;
+  /** The link, from 1. */
+  __u32 link;
+  /** `HIDRA_LINK_*`. */
+  __u32 flags;
+  /** The largest frame that is known to reach it, or 0. */
+  __u32 frame_bytes;
+  /** How many recent probes `lost` is about, up to 64. */
+  __u32 probes;
+  /** How many of them got no answer. Those that only tried a larger size do not count. */
+  __u32 lost;
+};
+
+/** Lists the paths to the charter's other nodes, by node and link. A node that is down has none. */
+struct hidra_link_list {
+  /** The address of room for `capacity` `hidra_link_entry` structs. */
+  __u64 entries;
+  /** How many fit. */
+  __u32 capacity;
+  /** Out: how many there are. */
+  __u32 count;
+};
+
 /** Asks what is behind the descriptor. */
 struct hidra_version {
   /** Out: its `HIDRA_ABI_VERSION`. */
@@ -408,12 +559,16 @@ struct hidra_node_entry {
   __u8 address[16];
   /** For the module, zero. For the daemon, the first of two consecutive UDP ports. */
   __u32 udp_port;
-  /** Zero. */
-  __u32 reserved;
+  /** `HIDRA_NODE_*`. */
+  __u32 flags;
 };
 
 /**
  * Starts the node of the caller's network namespace. Needs `CAP_NET_ADMIN` and `CAP_NET_RAW`.
+ *
+ * The nodes, votes, witnesses, tie-breaker, timing and `watchdog_ms` are the cluster's *charter*.
+ * Those given here count only for a new cluster. After that the charter is in the state file, and
+ * `hidra_reconfigure` changes it.
  *
  * Errors: `EMSGSIZE` the interface's MTU is below `mtu`;
  * `EALREADY` it is up; `EINVAL` the configuration is invalid; `EAFNOSUPPORT` the
@@ -421,7 +576,9 @@ struct hidra_node_entry {
  * node's address is not the interface's, or not this host's; `EADDRINUSE` its UDP ports are taken;
  * `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is
  * damaged; `EPROTONOSUPPORT` a later release wrote it; `EXDEV` it is another cluster's;
- * `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written.
+ * `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written; `ENOTTY` `watchdog_fd` is
+ * no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` the charter demands a watchdog, or
+ * a quicker one.
  */
 struct hidra_up {
   /** The cluster's name. */
@@ -448,6 +605,24 @@ struct hidra_up {
   __u32 port_gid;
   /** `HIDRA_UP_*`. */
   __u32 flags;
+  /** The address of `key_count` `hidra_key` structs, oldest first. */
+  __u64 keys;
+  /** Up to `HIDRA_MAX_KEYS`. With none, frames are neither authenticated nor encrypted. */
+  __u32 key_count;
+  /** The second private interface. The daemon ignores it. */
+  __u32 second_ifindex;
+  /**
+   * The address of `node_count` `hidra_link_address` structs, in the order of `nodes`, or 0 if there is
+   * no second link.
+   */
+  __u64 second_link;
+  /**
+   * An open watchdog, whose timeout is `watchdog_ms` and to which `V` has been written, so that
+   * closing it stops it. The node feeds it while it has a lease, and closes it only at `hidra_down`.
+   */
+  __s32 watchdog_fd;
+  /** The timeout of every node's watchdog, up to `HIDRA_MAX_WATCHDOG_MS`, or 0 for no fencing. */
+  __u32 watchdog_ms;
 };
 
 /** Says goodbye and stops the node. Needs `CAP_NET_ADMIN`. A node that is down stays so. */
@@ -474,11 +649,11 @@ struct hidra_status {
   __u64 lease_end_ns;
   /** When this was read, on the same clock. */
   __u64 now_ns;
-  /** The configured nodes. */
+  /** The charter's nodes. */
   struct hidra_node_bits configured;
   /** Nodes lately heard asking to join. */
   struct hidra_node_bits seeking;
-  /** Nodes lately heard with another configuration. */
+  /** Nodes lately heard with another charter. */
   struct hidra_node_bits mismatched;
   /** This node's id, or 0 if it was never up. */
   __u32 node;
@@ -513,13 +688,36 @@ struct hidra_status {
   __u32 member_count;
   /** The members, by rising id. */
   struct hidra_member members[HIDRA_MAX_NODES];
+  /** The charter's witnesses. */
+  struct hidra_node_bits witnesses;
+  /** The nodes that may not rejoin yet. */
+  struct hidra_node_bits quarantined;
+  /** The view in which the charter was proposed, or 0 for a cluster's first. */
+  __u32 charter;
+  /** The node that decides a tie of votes. */
+  __u32 tie_breaker;
+  /** The charter's timeout for watchdogs, or 0. */
+  __u32 watchdog_ms;
+  /** The wire version that the node sends. */
+  __u32 wire_version;
+  /** How many keys it holds. */
+  __u32 key_count;
+  /** Which of them it sends with, from 1 for the oldest, or 0 for none. */
+  __u32 key_in_use;
+  /** How many links it has. */
+  __u32 link_count;
+  /** Its largest frame. */
+  __u32 mtu;
+  /** The votes of nodes 1, 2 and so on. */
+  __u8 node_votes[HIDRA_MAX_NODES];
 };
 
 /** Reads what the node has counted since it came up. All fields are output. */
 struct hidra_counters {
   /**
    * Control frames sent, by kind: 1 JOIN, 2 CHANGE, 3 ALIVE, 4 SETMEM, 5 NEWMEM, 6 STEP, 7 ENDS,
-   * 8 ENDP, 9 PING, 10 LEASE, 11 ECHO, 12 HERE, 13 OUTBID, 14 GOODBYE, 15 REFUSE.
+   * 8 ENDP, 9 PING, 10 LEASE, 11 ECHO, 12 HERE, 13 OUTBID, 14 GOODBYE, 15 REFUSE, 16 CHARTER,
+   * 17 PROBE, 18 ANSWER.
    */
   __u64 sent[HIDRA_FRAME_KINDS];
   /** Control frames received, likewise. */
@@ -530,7 +728,7 @@ struct hidra_counters {
   __u64 rejected_version;
   /** Frames dropped as another cluster's. */
   __u64 rejected_cluster;
-  /** Frames dropped because the sender's configuration differs. */
+  /** Frames dropped because the sender's charter differs. */
   __u64 rejected_config;
   /** Frames dropped as another node's, or as bearing this node's id. */
   __u64 rejected_address;
@@ -554,6 +752,17 @@ struct hidra_counters {
   __u64 outbound_bytes;
   /** Bytes now waiting to be read. */
   __u64 inbound_bytes;
+  /** Frames dropped because this node lacks their key, or because only one end has keys. */
+  __u64 rejected_key;
+  /** Frames dropped because they name one of this node's keys and were not made with it. */
+  __u64 rejected_forged;
+  /**
+   * Frames dropped because they had come before, or could not be shown to be new. A few are
+   * normal when a node starts.
+   */
+  __u64 rejected_replay;
+  /** How often the data for some node moved to the other link. */
+  __u64 link_switches;
 };
 
 /**
@@ -591,7 +800,8 @@ struct hidra_address {
  * Opens a port. Needs `CAP_NET_ADMIN`, or the group given at `hidra_up`.
  *
  * Errors: `EACCES` not permitted; `ENETDOWN` the node is not a member of a view; `EISCONN` the
- * descriptor is a port already; `EADDRINUSE` the service is taken; `ENOSPC` too many ports.
+ * descriptor is a port already; `EADDRINUSE` the service is taken; `ENOSPC` too many ports;
+ * `EOPNOTSUPP` the node is a witness.
  */
 struct hidra_port_open {
   /** A well-known number for the port to answer to as well, up to `HIDRA_MAX_SERVICE`, or 0. */
@@ -791,6 +1001,58 @@ struct hidra_port_page {
 };
 
 /**
+ * Gives this node the others' addresses, and proposes the charter if it is not the one in force.
+ * It does not wait. The change is over once `HIDRA_STATUS_CHARTER_PENDING` is clear, and it took effect
+ * if `HIDRA_STATUS_CHARTER_DIFFERS` is too. A refused request changes nothing.
+ *
+ * Errors: `EINVAL` the configuration is invalid, or has another number of links; `EAFNOSUPPORT`
+ * the addresses are for the other backend; `EADDRNOTAVAIL` this node's own would change;
+ * `ENETDOWN` the node is down, or has no lease; `EINPROGRESS` another change is under way;
+ * `EDEADLK` the present members would be no quorum; `EBUSY` the member `node` would become a
+ * witness, or stop being one; `ENOLCK` the member `node` has no watchdog, or too slow a one.
+ */
+struct hidra_reconfigure {
+  /** As in `hidra_up`. They need not include this node, which then goes down. */
+  __u64 nodes;
+  /** As in `hidra_up`. */
+  __u64 second_link;
+  /** As in `hidra_up`. */
+  __u32 node_count;
+  /** As in `hidra_up`. */
+  __u32 tie_breaker;
+  /** As in `hidra_up`. */
+  __u32 heartbeat_us;
+  /** As in `hidra_up`. */
+  __u32 lease_us;
+  /** As in `hidra_up`. */
+  __u32 watchdog_ms;
+  /** Zero. */
+  __u32 flags;
+  /** Out: the node that an error is about, or 0. */
+  __u32 node;
+  /** Zero. */
+  __u32 reserved;
+};
+
+/**
+ * Cuts the charter down to `survivors`, without a quorum. The operator vouches that all other
+ * nodes have stopped; if they have not, the cluster splits. One survivor makes the request, and the
+ * rest learn of it. View numbers then jump by 65,536, past those that only lost nodes knew.
+ *
+ * Errors: `EINVAL` the survivors lack this node, or are not all in the charter; `ENETDOWN` the
+ * node is down; `EAGAIN` it has not looked for a view for long enough; `EISCONN` it has a view, or
+ * hears one.
+ */
+struct hidra_force_quorum {
+  /** The nodes that remain. */
+  struct hidra_node_bits survivors;
+  /** Zero. */
+  __u32 flags;
+  /** Zero. */
+  __u32 reserved;
+};
+
+/**
  * Asks for an `HIDRA_EVENT_RUN_STEP` at this step of every later view. Needs `CAP_NET_ADMIN`.
  *
  * Errors: `EINVAL` the step or deadline is out of range; `ENOSPC` too many registrations.
@@ -800,7 +1062,7 @@ struct hidra_step_register {
   __u32 step;
   /** How long the cluster waits for `hidra_step_complete`, from 1 to `HIDRA_MAX_STEP_DEADLINE_MS`. */
   __u32 deadline_ms;
-  /** `HIDRA_STEP_LEAVE_*`. */
+  /** `HIDRA_STEP_LEAVE_*` and `HIDRA_STEP_AFTER_FENCING`. */
   __u32 flags;
   /** Out: the registration's id. */
   __u32 registration;
@@ -847,5 +1109,9 @@ struct hidra_step_drop {
 #define HIDRA_IOC_GROUP_LEAVE _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_GROUP_LEAVE, struct hidra_group_leave)
 #define HIDRA_IOC_PORT_LIST _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_PORT_LIST, struct hidra_port_list)
 #define HIDRA_IOC_GROUP_LIST _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_GROUP_LIST, struct hidra_group_list)
+#define HIDRA_IOC_LINK_LIST _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_LINK_LIST, struct hidra_link_list)
+#define HIDRA_IOC_SET_KEYS _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_SET_KEYS, struct hidra_set_keys)
+#define HIDRA_IOC_RECONFIGURE _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_RECONFIGURE, struct hidra_reconfigure)
+#define HIDRA_IOC_FORCE_QUORUM _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_FORCE_QUORUM, struct hidra_force_quorum)
 
 #endif /* HIDRA_H */
