@@ -147,7 +147,11 @@ impl FileOperations for Descriptor {
                 let mut list = List::default();
                 list.reserve(const { uapi::MAX_NODES * uapi::MAX_LINKS })?;
                 node.inspect(|it, now| {
-                    it.link_entries(now).try_for_each(|entry| list.push(entry))
+                    // Not `try_for_each`, whose symbol here is too long for objtool.
+                    for entry in it.link_entries(now) {
+                        list.push(entry)?;
+                    }
+                    Ok::<_, NoMemory>(())
                 })?;
                 request.count = user::write_array(request.entries, request.capacity, &list)?;
                 Ok(())
