@@ -7,16 +7,18 @@
 //! descriptor that polls as the device would. After that the client makes one request at a time:
 //!
 //! ```text
-//! client: a request    kind: NR_*    value: the struct's size    bytes: the struct, then its array
+//! client: a request    kind: NR_*    value: the struct's size    bytes: the struct, then its arrays
 //! daemon: any STORE and FETCH frames, which stand for its access to the caller's memory
 //! daemon: DONE                       value: 0 or an errno        bytes: the struct
 //! ```
 //!
 //! | Request | Beyond the ABI's struct |
 //! | --- | --- |
-//! | `Up` | Passes the state file. The `NodeEntry` array follows. |
+//! | `Up` | Passes the state file. The `NodeEntry` array follows, then the keys, then the `LinkAddress` array if `second_link` is not 0. |
+//! | `Reconfigure` | The `NodeEntry` array follows, then the `LinkAddress` array likewise. |
+//! | `SetKeys` | The keys follow. |
 //! | `PortSend` | The `Outgoing` array follows, then the bytes of some messages. `data` is an offset into those, or else [`DEFERRED`] and the message's index. |
-//! | `PortReceive`, `PortList`, `GroupList` | The output comes in [`STORE`] frames. |
+//! | `PortReceive`, `PortList`, `GroupList`, `LinkList` | The output comes in [`STORE`] frames. |
 //!
 //! The daemon never waits, so a timeout or a signal has nothing to cancel. A client waits on the
 //! beacon for input. A `PortSend` or `PortWatch` with a timeout that fails with `EAGAIN` passes a
@@ -26,7 +28,7 @@ mod stream;
 
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-pub use self::stream::Stream;
+pub use self::stream::{wipe, Stream};
 
 /// The environment variable that names the daemon's socket.
 pub const PATH_VARIABLE: &str = "HIDRA_SOCKET";

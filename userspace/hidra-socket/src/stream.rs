@@ -1,6 +1,7 @@
 //! One end of a connection: buffered frames, with a descriptor now and then.
 
-use std::io::{self, BufRead, BufReader, BufWriter, IoSlice, IoSliceMut, Read, Write};
+use std::io::{self, BufRead, IoSlice, IoSliceMut, Read, Write};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -15,11 +16,26 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// Linux's `SCM_MAX_FD`. With room for fewer, a surplus would be opened and never closed.
 const MAX_DESCRIPTORS: usize = 253;
 
+/// Clears a buffer that may have held keys, at a speed that suits messages too.
+pub fn wipe(buffer: &mut [u8]) {
+    buffer.fill(0);
+    std::hint::black_box(buffer);
+}
+
 /// One end of a connection. A signal never cuts a frame short, and `SIGPIPE` is never raised.
-#[derive(Debug)]
+///
+/// Keys pass through it, so its buffers keep nothing that has been sent or read. Those of the
+/// standard library cannot be wiped.
 pub struct Stream {
-    input: BufReader<Input>,
-    output: BufWriter<Output>,
+    input: Reader,
+    output: Output,
+    queued: Vec<u8>,
+}
+
+impl std::fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_tuple("Stream").field(&self.output.socket).finish()
+    }
 }
 
 impl Stream {
@@ -32,8 +48,9 @@ impl Stream {
             interrupted: false,
         };
         Self {
-            input: BufReader::with_capacity(BUFFER_BYTES, input),
-            output: BufWriter::with_capacity(BUFFER_BYTES, Output { socket, descriptor: None }),
+            input: Reader { source: input, buffer: vec![0; BUFFER_BYTES], unread: 0..0 },
+            output: Output { socket, descriptor: None },
+            queued: Vec::with_capacity(BUFFER_BYTES),
         }
     }
 
@@ -47,14 +64,23 @@ impl Stream {
 
     /// Queues bytes with no header.
     pub fn queue_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.output.write_all(bytes)
+        if self.queued.len() + bytes.len() > BUFFER_BYTES {
+            self.flush(None)?;
+        }
+        if bytes.len() >= BUFFER_BYTES {
+            return self.output.write_all(bytes);
+        }
+        self.queued.extend_from_slice(bytes);
+        Ok(())
     }
 
     /// Sends what is queued, and `descriptor` with it.
     pub fn flush(&mut self, descriptor: Option<BorrowedFd>) -> io::Result<()> {
-        self.output.get_mut().descriptor = descriptor.map(|it| it.as_raw_fd());
-        let outcome = self.output.flush();
-        self.output.get_mut().descriptor = None;
+        self.output.descriptor = descriptor.map(|it| it.as_raw_fd());
+        let outcome = self.output.write_all(&self.queued);
+        self.output.descriptor = None;
+        wipe(&mut self.queued);
+        self.queued.clear();
         outcome
     }
 
@@ -71,16 +97,44 @@ impl Stream {
 
     /// The last descriptor that came, unless it has been taken.
     pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
-        self.input.get_mut().descriptor.take()
+        self.input.source.descriptor.take()
     }
 
     /// Whether a signal has interrupted a read since the last call.
     pub fn take_interruption(&mut self) -> bool {
-        std::mem::take(&mut self.input.get_mut().interrupted)
+        std::mem::take(&mut self.input.source.interrupted)
     }
 }
 
-#[derive(Debug)]
+struct Reader {
+    source: Input,
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.unread.is_empty() && buffer.len() >= BUFFER_BYTES {
+            return self.source.read(buffer);
+        }
+        self.fill_buf()?.read(buffer).inspect(|&length| self.consume(length))
+    }
+}
+
+impl BufRead for Reader {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.unread.is_empty() {
+            self.unread = 0..self.source.read(&mut self.buffer)?;
+        }
+        Ok(&self.buffer[self.unread.clone()])
+    }
+
+    fn consume(&mut self, length: usize) {
+        wipe(&mut self.buffer[self.unread.clone()][..length]);
+        self.unread.start += length;
+    }
+}
+
 struct Input {
     socket: Arc<UnixStream>,
     control: Vec<u8>,
@@ -114,7 +168,6 @@ impl Read for Input {
     }
 }
 
-#[derive(Debug)]
 struct Output {
     socket: Arc<UnixStream>,
     /// To go with the next bytes. It is set only while `Stream::flush` borrows it.
@@ -132,6 +185,23 @@ impl Write for Output {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_read_leaves_the_buffer_and_the_rest_stays() -> io::Result<()> {
+        let (near, far) = UnixStream::pair()?;
+        let [mut near, mut far] = [near, far].map(|socket| Stream::new(Arc::new(socket)));
+        near.queue(1, 2, &[b"secret", b"next"]).and_then(|()| near.flush(None))?;
+        let mut secret = [0; 6];
+        far.header().and_then(|_| far.input().read_exact(&mut secret))?;
+        assert_eq!(&secret, b"secret");
+        assert!(far.input.buffer.iter().filter(|&&byte| byte != 0).eq(b"next"));
         Ok(())
     }
 }

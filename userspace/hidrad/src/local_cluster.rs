@@ -10,7 +10,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
-use hidra::config::Config;
+use hidra::config::{Config, DEFAULT_KEY_FILE};
+use hidra::keys::Keys;
 use hidra::{BootTime, Endpoint, Node, NodeId, UpOptions, Wait};
 use nix::sys::signal::{kill, Signal};
 use nix::unistd::Pid;
@@ -30,6 +31,7 @@ pub fn run(size: u32) -> Result<()> {
     let directory = directory.context("cannot make a directory; check TMPDIR")?;
     let file = directory.path().join("hidra.toml");
     fs::write(&file, configuration(size)?)?;
+    Keys::generate()?.create(file.with_file_name(DEFAULT_KEY_FILE))?;
     let config = Config::load(&file)?;
 
     let start = |id| Member::start(directory.path(), id);

@@ -10,6 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
+use nix::sys::prctl;
 use nix::sys::resource::{getrlimit, setrlimit, Resource};
 
 use crate::client::{self, Census};
@@ -22,6 +23,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Serves one node until a signal asks it to stop.
 pub fn run(path: &Path) -> Result<()> {
     let stop = sys::block_stop_signals()?;
+    // A core dump would hold the keys.
+    prctl::set_dumpable(false)?;
     // A port takes up to six descriptors, and the usual soft limit is 1024.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;

@@ -1,8 +1,9 @@
 //! Thin wrappers of what Linux offers, and all `unsafe` code.
 
 use std::io;
+use std::net::UdpSocket;
 use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -57,10 +58,11 @@ impl Doorbell {
         let _ = self.0.write(1);
     }
 
-    /// Sleeps until a ring, `deadline`, or input on `socket`. It may also return early.
-    pub fn wait(&self, socket: Option<BorrowedFd>, deadline: Instant) {
+    /// Sleeps until a ring, `deadline`, or input on a link's socket. It may also return early.
+    pub fn wait(&self, sockets: &[UdpSocket], deadline: Instant) {
         let bell = self.0.as_fd();
-        let mut fds = [bell, socket.unwrap_or(bell)].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let [first, second] = [0, 1].map(|link| sockets.get(link).map_or(bell, AsFd::as_fd));
+        let mut fds = [bell, first, second].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let limit = Duration::from_nanos(deadline.since(now()).0);
         if ppoll(&mut fds, Some(limit.into()), None).is_ok() && fds[0].any() == Some(true) {
             let _ = self.0.read();
@@ -136,6 +138,26 @@ pub fn peer_groups(socket: &UnixStream) -> Result<Vec<u32>> {
             outcome => return outcome.map(|_| groups),
         }
     }
+}
+
+/// Has each datagram go whole or not at all. What Linux remembers of a path's MTU is ignored, or a
+/// path that was mended would seem narrow for ten more minutes.
+pub fn forbid_fragments(socket: &UdpSocket) -> Result<()> {
+    let (level, name, mode) = match socket.local_addr().map_err(errno)?.is_ipv4() {
+        true => (libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE),
+        false => (libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE),
+    };
+    let (value, bytes) = ((&raw const mode).cast(), size_of_val(&mode) as libc::socklen_t);
+    // SAFETY: The call only reads `bytes` bytes at `value`, which are those of `mode`.
+    Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, bytes) })
+        .map(drop)
+}
+
+/// Bytes from the kernel's CSPRNG, which never cuts a request of up to 256 short.
+pub fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    // SAFETY: The call writes at most `BYTES` bytes.
+    Errno::result(unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), BYTES, 0) }).map(|_| bytes)
 }
 
 /// Lets this thread preempt ordinary ones, where the daemon has the right to.

@@ -116,7 +116,8 @@ fn one_command_forms_a_cluster_and_leaves_nothing_behind() -> Result<()> {
     let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
     assert_eq!(nodes.len(), 3);
     for (node, id) in nodes.iter().zip(1..) {
-        assert_eq!(node.status()?.node, id);
+        let status = node.status()?;
+        assert_eq!((status.node, status.key_in_use), (id, 1));
         node.rewind()?;
         let is_whole =
             |it| matches!(it, hidra::EventKind::View { members, .. } if members.len() == 3);
@@ -159,7 +160,7 @@ fn each_way_for_up_to_fail_has_its_own_error() -> Result<()> {
     options.state = Some(state.clone());
     let error = |address: &str| {
         let text =
-            format!("version = 1\nname = 'one'\nnode = [{{ id = 1, address = '{address}' }}]");
+            format!("version = 1\nname = 'one'\ninsecure = true\nnode = [{{ id = 1, address = '{address}' }}]");
         node.up(&text.parse().unwrap(), &options).unwrap_err()
     };
     let squatter = UdpSocket::bind("127.0.0.1:0")?;

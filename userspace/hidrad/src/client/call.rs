@@ -4,13 +4,22 @@ use std::io::{self, BufRead, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
 
 use hidra_core::errno::Errno as Refusal;
-use hidra_core::host::List;
+use hidra_core::host::{wipe, List};
 use hidra_core::transport::Memory;
 use hidra_socket::{Header, Stream, DEFERRED, DONE, FETCH, MAX_REQUEST_BYTES, STORE};
-use hidra_uapi::Plain;
+use hidra_uapi::{Key, Plain, MAX_KEYS};
 use nix::errno::Errno;
 use nix::Result;
 use zerocopy::IntoBytes;
+
+/// Keys that are wiped when dropped.
+pub struct Keys(pub Vec<Key>);
+
+impl Drop for Keys {
+    fn drop(&mut self) {
+        wipe(self.0.as_mut_bytes());
+    }
+}
 
 pub struct Call<'a> {
     /// The request's number.
@@ -68,6 +77,11 @@ impl<'a> Call<'a> {
         (bytes, self.rest) = self.rest.split_at_checked(room.len()).ok_or(Errno::EFAULT)?;
         room.copy_from_slice(bytes);
         Ok(array)
+    }
+
+    /// Takes the keys that follow.
+    pub fn read_keys(&mut self, count: u32) -> Result<Keys> {
+        self.read_array(count, MAX_KEYS).map(Keys)
     }
 
     /// Gives the client as much of `list` as it has room for, and returns the whole length.

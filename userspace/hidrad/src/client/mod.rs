@@ -12,7 +12,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use hidra_socket::{Hello, Stream, DONE, MAGIC, VERSION};
+use hidra_socket::{wipe, Hello, Stream, DONE, MAGIC, VERSION};
 use nix::errno::Errno;
 use zerocopy::IntoBytes;
 
@@ -54,8 +54,11 @@ fn converse(session: &mut Session, stream: &mut Stream) -> io::Result<()> {
     stream.flush(Some(session.as_fd()))?;
     let mut buffer = Vec::new();
     loop {
-        let mut call = Call::read(stream, &mut buffer)?;
-        let outcome = session.answer(&mut call);
-        call.finish(outcome)?;
+        let answered = Call::read(stream, &mut buffer).and_then(|mut call| {
+            let outcome = session.answer(&mut call);
+            call.finish(outcome)
+        });
+        wipe(&mut buffer);
+        answered?;
     }
 }

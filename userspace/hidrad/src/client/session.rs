@@ -12,7 +12,7 @@ use nix::Result;
 
 use super::port::Port;
 use super::{Call, Peer};
-use crate::node::{refused, Beacon, LocalNode};
+use crate::node::{refused, Beacon, LocalNode, Roster};
 
 /// Dropping it reports its owner's death.
 pub struct Session {
@@ -48,7 +48,30 @@ impl Session {
             uapi::NR_UP => call.serve(|up: &mut uapi::Up, call| {
                 peer.require_admin()?;
                 let nodes = call.read_array(up.node_count, uapi::MAX_NODES)?;
-                node.up(up, &nodes, call.received.take().ok_or(Errno::EBADF)?.into())
+                let keys = call.read_keys(up.key_count)?;
+                let roster = read_roster(call, nodes, up.second_link)?;
+                node.up(up, &roster, &keys.0, call.received.take().ok_or(Errno::EBADF)?.into())
+            }),
+            uapi::NR_SET_KEYS => call.serve(|request: &mut uapi::SetKeys, call| {
+                peer.require_admin()?;
+                let keys = call.read_keys(request.key_count)?;
+                node.command(|it, now| it.set_keys(now, request, &keys.0))
+            }),
+            uapi::NR_RECONFIGURE => call.serve(|request: &mut uapi::Reconfigure, call| {
+                peer.require_admin()?;
+                let nodes = call.read_array(request.node_count, uapi::MAX_NODES)?;
+                let roster = read_roster(call, nodes, request.second_link)?;
+                node.reconfigure(request, &roster)
+            }),
+            uapi::NR_FORCE_QUORUM => call.serve(|request, _| {
+                peer.require_admin()?;
+                node.command(|it, now| it.force_quorum(now, request))
+            }),
+            uapi::NR_LINK_LIST => call.serve(|request: &mut uapi::LinkList, call| {
+                // Made beforehand, so that no heartbeat waits for the allocator.
+                let mut list = Vec::with_capacity(uapi::MAX_NODES * uapi::MAX_LINKS);
+                node.inspect(|it, now| list.extend(it.link_entries(now)));
+                call.write_array(request.capacity, &list).map(|count| request.count = count)
             }),
             uapi::NR_DOWN => call.serve(|down: &mut uapi::Down, _| {
                 peer.require_admin()?;
@@ -104,6 +127,13 @@ impl Session {
         self.port.insert(port).refresh();
         Ok(())
     }
+}
+
+/// Takes the addresses that `nodes` have on the second link, if the request names one.
+fn read_roster(call: &mut Call, nodes: Vec<uapi::NodeEntry>, second_link: u64) -> Result<Roster> {
+    let second_link =
+        (second_link != 0).then(|| call.read_array(nodes.len() as u32, uapi::MAX_NODES));
+    Ok(Roster { nodes, second_link: second_link.transpose()? })
 }
 
 /// The client's end of the beacon.

@@ -3,19 +3,19 @@
 //! Whoever holds the lock sends what is due, so a message leaves in its sender's own request. The
 //! thread does the rest: timers, and the frames that arrive.
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use hidra_core::link::Link;
 use hidra_core::time::Instant;
 use hidra_core::transport::{Exchange, PortState};
-use hidra_uapi::MAX_MTU;
+use hidra_uapi::{MAX_LINKS, MAX_MTU};
 use nix::Result;
 
-use super::link::Link;
+use super::sockets::Sockets;
 use super::{refused, Beacon, LocalNode};
 use crate::sys::{self, lock, SharedPage};
 
-/// The most frames taken in before they are acknowledged and the lock is let go.
+/// The most frames taken in from a link before they are acknowledged and the lock is let go.
 const BATCH_FRAMES: usize = 32;
 
 /// The way from the transport to a port's owner.
@@ -34,7 +34,7 @@ impl PortLine {
 /// What the transport's lock guards.
 pub struct DataPath {
     pub exchange: Exchange<Arc<PortLine>>,
-    link: Option<Arc<Link>>,
+    sockets: Option<Arc<Sockets>>,
     buffer: Vec<u8>,
     /// When the thread wakes by itself.
     alarm: Instant,
@@ -45,7 +45,7 @@ impl DataPath {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             exchange: Exchange::new().map_err(refused)?,
-            link: None,
+            sockets: None,
             buffer: vec![0; MAX_MTU as usize],
             alarm: Instant::NEVER,
             node_is_up: false,
@@ -58,7 +58,7 @@ impl DataPath {
         self.spread_news();
         while let Some(transmit) = self.exchange.poll_transmit(sys::now(), &mut self.buffer) {
             // A refused frame counts as lost, and is repeated.
-            failures += self.link.as_ref().map_or(1, |link| link.send(transmit, &self.buffer));
+            failures += self.sockets.as_ref().map_or(1, |it| it.send(transmit, &self.buffer));
         }
         self.spread_news();
         failures
@@ -85,25 +85,30 @@ impl LocalNode {
     }
 
     /// The life of the thread.
-    pub(super) fn carry_data(&self, link: Link) {
-        let link = Arc::new(link);
-        lock(&self.data_path).link = Some(link.clone());
-        let mut buffers = vec![[0; MAX_MTU as usize]; BATCH_FRAMES];
+    pub(super) fn carry_data(&self, sockets: &Arc<Sockets>) {
+        lock(&self.data_path).sockets = Some(sockets.clone());
+        let mut buffers = vec![[0; MAX_MTU as usize]; MAX_LINKS * BATCH_FRAMES];
         loop {
             // Read without the lock, which gives clients their turn during a flood.
-            let frames: Vec<_> = buffers.iter_mut().map_while(|it| link.receive(it)).collect();
+            let mut frames = Vec::new();
+            for (link, batch) in Link::BOTH.into_iter().zip(buffers.chunks_mut(BATCH_FRAMES)) {
+                let received = batch.iter_mut().map_while(|it| sockets.receive(link, it));
+                frames.extend(received.map(|frame| (link, frame)));
+            }
             let mut path = lock(&self.data_path);
             self.turn(&mut path, |path, now| {
-                frames.iter().for_each(|frame| path.exchange.handle_frame(now, frame));
+                for (link, frame) in frames {
+                    path.exchange.handle_frame(now, link, frame);
+                }
             });
             if !path.node_is_up {
-                path.link = None;
+                path.sockets = None;
                 return;
             }
             let alarm = path.exchange.deadline(sys::now());
             path.alarm = alarm;
             drop(path);
-            self.data_due.wait(Some(link.as_fd()), alarm);
+            self.data_due.wait(sockets.inlets(), alarm);
         }
     }
 

@@ -3,29 +3,34 @@
 //! Locks are taken in this order: `threads`, `readers` or `data_path`, a beacon's, `membership`.
 //! None is held while a client's socket is read or written.
 
+mod addresses;
 mod beacon;
 mod data_path;
 mod heartbeat;
-mod link;
 mod readers;
+mod sockets;
 mod state_file;
 
 use std::fs::File;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
 use hidra_core::errno::Errno as Refusal;
-use hidra_core::membership::{Membership, Owner};
+use hidra_core::membership::{Launch, Membership, Owner};
 use hidra_core::time::Instant;
-use hidra_uapi::{self as uapi, LeasePage, NodeEntry};
+use hidra_core::wire::VERSIONS;
+use hidra_uapi::{self as uapi, Key, LeasePage};
 use nix::errno::Errno;
 use nix::Result;
 
+use self::addresses::Addresses;
+pub use self::addresses::Roster;
 pub use self::beacon::Beacon;
 use self::data_path::DataPath;
 pub use self::data_path::PortLine;
-use self::link::Wiring;
+use self::heartbeat::Heartbeat;
 use self::readers::Readers;
+use self::sockets::{Sockets, CONTROL, DATA};
 use self::state_file::StateFile;
 use crate::sys::{self, lock, Doorbell, SharedPage};
 
@@ -39,7 +44,7 @@ pub struct LocalNode {
     membership: Mutex<Membership>,
     data_path: Mutex<DataPath>,
     readers: Mutex<Readers>,
-    /// Held throughout `up` and `down`.
+    /// Held throughout `up`, `reconfigure` and `down`.
     threads: Mutex<Threads>,
     /// The group whose users may use the transport.
     pub port_gid: Mutex<Option<u32>>,
@@ -58,6 +63,9 @@ pub struct LocalNode {
 struct Threads {
     /// They end by themselves once the node is down.
     running: Vec<JoinHandle<()>>,
+    /// Their sockets, which close when they end.
+    control: Weak<Sockets>,
+    data: Weak<Sockets>,
     /// The daemon is about to exit.
     is_retired: bool,
 }
@@ -87,32 +95,57 @@ impl LocalNode {
     }
 
     /// Answers `Up`.
-    pub fn up(self: &Arc<Self>, up: &uapi::Up, nodes: &[NodeEntry], state: File) -> Result<()> {
+    pub fn up(
+        self: &Arc<Self>,
+        up: &uapi::Up,
+        roster: &Roster,
+        keys: &[Key],
+        state: File,
+    ) -> Result<()> {
         let mut threads = lock(&self.threads);
         if threads.is_retired {
             return Err(Errno::ECONNRESET);
         } else if self.inspect(|it, _| it.is_up()) {
             return Err(Errno::EALREADY);
+        } else if up.flags & uapi::UP_WATCHDOG != 0 {
+            return Err(Errno::EOPNOTSUPP);
         }
         // A node that took itself down still has its threads to be joined.
         threads.join();
 
-        let wiring = Wiring::new(up, nodes)?;
-        let up = uapi::Up { mtu: wiring.frame_bytes, ..*up };
-        let (mut state, mut run) = StateFile::load(state, &up, nodes)?;
-        let (control, data) = (wiring.open_control()?, wiring.open_data()?);
+        let addresses = Addresses::new(up.node, roster)?;
+        let up = &uapi::Up { mtu: addresses.frame_bytes(up.mtu)?, ..*up };
+        let session = sys::random()?;
+        let launch = Launch { up, nodes: &roster.nodes, keys, session, versions: VERSIONS };
+        let (mut state, mut run) = StateFile::load(state, &launch)?;
+        let (control, data) =
+            (Sockets::open(CONTROL, &addresses)?, Sockets::open(DATA, &addresses)?);
         state.record_start(&mut run)?;
         *lock(&self.port_gid) = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
         drop(self.update(|it, now| it.start(now, run)));
+        (threads.control, threads.data) = (Arc::downgrade(&control), Arc::downgrade(&data));
 
         let started = [
             self.spawn("hidrad-state", |node| state.keep(node)),
-            self.spawn("hidrad-data", |node| node.carry_data(data)),
-            self.spawn("hidrad-monitor", move |node| node.beat(&control)),
+            self.spawn("hidrad-data", move |node| node.carry_data(&data)),
+            self.spawn("hidrad-monitor", move |node| Heartbeat::new(node, &control).run()),
         ];
         let failure = started.iter().find_map(|thread| thread.as_ref().err().copied());
         threads.running.extend(started.into_iter().flatten());
         failure.map_or(Ok(()), Err).inspect_err(|_| self.stop(&mut threads))
+    }
+
+    /// Answers `Reconfigure`.
+    pub fn reconfigure(&self, request: &mut uapi::Reconfigure, roster: &Roster) -> Result<()> {
+        let threads = lock(&self.threads);
+        let planes = threads.control.upgrade().zip(threads.data.upgrade());
+        let (control, data) = planes.ok_or(Errno::ENETDOWN)?;
+        let peers = Addresses::around(control.ours(), roster)?.peers;
+        let outlets = (control.prepare(&peers)?, data.prepare(&peers)?);
+        self.command(|it, now| it.reconfigure(now, request, &roster.nodes))?;
+        control.install(outlets.0);
+        data.install(outlets.1);
+        Ok(())
     }
 
     /// Returns once the goodbye is sent, the ports are fenced and the state file closed.

@@ -65,7 +65,7 @@ impl LocalNode {
     /// The life of the thread.
     pub(super) fn spread_news(&self) {
         loop {
-            self.news.wait(None, Instant::NEVER);
+            self.news.wait(&[], Instant::NEVER);
             lock(&self.readers).table.values().for_each(|reader| self.refresh(reader));
         }
     }

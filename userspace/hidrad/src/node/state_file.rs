@@ -5,9 +5,8 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 
 use hidra_core::membership::stable::{FILE_BYTES, RECORD_BYTES, SLOT_OFFSETS};
-use hidra_core::membership::Run;
+use hidra_core::membership::{Launch, Run};
 use hidra_core::time::Instant;
-use hidra_uapi::{NodeEntry, Up};
 use nix::errno::Errno;
 use nix::fcntl::{fcntl, OFlag, F_GETFL};
 use nix::Result;
@@ -22,7 +21,7 @@ pub struct StateFile {
 
 impl StateFile {
     /// Reads the file, and makes the run that follows from it.
-    pub fn load(file: File, up: &Up, nodes: &[NodeEntry]) -> Result<(Self, Run)> {
+    pub fn load(file: File, launch: &Launch) -> Result<(Self, Run)> {
         let mode = OFlag::from_bits_retain(fcntl(&file, F_GETFL)?);
         let is_rewritable = mode & (OFlag::O_ACCMODE | OFlag::O_APPEND) == OFlag::O_RDWR;
         if !is_rewritable || !file.metadata().map_err(errno)?.is_file() {
@@ -31,7 +30,7 @@ impl StateFile {
         let mut contents = Vec::new();
         let read = |()| (&file).take(FILE_BYTES as u64).read_to_end(&mut contents);
         (&file).rewind().and_then(read).or(Err(Errno::EIO))?;
-        let run = Run::new(sys::now(), up, nodes, &contents).map_err(refused)?;
+        let run = Run::new(sys::now(), launch, &contents).map_err(refused)?;
         Ok((Self { file, record: [0; RECORD_BYTES] }, run))
     }
 
@@ -52,7 +51,7 @@ impl StateFile {
                 node.update(|it, now| it.handle_written(now, succeeded));
                 node.monitor_due.ring();
             } else if up {
-                node.write_due.wait(None, Instant::NEVER);
+                node.write_due.wait(&[], Instant::NEVER);
             } else {
                 return;
             }
