@@ -14,8 +14,7 @@ use crate::{Id, Time, World};
 #[derive(Default)]
 pub struct Actor {
     pub node: Id,
-    /// Its port, the port's token, and the machine's power-on in which it was opened.
-    port: Option<(Port, Token, u32)>,
+    port: Option<(Port, Token)>,
     /// The messages that wait to be accepted.
     outbox: Option<(Port, Vec<u32>)>,
     /// It reads nothing before this.
@@ -39,6 +38,7 @@ impl World {
     /// on the groups, and closing the ports must free all memory.
     pub fn finish_actors(&mut self) {
         self.winding_down = true;
+        let nodes = self.charter().ids();
         let idle =
             |world: &World| world.actors.iter().all(|it| it.outbox.is_none() && it.deaf_until == 0);
         self.settle("a send never finished", |world| {
@@ -56,10 +56,8 @@ impl World {
                 .actors
                 .iter()
                 .flat_map(|it| it.groups.values().filter_map(|&name| Some((name, it.port?.0))));
-            let tables = world
-                .setup
-                .ids()
-                .map(|id| world.memory(id).unwrap().exchange.group_members().collect());
+            let table = |&id: &Id| world.memory(id).unwrap().exchange.group_members().collect();
+            let tables = nodes.iter().map(table);
             world.checks.groups.agree(wanted.collect(), tables)
         });
         for place in 0..self.actors.len() {
@@ -67,7 +65,8 @@ impl World {
         }
         self.actors.clear();
         self.settle("invariant 15", |world| {
-            let mut exchanges = world.setup.ids().map(|id| &world.memory(id).unwrap().exchange);
+            let mut exchanges =
+                world.setup.machines().filter_map(|id| Some(&world.memory(id)?.exchange));
             let drained =
                 exchanges.all(|it| it.committed_bytes() == 0 && it.group_members().count() == 0);
             drained.then_some(()).ok_or("memory or members are left".into())
@@ -93,20 +92,26 @@ impl World {
         if busy || self.running(node).is_none() {
             return;
         }
-        let power_ons = self.machine(node).power_ons;
         match self.actors[place].port {
-            Some((port, _, opened_in)) if opened_in == power_ons => {
-                self.alone(place, |world| world.improvise(place, port))
-            }
-            _ => self.restart_actor(place, power_ons),
+            Some((port, _)) => self.alone(place, |world| world.improvise(place, port)),
+            None => self.restart_actor(place),
         }
+    }
+
+    /// The machine has lost power.
+    pub(crate) fn forget_actors(&mut self, node: Id) {
+        for actor in self.actors.iter_mut().filter(|it| it.node == node) {
+            *actor = Actor { node, ..Actor::default() };
+        }
+    }
+
+    pub(crate) fn is_in_a_call(&self, node: Id) -> bool {
+        self.actors.iter().any(|it| it.node == node && it.busy)
     }
 
     /// A port has news.
     pub(crate) fn news(&mut self, id: Id, token: Token) {
-        let power_ons = self.machine(id).power_ons;
-        let is_owner =
-            |it: &Actor| it.port.is_some_and(|port| (port.1, port.2) == (token, power_ons));
+        let is_owner = |it: &Actor| it.port.is_some_and(|port| port.1 == token);
         let Some(place) = self.actors.iter().position(is_owner) else { return };
         if self.actors[place].busy {
             return self.enter(self.now + 100 * crate::US, id, None, Input::News(token));
@@ -123,14 +128,14 @@ impl World {
         self.actors[place].busy = false;
     }
 
-    fn restart_actor(&mut self, place: usize, power_ons: u32) {
+    fn restart_actor(&mut self, place: usize) {
         let node = self.actors[place].node;
         self.actors[place] = Actor { node, ..Actor::default() };
         if !self.winding_down {
             let check_in_ms = [0, 0, self.lease() / crate::MS][self.rng.usize(..3)] as u32;
             let token = self.checks.fencing.next_token();
             let port = self.open(node, place as u32 + 1, check_in_ms);
-            self.actors[place].port = port.ok().map(|port| (port, token, power_ons));
+            self.actors[place].port = port.ok().map(|port| (port, token));
         }
     }
 

@@ -5,16 +5,15 @@ use fastrand::Rng;
 use hidra_core::host::crc32c;
 use hidra_core::transport::limits;
 use hidra_core::uapi::GroupJoin;
-use hidra_core::wire::HEADER_BYTES;
+use hidra_core::wire::{HEADER_BYTES, TAG_BYTES};
 
 use crate::network::{Fate, Packet};
 use crate::port::{group_name, Port};
 use crate::{Id, Setup, World, MS};
 
 const NODES: Id = 3;
-/// Where the checksum starts, and what it covers.
-const CHECKSUM_AT: usize = 3;
-const COVERED_FROM: usize = 7;
+/// Where the header has the length.
+const LENGTH: std::ops::Range<usize> = 1..3;
 
 /// Runs one seed, and returns how many frames it forged.
 pub fn run(seed: u64) -> u64 {
@@ -48,7 +47,7 @@ fn stir(world: &mut World, ports: &mut Vec<Port>, rng: &mut Rng) {
     match (rng.u32(..60), rng.choice(&*ports).copied(), rng.choice(&*ports).copied()) {
         (0, ..) => {
             world.stop(id);
-            world.start(id);
+            let _ = world.try_start(id);
             world.run_for(world.lease());
         }
         (1..=4, Some(port), _) => {
@@ -70,7 +69,7 @@ fn stir(world: &mut World, ports: &mut Vec<Port>, rng: &mut Rng) {
 }
 
 fn forge(frame: &[u8], rng: &mut Rng) -> Vec<u8> {
-    let mut frame = frame.to_vec();
+    let mut frame = frame[..frame.len() - TAG_BYTES].to_vec();
     for _ in 0..rng.u32(1..=3) {
         // The fields are at the front, and the bytes of messages behind them.
         let at = rng.usize(HEADER_BYTES..frame.len().min(HEADER_BYTES + 80));
@@ -83,8 +82,9 @@ fn forge(frame: &[u8], rng: &mut Rng) -> Vec<u8> {
             _ => frame[at] = frame[at].wrapping_add(rng.u8(1..4)),
         }
     }
-    let (length, checksum) = (frame.len() as u16, crc32c(0, &frame[COVERED_FROM..]));
-    frame[1..CHECKSUM_AT].copy_from_slice(&length.to_be_bytes());
-    frame[CHECKSUM_AT..COVERED_FROM].copy_from_slice(&checksum.to_be_bytes());
+    let length = frame.len() + TAG_BYTES;
+    frame[LENGTH].copy_from_slice(&(length as u16).to_be_bytes());
+    frame.extend(crc32c(0, &frame).to_be_bytes());
+    frame.resize(length, 0);
     frame
 }

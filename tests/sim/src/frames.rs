@@ -60,7 +60,12 @@ fn crash(world: &mut World, victim: Id) -> u64 {
 }
 
 fn beyond_heartbeats(sent: &BTreeMap<Kind, u64>) -> u64 {
-    let counts = |kind: &Kind| !matches!(kind, Kind::Ping | Kind::Lease | Kind::Echo | Kind::Data);
+    let counts = |kind: &Kind| {
+        !matches!(
+            kind,
+            Kind::Ping | Kind::Lease | Kind::Echo | Kind::Probe | Kind::Answer | Kind::Data
+        )
+    };
     sent.iter().filter(|(kind, _)| counts(kind)).map(|(_, count)| count).sum()
 }
 

@@ -5,6 +5,7 @@
 
 mod actor;
 pub mod chaos;
+mod charter;
 mod checks;
 mod clock;
 mod disk;
@@ -13,11 +14,16 @@ pub mod frames;
 mod machine;
 pub mod network;
 mod observe;
+mod operator;
 pub mod port;
 mod scarcity;
 mod setup;
+mod tape;
+mod watchdog;
 mod world;
 
+pub use charter::{ids_in, Charter};
+pub use operator::Config;
 pub use setup::{Program, Setup};
 pub use world::World;
 

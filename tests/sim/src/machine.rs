@@ -2,24 +2,31 @@
 
 use hidra_core::membership::{Cursor, Membership};
 use hidra_core::transport::Exchange;
+use hidra_core::uapi::Counters;
+use zerocopy::FromZeros;
 
 use crate::clock::Clock;
 use crate::disk::Disk;
 use crate::port::Token;
+use crate::watchdog::Timer;
 use crate::world::Input;
-use crate::{Id, Time};
+use crate::{Config, Id, Time};
 
-#[derive(Default)]
 pub struct Machine {
     /// The id that it comes up with. A clone's is another machine's.
     pub node: Id,
+    pub config: Config,
     pub disk: Disk,
     /// Inputs that were meant for an earlier run are dropped.
     pub runs: u32,
-    pub power_ons: u32,
-    /// Whether it was ever up, so that no operator would vouch for an empty state file.
-    pub has_past: bool,
+    pub resets: u32,
     pub memory: Option<Memory>,
+}
+
+impl Machine {
+    pub fn new(node: Id, config: Config) -> Self {
+        Self { node, config, disk: Disk::default(), runs: 0, resets: 0, memory: None }
+    }
 }
 
 pub struct Memory {
@@ -33,4 +40,16 @@ pub struct Memory {
     pub alarm: Time,
     /// While the machine is paused, what has piled up.
     pub backlog: Option<Vec<Input>>,
+    pub watchdog: Option<Timer>,
+    /// The largest frame of the present run.
+    pub mtu: u32,
+}
+
+impl Memory {
+    pub fn counters(&self) -> Counters {
+        let mut counters = Counters::new_zeroed();
+        self.membership.counters(&mut counters);
+        self.exchange.tally().add_to(&mut counters);
+        counters
+    }
 }

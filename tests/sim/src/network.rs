@@ -1,12 +1,15 @@
 //! The switch, and what it does to frames.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use hidra_core::wire::HEADER_BYTES;
+use hidra_core::link::Link;
+use hidra_core::uapi::Counters;
 
+use crate::tape::Tape;
 use crate::{Id, Time, US};
 
 /// The kinds of frame. Those of the monitor have their numbers on the wire.
@@ -29,16 +32,22 @@ pub enum Kind {
     Outbid,
     Goodbye,
     Refuse,
+    Charter,
+    Probe,
+    Answer,
 }
 
 impl Kind {
-    pub(crate) fn of_control(frame: &[u8]) -> Self {
+    /// The kind of the control frame that was sent between two readings. The frame itself may be
+    /// encrypted.
+    pub(crate) fn sent_between(before: &Counters, after: &Counters) -> Self {
         use Kind::*;
-        const KINDS: [Kind; 15] = [
+        const KINDS: [Kind; 18] = [
             Join, Change, Alive, SetMem, NewMem, Step, EndS, EndP, Ping, Lease, Echo, Here, Outbid,
-            Goodbye, Refuse,
+            Goodbye, Refuse, Charter, Probe, Answer,
         ];
-        KINDS[usize::from(frame[HEADER_BYTES]) - 1]
+        let counted = |&kind: &Kind| before.sent[kind as usize] != after.sent[kind as usize];
+        KINDS.into_iter().find(counted).expect("each frame is counted")
     }
 }
 
@@ -49,10 +58,14 @@ pub struct Packet {
     pub from: Id,
     /// The receiving machine.
     pub to: Id,
+    /// The link that it travels on.
+    pub link: Link,
     /// What it is.
     pub kind: Kind,
     /// Its bytes.
     pub bytes: Rc<[u8]>,
+    /// Whether the receiving machine has acted on any copy, on any link.
+    pub(crate) taken: Rc<Cell<bool>>,
 }
 
 /// What a test's rule does with a packet.
@@ -94,6 +107,36 @@ impl Weather {
     };
 }
 
+/// Something wrong with some of the paths.
+#[derive(Clone, Copy, Debug)]
+pub struct Flaw {
+    /// The link that has it, or both.
+    pub link: Option<Link>,
+    /// The sender whose packets it hits, or all.
+    pub from: Option<Id>,
+    /// The receiver whose packets it hits, or all.
+    pub to: Option<Id>,
+    /// It spares packets of up to this size.
+    pub spares_bytes: usize,
+    /// The share of the others that it loses.
+    pub loss: f64,
+    /// How much longer the rest take.
+    pub delay: Time,
+}
+
+impl Flaw {
+    /// Nothing gets through, anywhere.
+    pub const TOTAL: Self =
+        Self { link: None, from: None, to: None, spares_bytes: 0, loss: 1.0, delay: 0 };
+
+    fn hits(&self, packet: &Packet) -> bool {
+        self.link.is_none_or(|link| link == packet.link)
+            && self.from.is_none_or(|from| from == packet.from)
+            && self.to.is_none_or(|to| to == packet.to)
+            && packet.bytes.len() > self.spares_bytes
+    }
+}
+
 type Rule = Box<dyn FnMut(&Packet) -> Fate>;
 
 /// The links between all machines.
@@ -102,13 +145,33 @@ pub struct Network {
     pub weather: Weather,
     /// The packets that a rule has kept.
     pub kept: Vec<Packet>,
+    /// What is wrong besides the weather and the cuts.
+    pub flaws: Vec<Flaw>,
     cuts: HashSet<(Id, Id)>,
     rule: Option<Rule>,
+    tape: Option<Tape>,
 }
 
 impl Network {
     pub(crate) fn new() -> Self {
-        Self { weather: Weather::FAIR, kept: Vec::new(), cuts: HashSet::new(), rule: None }
+        let (kept, flaws, cuts) = Default::default();
+        Self { weather: Weather::FAIR, kept, flaws, cuts, rule: None, tape: None }
+    }
+
+    /// Keeps a sample of all packets from now on, lost ones too.
+    pub fn start_taping(&mut self) {
+        self.tape = Some(Tape::default());
+    }
+
+    /// That sample.
+    pub fn taped(&self) -> Vec<Packet> {
+        self.tape.as_ref().map(Tape::packets).unwrap_or_default()
+    }
+
+    /// Pulls one of the machine's cables.
+    pub fn unplug(&mut self, id: Id, link: Link) {
+        let dead = Flaw { link: Some(link), ..Flaw::TOTAL };
+        self.flaws.extend([Flaw { from: Some(id), ..dead }, Flaw { to: Some(id), ..dead }]);
     }
 
     /// Loses all that `from` sends to `to`.
@@ -127,16 +190,27 @@ impl Network {
         self.rule = Some(Box::new(rule));
     }
 
-    /// Ends all cuts and the rule.
+    /// Ends all cuts and flaws, and the rule.
     pub fn heal(&mut self) {
         self.cuts.clear();
+        self.flaws.clear();
         self.rule = None;
     }
 
     /// The delays after which copies of `packet` arrive.
     pub(crate) fn route(&mut self, packet: &Packet, rng: &mut Rng) -> [Option<Time>; 2] {
+        if let Some(tape) = &mut self.tape {
+            tape.offer(packet, rng);
+        }
         if self.cuts.contains(&(packet.from, packet.to)) {
             return [None; 2];
+        }
+        let mut detour = 0;
+        for flaw in self.flaws.iter().filter(|flaw| flaw.hits(packet)) {
+            if rng.f64() < flaw.loss {
+                return [None; 2];
+            }
+            detour += flaw.delay;
         }
         let fate = self.rule.as_mut().map_or(Fate::Pass, |rule| rule(packet));
         if matches!(fate, Fate::Copy | Fate::Hold) {
@@ -149,7 +223,7 @@ impl Network {
         [true, rng.f64() < weather.duplication].map(|arrives| {
             arrives.then(|| {
                 let straggle = if rng.f64() < weather.stragglers { weather.straggle } else { 0 };
-                rng.u64(weather.delay.clone()) + rng.u64(..=straggle)
+                detour + rng.u64(weather.delay.clone()) + rng.u64(..=straggle)
             })
         })
     }

@@ -2,11 +2,11 @@
 
 use hidra_core::membership::monitor::Monitor;
 use hidra_core::node::{NodeId, NodeSet};
-use hidra_core::uapi::{self, Counters, Event, Status};
+use hidra_core::uapi::{self, Counters, Event, LinkEntry, Status};
 use zerocopy::FromZeros;
 
 use crate::machine::Memory;
-use crate::{Id, Time, World};
+use crate::{ids_in, Charter, Id, Time, World};
 
 impl World {
     /// The true time.
@@ -14,9 +14,19 @@ impl World {
         self.now
     }
 
-    /// The length of a lease.
+    /// The length of a lease: the longest, if charters differ.
     pub fn lease(&self) -> Time {
-        self.setup.timing.lease().0
+        self.checks.charters.known.iter().map(|it| it.timing.lease().0).max().unwrap()
+    }
+
+    /// The charter of the newest committed view.
+    pub fn charter(&self) -> Charter {
+        self.checks.charters.in_force().clone()
+    }
+
+    /// Whether the machine is on, and its node up.
+    pub fn is_up(&self, id: Id) -> bool {
+        self.memory(id).is_some_and(|memory| memory.membership.is_up())
     }
 
     /// The machine's monitor, unless it is off.
@@ -31,11 +41,15 @@ impl World {
         status
     }
 
-    /// What `Counters` says of the machine's transport.
+    /// What `Counters` says on a machine that is on.
     pub fn counters(&self, id: Id) -> Counters {
-        let mut counters = Counters::new_zeroed();
-        self.memory(id).unwrap().exchange.tally().add_to(&mut counters);
-        counters
+        self.memory(id).unwrap().counters()
+    }
+
+    /// What `LinkList` says on a machine that is on.
+    pub fn links(&self, id: Id) -> Vec<LinkEntry> {
+        let memory = self.memory(id).unwrap();
+        memory.membership.link_entries(memory.clock.read(self.now)).collect()
     }
 
     /// Whether a program on the machine may serve.
@@ -47,7 +61,7 @@ impl World {
 
     /// The number of the view of exactly `members`, if all of them serve in it.
     pub fn open_view(&self, members: &[Id]) -> Option<u32> {
-        let view = self.monitor(members[0])?.installed();
+        let view = self.monitor(*members.first()?)?.installed();
         let agrees = |&id: &Id| {
             self.serves(id) && self.monitor(id).unwrap().installed().ballot == view.ballot
         };
@@ -66,9 +80,12 @@ impl World {
             }
             self.run_for(heartbeat / 8);
         }
-        let phases: Vec<_> =
-            self.setup.ids().map(|id| self.monitor(id).map(Monitor::phase)).collect();
-        panic!("invariant 15: {members:?} opened no view, and are in {phases:?}");
+        panic!("invariant 15: {members:?} opened no view: {}", self.phases());
+    }
+
+    pub(crate) fn phases(&self) -> String {
+        let phase = |id| self.monitor(id).map(Monitor::phase);
+        format!("{:?}", Vec::from_iter(self.setup.machines().map(phase)))
     }
 
     /// Checks that `members` serve without a break, in the view that they have, for so many leases.
@@ -99,7 +116,7 @@ impl World {
     }
 }
 
-fn node_set(ids: &[Id]) -> NodeSet {
+pub(crate) fn node_set(ids: &[Id]) -> NodeSet {
     ids.iter().filter_map(|&id| NodeId::new(id)).collect()
 }
 
@@ -122,6 +139,12 @@ pub(crate) fn describe(event: &Event) -> String {
         uapi::EVENT_SUSPENDED => format!("view {view} suspended"),
         uapi::EVENT_RESUMED => format!("view {view} resumed"),
         uapi::EVENT_EXCLUDED => format!("excluded by view {view}"),
+        uapi::EVENT_QUARANTINED => {
+            format!("view {view}: {node} quarantined for {} ms", event.took_ns / crate::MS)
+        }
+        uapi::EVENT_CHARTER => {
+            format!("charter {count} of {:?}", Vec::from_iter(ids_in(event.members)))
+        }
         kind => format!("event {kind}"),
     }
 }

@@ -119,7 +119,7 @@ impl World {
             else {
                 break;
             };
-            assert!(transmit.length <= self.setup.mtu as usize);
+            assert!(transmit.length <= memory.mtu as usize);
             self.transmit(id, Kind::Data, transmit, &buffer);
         }
         self.frame_buffer = buffer;

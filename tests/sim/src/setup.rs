@@ -3,10 +3,9 @@
 use std::ops::RangeInclusive;
 
 use hidra_core::config::Timing;
-use hidra_core::uapi::{self, NodeEntry, Up};
-use zerocopy::FromZeros;
+use hidra_core::wire::VERSIONS;
 
-use crate::{Id, Time, MS, US};
+use crate::{Charter, Config, Id, Time, MS, US};
 
 /// A program that registers one step whenever its machine boots.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +18,7 @@ pub struct Program {
     pub takes: Time,
     /// Its deadline.
     pub deadline_ms: u32,
-    /// `STEP_LEAVE_*`.
+    /// `STEP_*`.
     pub flags: u32,
 }
 
@@ -30,7 +29,7 @@ impl Program {
     }
 }
 
-/// A cluster's configuration, and its machines.
+/// A cluster's first configuration, and its machines.
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// The votes of nodes 1, 2 and so on.
@@ -39,6 +38,16 @@ pub struct Setup {
     pub tie_breaker: Id,
     /// The timing.
     pub timing: Timing,
+    /// The nodes that host nothing.
+    pub witnesses: Vec<Id>,
+    /// The watchdogs' timeout, or 0 for no fencing.
+    pub watchdog_ms: u32,
+    /// How many more machines there are, for later charters.
+    pub spares: u32,
+    /// The keys, as in [`Config`].
+    pub keys: Vec<u8>,
+    /// Whether each machine has two links.
+    pub second_link: bool,
     /// The largest frame.
     pub mtu: u32,
     /// Whether nodes that were never up vote from the start.
@@ -52,12 +61,17 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// So many equal nodes, with good clocks and disks.
+    /// So many equal nodes, with good clocks and disks, one link and no keys.
     pub fn new(nodes: u32) -> Self {
         Self {
             votes: vec![1; nodes as usize],
             tie_breaker: 1,
             timing: Timing::DEFAULT,
+            witnesses: Vec::new(),
+            watchdog_ms: 0,
+            spares: 0,
+            keys: Vec::new(),
+            second_link: false,
             mtu: 1500,
             bootstrap: true,
             drift_ppm: 0,
@@ -66,30 +80,40 @@ impl Setup {
         }
     }
 
-    /// The nodes.
+    /// The same with a key.
+    pub fn keyed(nodes: u32) -> Self {
+        Self { keys: vec![1], ..Self::new(nodes) }
+    }
+
+    /// The first charter's nodes.
     pub fn ids(&self) -> RangeInclusive<Id> {
         1..=self.votes.len() as Id
     }
 
-    /// The rule of quorum, written apart from the core's so that it can check that one.
-    pub fn is_quorum(&self, nodes: &[Id]) -> bool {
-        let twice: u32 = nodes.iter().map(|&id| 2 * self.votes[id as usize - 1]).sum();
-        let total = self.votes.iter().sum();
-        twice > total || (twice == total && nodes.contains(&self.tie_breaker))
+    /// Those and the spares.
+    pub fn machines(&self) -> RangeInclusive<Id> {
+        1..=self.votes.len() as Id + self.spares
     }
 
-    pub(crate) fn request(&self, node: Id, bootstrap: bool) -> (Up, Vec<NodeEntry>) {
-        let mut up = Up {
-            node,
+    /// The first charter.
+    pub fn charter(&self) -> Charter {
+        Charter {
+            votes: self.ids().zip(self.votes.iter().copied()).collect(),
+            witnesses: self.witnesses.iter().copied().collect(),
             tie_breaker: self.tie_breaker,
-            heartbeat_us: (self.timing.heartbeat().0 / US) as u32,
-            lease_us: (self.timing.lease().0 / US) as u32,
+            timing: self.timing,
+            watchdog_ms: self.watchdog_ms,
+        }
+    }
+
+    pub(crate) fn config(&self, id: Id) -> Config {
+        Config {
+            name: "sim",
+            charter: self.charter(),
+            keys: self.keys.clone(),
+            versions: VERSIONS,
             mtu: self.mtu,
-            flags: if bootstrap { uapi::UP_BOOTSTRAP } else { 0 },
-            ..Up::new_zeroed()
-        };
-        up.name[..3].copy_from_slice(b"sim");
-        let entry = |(id, &votes)| NodeEntry { id, votes, ..NodeEntry::new_zeroed() };
-        (up, self.ids().zip(&self.votes).map(entry).collect())
+            bootstrap: self.bootstrap && self.ids().contains(&id),
+        }
     }
 }

@@ -4,18 +4,20 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fastrand::Rng;
+use hidra_core::link::Link;
 use hidra_core::membership::stable::RECORD_BYTES;
-use hidra_core::membership::{Membership, Owner, Run};
+use hidra_core::membership::{Membership, Owner};
 use hidra_core::transport::Exchange;
 use hidra_core::uapi::{self, Event, StepComplete, StepRegister};
 use hidra_core::wire::Transmit;
 
 use crate::actor::Actor;
-use crate::checks::Checks;
+use crate::checks::{replays, Checks};
 use crate::clock::Clock;
 use crate::machine::{Machine, Memory};
 use crate::network::{Kind, Network, Packet};
 use crate::port::Token;
+use crate::scarcity::failing;
 use crate::{Id, Program, Setup, Time, MS};
 
 /// All of a machine's programs share one descriptor.
@@ -37,6 +39,10 @@ pub enum Input {
     News(Token),
     /// It is this actor's turn.
     Whim(usize),
+    /// Its watchdog may have run out.
+    Watchdog,
+    /// It has been reset, and is ready to come up.
+    Reboot,
 }
 
 /// A simulated cluster. Machine `n` runs node `n`, unless it is a clone.
@@ -49,7 +55,7 @@ pub struct World {
     pub rng: Rng,
     /// Whether to print each event.
     pub verbose: bool,
-    /// How many frames of each kind were sent. A broadcast counts once.
+    /// How many frames of each kind were sent. A broadcast counts once, as does a frame on both links.
     pub sent: BTreeMap<Kind, u64>,
     /// Whether frames are forged, so that no invariant holds and none is checked.
     pub hostile: bool,
@@ -82,7 +88,7 @@ impl World {
             winding_down: false,
             frame_buffer: vec![0; uapi::MAX_MTU as usize],
             now: 0,
-            machines: setup.ids().map(|node| Machine { node, ..Machine::default() }).collect(),
+            machines: setup.machines().map(|id| Machine::new(id, setup.config(id))).collect(),
             history: Vec::new(),
             checks: Checks::new(&setup),
             agenda: BTreeMap::new(),
@@ -100,47 +106,15 @@ impl World {
         world
     }
 
-    /// Boots the machine if it is off, and brings its node up if it is down.
-    pub fn start(&mut self, id: Id) {
-        if self.machine(id).memory.is_none() {
-            self.boot(id);
-        }
-        let machine = &mut self.machines[id as usize - 1];
-        let memory = machine.memory.as_mut().unwrap();
-        if memory.membership.is_up() || memory.backlog.is_some() {
-            return;
-        }
-        // As `Down` does, wait for the last run's write.
-        machine.disk.finish();
-        let now = memory.clock.read(self.now);
-        let (up, nodes) =
-            self.setup.request(machine.node, self.setup.bootstrap && !machine.has_past);
-        let mut run = Run::new(now, &up, &nodes, &machine.disk.file).expect("the state file opens");
-        let mut record = Box::new([0; RECORD_BYTES]);
-        run.monitor.poll_write().unwrap().store(&mut record);
-        machine.disk.writing = Some(record);
-        machine.disk.finish();
-        run.monitor.handle_written(now, true);
-        memory.membership.start(now, run);
-        (machine.has_past, machine.runs) = (true, machine.runs + 1);
-        self.flush(id);
-    }
-
-    /// Takes the node down, with a goodbye.
-    pub fn stop(&mut self, id: Id) {
-        let now = self.now;
-        if let Some(memory) = self.running(id) {
-            memory.membership.stop(memory.clock.read(now), uapi::DOWN_REQUESTED);
-            self.flush(id);
-        }
-    }
-
     /// Cuts the machine's power.
     pub fn crash(&mut self, id: Id) {
         let machine = &mut self.machines[id as usize - 1];
         machine.memory = None;
         machine.disk.crash(&mut self.rng);
+        // Not even a reboot that is under way happens.
+        machine.runs += 1;
         self.checks.crashed(id);
+        self.forget_actors(id);
     }
 
     /// Cuts the machine's power, and replaces its disk.
@@ -152,7 +126,7 @@ impl World {
 
     /// Adds a machine with a copy of this one's disk and id, and returns its number.
     pub fn clone_machine(&mut self, id: Id) -> Id {
-        let mut clone = Machine { node: id, has_past: true, ..Machine::default() };
+        let mut clone = Machine::new(id, self.config(id).clone());
         clone.disk.file.clone_from(&self.machine(id).disk.file);
         self.machines.push(clone);
         self.machines.len() as Id
@@ -203,7 +177,7 @@ impl World {
         true
     }
 
-    fn boot(&mut self, id: Id) {
+    pub(crate) fn boot(&mut self, id: Id) {
         let drift = self.setup.drift_ppm;
         // The extremes are what strains a lease.
         let drift = [-drift, drift, self.rng.i64(-drift..=drift)][self.rng.usize(..3)];
@@ -217,7 +191,6 @@ impl World {
         let programs = self.setup.programs.iter().enumerate();
         let registrations = programs.filter(|(_, it)| it.node == id).map(register).collect();
         let cursor = membership.newest();
-        self.machine(id).power_ons += 1;
         self.machine(id).memory = Some(Memory {
             clock,
             membership,
@@ -226,12 +199,18 @@ impl World {
             registrations,
             alarm: Time::MAX,
             backlog: None,
+            watchdog: None,
+            mtu: 0,
         });
     }
 
     fn apply(&mut self, id: Id, input: Input) {
-        if let Input::Whim(actor) = input {
-            return self.whim(actor);
+        match input {
+            Input::Whim(actor) => return self.whim(actor),
+            Input::Watchdog => return self.check_watchdog(id),
+            // If it is refused, it waits for an operator.
+            Input::Reboot => return self.try_start(id).unwrap_or_default(),
+            _ => {}
         }
         let machine = &mut self.machines[id as usize - 1];
         let Some(memory) = &mut machine.memory else { return };
@@ -243,12 +222,9 @@ impl World {
         }
         let now = memory.clock.read(self.now);
         match input {
-            Input::Whim(_) => return,
+            Input::Whim(_) | Input::Watchdog | Input::Reboot => return,
             Input::News(token) => return self.news(id, token),
-            Input::Frame(Packet { kind: Kind::Data, bytes, .. }) => {
-                return self.exchange(id, |exchange, now| exchange.handle_frame(now, &bytes));
-            }
-            Input::Frame(packet) => memory.membership.handle_frame(now, &packet.bytes),
+            Input::Frame(packet) => self.deliver(&packet),
             Input::Alarm if memory.alarm > self.now => return,
             Input::Alarm => {
                 memory.alarm = Time::MAX;
@@ -272,24 +248,48 @@ impl World {
         self.flush(id);
     }
 
+    fn deliver(&mut self, packet: &Packet) {
+        let failures = if packet.kind == Kind::Data { self.draw_failures() } else { 0 };
+        let machine = &mut self.machines[packet.to as usize - 1];
+        let memory = machine.memory.as_mut().unwrap();
+        let now = memory.clock.read(self.now);
+        let bytes = &mut self.frame_buffer[..packet.bytes.len()];
+        bytes.copy_from_slice(&packet.bytes);
+        let checked = !machine.config.keys.is_empty() && replays::covers(packet.kind);
+        let before = checked.then(|| memory.counters());
+        failing(failures, || match packet.kind {
+            Kind::Data => memory.exchange.handle_frame(now, packet.link, bytes),
+            _ => memory.membership.handle_frame(now, packet.link, bytes),
+        });
+        if let Some(before) = before {
+            replays::check(packet, &before, &memory.counters());
+        }
+    }
+
     /// Does what a driver does after each input.
     pub(crate) fn flush(&mut self, id: Id) {
         let true_now = self.now;
         let mut memory = self.machine(id).memory.take().unwrap();
         let now = memory.clock.read(true_now);
+        let checked = id == self.machine(id).node && !self.hostile;
         while let Some((event, next)) = memory.membership.peek(now, OWNER, memory.cursor) {
             memory.membership.consume(&event);
             memory.cursor = next;
             self.react(id, &memory, event);
         }
-        if id == self.machine(id).node && !self.hostile {
+        if checked {
             self.checks.inspect(true_now, id, &memory);
         }
+        memory.tend_watchdog(true_now);
 
-        let mut buffer = [0; uapi::MIN_MTU as usize];
+        let (mut buffer, mut before) = (std::mem::take(&mut self.frame_buffer), memory.counters());
         while let Some(transmit) = memory.membership.poll_transmit(now, &mut buffer) {
-            self.transmit(id, Kind::of_control(&buffer), transmit, &buffer);
+            let after = memory.counters();
+            assert!(transmit.length <= memory.mtu as usize);
+            self.transmit(id, Kind::sent_between(&before, &after), transmit, &buffer);
+            before = after;
         }
+        self.frame_buffer = buffer;
         if memory.membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
             let record = self.machine(id).disk.writing.insert(Box::new([0; RECORD_BYTES]));
             memory.membership.poll_write(record);
@@ -309,28 +309,27 @@ impl World {
 
     fn react(&mut self, id: Id, memory: &Memory, event: Event) {
         if self.verbose {
-            println!(
-                "{:>10.3} ms  node {id}: {}",
-                self.now as f64 / MS as f64,
-                crate::observe::describe(&event)
-            );
+            self.say(format_args!("node {id}: {}", crate::observe::describe(&event)));
         }
         self.history.push((id, event));
         let Event { view, registration, .. } = event;
         let program = memory.registrations.iter().find(|it| it.0 == registration).map(|it| it.1);
         match (event.kind, program) {
             (uapi::EVENT_RUN_STEP, Some(program)) => {
-                self.checks.steps.started(
-                    id,
-                    memory.membership.monitor().unwrap().installed(),
-                    event.step,
-                );
-                let takes = self.setup.programs[program].takes;
+                let Program { takes, flags, .. } = self.setup.programs[program];
+                let installed = memory.membership.monitor().unwrap().installed();
+                self.checks.steps.started(id, installed, event.step);
+                if flags & uapi::STEP_AFTER_FENCING != 0 {
+                    self.checks.resets.step_started(id, installed);
+                }
                 self.schedule(takes, id, Input::Worked { registration, program, view });
             }
             (uapi::EVENT_STEP_MISSED, Some(program)) => self.checks.steps.finished(view, program),
             (uapi::EVENT_DOWN, _) if !self.hostile => {
-                assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT)
+                assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT);
+                if [uapi::DOWN_REQUESTED, uapi::DOWN_REMOVED].contains(&event.reason) {
+                    self.checks.resets.harmless(id);
+                }
             }
             _ => {}
         }
@@ -340,14 +339,23 @@ impl World {
         &mut self,
         from: Id,
         kind: Kind,
-        Transmit { to, length }: Transmit,
+        Transmit { to, via, length }: Transmit,
         buffer: &[u8],
     ) {
         *self.sent.entry(kind).or_default() += 1;
         let bytes = Rc::<[u8]>::from(&buffer[..length]);
+        if !self.machine(from).config.keys.is_empty() {
+            self.checks.nonces.sealed(kind, &bytes);
+        }
         for machine in 1..=self.machines.len() as Id {
-            if machine != from && to.is_none_or(|to| to.get() == self.machine(machine).node) {
-                let packet = Packet { from, to: machine, kind, bytes: bytes.clone() };
+            if machine == from || to.is_some_and(|to| to.get() != self.machine(machine).node) {
+                continue;
+            }
+            let taken = Rc::default();
+            for link in via {
+                assert!(link == Link::First || self.setup.second_link, "there is one link");
+                let (bytes, taken) = (bytes.clone(), Rc::clone(&taken));
+                let packet = Packet { from, to: machine, link, kind, bytes, taken };
                 for delay in self.network.route(&packet, &mut self.rng).into_iter().flatten() {
                     self.enter(self.now + delay, machine, None, Input::Frame(packet.clone()));
                 }
@@ -355,8 +363,14 @@ impl World {
         }
     }
 
+    pub(crate) fn say(&self, what: std::fmt::Arguments<'_>) {
+        if self.verbose {
+            println!("{:>10.3} ms  {what}", self.now as f64 / MS as f64);
+        }
+    }
+
     /// Schedules an input that only the machine's present run may get.
-    fn schedule(&mut self, delay: Time, id: Id, input: Input) {
+    pub(crate) fn schedule(&mut self, delay: Time, id: Id, input: Input) {
         let run = self.machine(id).runs;
         self.enter(self.now + delay, id, Some(run), input);
     }

@@ -8,7 +8,7 @@ use hidra_core::errno::Errno;
 use hidra_core::transport::limits;
 use hidra_core::uapi::{self, GroupJoin, GroupLeave, PortClose};
 use hidra_core::wire::data::Segment;
-use hidra_core::wire::{Reader, HEADER_BYTES};
+use hidra_core::wire::{Reader, HEADER_BYTES, TAG_BYTES};
 use hidra_sim::network::{Fate, Kind, Packet, Weather};
 use hidra_sim::port::{group_name, Port};
 use hidra_sim::{Id, Setup, World, MS, US};
@@ -58,7 +58,8 @@ fn connected(setup: Setup) -> (World, Port, Port) {
 }
 
 fn sequence_of(packet: &Packet) -> Option<u32> {
-    let segment = Reader(&packet.bytes[HEADER_BYTES..]).get::<Segment>().ok();
+    let body = &packet.bytes[HEADER_BYTES..packet.bytes.len() - TAG_BYTES];
+    let segment = Reader(body).get::<Segment>().ok();
     Some(segment.filter(|_| (packet.kind, packet.from) == (Kind::Data, 1))?.load?.sequence)
 }
 

@@ -1,28 +1,41 @@
 //! The safety invariants. Each panics with its number.
 
+mod charters;
 mod continuity;
 mod fencing;
 mod groups;
 mod growth;
 mod leases;
+mod nonces;
+pub mod replays;
+mod resets;
 mod steps;
 mod streams;
 mod views;
 
+use hidra_core::uapi::Status;
+use zerocopy::FromZeros;
+
+use self::charters::Charters;
 use self::fencing::Fencing;
 use self::groups::Groups;
 use self::growth::Growth;
 use self::leases::Leases;
+use self::nonces::Nonces;
+use self::resets::Resets;
 use self::steps::Steps;
 use self::streams::Streams;
 use self::views::Views;
 use crate::machine::Memory;
-use crate::{Id, Setup, Time};
+use crate::{Charter, Id, Setup, Time};
 
 pub struct Checks {
     views: Views,
     growth: Growth,
     leases: Leases,
+    pub charters: Charters,
+    pub nonces: Nonces,
+    pub resets: Resets,
     pub steps: Steps,
     pub streams: Streams,
     pub groups: Groups,
@@ -32,9 +45,12 @@ pub struct Checks {
 impl Checks {
     pub fn new(setup: &Setup) -> Self {
         Self {
-            views: Views::new(setup),
+            views: Views::default(),
             growth: Growth::default(),
             leases: Leases::default(),
+            charters: Charters::new(setup.charter()),
+            nonces: Nonces::default(),
+            resets: Resets::default(),
             steps: Steps::new(setup),
             streams: Streams::default(),
             groups: Groups::default(),
@@ -48,9 +64,18 @@ impl Checks {
         let view = monitor.installed();
         self.views.accepted(monitor);
         self.leases.held(now, id, monitor, &memory.clock);
-        if self.growth.advanced(id, monitor) && self.views.installed(view) {
-            continuity::check(&self.views.committed);
-            self.leases.committed(now, view);
+        if self.growth.advanced(id, monitor) {
+            let is_new = self.views.installed(view);
+            let mut status = Status::new_zeroed();
+            memory.membership.status(memory.clock.read(now), &mut status);
+            self.charters.installed(id, view, Charter::of(&status));
+            if is_new {
+                continuity::check(&self.views.committed);
+                self.leases.committed(now, view);
+            }
+        }
+        if memory.clock.read(now) < monitor.lease_end() && self.charters.fences(id, view) {
+            self.resets.leased(id, view);
         }
         if memory.clock.read(now) < monitor.serve_until() {
             self.steps.served(id, view);
@@ -59,6 +84,7 @@ impl Checks {
 
     pub fn crashed(&mut self, id: Id) {
         self.leases.crashed(id);
+        self.resets.harmless(id);
     }
 
     pub fn wiped(&mut self, id: Id) {

@@ -1,16 +1,13 @@
-//! Invariant 1: one view number has one member set and one master. A view holds a quorum, and all
-//! its members accepted it.
+//! Invariant 1: one view number has one member set and one master. All its members accepted it.
 
 use std::collections::{BTreeMap, HashSet};
 
 use hidra_core::membership::monitor::Monitor;
-use hidra_core::node::{Identity, NodeId, PerNode};
+use hidra_core::node::{Identity, PerNode};
 use hidra_core::view::{Ballot, View};
 
-use crate::Setup;
-
+#[derive(Default)]
 pub struct Views {
-    setup: Setup,
     acceptances: HashSet<(Identity, Ballot)>,
     /// Each node's last entry in `acceptances`, which spares most of the hashing.
     latest: PerNode<Option<(Identity, Ballot)>>,
@@ -18,11 +15,6 @@ pub struct Views {
 }
 
 impl Views {
-    pub fn new(setup: &Setup) -> Self {
-        let (acceptances, latest, committed) = Default::default();
-        Self { setup: setup.clone(), acceptances, latest, committed }
-    }
-
     pub fn accepted(&mut self, monitor: &Monitor) {
         let acceptance = (monitor.identity(), monitor.accepted().ballot);
         if self.latest[acceptance.0.id].replace(acceptance) != Some(acceptance) {
@@ -36,8 +28,6 @@ impl Views {
             assert_eq!(known, view, "invariant 1: two views have one number");
             return false;
         }
-        let members: Vec<_> = view.members.into_iter().map(NodeId::get).collect();
-        assert!(self.setup.is_quorum(&members), "invariant 1: {view:?} has no quorum");
         for id in view.members {
             let member = Identity { id, incarnation: view.seats[id].incarnation };
             let accepted = self.acceptances.contains(&(member, view.ballot));

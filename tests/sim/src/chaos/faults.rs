@@ -1,0 +1,129 @@
+//! What goes wrong.
+
+use hidra_core::link::Link;
+use hidra_core::membership::stable::Record;
+use hidra_core::uapi;
+
+use super::Chaos;
+use crate::network::{Fate, Flaw, Packet, Weather};
+use crate::{Id, MS, US};
+
+impl Chaos {
+    pub(super) fn strike(&mut self) {
+        let (id, other, lease) = (self.pick(), self.pick(), self.world.lease());
+        let fault = self.rng.u32(..24);
+        let may_wipe = fault == 16 && self.may_wipe(id);
+        let (rng, world) = (&mut self.rng, &mut self.world);
+        let what = match fault {
+            0 | 1 => {
+                world.crash(id);
+                "crash"
+            }
+            2 => {
+                world.crash(id);
+                self.start(id);
+                "reboot"
+            }
+            3 if rng.u32(..4) == 0 => {
+                world.stop_for(id, uapi::DOWN_SHUTDOWN);
+                "panic"
+            }
+            3 => {
+                world.stop(id);
+                "down"
+            }
+            4 | 5 => {
+                world.pause(id);
+                "pause"
+            }
+            6..=8 | 20 => {
+                for id in self.some(3, 4) {
+                    self.start(id);
+                }
+                "most start and resume"
+            }
+            9 => {
+                world.network.cut(id, other);
+                "cut one way"
+            }
+            10 | 11 => {
+                let (side, rest): (Vec<Id>, _) = world.setup.machines().partition(|_| rng.bool());
+                world.network.heal();
+                world.network.partition(&side, &rest);
+                "partition"
+            }
+            12 => {
+                // Losing whole kinds reaches states that even loss almost never does.
+                let (kinds, nodes) = (rng.u32(..) & rng.u32(..), rng.u128(..));
+                world.network.rule(move |it| {
+                    let lost = (kinds >> it.kind as u32) & (nodes >> (it.to - 1)) as u32 & 1 == 1;
+                    [Fate::Pass, Fate::Drop][usize::from(lost)]
+                });
+                "lose some kinds"
+            }
+            13 | 14 => {
+                world.network.weather = Weather {
+                    delay: 10 * US..=[100 * US, 2 * MS, lease / 5][rng.usize(..3)],
+                    loss: [0.0, 0.02, 0.1, 0.4][rng.usize(..4)],
+                    duplication: rng.f64() / 5.0,
+                    stragglers: [0.0, 0.01, 0.2][rng.usize(..3)],
+                    straggle: lease * rng.u64(1..=4),
+                };
+                world.scarcity = [0.0, 0.0, 0.02, 0.3][rng.usize(..4)];
+                "new weather"
+            }
+            15 => {
+                world.stall_disk(id, rng.u64(..4 * lease));
+                "stall the disk"
+            }
+            16 if may_wipe => {
+                world.wipe(*self.wiped.insert(id));
+                "lose the disk"
+            }
+            21 | 22 => {
+                let link = self.pick_link();
+                return self.add_flaw(link);
+            }
+            23 => {
+                self.replay();
+                "replay"
+            }
+            _ => {
+                world.network.heal();
+                "heal"
+            }
+        };
+        self.say(format_args!("{what} ({id}, {other})"));
+    }
+
+    pub(super) fn add_flaw(&mut self, link: Link) {
+        let [from, to] = [(); 2].map(|()| self.rng.bool().then(|| self.pick()));
+        let (rng, lease) = (&mut self.rng, self.world.lease());
+        let (loss, delay) = [(1.0, 0), (1.0, 0), (0.3, 0), (0.0, rng.u64(..lease))][rng.usize(..4)];
+        let spares_bytes = [0, 0, 600, 1300][rng.usize(..4)];
+        let flaw = Flaw { link: Some(link), from, to, spares_bytes, loss, delay };
+        self.say(format_args!("{flaw:?}"));
+        self.world.network.flaws.push(flaw);
+    }
+
+    /// Delivers frames from any time of the run, on any link. Without keys none were kept.
+    pub(super) fn replay(&mut self) {
+        let mut packets = self.world.network.taped();
+        self.rng.shuffle(&mut packets);
+        for packet in packets {
+            let link = self.pick_link();
+            self.world.inject(Packet { link, ..packet });
+        }
+    }
+
+    /// A quorum of blank disks waits for an operator.
+    fn may_wipe(&self, lost: Id) -> bool {
+        let votes = |id: Id| {
+            let record = Record::load(&self.world.machines[id as usize - 1].disk.file);
+            record.unwrap().is_some_and(|record| record.voter)
+        };
+        let blank: Vec<Id> =
+            self.world.setup.machines().filter(|&id| id == lost || !votes(id)).collect();
+        self.wiped.is_none() && !self.charters().iter().any(|it| it.is_quorum(&blank))
+    }
+}

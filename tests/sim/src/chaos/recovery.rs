@@ -1,0 +1,183 @@
+//! Invariant 15: once the faults stop, the cluster recovers.
+
+use hidra_core::errno::Errno;
+use hidra_core::uapi;
+
+use super::Chaos;
+use crate::network::Weather;
+use crate::{ids_in, Charter, Id, Setup, World, MS, US};
+
+impl Chaos {
+    /// First only the links within some quorum are healed, and then all.
+    pub(super) fn recover(&mut self) {
+        self.calm();
+        let (charters, setup) = (self.charters().to_vec(), self.world.setup.clone());
+        let votes = |id| {
+            let listed = charters.iter().all(|it| it.votes.contains_key(&id));
+            self.wiped != Some(id) && setup.bootstrap && listed
+        };
+        let (quorum, rest): (Vec<Id>, Vec<Id>) =
+            setup.machines().partition(|&id| votes(id) && self.rng.u32(..4) > 0);
+        if charters.iter().all(|it| it.is_quorum(&quorum)) {
+            if self.rng.bool() {
+                self.demand_view(&quorum, &rest);
+            } else {
+                self.demand_service(&quorum, &rest);
+            }
+        }
+        self.demand_agreement(&Vec::from_iter(setup.machines()));
+    }
+
+    /// Some nodes never come back. If they are too many, an operator forces a quorum.
+    pub(super) fn recover_from_disaster(&mut self) {
+        self.calm();
+        let operator = self.pick();
+        self.start(operator);
+        if !self.world.is_up(operator) {
+            return self.recover();
+        }
+        let configured = ids_in(self.world.status(operator).configured);
+        let survivors: Vec<Id> =
+            configured.filter(|&id| id == operator || self.rng.bool()).collect();
+        self.say(format_args!("only {survivors:?} survive"));
+        for id in self.world.setup.machines().filter(|id| !survivors.contains(id)) {
+            self.world.crash(id);
+        }
+        self.world.network.heal();
+        self.attend(&survivors);
+        self.let_the_past_settle();
+        for _ in 0..100 {
+            self.attend(&survivors);
+            if survivors.iter().any(|&id| self.world.serves(id)) {
+                return self.demand_agreement(&survivors);
+            }
+            // They may have learned from each other that some of them were removed.
+            let Some(&operator) = survivors.iter().find(|&&id| self.world.is_up(id)) else {
+                return;
+            };
+            let configured = ids_in(self.world.status(operator).configured);
+            let listed: Vec<Id> = configured.filter(|id| survivors.contains(id)).collect();
+            let outcome = self.world.force_quorum(operator, &listed);
+            self.say(format_args!("{operator} forces {listed:?}: {outcome:?}"));
+            if outcome.is_ok() {
+                return self.demand_agreement(&listed);
+            }
+            self.world.run_for(2 * self.world.lease());
+        }
+        panic!("invariant 15: {survivors:?} neither got a view nor could force one");
+    }
+
+    fn calm(&mut self) {
+        self.world.network.weather = Weather { delay: 10 * US..=300 * US, ..Weather::FAIR };
+        self.world.scarcity = 0.0;
+    }
+
+    /// Of two links one may stay as bad as it likes.
+    fn heal(&mut self) {
+        self.world.network.heal();
+        if self.world.setup.second_link && self.rng.bool() {
+            let link = self.pick_link();
+            (0..self.rng.u32(1..=3)).for_each(|_| self.add_flaw(link));
+        }
+    }
+
+    /// Brings nodes up as an operator would, with the present configuration if the old one fails.
+    fn attend(&mut self, nodes: &[Id]) {
+        let charter = self.world.charter();
+        for &id in nodes {
+            self.world.resume(id);
+            if self.world.is_up(id) || !charter.votes.contains_key(&id) {
+                continue;
+            }
+            // The first watchdog is quick enough for every charter.
+            let Setup { watchdog_ms, timing, .. } = self.world.setup;
+            if self.amends {
+                self.world.config(id).charter = Charter { watchdog_ms, timing, ..charter.clone() };
+            }
+            let outcome = self.world.try_start(id);
+            assert!(matches!(outcome, Ok(()) | Err(Errno::Busy)), "node {id}: {outcome:?}");
+        }
+    }
+
+    /// Stragglers, stalled disks, resets and complaints about the old links may still come.
+    fn let_the_past_settle(&mut self) {
+        let slowest_retry = if self.world.actors.is_empty() { 0 } else { 1_000 * MS };
+        self.world.run_for(5 * self.world.lease() + slowest_retry);
+    }
+
+    /// Attends to `nodes` until `wanted` names some that then serve in a view of their own.
+    fn await_view(&mut self, nodes: &[Id], wanted: impl Fn(&World) -> Vec<Id>) -> Vec<Id> {
+        self.attend(nodes);
+        self.let_the_past_settle();
+        for _ in 0..160 {
+            let members = wanted(&self.world);
+            let pending =
+                |&id: &Id| self.world.status(id).flags & uapi::STATUS_CHARTER_PENDING != 0;
+            if self.world.open_view(&members).is_some() && !members.iter().any(pending) {
+                return members;
+            }
+            self.attend(nodes);
+            self.world.run_for(self.world.lease());
+        }
+        panic!(
+            "invariant 15: {:?} settled on no view: {}",
+            wanted(&self.world),
+            self.world.phases()
+        );
+    }
+
+    fn demand_view(&mut self, members: &[Id], outsiders: &[Id]) {
+        self.say(format_args!("heal {members:?}"));
+        self.heal();
+        self.world.network.partition(members, outsiders);
+        self.await_view(members, |_| members.to_vec());
+        self.world.assert_stays_open(members, 3);
+    }
+
+    /// All of `alive` that the final charter lists must agree on it and serve, and the others go.
+    fn demand_agreement(&mut self, alive: &[Id]) {
+        self.say(format_args!("heal {alive:?}"));
+        self.heal();
+        alive.iter().for_each(|&id| self.start(id));
+        let listed = |world: &World| {
+            Vec::from_iter(world.charter().ids().into_iter().filter(|id| alive.contains(id)))
+        };
+        let members = self.await_view(alive, listed);
+        self.replay();
+        self.world.assert_stays_open(&members, 3);
+        for &id in &members {
+            let status = self.world.status(id);
+            assert_ne!(status.flags & uapi::STATUS_VOTER, 0, "invariant 15");
+            assert_eq!(Charter::of(&status), self.world.charter(), "invariant 15: node {id}");
+        }
+        for &id in alive.iter().filter(|id| !members.contains(id)) {
+            let lingers = self.world.is_up(id) && self.world.joined(id).is_some();
+            assert!(!lingers, "invariant 15: node {id} never learned that it was removed");
+        }
+    }
+
+    /// With links to the outsiders half broken, any view will do, but one must come to last.
+    fn demand_service(&mut self, quorum: &[Id], outsiders: &[Id]) {
+        self.world.network.heal();
+        for id in self.world.setup.machines() {
+            self.start(id);
+            for link in outsiders.iter().flat_map(|&other| [(id, other), (other, id)]) {
+                if self.rng.u32(..3) == 0 {
+                    self.say(format_args!("cut {link:?}"));
+                    self.world.network.cut(link.0, link.1);
+                }
+            }
+        }
+        let serving = |world: &World| {
+            let server = world.setup.machines().find(|&id| world.serves(id));
+            server.map(|id| world.status(id).view)
+        };
+        let lasts = |_| {
+            self.attend(quorum);
+            let before = serving(&self.world);
+            self.world.run_for(5 * self.world.lease());
+            before.is_some() && before == serving(&self.world)
+        };
+        assert!((0..100).any(lasts), "invariant 15: {quorum:?} got no view");
+    }
+}
