@@ -8,7 +8,7 @@ use hidra_core::uapi::{self, Delivery, GroupJoin, GroupLeave, PortCheckIn, PortC
 
 use crate::port::{group_name, Port, Token};
 use crate::world::Input;
-use crate::{Id, Time, World};
+use crate::{ids_in, Id, Time, World};
 
 /// One program, which is started again whenever it ends.
 #[derive(Default)]
@@ -228,7 +228,10 @@ impl World {
                 Err(errno) => {
                     let expected =
                         [Errno::PortClosed, Errno::NodeGone, Errno::Fenced, Errno::NoMemory];
-                    assert!(expected.contains(&errno), "a send failed with {errno:?}");
+                    let mut configured = ids_in(self.status(from.node).configured);
+                    let unknown =
+                        errno == Errno::UnknownNode && !configured.any(|id| id == to.node);
+                    assert!(unknown || expected.contains(&errno), "a send failed with {errno:?}");
                     return self.checks.streams.accepted(from, to, 0);
                 }
             }
