@@ -38,7 +38,8 @@ impl World {
     /// on the groups, and closing the ports must free all memory.
     pub fn finish_actors(&mut self) {
         self.winding_down = true;
-        let nodes = self.charter().ids();
+        let mut nodes = self.charter().ids();
+        nodes.retain(|&id| self.is_up(id));
         let idle =
             |world: &World| world.actors.iter().all(|it| it.outbox.is_none() && it.deaf_until == 0);
         self.settle("a send never finished", |world| {

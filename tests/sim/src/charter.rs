@@ -48,7 +48,8 @@ impl Charter {
 
     /// The rule of quorum.
     pub fn is_quorum(&self, nodes: &[Id]) -> bool {
-        let twice = 2 * nodes.iter().filter_map(|id| self.votes.get(id)).sum::<u32>();
+        let twice =
+            self.votes.iter().filter(|it| nodes.contains(it.0)).map(|it| 2 * it.1).sum::<u32>();
         let total = self.votes.values().sum();
         twice > total || (twice == total && nodes.contains(&self.tie_breaker))
     }

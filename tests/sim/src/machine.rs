@@ -2,7 +2,7 @@
 
 use hidra_core::membership::{Cursor, Membership};
 use hidra_core::transport::Exchange;
-use hidra_core::uapi::Counters;
+use hidra_core::uapi::{Counters, FRAME_KINDS};
 use zerocopy::FromZeros;
 
 use crate::clock::Clock;
@@ -20,7 +20,7 @@ pub struct Machine {
     /// Inputs that were meant for an earlier run are dropped.
     pub runs: u32,
     pub resets: u32,
-    pub memory: Option<Memory>,
+    pub memory: Option<Box<Memory>>,
 }
 
 impl Machine {
@@ -43,6 +43,8 @@ pub struct Memory {
     pub watchdog: Option<Timer>,
     /// The largest frame of the present run.
     pub mtu: u32,
+    /// The control frames that it has sent, by kind.
+    pub sent: [u64; FRAME_KINDS],
 }
 
 impl Memory {

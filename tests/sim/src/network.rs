@@ -7,7 +7,6 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use hidra_core::link::Link;
-use hidra_core::uapi::Counters;
 
 use crate::tape::Tape;
 use crate::{Id, Time, US};
@@ -38,16 +37,18 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The kind of the control frame that was sent between two readings. The frame itself may be
-    /// encrypted.
-    pub(crate) fn sent_between(before: &Counters, after: &Counters) -> Self {
+    /// The kind of the control frame that `sent` counts and `tally` has yet to. The frame itself
+    /// may be encrypted.
+    pub(crate) fn catch_up(tally: &mut [u64], sent: &[u64]) -> Self {
         use Kind::*;
         const KINDS: [Kind; 18] = [
             Join, Change, Alive, SetMem, NewMem, Step, EndS, EndP, Ping, Lease, Echo, Here, Outbid,
             Goodbye, Refuse, Charter, Probe, Answer,
         ];
-        let counted = |&kind: &Kind| before.sent[kind as usize] != after.sent[kind as usize];
-        KINDS.into_iter().find(counted).expect("each frame is counted")
+        let counted = |&kind: &Kind| tally[kind as usize] != sent[kind as usize];
+        let kind = KINDS.into_iter().find(counted).expect("each frame is counted");
+        tally[kind as usize] += 1;
+        kind
     }
 }
 

@@ -112,7 +112,7 @@ impl World {
     }
 
     pub(crate) fn memory(&self, id: Id) -> Option<&Memory> {
-        self.machines[id as usize - 1].memory.as_ref()
+        self.machines[id as usize - 1].memory.as_deref()
     }
 }
 

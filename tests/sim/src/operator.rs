@@ -88,6 +88,7 @@ impl World {
         machine.disk.finish();
         run.monitor.handle_written(now, true);
         memory.membership.start(now, run);
+        memory.sent.fill(0);
         (config.bootstrap, memory.mtu, machine.runs) = (false, config.mtu, machine.runs + 1);
         if guarded {
             self.arm_watchdog(id, up.watchdog_ms);

@@ -191,7 +191,7 @@ impl World {
         let programs = self.setup.programs.iter().enumerate();
         let registrations = programs.filter(|(_, it)| it.node == id).map(register).collect();
         let cursor = membership.newest();
-        self.machine(id).memory = Some(Memory {
+        self.machine(id).memory = Some(Box::new(Memory {
             clock,
             membership,
             exchange: Exchange::new().unwrap(),
@@ -201,7 +201,8 @@ impl World {
             backlog: None,
             watchdog: None,
             mtu: 0,
-        });
+            sent: Default::default(),
+        }));
     }
 
     fn apply(&mut self, id: Id, input: Input) {
@@ -282,12 +283,11 @@ impl World {
         }
         memory.tend_watchdog(true_now);
 
-        let (mut buffer, mut before) = (std::mem::take(&mut self.frame_buffer), memory.counters());
+        let mut buffer = std::mem::take(&mut self.frame_buffer);
         while let Some(transmit) = memory.membership.poll_transmit(now, &mut buffer) {
-            let after = memory.counters();
+            let sent = memory.counters().sent;
             assert!(transmit.length <= memory.mtu as usize);
-            self.transmit(id, Kind::sent_between(&before, &after), transmit, &buffer);
-            before = after;
+            self.transmit(id, Kind::catch_up(&mut memory.sent, &sent), transmit, &buffer);
         }
         self.frame_buffer = buffer;
         if memory.membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
@@ -326,7 +326,7 @@ impl World {
             }
             (uapi::EVENT_STEP_MISSED, Some(program)) => self.checks.steps.finished(view, program),
             (uapi::EVENT_DOWN, _) if !self.hostile => {
-                assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT);
+                assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT, "node {id} broke down");
                 if [uapi::DOWN_REQUESTED, uapi::DOWN_REMOVED].contains(&event.reason) {
                     self.checks.resets.harmless(id);
                 }
@@ -385,6 +385,6 @@ impl World {
     }
 
     pub(crate) fn running(&mut self, id: Id) -> Option<&mut Memory> {
-        self.machine(id).memory.as_mut().filter(|memory| memory.backlog.is_none())
+        self.machine(id).memory.as_deref_mut().filter(|memory| memory.backlog.is_none())
     }
 }

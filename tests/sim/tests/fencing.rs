@@ -2,6 +2,7 @@
 
 use hidra_core::errno::Errno;
 use hidra_core::uapi::{self, EVENT_RUN_STEP, EVENT_STEP_MISSED};
+use hidra_sim::network::{Fate, Kind};
 use hidra_sim::{Charter, Program, Setup, Time, World, MS};
 
 const TIMEOUT: Time = 1_000 * MS;
@@ -87,6 +88,59 @@ fn the_wait_carries_over_to_later_views_and_to_nodes_that_join() {
     world.pause(5);
     world.await_view(&[1, 3, 4]);
     world.start(2);
+    time_to_work(&mut world);
+    assert_eq!(world.resets(5), 1);
+}
+
+#[test]
+fn a_node_that_joins_waits_for_one_that_was_lost_and_then_removed() {
+    let mut world = World::formed(Setup { watchdog_ms: 3_000, ..guarded(5) });
+    world.stop(2);
+    world.await_view(&[1, 3, 4, 5]);
+    world.pause(5);
+    world.await_view(&[1, 3, 4]);
+    world.reconfigure(1, &world.charter().without(5)).unwrap();
+    world.start(2);
+    time_to_work(&mut world);
+    assert_eq!(world.resets(5), 1);
+}
+
+#[test]
+fn a_node_that_joins_waits_out_a_timeout_that_has_since_been_shortened() {
+    let mut world = World::formed(Setup { watchdog_ms: 10_000, ..guarded(5) });
+    let charter = Charter { watchdog_ms: 1_000, ..world.charter() };
+    for id in [1, 3, 4, 2] {
+        world.await_view(&[1, 2, 3, 4, 5]);
+        world.stop(id);
+        world.config(id).charter = charter.clone();
+        if id != 2 {
+            world.start(id);
+        }
+    }
+    world.run_for(8 * world.lease());
+    world.pause(5);
+    world.await_view(&[1, 3, 4]);
+    world.reconfigure(1, &charter).unwrap();
+    world.start(2);
+    time_to_work(&mut world);
+    assert_eq!(world.resets(5), 1);
+}
+
+#[test]
+fn a_member_waits_for_a_node_that_came_and_went_in_a_view_that_it_never_saw_commit() {
+    let mut world = World::formed(Setup { watchdog_ms: 3_000, ..guarded(5) });
+    world.stop(5);
+    let before = world.await_view(&[1, 2, 3, 4]);
+    world.start(5);
+    assert!(world.run_until(TIMEOUT, |it| it.monitor(2).unwrap().accepted().number() > before));
+    world.network.rule(|it| match (it.kind, it.to) {
+        (Kind::Step | Kind::Lease, 2) => Fate::Drop,
+        _ => Fate::Pass,
+    });
+    assert!(world.run_until(TIMEOUT, |it| it.status(5).flags & uapi::STATUS_QUORATE != 0));
+    world.pause(5);
+    world.stop(4);
+    world.network.heal();
     time_to_work(&mut world);
     assert_eq!(world.resets(5), 1);
 }

@@ -4,7 +4,7 @@ use hidra_core::errno::Errno;
 use hidra_core::link::Link;
 use hidra_core::uapi::{self, Counters, EVENT_VIEW};
 use hidra_core::wire::Versions;
-use hidra_sim::network::{Fate, Kind};
+use hidra_sim::network::{Fate, Kind, Packet};
 use hidra_sim::{Config, Id, Setup, World, MS};
 
 const ALL: [Id; 3] = [1, 2, 3];
@@ -23,7 +23,7 @@ fn assert_messages_pass(world: &mut World) {
     }
 }
 
-fn replay(world: &mut World, packets: &[hidra_sim::network::Packet]) {
+fn replay(world: &mut World, packets: &[Packet]) {
     packets.iter().for_each(|packet| world.inject(packet.clone()));
 }
 
@@ -114,6 +114,23 @@ fn a_frame_with_any_bit_changed_is_refused() {
     assert!(world.counters(2).rejected_forged > 0);
     world.inject(genuine);
     assert_ne!(world.counters(2).received, before);
+}
+
+#[test]
+fn a_data_frame_is_taken_once_on_either_link() {
+    let mut world = World::formed(Setup { second_link: true, ..Setup::keyed(3) });
+    world.run_for(world.lease());
+    world
+        .network
+        .rule(|it| if (it.kind, it.to) == (Kind::Data, 2) { Fate::Copy } else { Fate::Pass });
+    assert_messages_pass(&mut world);
+    let (mut recording, before) = (std::mem::take(&mut world.network.kept), world.counters(2));
+    for link in Link::BOTH {
+        recording.iter_mut().for_each(|packet| packet.link = link);
+        replay(&mut world, &recording);
+    }
+    let refused = world.counters(2).rejected_replay - before.rejected_replay;
+    assert!(refused > 0 && refused == 2 * recording.len() as u64, "{refused}");
 }
 
 /// The world itself checks that no frame is taken twice.

@@ -76,6 +76,9 @@ impl Chaos {
         for _ in 0..self.rng.u32(1..=3) {
             charter = self.amend(charter);
         }
+        if self.wiped.is_some() && charter.is_quorum(&self.blank()) {
+            return;
+        }
         let outcome = self.world.reconfigure(proposer, &charter);
         self.say(format_args!("{proposer} proposes {charter:?}: {outcome:?}"));
         if outcome.is_ok() {

@@ -1,7 +1,6 @@
 //! What goes wrong.
 
 use hidra_core::link::Link;
-use hidra_core::membership::stable::Record;
 use hidra_core::uapi;
 
 use super::Chaos;
@@ -118,12 +117,7 @@ impl Chaos {
 
     /// A quorum of blank disks waits for an operator.
     fn may_wipe(&self, lost: Id) -> bool {
-        let votes = |id: Id| {
-            let record = Record::load(&self.world.machines[id as usize - 1].disk.file);
-            record.unwrap().is_some_and(|record| record.voter)
-        };
-        let blank: Vec<Id> =
-            self.world.setup.machines().filter(|&id| id == lost || !votes(id)).collect();
+        let blank = [self.blank(), vec![lost]].concat();
         self.wiped.is_none() && !self.charters().iter().any(|it| it.is_quorum(&blank))
     }
 }

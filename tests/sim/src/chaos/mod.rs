@@ -14,6 +14,7 @@ use fastrand::Rng;
 use hidra_core::config::Timing;
 use hidra_core::errno::Errno;
 use hidra_core::link::Link;
+use hidra_core::membership::stable::Record;
 use hidra_core::time::Span;
 use hidra_core::uapi;
 
@@ -103,6 +104,11 @@ fn draw_setup(rng: &mut Rng, size: u32) -> Setup {
             ..Program::new(rng.u32(1..=size), rng.u32(1..=4), rng.u64(..50 * MS))
         })
         .collect();
+    if setup.watchdog_ms > 0 {
+        // Nobody else's wait may cover for this node's.
+        let program = Program::new(rng.u32(1..=size), 1, MS);
+        setup.programs.push(Program { flags: uapi::STEP_AFTER_FENCING, ..program });
+    }
     setup
 }
 
@@ -172,6 +178,15 @@ impl Chaos {
     /// Every charter that is in force, was, or may yet be.
     fn charters(&self) -> &[Charter] {
         &self.world.checks.charters.known
+    }
+
+    /// The machines whose disks hold no vote.
+    fn blank(&self) -> Vec<Id> {
+        let votes = |id: Id| {
+            let record = Record::load(&self.world.machines[id as usize - 1].disk.file);
+            record.unwrap().is_some_and(|record| record.voter)
+        };
+        self.world.setup.machines().filter(|&id| !votes(id)).collect()
     }
 
     /// About `share` in `of` machines.

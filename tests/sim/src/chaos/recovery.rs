@@ -60,11 +60,24 @@ impl Chaos {
             let outcome = self.world.force_quorum(operator, &listed);
             self.say(format_args!("{operator} forces {listed:?}: {outcome:?}"));
             if outcome.is_ok() {
+                self.vouch_for_blank_quorum(operator);
                 return self.demand_agreement(&listed);
             }
             self.world.run_for(2 * self.world.lease());
         }
         panic!("invariant 15: {survivors:?} neither got a view nor could force one");
+    }
+
+    /// Forcing a quorum does not vouch for the other survivors' state files.
+    fn vouch_for_blank_quorum(&mut self, operator: Id) {
+        let (charter, mut blank) = (Charter::of(&self.world.status(operator)), self.blank());
+        blank.retain(|&id| id != operator && charter.votes.contains_key(&id));
+        if charter.is_quorum(&blank) {
+            for id in blank {
+                self.world.stop(id);
+                self.world.config(id).bootstrap = true;
+            }
+        }
     }
 
     fn calm(&mut self) {

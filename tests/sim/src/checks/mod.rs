@@ -72,6 +72,9 @@ impl Checks {
             if is_new {
                 continuity::check(&self.views.committed);
                 self.leases.committed(now, view);
+                if status.watchdog_ms == 0 {
+                    self.resets.waive();
+                }
             }
         }
         if memory.clock.read(now) < monitor.lease_end() && self.charters.fences(id, view) {

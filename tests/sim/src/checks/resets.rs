@@ -23,6 +23,11 @@ impl Resets {
         self.0.retain(|&(other, _), _| other != id);
     }
 
+    /// A charter without watchdogs is in force, which promises nothing.
+    pub fn waive(&mut self) {
+        self.0.clear();
+    }
+
     pub fn step_started(&self, at: Id, view: &View) {
         for (&(id, joined), _) in self.0.iter().filter(|(_, &last)| last < view.number()) {
             let node = NodeId::new(id).unwrap();
