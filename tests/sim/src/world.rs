@@ -327,7 +327,7 @@ impl World {
             (uapi::EVENT_STEP_MISSED, Some(program)) => self.checks.steps.finished(view, program),
             (uapi::EVENT_DOWN, _) if !self.hostile => {
                 assert_ne!(event.reason, uapi::DOWN_BROKEN_INVARIANT, "node {id} broke down");
-                if [uapi::DOWN_REQUESTED, uapi::DOWN_REMOVED].contains(&event.reason) {
+                if event.reason == uapi::DOWN_REQUESTED {
                     self.checks.resets.harmless(id);
                 }
             }

@@ -5,7 +5,7 @@ use hidra_core::errno::Errno;
 use hidra_core::time::Span;
 use hidra_core::uapi::{self, EVENT_CHARTER, EVENT_VIEW};
 use hidra_sim::network::{Fate, Kind};
-use hidra_sim::{Charter, Id, Setup, World, MS};
+use hidra_sim::{ids_in, Charter, Id, Setup, World, MS};
 
 /// Has `proposer` make a change, and waits until it is in force.
 #[track_caller]
@@ -58,6 +58,7 @@ fn a_change_costs_one_view_and_no_port() {
         assert_eq!(u64::from(world.status(2).lease_us) * 1000, timing.lease().0);
         assert!(matches!(world.send(from, to, &[vec![1]]), Ok(1) | Err(Errno::WouldBlock)));
     }
+    world.run_for(MS);
     assert_eq!(world.receive(to, 1000).unwrap().len(), 2);
 }
 
@@ -113,7 +114,7 @@ fn of_two_rival_changes_one_takes_effect_everywhere() {
 }
 
 #[test]
-fn a_change_that_is_cut_off_at_any_point_leaves_one_side_serving() {
+fn a_change_that_is_cut_off_at_any_point_splits_nothing() {
     use Kind::*;
     for lost in [Charter, Change, Alive, NewMem, EndS, Step] {
         let mut world = World::formed(Setup::keyed(3));
@@ -145,7 +146,7 @@ fn a_node_that_was_down_learns_the_charter_or_that_it_was_removed() {
     world.assert_stays_open(&[1, 2, 3, 4], 8);
     assert_eq!(world.status(4).total_votes, 6);
     assert_ne!(world.status(4).flags & uapi::STATUS_CHARTER_DIFFERS, 0);
-    assert_eq!(world.status(5).down_reason, uapi::DOWN_REMOVED);
+    assert!(ids_in(world.status(5).configured).eq(1..=4) && !world.serves(5));
 }
 
 #[test]
@@ -190,5 +191,5 @@ fn a_quorum_is_forced_only_without_a_view_and_keeps_the_lost_nodes_out() {
 
     world.start(1);
     world.assert_stays_open(&[4, 5], 20);
-    assert_eq!(world.status(1).down_reason, uapi::DOWN_REMOVED);
+    assert!(ids_in(world.status(1).configured).eq([4, 5]) && !world.serves(1));
 }

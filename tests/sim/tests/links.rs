@@ -190,7 +190,11 @@ fn delaying_only_large_frames_causes_no_storm_and_no_exclusion() {
 
 #[test]
 fn a_flapping_node_is_quarantined_for_ever_longer_and_the_history_says_so() {
-    let mut world = World::formed(Setup::keyed(3));
+    let mut world = World::new(Setup::keyed(3), 0);
+    [1, 2].into_iter().for_each(|id| world.start(id));
+    world.await_view(&[1, 2]);
+    world.start(3);
+    world.await_view(&ALL);
     let absences = [(); 5].map(|()| {
         world.network.partition(&[3], &[1, 2]);
         world.await_view(&[1, 2]);

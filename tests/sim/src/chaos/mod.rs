@@ -170,7 +170,7 @@ impl Chaos {
         match self.world.try_start(id) {
             Ok(()) => {}
             Err(Errno::Busy) if self.world.setup.watchdog_ms > 0 => {}
-            Err(Errno::Invalid | Errno::NoWatchdog) if self.amends => {}
+            Err(Errno::Invalid) if self.amends => {}
             Err(errno) => panic!("node {id} was refused with {errno:?}"),
         }
     }

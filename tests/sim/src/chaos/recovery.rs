@@ -1,11 +1,12 @@
 //! Invariant 15: once the faults stop, the cluster recovers.
 
 use hidra_core::errno::Errno;
+use hidra_core::membership::monitor::{Monitor, Phase};
 use hidra_core::uapi;
 
 use super::Chaos;
 use crate::network::Weather;
-use crate::{ids_in, Charter, Id, Setup, World, MS, US};
+use crate::{ids_in, Charter, Id, World, MS, US};
 
 impl Chaos {
     /// First only the links within some quorum are healed, and then all.
@@ -102,9 +103,13 @@ impl Chaos {
             if self.world.is_up(id) || !charter.votes.contains_key(&id) {
                 continue;
             }
-            // The first watchdog is quick enough for every charter.
-            let Setup { watchdog_ms, timing, .. } = self.world.setup;
             if self.amends {
+                self.world.config(id).charter = charter.clone();
+            }
+            let unfit = |it: &&Monitor| it.phase() == Phase::Halted(uapi::DOWN_NO_WATCHDOG);
+            if let Some(monitor) = self.world.monitor(id).filter(unfit) {
+                let demanded = &monitor.terms().target().charter;
+                let (watchdog_ms, timing) = (demanded.watchdog_ms, demanded.timing);
                 self.world.config(id).charter = Charter { watchdog_ms, timing, ..charter.clone() };
             }
             let outcome = self.world.try_start(id);

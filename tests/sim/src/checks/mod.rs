@@ -13,6 +13,7 @@ mod steps;
 mod streams;
 mod views;
 
+use hidra_core::membership::monitor::Phase;
 use hidra_core::uapi::Status;
 use zerocopy::FromZeros;
 
@@ -79,6 +80,9 @@ impl Checks {
         }
         if memory.clock.read(now) < monitor.lease_end() && self.charters.fences(id, view) {
             self.resets.leased(id, view);
+        }
+        if monitor.phase() == Phase::Leaving {
+            self.resets.harmless(id);
         }
         if memory.clock.read(now) < monitor.serve_until() {
             self.steps.served(id, view);

@@ -61,14 +61,14 @@ fn an_excluded_node_cannot_come_back_before_its_reset() {
 }
 
 #[test]
-fn a_short_loss_of_the_lease_resets_nobody() {
-    let mut world = World::formed(guarded(3));
+fn a_lease_that_comes_back_in_time_costs_no_reset() {
+    let mut world = World::formed(Setup { watchdog_ms: 4_000, ..guarded(3) });
     world.network.partition(&[1, 2], &[2, 3]);
-    world.run_for(world.lease() * 3 / 2);
+    world.run_for(10 * world.lease());
     assert!(!world.serves(1));
     world.network.heal();
     world.await_view(&[1, 2, 3]);
-    world.assert_stays_open(&[1, 2, 3], 12);
+    world.assert_stays_open(&[1, 2, 3], 20);
     assert_eq!([1, 2, 3].map(|id| world.resets(id)), [0; 3]);
 }
 
@@ -93,12 +93,23 @@ fn the_wait_carries_over_to_later_views_and_to_nodes_that_join() {
 }
 
 #[test]
-fn a_node_that_joins_waits_for_one_that_was_lost_and_then_removed() {
+fn a_lost_node_cannot_be_removed_before_its_reset() {
+    let mut world = World::formed(guarded(3));
+    world.pause(3);
+    assert!(world.run_until(TIMEOUT, |it| it.status(1).member_count == 2));
+    world.run_for(world.lease());
+    assert_eq!(world.reconfigure(1, &world.charter().without(3)), Err(Errno::InProgress));
+    world.await_view(&[1, 2]);
+    assert_eq!(world.reconfigure(1, &world.charter().without(3)), Ok(()));
+}
+
+#[test]
+fn a_node_that_joins_waits_for_one_that_hung_while_it_was_removed() {
     let mut world = World::formed(Setup { watchdog_ms: 3_000, ..guarded(5) });
     world.stop(2);
     world.await_view(&[1, 3, 4, 5]);
+    world.run_for(8 * TIMEOUT);
     world.pause(5);
-    world.await_view(&[1, 3, 4]);
     world.reconfigure(1, &world.charter().without(5)).unwrap();
     world.start(2);
     time_to_work(&mut world);
@@ -106,7 +117,7 @@ fn a_node_that_joins_waits_for_one_that_was_lost_and_then_removed() {
 }
 
 #[test]
-fn a_node_that_joins_waits_out_a_timeout_that_has_since_been_shortened() {
+fn the_timeout_cannot_be_shortened_while_a_slow_watchdog_may_be_needed() {
     let mut world = World::formed(Setup { watchdog_ms: 10_000, ..guarded(5) });
     let charter = Charter { watchdog_ms: 1_000, ..world.charter() };
     for id in [1, 3, 4, 2] {
@@ -117,13 +128,15 @@ fn a_node_that_joins_waits_out_a_timeout_that_has_since_been_shortened() {
             world.start(id);
         }
     }
-    world.run_for(8 * world.lease());
+    world.run_for(30 * TIMEOUT);
+    assert_eq!(world.reconfigure(1, &charter), Err(Errno::NoWatchdog));
+    assert_eq!(world.reconfigure(1, &charter.clone().without(5)), Err(Errno::NoWatchdog));
     world.pause(5);
     world.await_view(&[1, 3, 4]);
-    world.reconfigure(1, &charter).unwrap();
-    world.start(2);
-    time_to_work(&mut world);
-    assert_eq!(world.resets(5), 1);
+    assert_eq!(world.reconfigure(1, &charter), Err(Errno::InProgress));
+    world.crash(5);
+    world.run_for(30 * TIMEOUT);
+    assert_eq!(world.reconfigure(1, &charter), Ok(()));
 }
 
 #[test]
