@@ -256,7 +256,7 @@
 /** The node was excluded, and waits for its watchdog to reset it. */
 #define HIDRA_DOWN_FENCED 8
 
-/** The charter demands a watchdog, or a quicker one. */
+/** The charter demands a watchdog, or one with another timeout. */
 #define HIDRA_DOWN_NO_WATCHDOG 9
 
 /** The machine is rebooting or powering off, or its kernel has panicked. */
@@ -414,8 +414,8 @@
 #define HIDRA_STEP_LEAVE_ON_DEATH 2
 
 /**
- * The work starts only once each node that left without `hidra_down` has surely been reset by its
- * watchdog. The deadline counts from then.
+ * The work starts only once each node that left has surely been reset by its watchdog, unless
+ * `hidra_down` or its removal from the charter stopped it first. The deadline counts from then.
  */
 #define HIDRA_STEP_AFTER_FENCING 4
 
@@ -577,8 +577,8 @@ struct hidra_node_entry {
  * `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is
  * damaged; `EPROTONOSUPPORT` a later release wrote it; `EXDEV` it is another cluster's;
  * `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written; `ENOTTY` `watchdog_fd` is
- * no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` the charter demands a watchdog, or
- * a quicker one.
+ * no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` `watchdog_ms` is set, and this
+ * node is no witness and has no watchdog; `EBUSY` it has been fenced.
  */
 struct hidra_up {
   /** The cluster's name. */
@@ -621,7 +621,7 @@ struct hidra_up {
    * closing it stops it. The node feeds it while it has a lease, and closes it only at `hidra_down`.
    */
   __s32 watchdog_fd;
-  /** The timeout of every node's watchdog, up to `HIDRA_MAX_WATCHDOG_MS`, or 0 for no fencing. */
+  /** The timeout of every node's watchdog, from four leases to `HIDRA_MAX_WATCHDOG_MS`, or 0 for none. */
   __u32 watchdog_ms;
 };
 
@@ -1007,9 +1007,11 @@ struct hidra_port_page {
  *
  * Errors: `EINVAL` the configuration is invalid, or has another number of links; `EAFNOSUPPORT`
  * the addresses are for the other backend; `EADDRNOTAVAIL` this node's own would change;
- * `ENETDOWN` the node is down, or has no lease; `EINPROGRESS` another change is under way;
+ * `ENETDOWN` the node is down, or has no lease; `EINPROGRESS` another change is under way, or
+ * this one would excuse a node whose reset is awaited;
  * `EDEADLK` the present members would be no quorum; `EBUSY` the member `node` would become a
- * witness, or stop being one; `ENOLCK` the member `node` has no watchdog, or too slow a one.
+ * witness, or stop being one; `ENOLCK` the member `node` has no watchdog, or one whose
+ * timeout is above `watchdog_ms` or below four leases.
  */
 struct hidra_reconfigure {
   /** As in `hidra_up`. They need not include this node, which then goes down. */

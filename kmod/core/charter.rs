@@ -49,12 +49,11 @@ impl Charter {
                 charter.witnesses.insert(id);
             }
         }
-        let hasty = charter.watchdog() < timing.lease().times(Self::LEASES_PER_WATCHDOG);
         if charter.votes_of(charter.nodes) == 0 {
             Err(ConfigError::NoVotes)
         } else if !charter.nodes.contains(tie_breaker) {
             Err(ConfigError::TieBreaker)
-        } else if watchdog_ms > uapi::MAX_WATCHDOG_MS || (watchdog_ms != 0 && hasty) {
+        } else if watchdog_ms > uapi::MAX_WATCHDOG_MS || charter.is_hasty(watchdog_ms) {
             Err(ConfigError::Watchdog)
         } else {
             Ok(charter)
@@ -111,9 +110,14 @@ impl Charter {
 
     /// Whether `id` may run with a watchdog of this timeout, where 0 is none.
     pub fn is_content_with(&self, id: NodeId, watchdog_ms: u32) -> bool {
-        self.watchdog_ms == 0
-            || !self.nodes.minus(self.witnesses).contains(id)
-            || (1..=self.watchdog_ms).contains(&watchdog_ms)
+        let is_exempt = self.watchdog_ms == 0 || self.witnesses.contains(id);
+        let is_quick = is_exempt || (1..=self.watchdog_ms).contains(&watchdog_ms);
+        (is_quick && !self.is_hasty(watchdog_ms)) || !self.nodes.contains(id)
+    }
+
+    fn is_hasty(&self, watchdog_ms: u32) -> bool {
+        let shortest = self.timing.lease().times(Self::LEASES_PER_WATCHDOG);
+        watchdog_ms != 0 && Span::millis(watchdog_ms.into()) < shortest
     }
 
     /// The votes that `nodes` hold together.
@@ -162,6 +166,8 @@ pub struct Terms {
     pub current: Revision,
     /// It comes into force when a view commits with a quorum of both.
     pub pending: Option<Revision>,
+    /// Whether the node has accepted a view under that one, which may have committed.
+    pub bound: bool,
 }
 
 /// What every message says of its sender's terms.
@@ -176,7 +182,7 @@ pub struct Edition {
 impl Terms {
     /// `charter` in force, with nothing pending.
     pub fn settled(generation: u32, charter: Charter) -> Self {
-        Self { current: Revision::new(generation, charter), pending: None }
+        Self { current: Revision::new(generation, charter), pending: None, bound: false }
     }
 
     /// The charter in force.
@@ -222,6 +228,7 @@ impl Terms {
 
     /// Puts the pending charter in force, and says whether there was one.
     pub fn settle(&mut self) -> bool {
+        self.bound = false;
         self.pending.take().map(|next| self.current = next).is_some()
     }
 }

@@ -77,8 +77,8 @@ pub const MAX_WATCHDOG_MS: u32 = 600000;
 /// `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is
 /// damaged; `EPROTONOSUPPORT` a later release wrote it; `EXDEV` it is another cluster's;
 /// `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written; `ENOTTY` `watchdog_fd` is
-/// no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` the charter demands a watchdog, or
-/// a quicker one.
+/// no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` `watchdog_ms` is set, and this
+/// node is no witness and has no watchdog; `EBUSY` it has been fenced.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct Up {
@@ -118,7 +118,7 @@ pub struct Up {
     /// An open watchdog, whose timeout is `watchdog_ms` and to which `V` has been written, so that
     /// closing it stops it. The node feeds it while it has a lease, and closes it only at `Down`.
     pub watchdog_fd: i32,
-    /// The timeout of every node's watchdog, up to `MAX_WATCHDOG_MS`, or 0 for no fencing.
+    /// The timeout of every node's watchdog, from four leases to `MAX_WATCHDOG_MS`, or 0 for none.
     pub watchdog_ms: u32,
 }
 
@@ -168,7 +168,7 @@ pub const DOWN_BROKEN_INVARIANT: u32 = 6;
 pub const DOWN_REMOVED: u32 = 7;
 /// The node was excluded, and waits for its watchdog to reset it.
 pub const DOWN_FENCED: u32 = 8;
-/// The charter demands a watchdog, or a quicker one.
+/// The charter demands a watchdog, or one with another timeout.
 pub const DOWN_NO_WATCHDOG: u32 = 9;
 /// The machine is rebooting or powering off, or its kernel has panicked.
 pub const DOWN_SHUTDOWN: u32 = 10;

@@ -20,8 +20,8 @@ pub const MAX_STEP_DEADLINE_MS: u32 = 3600000;
 pub const STEP_LEAVE_ON_MISS: u32 = 1;
 /// If the descriptor is closed before `StepDrop`, the node leaves.
 pub const STEP_LEAVE_ON_DEATH: u32 = 2;
-/// The work starts only once each node that left without `Down` has surely been reset by its
-/// watchdog. The deadline counts from then.
+/// The work starts only once each node that left has surely been reset by its watchdog, unless
+/// `Down` or its removal from the charter stopped it first. The deadline counts from then.
 pub const STEP_AFTER_FENCING: u32 = 4;
 
 /// Asks for an `EVENT_RUN_STEP` at this step of every later view. Needs `CAP_NET_ADMIN`.

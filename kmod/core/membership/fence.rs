@@ -5,6 +5,7 @@
 //! timeout. So it has been reset two timeouts after the commit.
 
 use super::monitor::{Monitor, Phase};
+use crate::charter::Charter;
 use crate::node::NodeSet;
 use crate::time::{Instant, Span};
 use crate::uapi;
@@ -46,10 +47,9 @@ impl Fence {
         }
     }
 
-    /// Whether this node's watchdog is one that the charter allows.
-    pub(super) fn suffices(&self, monitor: &Monitor) -> bool {
-        let charter = &monitor.terms().target().charter;
-        charter.is_content_with(monitor.identity().id, self.watchdog_ms)
+    /// Whether `next` would excuse a node that may still run, or shorten the wait for it.
+    pub(super) fn is_weakened_by(&self, next: &Charter) -> bool {
+        next.watchdog() < self.timeout || !next.nodes.minus(next.witnesses).covers(self.loose)
     }
 
     pub(super) fn watchdog(&self, now: Instant, monitor: &Monitor) -> Watchdog {
@@ -82,11 +82,12 @@ impl Fence {
         }
         // The others count on its reset, so it must not feed again under a new lease.
         let was_excluded = self.served_as.is_some() && self.served_as != monitor.joined();
-        if !self.suffices(monitor) {
-            monitor.halt(now, uapi::DOWN_NO_WATCHDOG);
-        } else if was_excluded && self.watchdog_ms != 0 && monitor.phase() != Phase::Leaving {
+        let is_retiring = monitor.phase() == Phase::Leaving && monitor.excluded_by().is_none();
+        if was_excluded && self.watchdog_ms != 0 && !is_retiring {
             monitor.halt(now, uapi::DOWN_FENCED);
         }
+        let target = &monitor.terms().target().charter;
+        monitor.handle_fitness(target.is_content_with(monitor.identity().id, self.watchdog_ms));
 
         let Some(barrier) = monitor.barrier() else { return };
         if self.view != monitor.installed().number() {

@@ -26,7 +26,8 @@ impl Membership {
         }
         refuse_for(run.prober.stranded_by(&keys), Errno::Busy, &mut request.node)?;
         run.prober.handle_keys(now, &keys);
-        run.envelope.renew(&Credentials { keys, ..*credentials });
+        let renewed = Credentials { keys, ..*credentials };
+        run.envelope.renew(&renewed);
         Ok(())
     }
 
@@ -43,7 +44,7 @@ impl Membership {
         if run.prober.links != Links::with_second(request.second_link != 0) {
             return Err(Errno::Invalid);
         }
-        run.check_members(&charter, &mut request.node)?;
+        run.check_members(now, &charter, &mut request.node)?;
         run.monitor.propose_charter(now, &charter)?;
         *run.wanted = charter;
         self.settle(now);
@@ -70,10 +71,17 @@ impl Membership {
 
 impl Run {
     /// Checks that the present members can go on under `next`.
-    fn check_members(&self, next: &Charter, culprit: &mut u32) -> Result<(), Errno> {
+    fn check_members(&self, now: Instant, next: &Charter, culprit: &mut u32) -> Result<(), Errno> {
         let (monitor, current) = (&self.monitor, self.monitor.terms().charter());
         if next == current || monitor.barrier().is_none() {
             return Ok(());
+        }
+        // A node that joined under `next` might not know whose reset to wait for.
+        if self.fence.deadline(now) != Instant::NEVER
+            && monitor.terms().pending.is_none()
+            && self.fence.is_weakened_by(next)
+        {
+            return Err(Errno::InProgress);
         }
         let staying = monitor.installed().members & next.nodes;
         let recast = |id| current.witnesses.contains(id) != next.witnesses.contains(id);

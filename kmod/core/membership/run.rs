@@ -63,7 +63,7 @@ impl Run {
         let bootstrap = up.flags & uapi::UP_BOOTSTRAP != 0;
         let monitor = Monitor::new(now, cluster, &wanted, id, state_file, bootstrap)?;
         let fence = Fence::new(if has_watchdog { up.watchdog_ms } else { 0 });
-        if !fence.suffices(&monitor) {
+        if !wanted.is_content_with(id, fence.watchdog_ms) {
             return Err(Errno::NoWatchdog);
         }
 
@@ -83,6 +83,9 @@ impl Run {
     }
 
     pub(super) fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
+        if !self.is_up() {
+            return;
+        }
         let outcome = self.envelope.open(bytes).and_then(|frame| self.take_in(now, link, frame));
         if let Err(rejection) = outcome {
             count(Some(counter_of(rejection, &mut self.counters)));
@@ -132,10 +135,12 @@ impl Run {
                 return Some(Transmit { to: probe.to, via: probe.via, length });
             }
         }
+        // The goodbye is out, so the keys can go.
+        self.envelope.renew(&Credentials::none());
         None
     }
 
-    pub(super) fn is_up(&self) -> bool {
+    pub(crate) fn is_up(&self) -> bool {
         !matches!(self.monitor.phase(), Phase::Halted(_))
     }
 

@@ -1,9 +1,16 @@
-//! The state file: version 1 opens for ever, and damage is never taken for a node without a past.
+//! The state file: every version opens for ever, and damage is never taken for a node without a past.
 
+use hidra_core::charter::{Charter, Revision, Terms};
+use hidra_core::config::{NodeConfig, Timing};
 use hidra_core::errno::Errno;
 use hidra_core::host::crc32c;
+use hidra_core::membership::monitor::Monitor;
 use hidra_core::membership::stable::{Record, FILE_BYTES, RECORD_BYTES, SLOT_OFFSETS};
-use hidra_core::node::NodeId;
+use hidra_core::node::{NodeId, NodeSet};
+use hidra_core::time::Instant;
+use hidra_core::view::View;
+use hidra_core::wire::control::Roster;
+use hidra_core::wire::Lent;
 
 /// The body of a record, but for its version.
 const BODY: &[u8] = b"\xaa\xbb\xcc\xdd\x02\0\0\0\x07\x01\0\0\0\0\x0f\0\0\0\
@@ -11,8 +18,14 @@ const BODY: &[u8] = b"\xaa\xbb\xcc\xdd\x02\0\0\0\x07\x01\0\0\0\0\x0f\0\0\0\
     \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x03\
     \0\0\0\x03\0\0\0\x01\0\0\0\x07\0\0\0\x04";
 
+/// What version 2 adds: the charter of generation 5, with nodes 1 and 2, and none pending.
+const TERMS: &[u8] = b"\0\0\0\x05\0\0\0\0\x01\x7d\x78\x40\0\0\0\0\x0e\xe6\xb2\x80\0\0\0\0\x02\
+    \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x03\
+    \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x04\0";
+
 fn file(version: u32) -> Vec<u8> {
-    let mut body = [&version.to_be_bytes(), BODY].concat();
+    let mut body =
+        [&version.to_be_bytes()[..], BODY, if version > 1 { TERMS } else { &[] }].concat();
     body.resize(RECORD_BYTES - 12, 0);
     let record = [&b"HIDRAst\n"[..], &crc32c(0, &body).to_be_bytes(), &body].concat();
     let mut file = vec![0; FILE_BYTES];
@@ -34,6 +47,37 @@ fn version_1_opens_whole_and_is_written_the_same() {
 }
 
 #[test]
+fn version_2_adds_the_charter_which_wins_over_the_one_given() {
+    let two = NodeId::new(2).unwrap();
+    let line = NodeConfig { id: two, votes: 1, witness: false };
+    let given = Charter::new(Timing::FAST, 0, two, [line]).unwrap();
+    let start = |file: &[u8]| Monitor::new(Instant::ZERO, 0xaabbccdd, &given, two, file, false);
+    assert_eq!(start(&file(1)).unwrap().terms().charter(), &given);
+
+    let file = file(2);
+    let Revision { generation, charter, .. } = start(&file).unwrap().terms().current.clone();
+    assert_eq!((generation, charter.timing, charter.tie_breaker), (5, Timing::DEFAULT, two));
+    assert_eq!((charter.nodes.0, charter.votes[two]), (3, 4));
+
+    let mut written = [0xff; RECORD_BYTES];
+    Record::load(&file).unwrap().unwrap().store(&mut written);
+    assert_eq!(written, file[..RECORD_BYTES]);
+}
+
+#[test]
+fn the_largest_record_fits() {
+    let line = |id| NodeConfig { id, votes: 7, witness: false };
+    let charter = Charter::new(Timing::FAST, 0, NodeId::FIRST, NodeSet::ALL.into_iter().map(line));
+    let mut terms = Terms::settled(1, charter.unwrap());
+    terms.pending = Some(Revision::new(2, terms.charter().clone()));
+    let (file, view) = (file(1), View { members: NodeSet::ALL, ..View::default() });
+    let (accepted, small) = (Roster::of(&view), Record::load(&file).unwrap().unwrap());
+    let mut written = [0; RECORD_BYTES];
+    Record { accepted, terms: Some(Lent::Memory(&terms)), ..small }.store(&mut written);
+    assert_eq!(Record::load(&written).unwrap().unwrap().terms.unwrap().get(), Ok(terms));
+}
+
+#[test]
 fn one_damaged_copy_is_survived_and_two_are_reported() {
     for place in 0..RECORD_BYTES {
         let mut file = file(1);
@@ -49,5 +93,5 @@ fn one_damaged_copy_is_survived_and_two_are_reported() {
 #[test]
 fn only_an_empty_file_has_no_past_and_a_later_version_is_named() {
     assert!(Record::load(&[]).unwrap().is_none());
-    assert_eq!(Record::load(&file(2)).unwrap_err(), Errno::LaterRelease);
+    assert_eq!(Record::load(&file(3)).unwrap_err(), Errno::LaterRelease);
 }

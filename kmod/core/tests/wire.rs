@@ -1,22 +1,19 @@
 //! Version 1 of the wire, byte for byte. A change here is a change of protocol.
 
-use hidra_core::config::{Cluster, NodeConfig, Timing};
+use hidra_core::charter::{Charter, Edition, Revision, Terms};
+use hidra_core::config::{NodeConfig, Timing};
+use hidra_core::link::{Link, PerLink};
 use hidra_core::node::{Identity, NodeId, NodeSet, PerNode};
 use hidra_core::time::{Instant, Span};
 use hidra_core::uapi::MIN_MTU;
 use hidra_core::view::{Ballot, Cause, Seat, View};
 use hidra_core::wire::control::{Barrier, Hold, Message, Roster, Table};
 use hidra_core::wire::data::{self, Ack, Change, Flow, Load, Member, Notice, Record, Segment};
-use hidra_core::wire::{Envelope, Field, Reader, Rejection, Writer, HEADER_BYTES};
+use hidra_core::wire::probe::{Inquiry, Profile, SMALLEST_PROBE};
+use hidra_core::wire::{Field, KeyId, Lent, Reader, Versions, Writer, HEADER_BYTES, TAG_BYTES};
 
 fn id(number: u32) -> NodeId {
     NodeId::new(number).unwrap()
-}
-
-fn envelope(name: &str, timing: Timing, me: u32) -> Envelope {
-    let nodes = (1..=3).map(|number| NodeConfig { id: id(number), votes: 1, address: &[] });
-    let cluster = Cluster::new(name.as_bytes(), timing, 1500, id(1), nodes).unwrap();
-    Envelope::new(&cluster, Identity { id: id(me), incarnation: 7 })
 }
 
 fn encode<'a>(field: &impl Field<'a>) -> Vec<u8> {
@@ -84,7 +81,7 @@ fn control_messages() {
     );
     check(Message::Here { view: 9, members }, "0c 00000009 Z02");
     check(Message::Outbid { ballot, round: 10 }, &format!("0d {BALLOT} 0000000a"));
-    check(Message::Goodbye { view: 9 }, "0e 00000009");
+    check(Message::Goodbye { view: 9, orderly: true }, "0e 00000009 01");
     check(Message::Refuse { impostor: node }, "0f 02 00000007");
 }
 
@@ -98,7 +95,7 @@ fn segments_and_records() {
     let load = Some(Load { sequence: 5, transmission: 6, records: &[] });
     let fullest = Segment { ack: Ack { kept: 2, ..ack }, load, ..bare };
     check(fullest, "00000009 00000004 00000001 00000002 01 Z02 00000005 00000006");
-    assert_eq!(HEADER_BYTES + encode(&fullest).len(), data::OVERHEAD_BYTES);
+    assert_eq!(HEADER_BYTES + encode(&fullest).len() + TAG_BYTES, data::OVERHEAD_BYTES);
 
     let flow = Flow { from: 0x10001, to: 5 };
     check(Record::Open { flow }, &format!("01 {FLOW}"));
@@ -128,27 +125,36 @@ fn segments_and_records() {
 }
 
 #[test]
-fn the_header_admits_only_intact_frames_of_this_cluster_for_this_node() {
-    let mut frame = [0; 60];
-    let sent =
-        envelope("a", Timing::DEFAULT, 1).seal(Some(id(2)), &mut frame, |it| it.put(&0xeeu8));
-    let frame_bytes = &frame[..sent.unwrap().length];
-    let (prefix, covered) = frame_bytes.split_at(7);
-    assert_eq!(prefix, b"\x01\x00\x16\xed\xba\x63\x75");
-    assert_eq!(covered, b"\xc1\xd0\x43\x30\x2d\xd8\x0d\x7f\x01\0\0\0\x07\x02\xee");
+fn charters_and_probes() {
+    const CHARTER: &str = "00000000017d7840 000000000ee6b280 000003e8 01 Z05 Z04 02 01";
+    let line = |number, votes, witness| NodeConfig { id: id(number), votes, witness };
+    let lines = [line(3, 1, true), line(1, 2, false)];
+    let charter = Charter::new(Timing::DEFAULT, 1000, id(1), lines).unwrap();
+    let mut terms = Terms::settled(4, charter.clone());
+    check(terms.clone(), &format!("00000004 {CHARTER} 00"));
+    check(terms.edition(), "30fdca0281a33f64 01");
+    terms.pending = Some(Revision::new(9, charter));
+    let terms = Lent::Memory(Box::leak(Box::new(terms)));
+    check(
+        Message::Charter { accepted: 10, installed: 9, terms },
+        &format!("10 0000000a 00000009 00000004 {CHARTER} 01 00000009 {CHARTER} 00"),
+    );
 
-    // Ethernet's padding is no part of it.
-    let receiver = envelope("a", Timing::DEFAULT, 2);
-    assert_eq!(receiver.open(&frame).unwrap().body.0, [0xee]);
-    for bit in 0..frame_bytes.len() * 8 {
-        let mut damaged = frame;
-        damaged[bit / 8] ^= 1 << (bit % 8);
-        assert!(receiver.open(&damaged).is_err(), "bit {bit}");
-    }
-    let refusal = |name, timing, me| envelope(name, timing, me).open(&frame).unwrap_err();
-    assert_eq!(refusal("b", Timing::DEFAULT, 2), Rejection::OtherCluster);
-    assert_eq!(refusal("a", Timing::FAST, 2), Rejection::OtherConfig(id(1)));
-    assert_eq!(refusal("a", Timing::DEFAULT, 3), Rejection::Misaddressed);
+    const PROFILE: &str = "01 02 0000000a 0000000b 0000000a 000003e8 Z06 Z04";
+    let profile = Profile {
+        versions: Versions { oldest: 1, newest: 2 },
+        keys: [KeyId(10), KeyId(11)],
+        key_in_use: KeyId(10),
+        watchdog_ms: 1000,
+        hears: PerLink([NodeSet(6), NodeSet(4)]),
+    };
+    let (stamp, probe) = (Instant(0x11), Inquiry::Probe { stamp: Instant(0x11), profile });
+    check(probe, &format!("11 0000000000000011 {PROFILE}"));
+    assert_eq!(HEADER_BYTES + encode(&probe).len() + TAG_BYTES, SMALLEST_PROBE.into());
+    check(
+        Inquiry::Answer { asker: [0xaa; 12], stamp, link: Link::Second, size: 1500, profile },
+        &format!("12 {} 0000000000000011 01 05dc {PROFILE}", "aa".repeat(12)),
+    );
 }
 
 #[test]
@@ -162,5 +168,6 @@ fn the_largest_control_frame_fits_the_smallest_mtu() {
         hold,
         last: Roster::of(&view),
     };
-    assert!(HEADER_BYTES + encode(&alive).len() <= MIN_MTU as usize);
+    let edition = encode(&Edition { digest: 0, settled: true });
+    assert!(HEADER_BYTES + encode(&alive).len() + edition.len() + TAG_BYTES <= MIN_MTU as usize);
 }

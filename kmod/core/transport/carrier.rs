@@ -32,10 +32,12 @@ impl Carrier {
 
     /// Copies what has changed.
     pub(super) fn follow(&mut self, run: &Run) {
+        let none = Credentials::none();
+        let credentials = if run.is_up() { run.envelope.credentials() } else { &none };
         let essence = |it: &Credentials| (it.me, it.session, it.keys.slots());
-        let is_stale = essence(self.envelope.credentials()) != essence(run.envelope.credentials());
+        let is_stale = essence(self.envelope.credentials()) != essence(credentials);
         if is_stale {
-            self.envelope.renew(run.envelope.credentials());
+            self.envelope.renew(credentials);
         }
         if is_stale || self.epoch != run.prober.epoch {
             self.sessions.iter_mut().zip(run.prober.sessions()).for_each(|(copy, it)| *copy = it);

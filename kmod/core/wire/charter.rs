@@ -43,20 +43,24 @@ impl Field<'_> for Revision {
     }
 }
 
-/// The current revision, a flag, and the pending one if it is set.
+/// The current revision and a flag. If that is set, the pending one and whether the node is bound.
 impl Field<'_> for Terms {
     fn write(&self, writer: &mut Writer<'_>) {
         writer.put(&self.current);
         writer.put(&self.pending.is_some());
-        self.pending.iter().for_each(|next| writer.put(next));
+        if let Some(next) = &self.pending {
+            writer.put(next);
+            writer.put(&self.bound);
+        }
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let mut terms = Self { current: reader.get()?, pending: None };
-        if reader.get()?
-            && terms.pending.insert(reader.get()?).generation <= terms.current.generation
-        {
-            return Err(Malformed);
+        let mut terms = Self { current: reader.get()?, pending: None, bound: false };
+        if reader.get()? {
+            if terms.pending.insert(reader.get()?).generation <= terms.current.generation {
+                return Err(Malformed);
+            }
+            terms.bound = reader.get()?;
         }
         Ok(terms)
     }

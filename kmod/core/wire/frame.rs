@@ -181,7 +181,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// Those of a node that was never up. They admit no frame.
+    /// Those of a node that is down. They seal and admit no frame.
     pub fn none() -> Self {
         Self {
             cluster: 0,
@@ -229,6 +229,9 @@ impl Envelope {
         buffer: &mut [u8],
         body: impl FnOnce(&mut Writer<'_>),
     ) -> Option<usize> {
+        if !self.credentials.versions.range().contains(&version) {
+            return None;
+        }
         let (head, rest) = buffer.split_at_mut_checked(HEADER_BYTES)?;
         let mut writer = Writer::new(rest);
         body(&mut writer);

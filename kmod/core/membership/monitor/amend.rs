@@ -12,10 +12,16 @@ use crate::charter::{Charter, Revision, Terms};
 use crate::errno::Errno;
 use crate::node::{NodeId, NodeSet};
 use crate::time::Instant;
+use crate::uapi;
 use crate::view::Cause;
 
 /// How far view numbers jump at a forced quorum, to pass those that only the lost nodes knew.
 const FORCED_ROUNDS: u32 = 1 << 16;
+/// For how many times its patience a node keeps to a charter that it took from a bound node, which
+/// cannot give way.
+const STEADFASTNESS: u16 = 16;
+/// For how many a node with the wrong watchdog listens for a newer charter.
+const GRACE: u16 = 4;
 
 /// How far the sender of CHARTER has come.
 #[derive(Clone, Copy)]
@@ -25,13 +31,9 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    fn is_bound_to(self, pending: &Revision) -> bool {
-        self.accepted > pending.generation
-    }
-
     /// Whether a view committed without `pending` has overtaken all that `holder` accepted with it.
-    fn voids(self, pending: &Revision, holder: Self) -> bool {
-        self.installed > pending.generation && self.installed >= holder.accepted
+    fn voids(self, pending: &Revision, holder: Self, is_bound: bool) -> bool {
+        self.installed > pending.generation && (!is_bound || self.installed >= holder.accepted)
     }
 }
 
@@ -39,17 +41,26 @@ impl Standing {
 pub(super) struct Gossip {
     /// The nodes that were sent CHARTER in this heartbeat.
     told: NodeSet,
-    /// Heartbeats for which this node keeps to a charter that it took from a bound node.
+    /// Heartbeats for which this node still keeps to its pending charter.
     steadfast_for: u16,
-}
-
-impl Gossip {
-    pub(super) fn age(&mut self) {
-        *self = Self { told: NodeSet::EMPTY, steadfast_for: self.steadfast_for.saturating_sub(1) };
-    }
+    /// Heartbeats for which the charter has not allowed this node's watchdog, if it does not.
+    unfit_for: Option<u16>,
 }
 
 impl Monitor {
+    /// Reports whether the charter allows this node's watchdog. If not, the node takes part in no
+    /// view, and halts unless it soon learns that the charter is out of date.
+    pub fn handle_fitness(&mut self, is_fit: bool) {
+        self.gossip.unfit_for = self.gossip.unfit_for.or(Some(0)).filter(|_| !is_fit);
+        let is_aside = matches!(
+            self.phase,
+            Phase::Listening { .. } | Phase::Joining | Phase::Leaving | Phase::Halted(_)
+        );
+        if !is_fit && !is_aside {
+            self.seek();
+        }
+    }
+
     /// Starts to change the charter. Only a member with a lease may, so a minority cannot.
     pub fn propose_charter(&mut self, now: Instant, charter: &Charter) -> Result<(), Errno> {
         if self.terms.target().charter == *charter {
@@ -72,6 +83,7 @@ impl Monitor {
         let charter = charter.filter(|_| survivors.contains(self.me.id)).ok_or(Errno::Invalid)?;
         match self.phase {
             Phase::Halted(_) | Phase::Leaving => return Err(Errno::NotMember),
+            Phase::Listening { .. } => return Err(Errno::WouldBlock),
             Phase::Leading | Phase::Following if now < self.lease.end() => {
                 return Err(Errno::HasView)
             }
@@ -85,6 +97,28 @@ impl Monitor {
         self.voter = true;
         self.adopt(now, Terms::settled(generation, charter));
         Ok(())
+    }
+
+    /// Whether this node may take part in a view.
+    pub(super) fn is_party(&self) -> bool {
+        self.terms.nodes().contains(self.me.id)
+            && self.phase != Phase::Leaving
+            && self.gossip.unfit_for.is_none()
+    }
+
+    pub(super) fn age_gossip(&mut self, now: Instant) {
+        let Gossip { told, steadfast_for, unfit_for } = &mut self.gossip;
+        (*told, *steadfast_for) = (NodeSet::EMPTY, steadfast_for.saturating_sub(1));
+        *unfit_for = unfit_for.map(|heartbeats| heartbeats.saturating_add(1));
+        if *unfit_for > Some(self.terms.timing().patience().saturating_mul(GRACE)) {
+            self.halt(now, uapi::DOWN_NO_WATCHDOG);
+        }
+    }
+
+    /// Notes that `accepted` has been replaced.
+    pub(super) fn bind(&mut self) {
+        self.terms.bound = self.terms.pending.is_some();
+        self.disk.touch();
     }
 
     /// Sends CHARTER to a node whose terms are not this one's.
@@ -104,7 +138,7 @@ impl Monitor {
         // A new cluster's first charter is the one under which a view was accepted.
         let is_elder = ours.accepted == 0 && sender.accepted > 0;
         if theirs.current == *current {
-            self.reconcile(now, sender, theirs.pending);
+            self.reconcile(now, sender, theirs);
         } else if (theirs.current.generation, is_elder) > (current.generation, false) {
             self.adopt(now, theirs);
         }
@@ -123,38 +157,53 @@ impl Monitor {
         self.disk.touch();
         self.next_heartbeat = self.next_heartbeat.min(now.plus(self.timing().heartbeat()));
         self.seekers.forget(NodeSet::ALL.minus(self.terms.nodes()));
-        if self.installed.lists(self.me) && !self.terms.nodes().contains(self.me.id) {
+        if self.terms.nodes().contains(self.me.id) || self.phase == Phase::Leaving {
+            return;
+        }
+        let took_part =
+            self.accepted.lists(self.me) && self.accepted.number() > self.terms.current.generation;
+        if !took_part && self.joined().is_some() {
+            self.excluded_by = Some(self.highest_round);
+        }
+        if self.installed.lists(self.me) || (took_part && self.phase != Phase::Joining) {
             self.enter(Phase::Leaving);
             self.lease.renounce(now);
+        } else {
+            // It may yet be added.
+            self.seek();
         }
     }
 
     /// Decides between two nodes' pending charters, which follow the same one.
-    fn reconcile(&mut self, now: Instant, sender: Standing, theirs: Option<Revision>) {
-        let ours = self.standing();
-        let theirs = theirs.filter(|it| !ours.voids(it, sender));
-        let gives_way = match (&self.terms.pending, &theirs) {
-            (None, theirs) => theirs.is_some(),
-            (Some(own), Some(rival)) if own == rival => false,
-            (Some(own), _) if sender.voids(own, ours) => true,
+    fn reconcile(&mut self, now: Instant, sender: Standing, theirs: Terms) {
+        let (ours, Terms { pending: rival, bound: is_bound, .. }) = (self.standing(), theirs);
+        if rival == self.terms.pending {
+            return;
+        }
+        let rival = rival.filter(|it| !ours.voids(it, sender, is_bound));
+        let gives_way = match (&self.terms.pending, &rival) {
+            (None, rival) => rival.is_some(),
+            _ if self.gossip.steadfast_for > 0 => false,
+            (Some(own), _) if sender.voids(own, ours, self.terms.bound) => true,
             (Some(own), Some(rival)) => {
-                let is_free = !ours.is_bound_to(own) && self.gossip.steadfast_for == 0;
-                is_free && (sender.is_bound_to(rival) || rival.digest() < own.digest())
+                !self.terms.bound && (is_bound || rival.digest() < own.digest())
             }
             (Some(_), None) => false,
         };
         if gives_way {
-            let is_bound = theirs.as_ref().is_some_and(|it| sender.is_bound_to(it));
-            self.gossip.steadfast_for =
-                self.patience().saturating_mul(if is_bound { 16 } else { 0 });
-            self.terms.pending = theirs;
+            let patiences = if is_bound && rival.is_some() { STEADFASTNESS } else { 0 };
+            self.gossip.steadfast_for = self.patience().saturating_mul(patiences);
+            (self.terms.pending, self.terms.bound) = (rival, false);
+            if !self.terms.nodes().contains(self.me.id) && self.phase != Phase::Leaving {
+                self.seek();
+            }
             self.amended(now);
         }
     }
 
     /// Takes terms that were settled without this node.
     fn adopt(&mut self, now: Instant, terms: Terms) {
-        *self.terms = terms;
+        *self.terms = Terms { bound: false, ..terms };
         if self.phase != Phase::Leaving {
             self.seek();
             self.seekers.resting_for = 0;

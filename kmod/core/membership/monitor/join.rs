@@ -110,7 +110,7 @@ impl Monitor {
             (self.seekers.reached, self.age) = (NodeSet::EMPTY, 0);
         }
         self.due.appeal |= self.age % JOIN_PERIOD == 0;
-        if !self.terms.nodes().contains(self.me.id) {
+        if !self.is_party() {
             return;
         }
 

@@ -43,7 +43,7 @@ impl Monitor {
     /// Asks the members to accept the view that this node has just accepted as its master.
     pub(super) fn propose(&mut self, commit_at: Instant) {
         self.enter(Phase::Proposing { commit_at });
-        self.disk.touch();
+        self.bind();
         self.silence.fill(0);
         (self.progress.accepted, self.progress.durable) = (NodeSet::of(self.me.id), NodeSet::EMPTY);
         self.progress.next_steps.fill(0);

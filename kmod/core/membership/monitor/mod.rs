@@ -175,8 +175,12 @@ impl Monitor {
         }
         let last_run = past.map_or(0, |past| past.node.incarnation);
         let mut terms = boxed(Terms::settled(0, charter.clone()))?;
-        if let Some(kept) = past.and_then(|past| past.terms).filter(|_| accepted.number() > 0) {
-            *terms = kept.get().or(Err(Errno::Damaged))?;
+        if let Some(kept) = past.and_then(|past| past.terms) {
+            let kept = kept.get().or(Err(Errno::Damaged))?;
+            if accepted.number() > 0 || kept.current.generation > 0 {
+                // A change that had not begun is not taken up again.
+                *terms = Terms { pending: kept.pending.filter(|_| kept.bound), ..kept };
+            }
         }
         let hold = terms.hold().max(past.map(|past| past.hold).unwrap_or_default());
         Ok(boxed(Self {
@@ -228,7 +232,6 @@ impl Monitor {
         }
         let is_peer =
             edition.digest == self.edition().digest && self.terms.nodes().contains(sender.id);
-        let is_party = self.terms.nodes().contains(self.me.id) && self.phase != Phase::Leaving;
         match message {
             Message::Charter { accepted, installed, terms } => {
                 if let Ok(terms) = terms.get() {
@@ -236,7 +239,7 @@ impl Monitor {
                 }
             }
             Message::Goodbye { view, orderly } => self.on_goodbye(now, sender, view, orderly),
-            _ if is_peer && is_party => self.take_part(now, sender, message),
+            _ if is_peer && self.is_party() => self.take_part(now, sender, message),
             Message::Lease { echoes, .. }
                 if is_peer
                     && self.phase == Phase::Leaving
@@ -322,7 +325,7 @@ impl Monitor {
             self.silence[id] = self.silence[id].saturating_add(1);
         }
         self.seekers.age(self.patience(), now < self.lease.end());
-        self.gossip.age();
+        self.age_gossip(now);
         self.quarantine.age(self.patience());
         match self.phase {
             Phase::Listening { until } if now >= until && self.disk.knows_this_run() => self.seek(),

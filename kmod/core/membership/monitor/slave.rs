@@ -35,7 +35,7 @@ impl Monitor {
         }
         if self.may_accept(view) {
             view.copy_to(&mut self.accepted);
-            self.disk.touch();
+            self.bind();
             self.enter(Phase::Accepted);
         } else if self.phase == Phase::Accepted {
             self.due.appeal = true;
