@@ -1,0 +1,160 @@
+//! What an observer of all nodes remembers, and the guarantees that it judges after each input.
+
+use hidra_core::membership::monitor::{Monitor, Phase};
+use hidra_core::node::{NodeId, NodeSet};
+use hidra_core::time::Instant;
+use hidra_core::uapi::DOWN_BROKEN_INVARIANT;
+use hidra_core::view::{Ballot, Seat, View};
+
+use crate::machine::Machine;
+
+/// What must always hold.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Guarantee {
+    /// One view number has one ballot, one member set and one seat for each member.
+    Agreement,
+    /// A view's members hold a quorum.
+    Quorum,
+    /// A node's view numbers and incarnations only grow, across restarts too.
+    Growth,
+    /// Leases of two views are never live at once.
+    Leases,
+    /// No monitor finds one of its own invariants broken.
+    Sanity,
+}
+
+/// What a scenario must reach, to show that it tests what it is meant to.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Landmark {
+    /// A view that lacks a node opens.
+    Exclusion,
+    /// A node that was in an earlier view serves again after a restart.
+    Comeback,
+    /// A view is proposed while a node outside it still has a lease.
+    LeaseWait,
+    /// Two nodes try for a view at once.
+    Rivals,
+    /// A beginner hands its view to another master.
+    Handover,
+    /// A crash interrupts a write.
+    InterruptedWrite,
+    /// A held frame arrives after a later view has committed.
+    StaleFrame,
+}
+
+#[derive(Clone, PartialEq, Hash)]
+struct Committed {
+    ballot: Ballot,
+    members: NodeSet,
+    seats: Vec<Seat>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Hash)]
+struct Career {
+    incarnation: u32,
+    highest_view: u32,
+    view_of_this_run: u32,
+    has_lost_a_seat: bool,
+}
+
+#[derive(Clone, PartialEq, Hash)]
+pub struct History {
+    committed: Vec<Committed>,
+    careers: Vec<Career>,
+    broken: u8,
+    /// Only since the last state, so that states which differ in nothing else become one.
+    reached: u16,
+}
+
+impl History {
+    pub fn new(nodes: usize) -> Self {
+        let careers = vec![Career::default(); nodes];
+        Self { committed: Vec::new(), careers, broken: 0, reached: 0 }
+    }
+
+    pub fn upholds(&self, guarantee: Guarantee) -> bool {
+        self.broken & 1 << guarantee as u8 == 0
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken != 0
+    }
+
+    pub fn has_reached(&self, landmark: Landmark) -> bool {
+        self.reached & 1 << landmark as u8 != 0
+    }
+
+    pub fn note(&mut self, landmark: Landmark, is_reached: bool) {
+        self.reached |= u16::from(is_reached) << landmark as u8;
+    }
+
+    pub fn forget_landmarks(&mut self) {
+        self.reached = 0;
+    }
+
+    pub fn newest_view(&self) -> u32 {
+        self.careers.iter().map(|career| career.highest_view).max().unwrap_or(0)
+    }
+
+    pub fn booted(&mut self, monitor: &Monitor) {
+        let me = monitor.identity();
+        let career = &mut self.careers[me.id.index()];
+        let last = std::mem::replace(&mut career.incarnation, me.incarnation);
+        (career.view_of_this_run, career.has_lost_a_seat) = (0, career.highest_view > 0);
+        self.require(Guarantee::Growth, me.incarnation > last);
+    }
+
+    /// Looks at a monitor that has had an input, beside all the `machines`.
+    pub fn inspect(&mut self, now: Instant, monitor: &Monitor, machines: &[Machine]) {
+        let (id, view, phase) = (monitor.identity().id, monitor.installed(), monitor.phase());
+        if view.number() != self.careers[id.index()].view_of_this_run {
+            self.installed(id, view);
+        }
+        self.require(Guarantee::Sanity, phase != Phase::Halted(DOWN_BROKEN_INVARIANT));
+        if now < monitor.serve_until() {
+            self.note(Landmark::Exclusion, (view.members.len() as usize) < machines.len());
+            self.note(Landmark::Comeback, self.careers[id.index()].has_lost_a_seat);
+        }
+        self.note(Landmark::Handover, matches!(phase, Phase::Handing { .. }));
+
+        let proposes = matches!(phase, Phase::Proposing { .. });
+        let monitors = machines.iter().filter_map(|machine| machine.monitor.as_deref());
+        for other in monitors.filter(|other| other.identity().id != id) {
+            // A lease only starts with an input, so no overlap can begin between two looks.
+            if now < other.lease_end() {
+                let same_view = other.installed().number() == view.number();
+                self.require(Guarantee::Leases, same_view || now >= monitor.lease_end());
+                let is_outside = !monitor.accepted().lists(other.identity());
+                self.note(Landmark::LeaseWait, proposes && is_outside);
+            }
+            self.note(Landmark::Rivals, is_trying(phase) && is_trying(other.phase()));
+        }
+    }
+
+    fn installed(&mut self, id: NodeId, view: &View) {
+        let career = &mut self.careers[id.index()];
+        let last = std::mem::replace(&mut career.highest_view, view.number());
+        career.view_of_this_run = view.number();
+        self.require(Guarantee::Growth, view.number() > last);
+
+        // Written apart from the core's rule, so that it can check that one.
+        let (twice, total) = (2 * view.members.len() as usize, self.careers.len());
+        let breaks_tie = view.members.contains(NodeId::FIRST);
+        self.require(Guarantee::Quorum, twice > total || (twice == total && breaks_tie));
+
+        let seats = view.members.into_iter().map(|id| view.seats[id]).collect();
+        let this = Committed { ballot: view.ballot, members: view.members, seats };
+        match self.committed.iter().find(|known| known.ballot.round == view.number()) {
+            Some(known) => self.require(Guarantee::Agreement, *known == this),
+            None => self.committed.push(this),
+        }
+    }
+
+    fn require(&mut self, guarantee: Guarantee, holds: bool) {
+        self.broken |= u8::from(!holds) << guarantee as u8;
+    }
+}
+
+fn is_trying(phase: Phase) -> bool {
+    matches!(phase, Phase::Canvassing | Phase::Proposing { .. })
+}

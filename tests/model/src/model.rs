@@ -1,0 +1,204 @@
+//! A scenario as a model for stateright. A state is a moment at which there is a choice, and all
+//! the inputs up to the next such moment make one transition.
+
+use std::fmt::Write;
+
+use hidra_core::time::Instant;
+use stateright::{Checker, Expectation, HasDiscoveries, Model, Path, Property};
+
+use crate::fault::{Action, Fault};
+use crate::history::{Guarantee, Landmark};
+use crate::machine::{HEARTBEAT, LEASE};
+use crate::scenario::{Moments, Scenario, Start};
+use crate::world::{Next, World};
+
+/// How many leases the cluster is watched for after the last moment for a fault.
+const AFTERMATH: u64 = 3;
+
+/// How much there was to explore.
+pub struct Size {
+    /// The distinct states.
+    pub states: usize,
+    /// The states on the longest path that was followed.
+    pub depth: usize,
+}
+
+/// Explores all of a scenario. It fails with a counterexample, or a landmark that was not reached.
+pub fn check(scenario: &'static Scenario) -> Result<Size, String> {
+    // Depth first, since a breadth of states would not fit in memory.
+    let builder = Bounded::new(scenario).checker().finish_when(HasDiscoveries::AnyFailures);
+    let checker = builder.spawn_dfs().join();
+    let mut discoveries = checker.discoveries();
+    for Property { name, expectation, .. } in checker.model().properties() {
+        match (expectation, discoveries.remove(name)) {
+            (Expectation::Always, Some(path)) => {
+                return Err(format!("broke {name}\n{}", checker.model().narrate(path)));
+            }
+            (Expectation::Sometimes, None) => return Err(format!("never reached {name}")),
+            _ => {}
+        }
+    }
+    Ok(Size { states: checker.unique_state_count(), depth: checker.max_depth() })
+}
+
+#[derive(Clone, PartialEq, Hash)]
+struct State {
+    world: World,
+    /// It is `None` until the scenario's first fault.
+    unspent: Option<Vec<Fault>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Choice {
+    Proceed,
+    Spend(Fault, Action),
+    Release(usize),
+}
+
+struct Bounded {
+    scenario: &'static Scenario,
+    start: World,
+    faults_end: Instant,
+    horizon: Instant,
+}
+
+impl Bounded {
+    fn new(scenario: &'static Scenario) -> Self {
+        let mut start = World::new(scenario.nodes);
+        start.ids().into_iter().for_each(|id| start.boot(id));
+        let warm_up = match scenario.start {
+            Start::Cold => LEASE,
+            Start::Formed => LEASE.times(3),
+        };
+        while !matches!(start.next(), Next::Timers(time) if time > Instant::ZERO.plus(warm_up)) {
+            start.step();
+        }
+        start.now = Instant::ZERO.plus(warm_up);
+        let faults_end = start.now.plus(HEARTBEAT.times(scenario.heartbeats));
+        Self { scenario, start, faults_end, horizon: faults_end.plus(LEASE.times(AFTERMATH)) }
+    }
+
+    /// Whether the checker gets to choose before the next input.
+    fn offers_choice(&self, State { world, unspent }: &State) -> bool {
+        let is_spent = unspent.as_ref().is_some_and(Vec::is_empty) && world.network.held.is_empty();
+        !is_spent
+            && world.now <= self.faults_end
+            && match (self.scenario.moments, world.next()) {
+                (Moments::Timers, next) => matches!(next, Next::Timers(_)),
+                (Moments::ViewChanges, Next::Frame(frame)) => !frame.is_routine(),
+                _ => true,
+            }
+    }
+
+    fn is_over(&self, world: &World) -> bool {
+        world.history.is_broken() || matches!(world.next(), Next::Timers(at) if at > self.horizon)
+    }
+
+    /// The faults of a path, and the phase and accepted view of each node whenever those change.
+    fn narrate(&self, path: Path<State, Choice>) -> String {
+        let (mut text, mut last) = (String::new(), String::new());
+        for (State { world, .. }, choice) in path.into_vec() {
+            let time = world.now.since(self.start.now).0 as f64 / HEARTBEAT.0 as f64;
+            let nodes: String =
+                world.machines.iter().map(|it| format!("{:<26}", it.to_string())).collect();
+            if nodes != last {
+                writeln!(text, "{time:>6.2}  {}", nodes.trim_end()).unwrap();
+                last = nodes;
+            }
+            if let Some(action) = choice.and_then(Choice::action) {
+                writeln!(text, "{time:>6.2}  * {}", action.describe(&world)).unwrap();
+            }
+        }
+        text
+    }
+}
+
+impl Choice {
+    fn action(self) -> Option<Action> {
+        match self {
+            Self::Proceed => None,
+            Self::Spend(_, action) => Some(action),
+            Self::Release(place) => Some(Action::Release(place)),
+        }
+    }
+}
+
+impl Model for Bounded {
+    type State = State;
+    type Action = Choice;
+
+    fn init_states(&self) -> Vec<State> {
+        vec![State { world: self.start.clone(), unspent: None }]
+    }
+
+    fn actions(&self, state: &State, choices: &mut Vec<Choice>) {
+        let world = &state.world;
+        let spend = |&fault: &Fault| {
+            fault.forms(world).into_iter().map(move |action| Choice::Spend(fault, action))
+        };
+        let Some(unspent) = &state.unspent else {
+            return choices.extend(self.scenario.first.iter().flat_map(spend));
+        };
+        if self.is_over(world) {
+            return;
+        }
+        // The search takes the last choice first. Faults before time keep its stack short.
+        choices.push(Choice::Proceed);
+        if self.offers_choice(state) {
+            choices.extend(unspent.chunk_by(Fault::eq).flat_map(|alike| spend(&alike[0])));
+            choices.extend((0..world.network.held.len()).map(Choice::Release));
+        }
+    }
+
+    fn next_state(&self, last: &State, choice: Choice) -> Option<State> {
+        let mut state = last.clone();
+        match (&mut state.unspent, choice) {
+            (None, _) => state.unspent = Some(self.scenario.then.to_vec()),
+            (Some(unspent), Choice::Spend(fault, _)) => {
+                unspent.remove(unspent.iter().position(|&it| it == fault)?);
+            }
+            _ => {}
+        }
+        state.world.history.forget_landmarks();
+        match choice.action() {
+            Some(action) => action.apply(&mut state.world),
+            None => state.world.step(),
+        }
+        // Once nothing is left to choose, one state soon after tells whether the rest is known.
+        let has_just_chosen = self.offers_choice(last);
+        while !self.is_over(&state.world) && !self.offers_choice(&state) {
+            if has_just_chosen && matches!(state.world.next(), Next::Timers(_)) {
+                break;
+            }
+            state.world.step();
+        }
+        Some(state)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        // A property's condition is a plain function, which cannot capture a variant.
+        macro_rules! always {
+            ($($name:ident),*) => {[$(Property::always(stringify!($name), |_, state: &State| {
+                state.world.history.upholds(Guarantee::$name)
+            })),*]};
+        }
+        macro_rules! sometimes {
+            ($($name:ident),*) => {|landmark: &Landmark| match landmark {$(
+                Landmark::$name => Property::sometimes(stringify!($name), |_, state: &State| {
+                    state.world.history.has_reached(Landmark::$name)
+                }),
+            )*}};
+        }
+        let guarantees = always![Agreement, Quorum, Growth, Leases, Sanity];
+        let landmark = sometimes![
+            Exclusion,
+            Comeback,
+            LeaseWait,
+            Rivals,
+            Handover,
+            InterruptedWrite,
+            StaleFrame
+        ];
+        guarantees.into_iter().chain(self.scenario.reaches.iter().map(landmark)).collect()
+    }
+}
