@@ -6,9 +6,9 @@ use hidra_uapi as uapi;
 use serde::Serialize;
 
 /// The kinds of control frame, from 1.
-const KINDS: [&str; 15] = [
+const KINDS: [&str; 18] = [
     "join", "change", "alive", "setmem", "newmem", "step", "ends", "endp", "ping", "lease", "echo",
-    "here", "outbid", "goodbye", "refuse",
+    "here", "outbid", "goodbye", "refuse", "charter", "probe", "answer",
 ];
 
 macro_rules! counters {
@@ -51,10 +51,18 @@ counters! {
     rejected_version,
     /// Frames dropped as another cluster's.
     rejected_cluster,
-    /// Frames dropped because the sender's configuration differs.
+    /// Frames dropped because the sender's charter differs.
     rejected_config,
     /// Frames dropped as another node's, or as bearing this node's id.
     rejected_address,
+    /// Frames dropped because this node lacks their key, or because only one end has keys.
+    rejected_key,
+    /// Frames dropped because they name one of this node's keys and were not made with it.
+    rejected_forged,
+    /// Frames dropped because they had come before, or could not be shown to be new.
+    rejected_replay,
+    /// How often the data for some node moved to the other link.
+    link_switches,
     /// Frames that the link refused to send.
     send_failures,
     /// Views that this node has been a member of.

@@ -2,10 +2,12 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nix::errno::Errno;
 
 use crate::config::NodeAddress;
+use crate::keys::KeyError;
 use crate::{Address, Backend, Endpoint, NodeId, NodeSet, MAX_STEP};
 
 /// The result of this crate's calls.
@@ -35,8 +37,10 @@ pub enum Error {
     #[error("the call was given memory that the kernel cannot reach; check the buffer's mapping")]
     BadPointer,
 
-    #[error("the node is already up; to change its configuration, run `hidractl down` first")]
+    #[error("the node is already up; to apply a changed configuration, run `hidractl reload`, or `hidractl down` first")]
     AlreadyUp,
+    #[error("this node was fenced, and its watchdog is about to reset the machine; bring it up after the reboot")]
+    AwaitingReset,
     #[error(
         "the node refused the configuration; use tools of the same release as the module or daemon"
     )]
@@ -47,6 +51,8 @@ pub enum Error {
     NotConfigured { node: NodeId, configured: NodeSet },
     #[error("there is no Ethernet interface {name:?}; name the private NIC with `interface` in the configuration, or with --interface (this host has: {present})")]
     NoInterface { name: String, present: String },
+    #[error("this node's second_address {address} does not pick out one interface; correct it, or name the NIC that has it with `second_interface` (this host has: {present})")]
+    NoSecondInterface { address: NodeAddress, present: String },
     #[error("no interface is named; set `interface` in the configuration, or pass --interface")]
     InterfaceUnnamed,
     #[error("no configured node has this host's address ({ours}); choose the private NIC with --interface, or correct this node's `address` on every node")]
@@ -57,12 +63,51 @@ pub enum Error {
     ForeignAddress { node: NodeId, address: NodeAddress },
     #[error("the UDP ports of {0} are taken; stop what uses them, or configure others")]
     AddressInUse(NodeAddress),
-    #[error("the cluster's mtu is {needed}, but {interface}'s is only {actual}; raise it with `ip link set {interface} mtu {needed}`, or lower `mtu` on every node")]
+    #[error("the cluster's mtu is {needed}, but {interface}'s is only {actual}; raise it with `ip link set {interface} mtu {needed}`, or lower `mtu` in the configuration")]
     MtuTooSmall { interface: String, actual: u32, needed: u32 },
     #[error("this host has no group {0:?}; create it, or correct `port_group`")]
     NoSuchGroup(String),
     #[error("the state file {} {problem}", path.display())]
     StateFile { path: PathBuf, problem: StateProblem },
+    #[error("the key file {}: {problem}", path.display())]
+    KeyFile { path: PathBuf, problem: KeyError },
+    #[error("the watchdog {} {problem}", device.display())]
+    Watchdog { device: PathBuf, problem: WatchdogProblem },
+    #[error("the cluster's charter demands a watchdog, or a quicker one than this configuration has; copy a member's configuration, with its [watchdog]")]
+    WatchdogRequired,
+
+    #[error(
+        "the node is down; start it with `hidractl up`, which reads the configuration and the keys"
+    )]
+    NodeDown,
+    #[error("this node is in the cluster {running:?}, and the configuration is for {configured:?}; choose the right file with --config")]
+    OtherCluster { running: String, configured: String },
+    #[error("this node came up without keys; to turn them on, take all nodes down and bring them up with the new configuration")]
+    NoKeys,
+    #[error("this node came up with keys; to turn them off, take all nodes down and bring them up with the new configuration")]
+    HasKeys,
+    #[error("these keys would cut off node {0}, so nothing was changed; first give every node both the old key and the new, and run `hidractl reload` on each")]
+    KeysCutOff(NodeId),
+    #[error("the number of links would change from {running} to {configured}; for that, run `hidractl down` and `hidractl up` on one node at a time")]
+    LinkCount { running: u32, configured: u32 },
+    #[error("this node's own address would change; for that, run `hidractl down` and `hidractl up` here, and `hidractl reload` on the others")]
+    OwnAddressChanged,
+    #[error("this node has no quorum behind it, so it may not change the cluster; see `hidractl status`, and `hidractl force-quorum` if the majority is lost for good")]
+    NoLease,
+    #[error("another change of the charter is under way; try again once `hidractl status` no longer shows it")]
+    ChangeUnderWay,
+    #[error("the present members ({members}) would be no quorum of the new charter; bring absent nodes up, or add nodes with `votes = 0` and give them votes once they have joined")]
+    NoQuorumLeft { members: NodeSet },
+    #[error("node {0} cannot become a witness, or stop being one, while it is a member; run `hidractl down` on it first")]
+    WitnessChange(NodeId),
+    #[error("node {0} has no watchdog, or too slow a one; first run `hidractl down` and `hidractl up` on it, with the new configuration")]
+    MemberWithoutWatchdog(NodeId),
+    #[error("the survivors must include this node ({node}) and some vote, and be among the charter's nodes ({configured})")]
+    BadSurvivors { node: NodeId, configured: NodeSet },
+    #[error("this node has not looked for the others for long enough; try again in a few seconds")]
+    TooSoonToForce,
+    #[error("this node has a view or hears one, so the majority is not lost; remove nodes with `hidractl reload` on a member")]
+    ViewExists,
 
     #[error("the step or its deadline is out of range; use a step from 1 to {MAX_STEP} and a deadline from 1ms to 1h")]
     InvalidStep,
@@ -77,6 +122,8 @@ pub enum Error {
         "this node is not a member of a view; see `hidractl status`, or wait with `hidractl wait`"
     )]
     NotMember,
+    #[error("this node is a witness, which opens no port; run the program on another node")]
+    Witness,
     #[error(
         "another port on this node answers to service {0}; close it, or choose another number"
     )]
@@ -164,6 +211,27 @@ pub enum StateProblem {
         "belongs to another node; correct this node's id, or choose another file with --state"
     )]
     OtherNode,
+}
+
+/// What is wrong with a watchdog.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum WatchdogProblem {
+    #[error("does not exist; load its driver, or correct `device`")]
+    Absent,
+    #[error("is not a watchdog's device; correct `device`")]
+    NotWatchdog,
+    #[error("is in use; stop what holds it, such as systemd's RuntimeWatchdogSec, or if this node left it running, wait for the reset")]
+    Busy,
+    #[error("cannot be stopped, so even `hidractl down` would reset the machine; load its driver with nowayout=0")]
+    Unstoppable,
+    #[error("does not take a timeout of {0:?}; choose another `timeout` on every node, or another `device`")]
+    TimeoutRefused(Duration),
+    #[error("takes {taken:?} to reset the machine, not {wanted:?}; raise `timeout` to that on every node, or choose another `device`")]
+    TooSlow { wanted: Duration, taken: Duration },
+    #[error("cannot be used: {0}; run as root, and check its driver")]
+    Io(io::Error),
 }
 
 impl Error {

@@ -80,6 +80,17 @@ pub enum EventKind {
         #[serde(rename = "deadline_ns")]
         deadline: BootTime,
     },
+    /// `node`, which the view excluded, may not rejoin for `took`. It is its `count`th offence.
+    Quarantined {
+        view: u32,
+        node: NodeId,
+        #[serde(rename = "took_ns", serialize_with = "serialize_nanos")]
+        took: Duration,
+        cause: Cause,
+        count: u64,
+    },
+    /// The charter with this number, whose nodes are `members`, is in force.
+    Charter { charter: u64, members: NodeSet },
     /// A kind from a later release.
     Other,
 }
@@ -99,6 +110,8 @@ coded! {
         Resync = CAUSE_RESYNC,
         /// was evicted for a broken link
         BrokenLink = CAUSE_BROKEN_LINK,
+        /// changed the charter
+        Charter = CAUSE_CHARTER,
     }
 }
 
@@ -111,6 +124,8 @@ coded! {
         Failed = MISS_FAILED,
         /// it died
         OwnerDied = MISS_OWNER_DIED,
+        /// it was to wait for fencing, and the charter has no watchdog
+        NoFencing = MISS_NO_FENCING,
     }
 }
 
@@ -148,6 +163,10 @@ impl From<&uapi::Event> for Event {
                 let deadline = time + took;
                 EventKind::RunStep { view, step, members, arrived, left, registration, deadline }
             }
+            uapi::EVENT_QUARANTINED => {
+                EventKind::Quarantined { view, node, took, cause: Cause::from_code(reason), count }
+            }
+            uapi::EVENT_CHARTER => EventKind::Charter { charter: count, members },
             _ => EventKind::Other,
         };
         Self { time, kind }

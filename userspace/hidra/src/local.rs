@@ -68,6 +68,25 @@ pub fn find<'a>(
     }
 }
 
+/// The interface of this node's second address, if that is a MAC address.
+pub fn second_interface<'a>(
+    ours: &NodeConfig,
+    present: &'a [Interface],
+) -> Result<Option<&'a Interface>> {
+    let (address, mac) = match ours.second_address {
+        Some(address @ NodeAddress::Mac(mac)) => (address, mac),
+        Some(address @ NodeAddress::Udp(udp)) if !sys::is_local(udp.ip()) => {
+            return Err(Error::ForeignAddress { node: ours.id, address });
+        }
+        _ => return Ok(None),
+    };
+    let is_allowed = |it: &Interface| ours.second_interface.iter().all(|name| *name == it.name);
+    match Vec::from_iter(present.iter().filter(|it| it.mac == mac && is_allowed(it)))[..] {
+        [interface] => Ok(Some(interface)),
+        _ => Err(Error::NoSecondInterface { address, present: describe(present) }),
+    }
+}
+
 pub fn describe<'a>(interfaces: impl IntoIterator<Item = &'a Interface>) -> String {
     let line = |it: &Interface| format!("{} {}", it.name, NodeAddress::Mac(it.mac));
     let lines: Vec<_> = interfaces.into_iter().map(line).collect();
@@ -91,15 +110,19 @@ mod tests {
             { id = 3, address = "02:00:00:00:00:03", interface = "priv" },
         ]"#;
 
-    fn pick(host: &[(&str, u8)], node: Option<u32>, interface: Option<&str>) -> Result<u32> {
+    fn interfaces(host: &[(&str, u8)]) -> Vec<Interface> {
         let present = host.iter().zip(1..).map(|(&(name, last), index)| Interface {
             name: name.into(),
             index,
             mac: [2, 0, 0, 0, 0, last],
             is_up: true,
         });
+        present.collect()
+    }
+
+    fn pick(host: &[(&str, u8)], node: Option<u32>, interface: Option<&str>) -> Result<u32> {
         let options = UpOptions { node, interface: interface.map(Into::into), ..<_>::default() };
-        Ok(find(&CONFIG.parse().unwrap(), &options, &present.collect::<Vec<_>>())?.0.id)
+        Ok(find(&CONFIG.parse().unwrap(), &options, &interfaces(host))?.0.id)
     }
 
     #[test]
@@ -108,6 +131,24 @@ mod tests {
         assert_eq!(pick(&[("eth0", 2), ("eth1", 1)], None, Some("eth1")).unwrap(), 1);
         assert_eq!(pick(&[("eth0", 9), ("priv", 3)], None, None).unwrap(), 3);
         assert_eq!(pick(&[("eth0", 1), ("priv", 3)], Some(3), None).unwrap(), 3);
+    }
+
+    #[test]
+    fn the_second_interface_is_the_only_one_with_its_address_or_else_the_named_one() {
+        let second = |host, setting| {
+            let node = "{ id = 1, address = '020000000001', second_address = '020000000009' }";
+            let text = format!("version = 1\nname = 'a'\n{setting}\nnode = [{node}]");
+            let config: Config = text.parse().unwrap();
+            second_interface(&config.nodes()[0], &interfaces(host)).map(|it| it.unwrap().index)
+        };
+        let with_vlan = &[("eth0", 1), ("eth1", 9), ("eth1.5", 9)];
+        assert_eq!(second(&with_vlan[..2], "").unwrap(), 2);
+        assert_eq!(second(with_vlan, "second_interface = 'eth1.5'").unwrap(), 3);
+        for (host, setting) in
+            [(&with_vlan[..1], ""), (with_vlan, ""), (with_vlan, "second_interface = 'eth0'")]
+        {
+            assert!(matches!(second(host, setting), Err(Error::NoSecondInterface { .. })));
+        }
     }
 
     #[test]

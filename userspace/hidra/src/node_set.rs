@@ -22,6 +22,10 @@ impl NodeSet {
         Self(core::NodeSet(bits.into()))
     }
 
+    pub(crate) fn to_abi(self) -> NodeBits {
+        self.0 .0.into()
+    }
+
     /// Whether `id` is in the set.
     pub fn contains(self, id: NodeId) -> bool {
         core::NodeId::new(id).is_some_and(|id| self.0.contains(id))

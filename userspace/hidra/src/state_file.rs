@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use crate::{sys, StateProblem};
 
-/// The kernel closes the file of a node that went down a moment later, from a worker.
-const RELEASE_TIME: Duration = Duration::from_secs(1);
+/// The kernel closes the files of a node that went down a moment later, from a worker.
+pub const RELEASE_TIME: Duration = Duration::from_secs(1);
 
 /// Opens or creates the file, and locks it for as long as anybody has it open.
 pub fn open(path: &Path) -> Result<File, StateProblem> {

@@ -1,5 +1,6 @@
 //! A node's view of the cluster at one moment.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hidra_uapi as uapi;
@@ -76,6 +77,14 @@ coded! {
         DiskFailed = DOWN_DISK_FAILED,
         /// it found one of its own invariants broken
         BrokenInvariant = DOWN_BROKEN_INVARIANT,
+        /// the charter no longer lists it
+        Removed = DOWN_REMOVED,
+        /// it was excluded, and waits for its watchdog to reset the machine
+        Fenced = DOWN_FENCED,
+        /// the charter demands a watchdog, or a quicker one
+        NoWatchdog = DOWN_NO_WATCHDOG,
+        /// the machine is shutting down
+        Shutdown = DOWN_SHUTDOWN,
     }
 }
 
@@ -125,11 +134,11 @@ pub struct Status {
     pub votes: u32,
     /// The votes of all configured nodes.
     pub total_votes: u32,
-    /// The configured nodes.
+    /// The charter's nodes.
     pub configured: NodeSet,
     /// Nodes lately heard asking to join.
     pub seeking: NodeSet,
-    /// Nodes lately heard with another configuration.
+    /// Nodes lately heard with another charter.
     pub mismatched: NodeSet,
     /// The heartbeat period.
     #[serde(rename = "heartbeat_ns", serialize_with = "serialize_nanos")]
@@ -140,6 +149,34 @@ pub struct Status {
     /// What was left of the lease when this was read.
     #[serde(rename = "lease_left_ns", serialize_with = "serialize_nanos")]
     pub lease_left: Duration,
+    /// The votes of each of the charter's nodes.
+    pub node_votes: BTreeMap<NodeId, u8>,
+    /// The charter's witnesses.
+    pub witnesses: NodeSet,
+    /// The node that decides a tie of votes.
+    pub tie_breaker: NodeId,
+    /// The nodes that may not rejoin yet.
+    pub quarantined: NodeSet,
+    /// The view in which the charter was proposed, or 0 for a cluster's first.
+    pub charter: u32,
+    /// Whether the charter in force is not that of the configuration last given to this node.
+    pub charter_differs: bool,
+    /// Whether a change of the charter is under way.
+    pub charter_pending: bool,
+    /// Whether this node has a watchdog.
+    pub watchdog: bool,
+    /// The charter's timeout for watchdogs, or 0 for no fencing.
+    pub watchdog_ms: u32,
+    /// The wire version that the node sends.
+    pub wire_version: u32,
+    /// How many keys it holds.
+    pub key_count: u32,
+    /// Which of them it sends with, from 1 for the oldest, or 0 for none.
+    pub key_in_use: u32,
+    /// How many links it has.
+    pub link_count: u32,
+    /// Its largest frame.
+    pub mtu: u32,
 }
 
 impl Status {
@@ -153,6 +190,8 @@ impl From<&uapi::Status> for Status {
     fn from(raw: &uapi::Status) -> Self {
         let state = State::from_code(raw.state);
         let members = raw.members.iter().take(raw.member_count as usize);
+        let configured = NodeSet::from_abi(raw.configured);
+        let node_votes = (1..).zip(raw.node_votes).filter(|&(id, _)| configured.contains(id));
         Self {
             cluster: decode_name(&raw.name),
             node: raw.node,
@@ -171,12 +210,26 @@ impl From<&uapi::Status> for Status {
                 .collect(),
             votes: raw.votes,
             total_votes: raw.total_votes,
-            configured: NodeSet::from_abi(raw.configured),
+            configured,
             seeking: NodeSet::from_abi(raw.seeking),
             mismatched: NodeSet::from_abi(raw.mismatched),
             heartbeat: Duration::from_micros(raw.heartbeat_us.into()),
             lease: Duration::from_micros(raw.lease_us.into()),
             lease_left: Duration::from_nanos(raw.lease_end_ns.saturating_sub(raw.now_ns)),
+            node_votes: node_votes.collect(),
+            witnesses: NodeSet::from_abi(raw.witnesses),
+            tie_breaker: raw.tie_breaker,
+            quarantined: NodeSet::from_abi(raw.quarantined),
+            charter: raw.charter,
+            charter_differs: raw.flags & uapi::STATUS_CHARTER_DIFFERS != 0,
+            charter_pending: raw.flags & uapi::STATUS_CHARTER_PENDING != 0,
+            watchdog: raw.flags & uapi::STATUS_WATCHDOG != 0,
+            watchdog_ms: raw.watchdog_ms,
+            wire_version: raw.wire_version,
+            key_count: raw.key_count,
+            key_in_use: raw.key_in_use,
+            link_count: raw.link_count,
+            mtu: raw.mtu,
         }
     }
 }

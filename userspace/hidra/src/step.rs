@@ -14,13 +14,16 @@ pub const MAX_STEP: u32 = uapi::MAX_STEP;
 pub const MAX_STEP_DEADLINE: Duration = Duration::from_millis(uapi::MAX_STEP_DEADLINE_MS as u64);
 
 bitflags::bitflags! {
-    /// What makes this node leave. Without a flag, the cluster carries on with it.
+    /// When a step starts, and what makes this node leave. By default, nothing does.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct StepFlags: u32 {
-        /// The step fails, or misses its deadline.
+        /// Leave if the step fails, or misses its deadline.
         const LEAVE_ON_MISS = uapi::STEP_LEAVE_ON_MISS;
-        /// The [`Node`] is dropped, or its process dies, before [`Node::drop_step`].
+        /// Leave if the [`Node`] is dropped, or its process dies, before [`Node::drop_step`].
         const LEAVE_ON_DEATH = uapi::STEP_LEAVE_ON_DEATH;
+        /// Start only once each node that left without [`Node::down`] has surely been reset by its
+        /// watchdog. The deadline counts from then.
+        const AFTER_FENCING = uapi::STEP_AFTER_FENCING;
     }
 }
 

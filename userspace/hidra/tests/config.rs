@@ -30,15 +30,19 @@ fn edited(from: &str, to: &str) -> Result<Config, ConfigError> {
 
 #[test]
 fn defaults_are_filled_in() {
+    let node = |id, votes, interface| {
+        serde_json::json!({
+            "id": id, "address": format!("02:00:00:00:00:0{id}"), "second_address": null,
+            "votes": votes, "witness": false, "interface": interface, "second_interface": null,
+        })
+    };
     assert_eq!(
         serde_json::json!(SAMPLE.parse::<Config>().unwrap()),
         serde_json::json!({
             "name": "lab", "mtu": 1500, "tie_breaker": 3, "port_group": null,
             "state_dir": "/var/lib/hidra", "heartbeat_ns": 8_000_000, "lease_ns": 80_000_000,
-            "nodes": [
-                { "id": 3, "address": "02:00:00:00:00:03", "votes": 1, "interface": "eth0" },
-                { "id": 7, "address": "02:00:00:00:00:07", "votes": 2, "interface": "priv" },
-            ],
+            "key_file": "hidra.key", "watchdog": null,
+            "nodes": [node(3, 1, "eth0"), node(7, 2, "priv")],
         })
     );
 }
@@ -59,6 +63,9 @@ fn a_file_saved_on_windows_means_the_same() {
 #[test]
 fn each_mistake_is_named_with_its_place() {
     let (name, preset) = ("name = \"lab\"", "preset = \"fast\"");
+    let pasted_key = format!("name = 'a'\nkey_file = '{}'", "a5".repeat(32));
+    let timing = "[timing]";
+    let watchdog = |timeout| format!("[watchdog]\ntimeout = {timeout}\n[timing]");
     let cases = [
         ("version = 1", "version = 2\nnew = 1", "line 1, column 11: this release reads only"),
         ("version = 1", "", "no version"),
@@ -83,6 +90,23 @@ fn each_mistake_is_named_with_its_place() {
         ("00:03", "00:07", "line 16, column 11: 02:00:00:00:00:07 collides with node 7's"),
         ("02:00:00:00:00:03", "192.0.2.1:7400", "line 16, column 11: node 7 has another kind"),
         ("00:03", "0g:03", "line 16, column 11: \"02:00:00:00:0g:03\" is not an address"),
+        (name, "name = 'a'\nkey_file = 'k'\ninsecure = true", "line 3, column 12: insecure = true"),
+        (name, "name = 'a'\nkey_file = ''", "line 3, column 12: key_file is empty"),
+        (name, &pasted_key, "line 3, column 12: key_file is the path of a file, not a key"),
+        (name, "name = 'a'\ninsecure = 'yes'", "line 3, column 12: invalid type: string"),
+        ("id = 3", "id = 3\ninsecure = true", "line 16, column 1: `insecure` is part of the table"),
+        (name, "name = 'a'\nsecond_interface = 'b'", "line 3, column 20: second_interface means"),
+        ("id = 3", "id = 3\nsecond_interface = 'b'", "line 16, column 20: second_interface means"),
+        ("id = 7", "id = 7\nsecond_address = '020000000107'", "line 16, column 6: node 3 has no"),
+        (timing, "[watchdog]\n[timing]", "line 5, column 1: missing field `timeout`"),
+        (timing, &watchdog("'1500ms'"), "line 6, column 11: a watchdog's timeout must be whole"),
+        (timing, &watchdog("'0s'"), "line 6, column 11: a watchdog's timeout must be whole"),
+        (timing, &watchdog("'601s'"), "line 6, column 11: a watchdog's timeout must be whole"),
+        (
+            timing,
+            &watchdog("'2s'\ndevice = 'dog'"),
+            "line 7, column 10: the watchdog's device must",
+        ),
     ];
     for (from, to, expected) in cases {
         let message = edited(from, to).unwrap_err().to_string();
@@ -96,6 +120,52 @@ fn a_cluster_needs_a_node_with_a_vote() {
     assert!(error("").to_string().starts_with("no nodes"));
     let voteless = error("node = [{ id = 1, address = '020000000001', votes = 0 }]");
     assert!(voteless.to_string().starts_with("no node has a vote"));
+    let idle = error("node = [{ id = 1, address = '020000000001', witness = true }]");
+    assert!(idle.to_string().contains("every node is a witness"));
+}
+
+#[test]
+fn the_key_file_counts_from_the_folder_of_the_configuration() {
+    let directory = tempfile::tempdir().unwrap();
+    let key_file = |setting: &str| {
+        let path = directory.path().join("hidra.toml");
+        std::fs::write(&path, format!("{setting}\n{SAMPLE}")).unwrap();
+        Config::load(&path).unwrap().key_file().map(ToOwned::to_owned)
+    };
+    assert_eq!(key_file(""), Some(directory.path().join("hidra.key")));
+    assert_eq!(key_file("insecure = false"), key_file(""));
+    assert_eq!(key_file("key_file = 'a/b'"), Some(directory.path().join("a/b")));
+    assert_eq!(key_file("key_file = '/a/b'"), Some("/a/b".into()));
+    assert_eq!(key_file("insecure = true"), None);
+}
+
+#[test]
+fn a_second_link_has_addresses_of_its_own_of_the_same_kind() {
+    let with = |seven: &str, three: &str| {
+        let text = SAMPLE.replace("id = 7", &format!("id = 7\nsecond_address = '{seven}'"));
+        text.replace("id = 3", &format!("id = 3\nsecond_address = '{three}'")).parse::<Config>()
+    };
+    let config = with("020000000107", "020000000103").unwrap();
+    assert_eq!(config.link_count(), 2);
+    assert_eq!(config.nodes()[0].second_address, Some(NodeAddress::Mac([2, 0, 0, 0, 1, 3])));
+    for (three, expected) in [
+        ("020000000107", "line 17, column 18: 02:00:00:00:01:07 collides with node 7's"),
+        ("020000000003", "line 17, column 18: 02:00:00:00:00:03 collides with node 3's"),
+        ("192.0.2.1:7400", "line 17, column 18: node 7 has another kind"),
+    ] {
+        let message = with("020000000107", three).unwrap_err().to_string();
+        assert!(message.starts_with(expected), "{message}");
+    }
+}
+
+#[test]
+fn only_the_module_has_a_watchdog() {
+    let with = |address| {
+        let nodes = format!("node = [{{ id = 1, address = '{address}' }}]");
+        format!("version = 1\nname = 'a'\n{nodes}\n[watchdog]\ntimeout = '1m'").parse::<Config>()
+    };
+    assert_eq!(with("020000000001").unwrap().watchdog().unwrap().timeout.as_secs(), 60);
+    assert!(with("192.0.2.1:7400").unwrap_err().to_string().contains("remove [watchdog]"));
 }
 
 #[test]

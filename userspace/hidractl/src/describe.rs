@@ -1,65 +1,14 @@
-//! A node's condition and its events, in words.
+//! Nodes and events, in words.
 
 use std::time::SystemTime;
 
-use hidra::{BootTime, DownReason, Event, EventKind, NodeSet, Status};
+use hidra::{BootTime, Cause, Event, EventKind, NodeSet};
 
 use crate::output::millis;
 
 /// "node 2", or "nodes 2 3".
 pub fn nodes(set: NodeSet) -> String {
     format!("{} {set}", if set.len() == 1 { "node" } else { "nodes" })
-}
-
-/// Why the node may not serve and what to do about it, unless it may.
-pub fn obstacle(status: &Status) -> Option<String> {
-    if let Some(reason) = status.down_reason {
-        return Some(format!("the node is down: {reason}; {}", remedy(reason)));
-    }
-    if status.open {
-        return None;
-    }
-    if status.quorate {
-        let step = status.step.map(|step| format!(": the cluster is at step {step}"));
-        return Some(format!("view {} is not open yet{}", status.view, step.unwrap_or_default()));
-    }
-    if let Some(mismatch) = mismatch(status) {
-        return Some(mismatch);
-    }
-    if !status.members.is_empty() {
-        return Some(format!("no quorum confirms view {} at the moment", status.view));
-    }
-    let unheard = status.configured - status.seeking - NodeSet::from_iter([status.node]);
-    if unheard.is_empty() {
-        return Some("all configured nodes are heard, and are choosing a view; if that lasts, check that they hear each other".into());
-    }
-    let unheard = nodes(unheard);
-    Some(if status.voter {
-        format!("no quorum: nothing is heard from {unheard}; bring more nodes up, or check the private network (a node with a blank state file has no vote)")
-    } else {
-        format!("no quorum: nothing is heard from {unheard}, and this node's state file is blank, so it has no vote until all configured nodes are present or a quorum admits it; bring them up, or in a new cluster use `hidractl up --bootstrap`")
-    })
-}
-
-/// Names the nodes whose configuration differs, if there are any.
-pub fn mismatch(status: &Status) -> Option<String> {
-    (!status.mismatched.is_empty()).then(|| {
-        format!("the configuration of {} differs from this node's; copy one file to every node, then run `hidractl down` and `hidractl up` where it changed", nodes(status.mismatched))
-    })
-}
-
-fn remedy(reason: DownReason) -> &'static str {
-    match reason {
-        DownReason::DuplicateId => {
-            "give this host its own id and MAC address, or stop the other host, then run `hidractl up`"
-        }
-        DownReason::StepMissed | DownReason::OwnerDied => {
-            "see `hidractl history`, mend that program, then run `hidractl up`"
-        }
-        DownReason::DiskFailed => "check the disk, then run `hidractl up`",
-        DownReason::BrokenInvariant => "report this bug with the kernel's log, then run `hidractl up`",
-        _ => "start it with `hidractl up`",
-    }
 }
 
 /// An event, after its time in UTC.
@@ -94,6 +43,17 @@ fn happening(kind: EventKind) -> String {
         EventKind::StepMissed { view, step, pid, reason, .. } => {
             format!("view {view}: process {pid} missed step {step}: {reason}")
         }
+        EventKind::Quarantined { view, node, took, cause, count } => {
+            let why =
+                if cause == Cause::BrokenLink { "has a broken link" } else { "keeps dropping out" };
+            let span = millis(took);
+            format!(
+                "view {view}: node {node} {why}, and is quarantined for {span} (offence {count})"
+            )
+        }
+        EventKind::Charter { charter, members } => {
+            format!("charter {charter} is in force, with {}", nodes(members))
+        }
         _ => "an event that this release does not know".into(),
     }
 }
@@ -105,28 +65,6 @@ mod tests {
     use zerocopy::FromZeros;
 
     use super::*;
-
-    fn seeking(flags: u32, heard: u128, mismatched: u128) -> String {
-        let raw = uapi::Status {
-            node: 1,
-            state: uapi::STATE_INIT,
-            flags,
-            configured: 0b111.into(),
-            seeking: heard.into(),
-            mismatched: mismatched.into(),
-            ..FromZeros::new_zeroed()
-        };
-        obstacle(&Status::from(&raw)).unwrap()
-    }
-
-    #[test]
-    fn a_node_without_a_view_says_why() {
-        let blank = seeking(0, 0b010, 0);
-        assert!(blank.contains("from node 3,") && blank.contains("--bootstrap"), "{blank}");
-        let voter = seeking(uapi::STATUS_VOTER, 0, 0);
-        assert!(voter.contains("from nodes 2 3;") && !voter.contains("--bootstrap"), "{voter}");
-        assert!(seeking(0, 0, 0b100).starts_with("the configuration of node 3 differs"));
-    }
 
     #[test]
     fn a_view_is_told_with_its_cause() {
@@ -152,6 +90,33 @@ mod tests {
                 "left": [2], "cause": "broken_link", "node": 2, "other": 128,
             })
         );
+    }
+
+    #[test]
+    fn a_quarantine_and_a_charter_are_told() {
+        let raw = uapi::Event {
+            view: 7,
+            node: 2,
+            count: 3,
+            took_ns: 750_000_000,
+            members: 0b101.into(),
+            reason: uapi::CAUSE_SILENCE,
+            ..FromZeros::new_zeroed()
+        };
+        let quarantine = Event::from(&uapi::Event { kind: uapi::EVENT_QUARANTINED, ..raw });
+        assert_eq!(
+            happening(quarantine.kind),
+            "view 7: node 2 keeps dropping out, and is quarantined for 750.0 ms (offence 3)"
+        );
+        assert_eq!(
+            json!(quarantine),
+            json!({
+                "time_ns": 0, "event": "quarantined", "view": 7, "node": 2, "took_ns": 750_000_000,
+                "cause": "silence", "count": 3,
+            })
+        );
+        let charter = Event::from(&uapi::Event { kind: uapi::EVENT_CHARTER, ..raw });
+        assert_eq!(happening(charter.kind), "charter 3 is in force, with nodes 1 3");
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 #[macro_use]
 mod output;
+mod advice;
+mod charter;
 mod commands;
 mod describe;
 mod signals;
@@ -28,16 +30,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a configuration file, to be copied to every node
+    /// Write a configuration file and a key file, to be copied to every node
     Init(init::Args),
-    /// Validate the configuration file
+    /// Make the key file, or rotate its keys
+    Keygen(keygen::Args),
+    /// Validate the configuration file and the key file
     Check(check::Args),
     /// Start this node
     Up(up::Args),
     /// Say goodbye and stop this node
     Down,
+    /// Apply the key file and the configuration file to the running cluster
+    Reload(reload::Args),
+    /// Go on without a majority that is lost for good. This can split the cluster
+    ForceQuorum(force_quorum::Args),
     /// Show this node's view of the cluster
     Status,
+    /// Show who hears whom, with round trips, loss and frame sizes
+    Links,
     /// Print events as they happen
     Watch(watch::Args),
     /// Show this node's counters
@@ -62,10 +72,14 @@ fn run(cli: Cli) -> Result<ExitCode> {
     let format = if cli.json { Format::Json } else { Format::Text };
     match cli.command.unwrap_or(Command::Status) {
         Command::Init(args) => init::run(&args)?,
+        Command::Keygen(args) => keygen::run(&args, format)?,
         Command::Check(args) => check::run(&args, format)?,
         Command::Up(args) => up::run(args, format)?,
         Command::Down => down::run(format)?,
+        Command::Reload(args) => reload::run(&args, format)?,
+        Command::ForceQuorum(args) => force_quorum::run(&args, format)?,
         Command::Status => status::run(format)?,
+        Command::Links => links::run(format)?,
         Command::Watch(args) => watch::run(&args, format)?,
         Command::Stats => stats::run(format)?,
         Command::History => history::run(format)?,

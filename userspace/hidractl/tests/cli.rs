@@ -1,6 +1,7 @@
 //! What `hidractl` does without a node.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::{json, Value};
@@ -17,6 +18,15 @@ impl Host {
 
     fn config(&self) -> std::path::PathBuf {
         self.0.path().join("etc/hidra.toml")
+    }
+
+    fn key_file(&self) -> std::path::PathBuf {
+        self.config().with_file_name("hidra.key")
+    }
+
+    fn keys(&self) -> Vec<String> {
+        let text = fs::read_to_string(self.key_file()).unwrap();
+        text.lines().filter(|line| line.len() == 64).map(Into::into).collect()
     }
 
     fn command(&self, line: &str) -> Command {
@@ -50,13 +60,114 @@ fn init_numbers_the_nodes_in_order() {
     host.succeeds(&format!("{INIT} --preset fast --mtu 9000"));
     let config = host.checked();
     assert_eq!([&config["mtu"], &config["lease_ns"]], [9000, 80_000_000]);
+    let node = |id, address| {
+        json!({
+            "id": id, "address": address, "second_address": null, "votes": 1, "witness": false,
+            "interface": "eth0", "second_interface": null,
+        })
+    };
     assert_eq!(
         config["nodes"],
-        json!([
-            { "id": 1, "address": "02:00:00:00:00:0a", "votes": 1, "interface": "eth0" },
-            { "id": 2, "address": "02:00:00:00:00:01", "votes": 1, "interface": "eth0" },
-        ])
+        json!([node(1, "02:00:00:00:00:0a"), node(2, "02:00:00:00:00:01")])
     );
+}
+
+#[test]
+fn init_writes_a_second_link_a_witness_and_a_watchdog() {
+    let host = Host::new();
+    let second = "--second-addresses 020000000101,020000000102,020000000103";
+    host.succeeds(&format!("{INIT} 020000000003 {second} --witness 3 --watchdog 2s"));
+    let config = host.checked();
+    assert_eq!(config["nodes"][1]["second_address"], "02:00:00:00:01:02");
+    assert_eq!([1, 2].map(|index| &config["nodes"][index]["witness"]), [false, true]);
+    assert_eq!(config["watchdog"]["timeout_ns"], 2_000_000_000);
+    assert_eq!(config["warnings"], json!([]));
+}
+
+#[test]
+fn init_makes_a_private_key_file_and_never_replaces_it() {
+    let host = Host::new();
+    host.succeeds(INIT);
+    let keys = host.keys();
+    assert_eq!(fs::metadata(host.key_file()).unwrap().permissions().mode() & 0o777, 0o600);
+    host.succeeds(&format!("{INIT} --force"));
+    host.fails("keygen", 1, "--rotate");
+    assert_eq!(host.keys(), keys);
+
+    let other = Host::new();
+    other.succeeds(INIT);
+    assert_ne!(other.keys(), keys);
+}
+
+#[test]
+fn keys_are_off_only_when_asked_and_then_with_a_warning() {
+    let host = Host::new();
+    host.succeeds(&format!("{INIT} --insecure"));
+    assert!(!host.key_file().exists());
+    assert!(host.checked()["warnings"][0].as_str().unwrap().contains("forge"));
+    host.fails("keygen", 1, "insecure = true");
+
+    let text = fs::read_to_string(host.config()).unwrap();
+    fs::write(host.config(), text.replace("\ninsecure = true", "")).unwrap();
+    host.fails("check", 1, "hidra.key: no such file");
+    host.succeeds("keygen");
+    assert_eq!(host.checked()["key_count"], 1);
+}
+
+#[test]
+fn a_rotation_adds_a_key_and_then_drops_the_older_without_showing_either() {
+    let host = Host::new();
+    let mut shown = host.succeeds("keygen");
+    let old = host.keys();
+    shown.extend(host.succeeds(INIT));
+    host.fails("keygen --retire", 1, "only one key");
+    shown.extend(host.succeeds("keygen --rotate"));
+    let both = host.keys();
+    host.fails("keygen --rotate", 1, "--retire");
+    for line in ["check", "check --json", "keygen --retire --json"] {
+        shown.extend(host.succeeds(line));
+    }
+    assert_eq!([old, host.keys()].concat(), both);
+    let shown = String::from_utf8(shown).unwrap();
+    assert!(shown.contains("Keys: 2 in") && !both.iter().any(|key| shown.contains(&key[..8])));
+}
+
+#[test]
+fn keygen_writes_where_the_configuration_or_its_argument_says() {
+    let host = Host::new();
+    host.succeeds(INIT);
+    let text = fs::read_to_string(host.config()).unwrap();
+    fs::write(host.config(), text.replace("\"hidra.key", "\"secret/one")).unwrap();
+    host.succeeds("keygen");
+    let named = host.0.path().join("two");
+    host.succeeds(&format!("keygen {}", named.display()));
+    assert!(host.config().with_file_name("secret/one").exists() && named.exists());
+}
+
+#[test]
+fn a_key_file_that_others_can_read_is_refused() {
+    let host = Host::new();
+    host.succeeds(INIT);
+    fs::set_permissions(host.key_file(), fs::Permissions::from_mode(0o644)).unwrap();
+    for line in ["check", "keygen --rotate", &format!("{INIT} --force")] {
+        host.fails(line, 1, "chmod 600");
+    }
+}
+
+#[test]
+fn check_names_a_node_that_the_cluster_cannot_lose() {
+    let warning = |line: &str, from: &str, to: &str| {
+        let host = Host::new();
+        host.succeeds(line);
+        let text = fs::read_to_string(host.config()).unwrap();
+        fs::write(host.config(), text.replacen(from, to, 1)).unwrap();
+        host.checked()["warnings"][0].as_str().unwrap_or("none").to_owned()
+    };
+    let pair = warning(INIT, "tie_breaker = 1", "tie_breaker = 2");
+    assert!(pair.contains("without node 2") && pair.contains("witness"), "{pair}");
+    let three = format!("{INIT} 020000000003");
+    assert!(warning(&three, "votes = 1", "votes = 2").starts_with("without node 1"));
+    assert_eq!(warning(&three, "", ""), "none");
 }
 
 #[test]
@@ -65,8 +176,10 @@ fn the_settings_that_init_comments_out_are_valid() {
     host.succeeds(INIT);
     let mut expected = host.checked();
     expected["port_group"] = json!("hidra");
+    expected["watchdog"] = json!({ "device": "/dev/watchdog", "timeout_ns": 5_000_000_000u64 });
     let mut text = fs::read_to_string(host.config()).unwrap().replace("\npreset", "\n# preset");
-    for key in ["port_group", "state_dir", "heartbeat", "lease"] {
+    for key in ["port_group", "state_dir", "heartbeat", "lease", "[watchdog]", "device", "timeout"]
+    {
         text = text.replace(&format!("#{key}"), key);
     }
     fs::write(host.config(), text).unwrap();
@@ -97,6 +210,10 @@ fn init_writes_nothing_for_a_cluster_that_cannot_run() {
     let host = Host::new();
     host.fails(&format!("{INIT} 02-00-00-00-00-01"), 1, "collides with node 2");
     host.fails("init --name lab 020000000001", 1, "--interface");
+    host.fails(&format!("{INIT} --second-addresses 020000000101"), 1, "each of the 2 nodes");
+    host.fails(&format!("{INIT} --witness 3"), 1, "from 1 to 2");
+    host.fails(&format!("{INIT} --watchdog 1.5"), 1, "whole seconds");
+    assert!(!host.key_file().exists());
     let many: Vec<_> = (0..127).map(|n| format!("0400000000{n:02x}")).collect();
     host.fails(&format!("{INIT} {}", many.join(" ")), 1, "at most 128 nodes");
     host.fails("check", 1, "hidra.toml: no such file; write one with `hidractl init`");
@@ -108,6 +225,9 @@ fn bad_arguments_are_usage_errors() {
     for (line, expected) in [
         ("init --name lab eth0", "is not an address"),
         ("init --name lab --preset slow 020000000001", "unknown preset"),
+        ("keygen --rotate --retire", "cannot be used with"),
+        ("force-quorum --yes", "--survivors"),
+        ("force-quorum --survivors 1,0", "1..=128"),
         ("wait --members 0", "1..=128"),
         ("wait --timeout soon", "write seconds"),
         ("step 1001 -- true", "1..=1000"),

@@ -1,9 +1,10 @@
 //! Where a node is on the private network.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
+use hidra_uapi::LinkAddress;
 use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Backend;
@@ -33,6 +34,21 @@ impl NodeAddress {
             Self::Mac(_) => Backend::Module,
             Self::Udp(_) => Backend::Daemon,
         }
+    }
+
+    pub(crate) fn to_abi(self) -> LinkAddress {
+        let (mut address, mut udp_port) = ([0; 16], 0);
+        match self {
+            Self::Mac(mac) => address[..mac.len()].copy_from_slice(&mac),
+            Self::Udp(udp) => {
+                address = match udp.ip() {
+                    IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+                    IpAddr::V6(ip) => ip.octets(),
+                };
+                udp_port = udp.port().into();
+            }
+        }
+        LinkAddress { address, udp_port, reserved: 0 }
     }
 
     pub(crate) fn is_ipv6(self) -> bool {

@@ -4,18 +4,18 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hidra_core::config::{self as core, Cluster, Timing};
-use hidra_core::node::NodeId as CheckedId;
+use hidra_core::config::{ConfigError, Timing};
 use hidra_core::time::Span;
 use hidra_uapi as uapi;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Config, NodeAddress, NodeConfig, Preset};
-use super::{DEFAULT_MTU, DEFAULT_STATE_DIR, FILE_VERSION};
+use super::nodes::{self, NodeTable, NO_SECOND_ADDRESS};
+use super::{Config, NodeConfig, Preset, WatchdogConfig};
+use super::{DEFAULT_KEY_FILE, DEFAULT_MTU, DEFAULT_STATE_DIR, DEFAULT_WATCHDOG, FILE_VERSION};
 use crate::abi::encode_name;
-use crate::MAX_NODES;
+use crate::{Backend, NodeId};
 
 /// What is wrong, and with which bytes of the file.
 pub struct Flaw {
@@ -23,7 +23,7 @@ pub struct Flaw {
     pub message: String,
 }
 
-fn flaw<'a, T: 'a>(at: impl Into<Option<&'a Spanned<T>>>, message: impl Into<String>) -> Flaw {
+pub fn flaw<'a, T: 'a>(at: impl Into<Option<&'a Spanned<T>>>, message: impl Into<String>) -> Flaw {
     Flaw { span: at.into().map(Spanned::span), message: message.into() }
 }
 
@@ -38,16 +38,25 @@ struct File {
     #[serde(rename = "version")]
     _version: u32,
     name: Spanned<String>,
+    key_file: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    insecure: bool,
     interface: Option<String>,
+    second_interface: Option<Spanned<String>>,
     mtu: Option<Spanned<u32>>,
     tie_breaker: Option<Spanned<u32>>,
     port_group: Option<String>,
     state_dir: Option<Spanned<PathBuf>>,
     #[serde(default)]
     timing: TimingTable,
+    watchdog: Option<WatchdogTable>,
     #[serde(default)]
     node: Vec<NodeTable>,
 }
+
+/// Those that people add to a finished file, and so at its end.
+const TOP_LEVEL_KEYS: [&str; 6] =
+    ["key_file", "insecure", "mtu", "tie_breaker", "port_group", "state_dir"];
 
 type Written = Spanned<humantime_serde::Serde<Duration>>;
 
@@ -61,11 +70,9 @@ struct TimingTable {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct NodeTable {
-    id: Spanned<u32>,
-    address: Spanned<NodeAddress>,
-    votes: Option<Spanned<u32>>,
-    interface: Option<String>,
+struct WatchdogTable {
+    device: Option<Spanned<PathBuf>>,
+    timeout: Written,
 }
 
 pub fn parse(text: &str) -> Result<Config, Flaw> {
@@ -82,9 +89,15 @@ pub fn parse(text: &str) -> Result<Config, Flaw> {
 }
 
 fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, Flaw> {
-    toml::from_str(text).map_err(|error| Flaw {
-        span: error.span(),
-        message: error.message().trim().replace('\n', "; "),
+    toml::from_str(text).map_err(|error| {
+        let mut message = error.message().trim().replace('\n', "; ");
+        let is_misplaced = |key: &&str| message.starts_with(&format!("unknown field `{key}`"));
+        if let Some(key) = TOP_LEVEL_KEYS.into_iter().find(is_misplaced) {
+            message = format!(
+                "`{key}` is part of the table above it here; move it before the first table"
+            );
+        }
+        Flaw { span: error.span(), message }
     })
 }
 
@@ -114,36 +127,64 @@ impl File {
         if let Some(relative) = self.state_dir.as_ref().filter(|it| it.get_ref().is_relative()) {
             return Err(flaw(relative, "state_dir must be an absolute path"));
         }
-        let lines = self.node.iter().map(NodeTable::check).collect::<Result<Vec<_>, _>>()?;
-        let lowest = lines.iter().map(|line| line.id).min().ok_or_else(|| {
-            flaw::<()>(None, "no nodes; add a [[node]] with an id and an address for each")
-        })?;
-        let tie_breaker = self.tie_breaker.as_ref().map_or(Ok(lowest), check_id)?;
         let mtu = self.mtu.as_ref().map_or(DEFAULT_MTU, |mtu| *mtu.get_ref());
-        let timing = self.timing()?;
-        Cluster::new(name.as_bytes(), timing, mtu, tie_breaker, lines.iter().copied())
-            .map_err(|error| self.explain(error))?;
-        self.check_addresses()?;
-
-        let node = |(table, line): (NodeTable, core::NodeConfig)| NodeConfig {
-            id: line.id.get(),
-            address: table.address.into_inner(),
-            votes: line.votes,
-            interface: table.interface.or_else(|| self.interface.clone()),
-        };
-        let mut nodes: Vec<_> = self.node.into_iter().zip(lines).map(node).collect();
-        nodes.sort_by_key(|node| node.id);
+        if !(uapi::MIN_MTU..=uapi::MAX_MTU).contains(&mtu) {
+            let rule = format!("mtu must be from {} to {}", uapi::MIN_MTU, uapi::MAX_MTU);
+            return Err(flaw(&self.mtu, rule));
+        }
+        let (nodes, timing) = (self.nodes()?, self.timing()?);
+        let watchdog = self.watchdog.as_ref().map(|table| table.check(nodes[0].address.backend()));
         Ok(Config {
+            key_file: self.key_file()?,
+            tie_breaker: self.tie_breaker(&nodes)?,
+            watchdog: watchdog.transpose()?,
             name: self.name.into_inner(),
             encoded_name,
             mtu,
-            tie_breaker: tie_breaker.get(),
             port_group: self.port_group,
             state_dir: self.state_dir.map_or(DEFAULT_STATE_DIR.into(), Spanned::into_inner),
             heartbeat: duration(timing.heartbeat()),
             lease: duration(timing.lease()),
             nodes,
         })
+    }
+
+    fn nodes(&self) -> Result<Vec<NodeConfig>, Flaw> {
+        let nodes = nodes::check(&self.node)?;
+        if self.second_interface.is_some() && nodes[0].second_address.is_none() {
+            return Err(flaw(&self.second_interface, NO_SECOND_ADDRESS));
+        }
+        let second_interface = self.second_interface.clone().map(Spanned::into_inner);
+        let with_defaults = |node: NodeConfig| NodeConfig {
+            interface: node.interface.or(self.interface.clone()),
+            second_interface: node.second_interface.or(second_interface.clone()),
+            ..node
+        };
+        Ok(nodes.into_iter().map(with_defaults).collect())
+    }
+
+    fn tie_breaker(&self, nodes: &[NodeConfig]) -> Result<NodeId, Flaw> {
+        let id = self.tie_breaker.as_ref().map_or(nodes[0].id, |id| *id.get_ref());
+        let rule = || flaw(&self.tie_breaker, "tie_breaker must be the id of one of the nodes");
+        nodes.iter().any(|node| node.id == id).then_some(id).ok_or_else(rule)
+    }
+
+    fn key_file(&self) -> Result<Option<PathBuf>, Flaw> {
+        match (&self.key_file, self.insecure) {
+            (None, true) => Ok(None),
+            (None, false) => Ok(Some(DEFAULT_KEY_FILE.into())),
+            (Some(path), true) => {
+                Err(flaw(path, "insecure = true turns keys off; remove either it or key_file"))
+            }
+            (Some(path), false) => match path.get_ref().as_os_str().as_encoded_bytes() {
+                [] => Err(flaw(path, "key_file is empty; name a file, or turn keys off with `insecure = true`")),
+                // Messages name the file, and would give this key away.
+                text if text.len() == 2 * uapi::KEY_BYTES && text.iter().all(u8::is_ascii_hexdigit) => {
+                    Err(flaw(path, "key_file is the path of a file, not a key; make the file with `hidractl keygen`"))
+                }
+                _ => Ok(Some(path.get_ref().clone())),
+            },
+        }
     }
 
     fn timing(&self) -> Result<Timing, Flaw> {
@@ -165,73 +206,37 @@ impl File {
         }
     }
 
-    fn check_addresses(&self) -> Result<(), Flaw> {
-        for (index, node) in self.node.iter().enumerate() {
-            let address = *node.address.get_ref();
-            for earlier in &self.node[..index] {
-                let (id, theirs) = (earlier.id.get_ref(), *earlier.address.get_ref());
-                let message = if address.backend() != theirs.backend() {
-                    format!("node {id} has another kind of address; use MAC addresses for all nodes, or IP:port for all")
-                } else if address.is_ipv6() != theirs.is_ipv6() {
-                    format!("node {id} has another version of IP; use IPv4 for all nodes, or IPv6 for all")
-                } else if address.collides_with(theirs) {
-                    format!("{address} collides with node {id}'s {theirs}; give each node its own MAC address, or its own two UDP ports")
-                } else {
-                    continue;
-                };
-                return Err(flaw(&node.address, message));
-            }
-        }
-        Ok(())
-    }
-
     /// Puts a rule of the core into words, at the value that broke it.
-    fn explain(&self, error: core::ConfigError) -> Flaw {
-        match error {
-            core::ConfigError::Heartbeat => flaw(
-                &self.timing.heartbeat,
-                format!("the heartbeat must be at least {:?}", duration(Timing::MIN_HEARTBEAT)),
-            ),
-            core::ConfigError::Lease => {
-                let (fewest, most) = Timing::HEARTBEATS_PER_LEASE.into_inner();
-                let longest = duration(Timing::MAX_LEASE);
-                flaw(
-                    &self.timing.lease,
-                    format!(
-                        "the lease must be {fewest} to {most} heartbeats, and at most {longest:?}"
-                    ),
-                )
-            }
-            core::ConfigError::Mtu => {
-                flaw(&self.mtu, format!("mtu must be from {} to {}", uapi::MIN_MTU, uapi::MAX_MTU))
-            }
-            core::ConfigError::DuplicateId(id) => flaw(
-                self.node.iter().map(|node| &node.id).filter(|it| *it.get_ref() == id.get()).nth(1),
-                format!("duplicate id {}; give each node its own", id.get()),
-            ),
-            core::ConfigError::NoVotes => {
-                flaw::<()>(None, "no node has a vote; give some node one")
-            }
-            core::ConfigError::TieBreaker => {
-                flaw(&self.tie_breaker, "tie_breaker must be the id of one of the nodes")
-            }
+    fn explain(&self, error: ConfigError) -> Flaw {
+        if error == ConfigError::Heartbeat {
+            let shortest = duration(Timing::MIN_HEARTBEAT);
+            let rule = format!("the heartbeat must be at least {shortest:?}");
+            return flaw(&self.timing.heartbeat, rule);
         }
+        let (fewest, most) = Timing::HEARTBEATS_PER_LEASE.into_inner();
+        let longest = duration(Timing::MAX_LEASE);
+        let rule =
+            format!("the lease must be {fewest} to {most} heartbeats, and at most {longest:?}");
+        flaw(&self.timing.lease, rule)
     }
 }
 
-impl NodeTable {
-    /// The address is left out, since the core only digests it.
-    fn check(&self) -> Result<core::NodeConfig<'static>, Flaw> {
-        let votes = self.votes.as_ref().map_or(1, |votes| *votes.get_ref());
-        let votes =
-            votes.try_into().map_err(|_| flaw(&self.votes, "votes must be from 0 to 255"))?;
-        Ok(core::NodeConfig { id: check_id(&self.id)?, votes, address: &[] })
+impl WatchdogTable {
+    fn check(&self, backend: Backend) -> Result<WatchdogConfig, Flaw> {
+        let (timeout, longest) =
+            (**self.timeout.get_ref(), u64::from(uapi::MAX_WATCHDOG_MS / 1000));
+        if timeout.subsec_nanos() != 0 || !(1..=longest).contains(&timeout.as_secs()) {
+            let rule = format!("a watchdog's timeout must be whole seconds, from 1s to {longest}s");
+            return Err(flaw(&self.timeout, rule));
+        } else if backend == Backend::Daemon {
+            return Err(flaw(&self.timeout, "only the kernel module feeds a watchdog, and these nodes have the daemon's addresses; remove [watchdog]"));
+        }
+        let device = self.device.clone().map_or(DEFAULT_WATCHDOG.into(), Spanned::into_inner);
+        if device.is_relative() {
+            return Err(flaw(&self.device, "the watchdog's device must be an absolute path"));
+        }
+        Ok(WatchdogConfig { device, timeout })
     }
-}
-
-fn check_id(id: &Spanned<u32>) -> Result<CheckedId, Flaw> {
-    CheckedId::new(*id.get_ref())
-        .ok_or_else(|| flaw(id, format!("a node's id must be from 1 to {MAX_NODES}")))
 }
 
 pub fn duration(span: Span) -> Duration {

@@ -16,10 +16,10 @@
 
 mod address;
 mod file;
+mod nodes;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -30,13 +30,19 @@ use serde::Serialize;
 use zerocopy::FromZeros;
 
 pub use self::address::{AddressError, NodeAddress};
+use crate::keys::Keys;
+use crate::sys::Roster;
 use crate::time::serialize_nanos;
-use crate::{Backend, NodeId, NodeSet};
+use crate::{Backend, Error, NodeId, NodeSet};
 
 /// Where the file is, unless a program is told otherwise.
 pub const DEFAULT_PATH: &str = "/etc/hidra/hidra.toml";
 /// The default of `state_dir`.
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/hidra";
+/// The default of `key_file`, in the configuration file's folder.
+pub const DEFAULT_KEY_FILE: &str = "hidra.key";
+/// The default of the watchdog's `device`.
+pub const DEFAULT_WATCHDOG: &str = "/dev/watchdog";
 /// The default of `mtu`.
 pub const DEFAULT_MTU: u32 = 1500;
 /// The `version` that this release reads.
@@ -123,28 +129,35 @@ pub struct NodeConfig {
     pub id: NodeId,
     /// Its address.
     pub address: NodeAddress,
+    /// Its address on the second link, which all nodes have or none.
+    pub second_address: Option<NodeAddress>,
     /// Its weight in a quorum.
     pub votes: u8,
+    /// Whether it only votes, and hosts nothing.
+    pub witness: bool,
     /// Its private interface: its own setting, or else the file's.
     pub interface: Option<String>,
+    /// Likewise for the second link. If it has no name, it is the one with `second_address`.
+    pub second_interface: Option<String>,
 }
 
 impl NodeConfig {
-    pub(crate) fn to_abi(&self) -> uapi::NodeEntry {
-        let mut address = [0; 16];
-        let mut udp_port = 0;
-        match self.address {
-            NodeAddress::Mac(mac) => address[..mac.len()].copy_from_slice(&mac),
-            NodeAddress::Udp(udp) => {
-                address = match udp.ip() {
-                    IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-                    IpAddr::V6(ip) => ip.octets(),
-                };
-                udp_port = udp.port().into();
-            }
-        }
-        uapi::NodeEntry { id: self.id, votes: self.votes.into(), address, udp_port, flags: 0 }
+    fn to_abi(&self) -> uapi::NodeEntry {
+        let uapi::LinkAddress { address, udp_port, .. } = self.address.to_abi();
+        let flags = if self.witness { uapi::NODE_WITNESS } else { 0 };
+        uapi::NodeEntry { id: self.id, votes: self.votes.into(), address, udp_port, flags }
     }
+}
+
+/// The watchdog that resets a node that has lost its lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WatchdogConfig {
+    /// Its device.
+    pub device: PathBuf,
+    /// How long after its last feeding it resets the machine, in whole seconds.
+    #[serde(rename = "timeout_ns", serialize_with = "serialize_nanos")]
+    pub timeout: Duration,
 }
 
 /// A checked configuration, with its defaults filled in.
@@ -153,6 +166,7 @@ pub struct Config {
     name: String,
     #[serde(skip)]
     encoded_name: [u8; uapi::NAME_BYTES],
+    key_file: Option<PathBuf>,
     mtu: u32,
     tie_breaker: NodeId,
     port_group: Option<String>,
@@ -161,24 +175,42 @@ pub struct Config {
     heartbeat: Duration,
     #[serde(rename = "lease_ns", serialize_with = "serialize_nanos")]
     lease: Duration,
+    watchdog: Option<WatchdogConfig>,
     nodes: Vec<NodeConfig>,
 }
 
 impl Config {
-    /// Reads and checks a file.
+    /// Reads and checks a file. The key file is not read yet.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let mut bytes = Vec::new();
-        match File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        let read = |file: File| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+        let mut config: Self = match File::open(path).and_then(read) {
             Ok(length) if length as u64 > MAX_FILE_BYTES => Err(ConfigError::TooLarge),
             Ok(_) => String::from_utf8(bytes).map_err(|_| ConfigError::NotUtf8)?.parse(),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(ConfigError::Missing),
             Err(error) => Err(ConfigError::Unreadable(error)),
-        }
+        }?;
+        config.key_file = config.key_file.map(|key_file| path.with_file_name("").join(key_file));
+        Ok(config)
     }
 
     /// The cluster's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The key file, or `None` if the configuration says `insecure = true`. A relative one counts
+    /// from the file's folder, or for parsed text from the working directory.
+    pub fn key_file(&self) -> Option<&Path> {
+        self.key_file.as_deref()
+    }
+
+    /// Reads the key file, if there is to be one.
+    pub fn load_keys(&self) -> Result<Option<Keys>, Error> {
+        let load = |path: &Path| {
+            Keys::load(path).map_err(|problem| Error::KeyFile { path: path.into(), problem })
+        };
+        self.key_file().map(load).transpose()
     }
 
     /// The largest frame, in bytes, without the link's own header.
@@ -211,6 +243,16 @@ impl Config {
         self.lease
     }
 
+    /// The watchdog of every node that is no witness, if there is fencing.
+    pub fn watchdog(&self) -> Option<&WatchdogConfig> {
+        self.watchdog.as_ref()
+    }
+
+    /// How many links each node has: one or two.
+    pub fn link_count(&self) -> u32 {
+        1 + u32::from(self.nodes[0].second_address.is_some())
+    }
+
     /// The nodes, by rising id. There is at least one.
     pub fn nodes(&self) -> &[NodeConfig] {
         &self.nodes
@@ -221,19 +263,45 @@ impl Config {
         self.nodes.iter().map(|node| node.id).collect()
     }
 
+    /// The witnesses' ids.
+    pub fn witnesses(&self) -> NodeSet {
+        self.nodes.iter().filter(|node| node.witness).map(|node| node.id).collect()
+    }
+
     /// The backend that the nodes' addresses are for.
     pub fn backend(&self) -> Backend {
         self.nodes[0].address.backend()
     }
 
-    /// The part of the `Up` request that is the same on all nodes.
-    pub(crate) fn to_abi(&self) -> uapi::Up {
-        uapi::Up {
-            name: self.encoded_name,
+    pub(crate) fn roster(&self) -> Roster {
+        let second = self.nodes.iter().filter_map(|node| node.second_address);
+        Roster {
+            nodes: self.nodes.iter().map(NodeConfig::to_abi).collect(),
+            second_link: second.map(NodeAddress::to_abi).collect(),
+        }
+    }
+
+    /// The `Reconfigure` request, without its arrays.
+    pub(crate) fn to_reconfigure(&self) -> uapi::Reconfigure {
+        // The longest lease and timeout are far below the limit of these fields.
+        uapi::Reconfigure {
             tie_breaker: self.tie_breaker,
-            // The longest lease is far below the limit of these fields.
             heartbeat_us: self.heartbeat.as_micros() as u32,
             lease_us: self.lease.as_micros() as u32,
+            watchdog_ms: self.watchdog().map_or(0, |it| it.timeout.as_millis() as u32),
+            ..FromZeros::new_zeroed()
+        }
+    }
+
+    /// The part of the `Up` request that is the same on all nodes, without its arrays.
+    pub(crate) fn to_up(&self) -> uapi::Up {
+        let charter = self.to_reconfigure();
+        uapi::Up {
+            name: self.encoded_name,
+            tie_breaker: charter.tie_breaker,
+            heartbeat_us: charter.heartbeat_us,
+            lease_us: charter.lease_us,
+            watchdog_ms: charter.watchdog_ms,
             mtu: self.mtu,
             ..FromZeros::new_zeroed()
         }

@@ -97,6 +97,7 @@ impl Port {
             Errno::ENETDOWN => Error::NotMember,
             Errno::EADDRINUSE => Error::ServiceTaken(service),
             Errno::ENOSPC => Error::TooManyPorts,
+            Errno::EOPNOTSUPP => Error::Witness,
             _ => port_error("open a port", errno),
         })?;
         Ok(Self {

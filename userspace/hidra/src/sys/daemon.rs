@@ -17,7 +17,7 @@ use nix::Result;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, Flat, Message, Page, Received};
+use super::{capped, Flat, Message, Page, Received, Roster, MAX_PATHS};
 use crate::BootTime;
 
 /// How long a new connection waits to be greeted.
@@ -112,10 +112,31 @@ impl Daemon {
         self.ask(R::NR, &mut request, Memory::default()).outcome.map(|()| request)
     }
 
-    pub fn up(&self, mut up: uapi::Up, nodes: &[uapi::NodeEntry], state: &File) -> Result<()> {
-        up.node_count = capped(nodes.len());
-        let (input, file) = (&[nodes.as_bytes()], Some(state.as_fd()));
-        self.ask(uapi::NR_UP, &mut up, Memory { input, file, ..Memory::default() }).outcome
+    pub fn up(
+        &self,
+        mut up: uapi::Up,
+        roster: &Roster,
+        keys: &[uapi::Key],
+        state: &File,
+    ) -> Result<()> {
+        (up.node_count, up.key_count) = (capped(roster.nodes.len()), capped(keys.len()));
+        up.second_link = (!roster.second_link.is_empty()).into();
+        let input = &[roster.nodes.as_bytes(), keys.as_bytes(), roster.second_link.as_bytes()];
+        let memory = Memory { input, file: Some(state.as_fd()), ..Memory::default() };
+        self.ask(uapi::NR_UP, &mut up, memory).outcome
+    }
+
+    pub fn set_keys(&self, request: &mut uapi::SetKeys, keys: &[uapi::Key]) -> Result<()> {
+        request.key_count = capped(keys.len());
+        let input = &[keys.as_bytes()];
+        self.ask(uapi::NR_SET_KEYS, request, Memory { input, ..Memory::default() }).outcome
+    }
+
+    pub fn reconfigure(&self, request: &mut uapi::Reconfigure, roster: &Roster) -> Result<()> {
+        request.node_count = capped(roster.nodes.len());
+        request.second_link = (!roster.second_link.is_empty()).into();
+        let input = &[roster.nodes.as_bytes(), roster.second_link.as_bytes()];
+        self.ask(uapi::NR_RECONFIGURE, request, Memory { input, ..Memory::default() }).outcome
     }
 
     pub fn read_event(&self, timeout_ns: u64) -> Result<uapi::Event> {
@@ -170,6 +191,11 @@ impl Daemon {
     pub fn group_members(&self) -> Result<Vec<uapi::GroupEntry>> {
         let request = |capacity| uapi::GroupList { entries: 0, capacity, count: 0 };
         self.list(uapi::MAX_GROUP_MEMBERS, request, |answer| answer.count)
+    }
+
+    pub fn links(&self) -> Result<Vec<uapi::LinkEntry>> {
+        let request = |capacity| uapi::LinkList { entries: 0, capacity, count: 0 };
+        self.list(MAX_PATHS, request, |answer| answer.count)
     }
 
     fn list<R: Request, T: Plain + Clone>(

@@ -12,7 +12,7 @@ use nix::{libc, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, Flat, Message, Page, Received};
+use super::{capped, Flat, Message, Page, Received, Roster, MAX_PATHS};
 
 /// Where the module's device is.
 pub const PATH: &str = "/dev/hidra";
@@ -43,13 +43,35 @@ impl Device {
         unsafe { self.ioctl(&mut request) }.map(|()| request)
     }
 
-    /// Makes the `Up` request, with its table of nodes and its state file.
-    pub fn up(&self, mut up: uapi::Up, nodes: &[uapi::NodeEntry], state: &File) -> Result<()> {
-        up.nodes = nodes.as_ptr() as u64;
-        up.node_count = capped(nodes.len());
-        up.state_fd = state.as_raw_fd();
-        // SAFETY: `nodes` holds at least `node_count` entries, which are only read.
+    /// Makes the `Up` request, with its nodes, keys and state file.
+    pub fn up(
+        &self,
+        mut up: uapi::Up,
+        roster: &Roster,
+        keys: &[uapi::Key],
+        state: &File,
+    ) -> Result<()> {
+        (up.nodes, up.node_count) = (roster.nodes.as_ptr() as u64, capped(roster.nodes.len()));
+        (up.keys, up.key_count) = (keys.as_ptr() as u64, capped(keys.len()));
+        (up.second_link, up.state_fd) = (roster.second_link_address(), state.as_raw_fd());
+        // SAFETY: Each array holds at least as many entries as its count, and is only read.
         unsafe { self.ioctl(&mut up) }
+    }
+
+    /// Makes the `SetKeys` request. Its output fields are set on failure too.
+    pub fn set_keys(&self, request: &mut uapi::SetKeys, keys: &[uapi::Key]) -> Result<()> {
+        (request.keys, request.key_count) = (keys.as_ptr() as u64, capped(keys.len()));
+        // SAFETY: `keys` holds at least `key_count` entries, which are only read.
+        unsafe { self.ioctl(request) }
+    }
+
+    /// Makes the `Reconfigure` request, likewise.
+    pub fn reconfigure(&self, request: &mut uapi::Reconfigure, roster: &Roster) -> Result<()> {
+        request.nodes = roster.nodes.as_ptr() as u64;
+        request.node_count = capped(roster.nodes.len());
+        request.second_link = roster.second_link_address();
+        // SAFETY: Each array holds at least `node_count` entries, and is only read.
+        unsafe { self.ioctl(request) }
     }
 
     /// Makes the `PortSend` request, and returns how many messages were accepted.
@@ -90,6 +112,17 @@ impl Device {
         let mut list = vec![uapi::GroupEntry::new_zeroed(); uapi::MAX_GROUP_MEMBERS];
         let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
         let mut request = uapi::GroupList { entries, capacity, count: 0 };
+        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
+        unsafe { self.ioctl(&mut request) }?;
+        list.truncate(request.count as usize);
+        Ok(list)
+    }
+
+    /// Makes the `LinkList` request, likewise.
+    pub fn links(&self) -> Result<Vec<uapi::LinkEntry>> {
+        let mut list = vec![uapi::LinkEntry::new_zeroed(); MAX_PATHS];
+        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
+        let mut request = uapi::LinkList { entries, capacity, count: 0 };
         // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
         unsafe { self.ioctl(&mut request) }?;
         list.truncate(request.count as usize);

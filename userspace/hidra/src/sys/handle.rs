@@ -9,7 +9,7 @@ use nix::Result;
 
 use super::daemon::Daemon;
 use super::device::Device;
-use super::{Flat, Message, Page, Received};
+use super::{Flat, Message, Page, Received, Roster};
 use crate::{Backend, Endpoint};
 
 /// A connection to a node. [`Device`] documents the requests.
@@ -57,7 +57,10 @@ impl Handle {
 
     on_either! {
         fn call<R: Flat>(request: R) -> R;
-        fn up(up: uapi::Up, nodes: &[uapi::NodeEntry], state: &File) -> ();
+        fn up(up: uapi::Up, roster: &Roster, keys: &[uapi::Key], state: &File) -> ();
+        fn set_keys(request: &mut uapi::SetKeys, keys: &[uapi::Key]) -> ();
+        fn reconfigure(request: &mut uapi::Reconfigure, roster: &Roster) -> ();
+        fn links() -> Vec<uapi::LinkEntry>;
         fn read_event(timeout_ns: u64) -> uapi::Event;
         fn map(number: u32) -> Page;
         fn send(messages: &[Message], timeout_ns: u64) -> usize;

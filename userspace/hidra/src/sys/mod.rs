@@ -8,6 +8,7 @@ mod daemon;
 mod deadline;
 mod device;
 mod handle;
+pub mod watchdog;
 
 use std::fs::{self, File};
 use std::io;
@@ -32,6 +33,7 @@ use nix::{libc, Result};
 
 pub use self::device::PATH as DEVICE_PATH;
 pub use self::handle::Handle;
+use crate::config::NodeAddress;
 use crate::{Address, Interface};
 
 /// A request that holds no pointer or descriptor, and never waits.
@@ -50,6 +52,28 @@ impl Flat for uapi::PortClose {}
 impl Flat for uapi::PortCheckIn {}
 impl Flat for uapi::GroupJoin {}
 impl Flat for uapi::GroupLeave {}
+impl Flat for uapi::ForceQuorum {}
+
+/// The arrays of nodes that `Up` and `Reconfigure` point at.
+pub struct Roster {
+    pub nodes: Vec<uapi::NodeEntry>,
+    /// In the order of `nodes`, or empty.
+    pub second_link: Vec<uapi::LinkAddress>,
+}
+
+impl Roster {
+    /// The ABI's `second_link`: 0, or the address of as many entries as there are nodes.
+    fn second_link_address(&self) -> u64 {
+        if self.second_link.len() == self.nodes.len() {
+            self.second_link.as_ptr() as u64
+        } else {
+            0
+        }
+    }
+}
+
+/// The most entries of a `LinkList`.
+const MAX_PATHS: usize = uapi::MAX_NODES * uapi::MAX_LINKS;
 
 /// One message of a batch. It borrows its bytes.
 // INVARIANT: The first `length` bytes at `data` can be read for `'a`.
@@ -171,6 +195,12 @@ pub fn mtu(interface: &Interface) -> io::Result<u32> {
 /// Whether this host has the address.
 pub fn is_local(address: IpAddr) -> bool {
     UdpSocket::bind((address, 0)).is_ok()
+}
+
+/// Whether something holds one of the two UDP ports of the address.
+pub fn is_taken(address: NodeAddress) -> bool {
+    let NodeAddress::Udp(udp) = address else { return false };
+    (udp.port()..=udp.port() + 1).any(|port| UdpSocket::bind((udp.ip(), port)).is_err())
 }
 
 /// The id of the group with this name.

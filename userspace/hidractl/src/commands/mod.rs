@@ -3,11 +3,15 @@
 pub mod check;
 pub mod down;
 pub mod elect;
+pub mod force_quorum;
 pub mod groups;
 pub mod history;
 pub mod init;
+pub mod keygen;
+pub mod links;
 pub mod ping;
 pub mod ports;
+pub mod reload;
 pub mod stats;
 pub mod status;
 pub mod step;

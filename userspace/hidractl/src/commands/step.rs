@@ -27,6 +27,9 @@ pub struct Args {
     /// What this node does if hidractl dies
     #[arg(long, value_name = "POLICY", default_value = "carry-on")]
     on_death: Policy,
+    /// Start only once every node that left without a goodbye has been reset by its watchdog
+    #[arg(long)]
+    after_fencing: bool,
     /// The command and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -119,8 +122,16 @@ pub fn run(args: &Args) -> Result<()> {
     let mut flags = StepFlags::empty();
     flags.set(StepFlags::LEAVE_ON_MISS, args.on_miss == Policy::Leave);
     flags.set(StepFlags::LEAVE_ON_DEATH, args.on_death == Policy::Leave);
+    flags.set(StepFlags::AFTER_FENCING, args.after_fencing);
+    let status = node.status()?;
+    let lacks_fencing = status.down_reason.is_none() && status.watchdog_ms == 0;
     let registration = node.register_step(args.step, args.deadline, flags)?;
     note!("registered step {} with the {}", args.step, node.version()?.backend);
+    if args.after_fencing && lacks_fencing {
+        note!(
+            "warning: the cluster has no [watchdog], so the step is missed whenever a node is lost"
+        );
+    }
 
     let mut runner = Runner { args, node, registration, agenda: Agenda::default(), job: None };
     loop {

@@ -1,16 +1,15 @@
 //! `hidractl up`: starts the node, and stays long enough to hear it refused.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{bail, Result};
 use hidra::{Node, NodeId, State, Status, UpOptions};
 
 use super::status::Report;
 use super::wait;
-use crate::describe;
 use crate::output::Format;
 use crate::values::{up_to_max_nodes, ConfigFile};
+use crate::{advice, charter};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,11 +39,14 @@ pub fn run(args: Args, format: Format) -> Result<()> {
 
     let node = Node::open()?;
     let started = node.up(&config, &options)?;
-    if let Some(name) = started.interface.filter(|it| !it.is_up).map(|it| it.name) {
-        note!("warning: {name} is down, so nobody hears this node; run `ip link set {name} up`");
+    let interfaces = [started.interface, started.second_interface].into_iter().flatten();
+    for name in interfaces.filter(|it| !it.is_up).map(|it| it.name) {
+        note!(
+            "warning: {name} is down, so nobody hears this node on it; run `ip link set {name} up`"
+        );
     }
 
-    let patience = config.lease() * 3 + Duration::from_millis(200);
+    let patience = wait::view_change(node.status()?.lease);
     let is_settled = |status: &Status| status.quorate || status.state == State::Down;
     let status = wait::until(&node, Some(patience), is_settled)?;
     let report = Report::new(&node, status)?;
@@ -52,7 +54,12 @@ pub fn run(args: Args, format: Format) -> Result<()> {
     if let (State::Down, Some(why)) = (status.state, &report.why) {
         bail!("{why}");
     }
-    match describe::mismatch(status) {
+    if status.charter_differs {
+        let (path, changes) =
+            (args.file.path.display(), charter::changes(status, &config).join("; "));
+        note!("warning: {path} differs from the cluster's charter, which stays in force; copy a current file here, or run `hidractl reload` to change the cluster ({changes})");
+    }
+    match advice::mismatch(status) {
         // It stays up, or one misconfigured node could keep all the others from starting.
         Some(mismatch) if status.members.is_empty() => {
             bail!("node {} is up but cannot join: {mismatch}", status.node)
@@ -61,11 +68,7 @@ pub fn run(args: Args, format: Format) -> Result<()> {
         None => {}
     }
     format.print(&report, || {
-        let outcome = match &report.why {
-            Some(why) if !status.quorate => format!("Waiting: {why}."),
-            _ => format!("View {} has {}.", status.view, describe::nodes(status.member_ids())),
-        };
         let (id, cluster, backend) = (status.node, &status.cluster, report.version.backend);
-        format!("Node {id} of {cluster} is up on the {backend}. {outcome}")
+        format!("Node {id} of {cluster} is up on the {backend}. {}", report.progress())
     })
 }

@@ -28,9 +28,10 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     let is_awaited = |status: &Status| {
         status.open && args.members.is_none_or(|count| status.members.len() == count as usize)
     };
-    let status = until(&node, args.timeout, is_awaited)?;
-    if !is_awaited(&status) {
-        let why = describe::obstacle(&status).unwrap_or_else(|| {
+    let report = Report::new(&node, until(&node, args.timeout, is_awaited)?)?;
+    let status = &report.status;
+    if !is_awaited(status) {
+        let why = report.why.unwrap_or_else(|| {
             let (members, wanted) = (status.member_ids(), args.members.unwrap_or_default());
             format!("view {} has {}, not {wanted} members", status.view, describe::nodes(members))
         });
@@ -38,8 +39,13 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     }
     match format {
         Format::Text => Ok(()),
-        Format::Json => format.print(&Report::new(&node, status)?, String::new),
+        Format::Json => format.print(&report, String::new),
     }
+}
+
+/// How long a node that can have a view takes to get one, with time to spare.
+pub fn view_change(lease: Duration) -> Duration {
+    lease * 3 + Duration::from_millis(200)
 }
 
 /// Returns the first status that `accept` does, or the one at the end of `timeout`.

@@ -1,0 +1,118 @@
+//! The `[[node]]` tables, and the rules that they obey together.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::file::{flaw, Flaw};
+use super::{NodeAddress, NodeConfig};
+use crate::{NodeId, MAX_NODES};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeTable {
+    id: Spanned<u32>,
+    address: Spanned<NodeAddress>,
+    second_address: Option<Spanned<NodeAddress>>,
+    votes: Option<Spanned<u32>>,
+    witness: Option<Spanned<bool>>,
+    interface: Option<String>,
+    second_interface: Option<Spanned<String>>,
+}
+
+pub const NO_SECOND_ADDRESS: &str =
+    "second_interface means nothing without a second link; give every node a second_address";
+
+/// The nodes by rising id, with only their own interfaces.
+pub fn check(tables: &[NodeTable]) -> Result<Vec<NodeConfig>, Flaw> {
+    let mut nodes: Vec<NodeConfig> = Vec::new();
+    for table in tables {
+        let node = table.check()?;
+        if nodes.iter().any(|earlier| earlier.id == node.id) {
+            return Err(flaw(
+                &table.id,
+                format!("duplicate id {}; give each node its own", node.id),
+            ));
+        }
+        nodes.push(node);
+    }
+    let Some(last) = tables.last() else {
+        return Err(flaw::<()>(
+            None,
+            "no nodes; add a [[node]] with an id and an address for each",
+        ));
+    };
+    if nodes.iter().all(|node| node.votes == 0) {
+        return Err(flaw::<()>(None, "no node has a vote; give some node one"));
+    } else if nodes.iter().all(|node| node.witness) {
+        return Err(flaw(&last.witness, "every node is a witness; let some node host services"));
+    }
+    check_link_count(tables)?;
+    check_addresses(tables)?;
+    nodes.sort_by_key(|node| node.id);
+    Ok(nodes)
+}
+
+impl NodeTable {
+    fn id(&self) -> NodeId {
+        *self.id.get_ref()
+    }
+
+    fn check(&self) -> Result<NodeConfig, Flaw> {
+        if !(1..=MAX_NODES).contains(&self.id()) {
+            return Err(flaw(&self.id, format!("a node's id must be from 1 to {MAX_NODES}")));
+        } else if self.second_interface.is_some() && self.second_address.is_none() {
+            return Err(flaw(&self.second_interface, NO_SECOND_ADDRESS));
+        }
+        let votes = self.votes.as_ref().map_or(1, |votes| *votes.get_ref());
+        Ok(NodeConfig {
+            id: self.id(),
+            address: *self.address.get_ref(),
+            second_address: self.second_address.clone().map(Spanned::into_inner),
+            votes: votes
+                .try_into()
+                .map_err(|_| flaw(&self.votes, "votes must be from 0 to 255"))?,
+            witness: self.witness.clone().is_some_and(Spanned::into_inner),
+            interface: self.interface.clone(),
+            second_interface: self.second_interface.clone().map(Spanned::into_inner),
+        })
+    }
+}
+
+fn check_link_count(tables: &[NodeTable]) -> Result<(), Flaw> {
+    let first = |has_second| tables.iter().find(|it| it.second_address.is_some() == has_second);
+    match (first(true), first(false)) {
+        (Some(with), Some(without)) => Err(flaw(
+            &without.id,
+            format!(
+                "node {} has no second_address, but node {} has; give one to all nodes, or to none",
+                without.id(),
+                with.id()
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn check_addresses(tables: &[NodeTable]) -> Result<(), Flaw> {
+    let mut earlier: Vec<(NodeId, usize, NodeAddress)> = Vec::new();
+    for table in tables {
+        let addresses = [&table.address].into_iter().chain(&table.second_address);
+        for (link, written) in addresses.enumerate() {
+            let address = *written.get_ref();
+            for &(id, their_link, theirs) in &earlier {
+                let message = if address.backend() != theirs.backend() {
+                    format!("node {id} has another kind of address; use MAC addresses throughout, or IP:port throughout")
+                } else if link == their_link && address.is_ipv6() != theirs.is_ipv6() {
+                    format!("node {id} has another version of IP; use IPv4 for all nodes, or IPv6 for all")
+                } else if address.collides_with(theirs) {
+                    format!("{address} collides with node {id}'s {theirs}; on each link, give each node its own MAC address, or its own two UDP ports")
+                } else {
+                    continue;
+                };
+                return Err(flaw(written, message));
+            }
+            earlier.push((table.id(), link, address));
+        }
+    }
+    Ok(())
+}

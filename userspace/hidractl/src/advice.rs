@@ -1,0 +1,137 @@
+//! What is wrong with a node, and what to do about it.
+
+use hidra::{Counters, DownReason, NodeSet, Status};
+
+use crate::describe::nodes;
+
+/// Why the node may not serve and what to do about it, unless it may.
+pub fn obstacle(status: &Status, counters: &Counters) -> Option<String> {
+    if let Some(reason) = status.down_reason {
+        return Some(format!("the node is down: {reason}; {}", remedy(reason)));
+    }
+    if status.open {
+        return None;
+    }
+    if status.quorate {
+        let step = status.step.map(|step| format!(": the cluster is at step {step}"));
+        return Some(format!("view {} is not open yet{}", status.view, step.unwrap_or_default()));
+    }
+    if let Some(mismatch) = mismatch(status) {
+        return Some(mismatch);
+    }
+    if !status.members.is_empty() {
+        return Some(format!("no quorum confirms view {} at the moment", status.view));
+    }
+    if status.quarantined.contains(status.node) {
+        return Some("this node is quarantined, and rejoins by itself; see `hidractl links`, and `hidractl history` on a member".into());
+    }
+    let unheard = status.configured - status.seeking - NodeSet::from_iter([status.node]);
+    if unheard.is_empty() {
+        return Some("all configured nodes are heard, and are choosing a view; if that lasts, check with `hidractl links` that they hear each other".into());
+    }
+    let refusal = refusals(counters).next().map(|(_, cause)| format!("; {cause}"));
+    Some(no_quorum(status, unheard) + &refusal.unwrap_or_default())
+}
+
+fn no_quorum(status: &Status, unheard: NodeSet) -> String {
+    let silent = nodes(unheard);
+    if !status.voter {
+        return format!("no quorum: nothing is heard from {silent}, and this node's state file is blank, so it has no vote until all configured nodes are present or a quorum admits it; bring them up, or in a new cluster use `hidractl up --bootstrap`");
+    }
+    let votes = unheard.iter().filter_map(|id| status.node_votes.get(&id));
+    let (missing, total) = (votes.map(|&votes| u32::from(votes)).sum::<u32>(), status.total_votes);
+    let weight = if 2 * missing == total && unheard.contains(status.tie_breaker) {
+        "half the votes and the tie-breaker".into()
+    } else {
+        format!("{missing} of {total} votes")
+    };
+    format!("no quorum: nothing is heard from {silent}, with {weight}; bring more nodes up, or check `hidractl links` (a node with a blank state file has no vote); if they are lost for good, see `hidractl force-quorum`")
+}
+
+/// Names the nodes whose charter differs, if there are any.
+pub fn mismatch(status: &Status) -> Option<String> {
+    (!status.mismatched.is_empty()).then(|| {
+        format!("the configuration of {} differs from this node's; copy one file to every node, then run `hidractl reload` on the members, and `hidractl down` and `hidractl up` on the rest", nodes(status.mismatched))
+    })
+}
+
+/// The counters of dropped frames that point at a mistake, each with its name and the likely cause.
+pub fn refusals(counters: &Counters) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let causes = [
+        ("rejected_key", counters.rejected_key, "frames came with a key that this node lacks, or only one end has keys, so check that all nodes have the same key file"),
+        ("rejected_forged", counters.rejected_forged, "frames came that were damaged or forged, so check the private network"),
+        ("rejected_version", counters.rejected_version, "frames came in a wire version that this node does not speak, so check the nodes' releases"),
+        ("rejected_cluster", counters.rejected_cluster, "frames came from a cluster with another name, so check `name` unless clusters share this network"),
+    ];
+    causes.into_iter().filter(|&(_, count, _)| count > 0).map(|(name, _, cause)| (name, cause))
+}
+
+fn remedy(reason: DownReason) -> &'static str {
+    match reason {
+        DownReason::DuplicateId => {
+            "give this host its own id and MAC address, or stop the other host, then run `hidractl up`"
+        }
+        DownReason::StepMissed | DownReason::OwnerDied => {
+            "see `hidractl history`, mend that program, then run `hidractl up`"
+        }
+        DownReason::DiskFailed => "check the disk, then run `hidractl up`",
+        DownReason::BrokenInvariant => "report this bug with the kernel's log, then run `hidractl up`",
+        DownReason::Removed => {
+            "to bring it back, add it with `hidractl reload` on the members, then run `hidractl up`"
+        }
+        DownReason::Fenced => "run `hidractl up` after the reboot",
+        DownReason::NoWatchdog => {
+            "copy a member's configuration, with its [watchdog], then run `hidractl up`"
+        }
+        _ => "start it with `hidractl up`",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hidra_uapi as uapi;
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    /// Node 2 of `size`, with no view.
+    fn seeking(size: u32, flags: u32) -> uapi::Status {
+        uapi::Status {
+            node: 2,
+            state: uapi::STATE_INIT,
+            flags,
+            configured: ((1 << size) - 1).into(),
+            node_votes: [1; uapi::MAX_NODES],
+            total_votes: size,
+            tie_breaker: 1,
+            ..FromZeros::new_zeroed()
+        }
+    }
+
+    fn why(raw: uapi::Status, rejected_key: u64) -> String {
+        let counters = uapi::Counters { rejected_key, ..FromZeros::new_zeroed() };
+        obstacle(&Status::from(&raw), &Counters::from(&counters)).unwrap()
+    }
+
+    #[test]
+    fn a_node_without_a_view_says_why() {
+        let blank = why(uapi::Status { seeking: 0b001.into(), ..seeking(3, 0) }, 0);
+        assert!(blank.contains("from node 3,") && blank.contains("--bootstrap"), "{blank}");
+        let voter = why(seeking(3, uapi::STATUS_VOTER), 0);
+        assert!(voter.contains("from nodes 1 3, with 2 of 3 votes;"), "{voter}");
+        assert!(!voter.contains("--bootstrap") && !voter.contains("key"), "{voter}");
+        let other = why(uapi::Status { mismatched: 0b100.into(), ..seeking(3, 0) }, 0);
+        assert!(other.starts_with("the configuration of node 3 differs"), "{other}");
+    }
+
+    #[test]
+    fn the_junior_of_two_nodes_is_told_of_the_tie_breaker() {
+        let why = why(seeking(2, uapi::STATUS_VOTER), 0);
+        assert!(why.contains("node 1, with half the votes and the tie-breaker"), "{why}");
+    }
+
+    #[test]
+    fn frames_with_another_key_are_a_likely_cause() {
+        assert!(why(seeking(3, 0), 5).ends_with("the same key file"));
+    }
+}

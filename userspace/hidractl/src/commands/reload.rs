@@ -1,0 +1,98 @@
+//! `hidractl reload`: gives the running node its keys, then its addresses and charter.
+
+use std::time::Duration;
+
+use anyhow::{bail, Context, Result};
+use hidra::config::Config;
+use hidra::{Backend, BootTime, DownReason, Error, Node, Status};
+
+use super::status::Report;
+use super::wait;
+use crate::charter;
+use crate::output::{say, Format};
+use crate::values::{duration, ConfigFile};
+
+/// The pause before a request that was refused for the moment is made again.
+const RETRY: Duration = Duration::from_millis(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: ConfigFile,
+    /// How long to wait for the charter to change [default: 30s and ten leases]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+pub fn run(args: &Args, format: Format) -> Result<()> {
+    let config = args.file.load()?;
+    let node = format.open_node()?;
+    node.check_fit(&config)?;
+    if let Some(keys) = config.load_keys()? {
+        node.set_keys(&keys)?;
+        if format == Format::Text {
+            // Said at once, since it holds even if the charter is refused.
+            let held = if keys.count() == 1 { "1 key" } else { "2 keys" };
+            say(format_args!("This node holds {held}."))?;
+        }
+    }
+
+    let lease = node.status()?.lease.max(config.lease());
+    let deadline = BootTime::now() + args.timeout.unwrap_or(Duration::from_secs(30) + lease * 10);
+    let changes = propose(&node, &config, deadline)?;
+    let is_over = |status: &Status| !status.charter_pending || status.down_reason.is_some();
+    let report = Report::new(&node, wait::until(&node, Some(deadline.remaining()), is_over)?)?;
+    let outcome = outcome(&report, &config, &changes)?;
+    format.print(&report, || outcome)
+}
+
+/// Returns what the proposal changes. It outlasts a view change, and the same reload elsewhere.
+fn propose(node: &Node, config: &Config, deadline: BootTime) -> Result<Vec<String>> {
+    let mut last_busy = BootTime::now();
+    loop {
+        let status = node.status()?;
+        let changes = charter::changes(&status, config);
+        let may_retry = !deadline.remaining().is_zero();
+        let is_hopeful = BootTime::now().since(last_busy) < wait::view_change(status.lease);
+        match node.reconfigure(config) {
+            Ok(()) => return Ok(changes),
+            Err(Error::ChangeUnderWay) if may_retry => last_busy = BootTime::now(),
+            Err(Error::NoLease) if may_retry && is_hopeful => {}
+            Err(error) if changes.is_empty() => {
+                return Err(error).context("the addresses were not reloaded")
+            }
+            Err(error) => {
+                return Err(error)
+                    .context(format!("the change ({}) was refused", changes.join("; ")))
+            }
+        }
+        std::thread::sleep(RETRY);
+    }
+}
+
+fn outcome(report: &Report, config: &Config, changes: &[String]) -> Result<String> {
+    let status = &report.status;
+    let why = report.why.as_deref().unwrap_or("see `hidractl status`");
+    match status.down_reason {
+        Some(DownReason::Removed) if !config.node_ids().contains(status.node) => {
+            return Ok(format!("Node {} is removed, and has gone down.", status.node));
+        }
+        Some(_) => bail!("{why}"),
+        None if status.charter_pending => {
+            bail!("timed out, and the change of the charter goes on: {why}")
+        }
+        None if status.charter_differs => {
+            let undone = charter::changes(status, config).join("; ");
+            bail!("the change ({undone}) did not take effect, as another came first or the view changed; check `hidractl history`, and reload again")
+        }
+        None => {}
+    }
+    // The daemon's frames are smaller than its `mtu` by their headers.
+    if report.version.backend == Backend::Module && status.mtu != config.mtu() {
+        note!("warning: the mtu stays {} until `hidractl down` and `hidractl up`", status.mtu);
+    }
+    Ok(match changes {
+        [] => format!("Charter {} is in force, as in the file.", status.charter),
+        _ => format!("Charter {} is in force: {}.", status.charter, changes.join("; ")),
+    })
+}
