@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, Lab, Result};
+use crate::{image, Error, Lab, Link, Result};
 
 /// The timing that `hidractl init` is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -22,6 +22,9 @@ pub struct Builder {
     pub(crate) memory_mib: u32,
     pub(crate) cpus: u32,
     pub(crate) mtu: Option<u16>,
+    pub(crate) links: &'static [Link],
+    pub(crate) watchdog: bool,
+    pub(crate) image: PathBuf,
     pub(crate) kernel_args: Vec<String>,
     pub(crate) bare: bool,
     pub(crate) seed: u64,
@@ -37,6 +40,9 @@ impl Lab {
             memory_mib: 256,
             cpus: 1,
             mtu: None,
+            links: &[Link::First],
+            watchdog: false,
+            image: image(),
             kernel_args: Vec::new(),
             bare: false,
             seed: 0,
@@ -66,9 +72,24 @@ impl Builder {
         Self { cpus, ..self }
     }
 
-    /// The MTU of `eth0` and of the cluster, up to 9000.
+    /// The MTU of the NICs and of the cluster, up to 9000.
     pub fn mtu(self, mtu: u16) -> Self {
         Self { mtu: Some(mtu), ..self }
+    }
+
+    /// Gives each guest a second NIC, on a second switch, and has the cluster use both.
+    pub fn two_links(self) -> Self {
+        Self { links: &Link::BOTH, ..self }
+    }
+
+    /// Gives each guest a hardware watchdog, and has the cluster fence with it.
+    pub fn watchdog(self) -> Self {
+        Self { watchdog: true, ..self }
+    }
+
+    /// Boots the `vmlinux` and `initrd` of this folder.
+    pub fn image(self, folder: impl Into<PathBuf>) -> Self {
+        Self { image: folder.into(), ..self }
     }
 
     /// Adds to the kernel's command line.

@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{mac_address, Lab, Preset, Result};
+use crate::{mac_address, slowdown, Lab, Link, Preset, Result};
+
+/// The timeout of the guests' watchdogs, before any [`slowdown`]. It allows a lease of 2 s.
+pub const WATCHDOG_TIMEOUT: Duration = Duration::from_secs(8);
+
+const CONFIG_FILE: &str = "/etc/hidra/hidra.toml";
+const KEY_FILE: &str = "/etc/hidra/hidra.key";
 
 const FORMING_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -29,19 +35,42 @@ impl Lab {
         self.exec(node, &["insmod", "/lib/modules/hidra.ko"])?.success().map(drop)
     }
 
-    /// Writes `/etc/hidra/hidra.toml`, in which guest I is node I.
-    pub fn configure(&self, node: usize) -> Result<()> {
+    /// Writes `/etc/hidra/hidra.toml`, in which guest I is node I, and the key that all guests
+    /// share. Says whether it did: a guest that has them on its disk keeps them.
+    pub fn configure(&self, node: usize) -> Result<bool> {
+        let script = format!(
+            "[ ! -e {CONFIG_FILE} ] || exit 0
+            {} >/dev/null
+            base64 {KEY_FILE}",
+            self.init_script()
+        );
+        let own_key = self.sh(node, &script)?;
+        if own_key.is_empty() {
+            return Ok(false);
+        }
+        let key = self.key.lock().unwrap().get_or_insert(own_key).clone();
+        self.sh(node, &format!("echo '{key}' | base64 -d >{KEY_FILE}; sync"))?;
+        Ok(true)
+    }
+
+    fn init_script(&self) -> String {
         let preset = match self.options.preset {
             Preset::Default => "default",
             Preset::Fast => "fast",
         };
-        let init = ["hidractl", "init", "--name", "lab", "--interface", "eth0", "--preset", preset];
-        let mut argv = init.map(String::from).to_vec();
-        if let Some(mtu) = self.options.mtu {
-            argv.extend(["--mtu".into(), mtu.to_string()]);
+        let mtu = self.options.mtu.map(|mtu| format!("--mtu {mtu}")).unwrap_or_default();
+        let addresses = Vec::from_iter(self.nodes().map(mac_address)).join(" ");
+        let mut script = format!(
+            "hidractl init --name lab --interface eth0 --preset {preset} {mtu} {addresses}"
+        );
+        if self.links().contains(&Link::Second) {
+            let addresses = Vec::from_iter(self.nodes().map(|it| Link::Second.mac_address(it)));
+            script += &format!(" --second-addresses {}", addresses.join(","));
         }
-        argv.extend(self.nodes().map(mac_address));
-        self.exec(node, &argv)?.success().map(drop)
+        if self.options.watchdog {
+            script += &format!(" --watchdog {:?}", WATCHDOG_TIMEOUT * slowdown());
+        }
+        script
     }
 
     /// Runs `hidractl up`.
@@ -51,7 +80,8 @@ impl Lab {
 
     /// Waits until a node is in an open view of exactly `members`.
     pub fn wait_for_members(&self, node: usize, members: usize, timeout: Duration) -> Result<()> {
-        let (members, seconds) = (members.to_string(), timeout.as_secs_f64().ceil().to_string());
+        let seconds = (timeout * slowdown()).as_secs_f64().ceil().to_string();
+        let members = members.to_string();
         let argv = ["hidractl", "wait", "--members", &members, "--timeout", &seconds];
         self.exec_within(node, &argv, timeout + WAIT_MARGIN)?.success().map(drop)
     }

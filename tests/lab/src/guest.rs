@@ -8,10 +8,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{fmt, io};
 
+use serde_json::{json, Value};
+
 use crate::agent::{Agent, Job};
 use crate::error::cannot;
+use crate::monitor::News;
 use crate::qemu::{Files, Qemu};
-use crate::{Builder, Error, Result, Switch};
+use crate::{slowdown, Builder, Error, Result, Switch};
 
 const DISK_BYTES: u64 = 16 << 20;
 
@@ -27,7 +30,7 @@ pub enum State {
     Paused,
     /// It stands still, and so does its clock.
     Frozen,
-    /// It was killed, or it powered off, rebooted or panicked.
+    /// It was killed, or it powered off, rebooted, panicked or was reset by its watchdog.
     Stopped,
 }
 
@@ -65,13 +68,14 @@ impl Guest {
         Ok(Self { node, files, boot: Mutex::new(None) })
     }
 
-    pub fn boot(&self, options: &Builder, switch: &Switch) -> Result<()> {
+    pub fn boot(&self, options: &Builder, switches: &[Switch]) -> Result<()> {
         let mut boot = self.boot.lock().unwrap();
         if boot.as_ref().is_some_and(|boot| boot.agent.is_connected()) {
             return Err(Error::AlreadyStarted(self.node));
         }
         *boot = None; // The last QEMU has to release the disk.
-        let launched = self.launch(options, switch.plug(self.node)?);
+        let nics = switches.iter().map(|it| it.plug(self.node)).collect::<Result<Vec<_>>>()?;
+        let launched = self.launch(options, nics);
         *boot = Some(launched.map_err(|cause| Error::Boot {
             node: self.node,
             cause,
@@ -81,11 +85,12 @@ impl Guest {
         Ok(())
     }
 
-    fn launch(&self, options: &Builder, nic: UnixStream) -> io::Result<Boot> {
+    fn launch(&self, options: &Builder, nics: Vec<UnixStream>) -> io::Result<Boot> {
         let (host_end, guest_end) = UnixStream::pair()?;
-        let mut qemu = Qemu::launch(self.node, options, &self.files, nic, guest_end)?;
-        let agent = Agent::connect(host_end, BOOT_TIMEOUT_PER_GUEST * options.nodes as u32)?;
-        qemu.monitor("qmp_capabilities")?;
+        let qemu = Qemu::launch(self.node, options, &self.files, &nics, guest_end)?;
+        let timeout = BOOT_TIMEOUT_PER_GUEST * options.nodes as u32 * slowdown();
+        let agent = Agent::connect(host_end, timeout)?;
+        qemu.monitor.execute("qmp_capabilities", json!({}))?;
         Ok(Boot { qemu, agent, state: State::Running })
     }
 
@@ -102,9 +107,9 @@ impl Guest {
         self.with_boot(|boot| {
             match (boot.state, wanted) {
                 (State::Running, State::Paused) => boot.qemu.pause(),
-                (State::Running, State::Frozen) => boot.qemu.monitor("stop"),
+                (State::Running, State::Frozen) => boot.qemu.monitor.execute("stop", json!({})),
                 (State::Paused, State::Running) => boot.qemu.unpause(),
-                (State::Frozen, State::Running) => boot.qemu.monitor("cont"),
+                (State::Frozen, State::Running) => boot.qemu.monitor.execute("cont", json!({})),
                 (current, _) if current == wanted => Ok(()),
                 _ => return Err(Error::Paused(self.node)),
             }
@@ -112,6 +117,21 @@ impl Guest {
             boot.state = wanted;
             Ok(())
         })
+    }
+
+    /// Gives the QEMU of a running guest a command.
+    pub fn execute(&self, command: &str, arguments: Value) -> Result<()> {
+        self.with_boot(|boot| match boot.state {
+            State::Running => (boot.qemu.monitor.execute(command, arguments))
+                .map_err(cannot(format!("do {command} on guest {}", self.node))),
+            _ => Err(Error::Paused(self.node)),
+        })
+    }
+
+    /// What QEMU announced during the latest boot, even if that is over. A kill discards it.
+    pub fn news<T>(&self, read: impl FnOnce(&mut News) -> T) -> Option<T> {
+        let boot = self.boot.lock().unwrap();
+        boot.as_ref().map(|boot| read(&mut boot.qemu.monitor.news.lock().unwrap()))
     }
 
     pub fn new_job(&self) -> Result<Job> {

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, panic, thread};
 
@@ -13,9 +14,9 @@ use tempfile::TempDir;
 use crate::error::cannot;
 use crate::guest::Guest;
 use crate::protocol::Terminal;
-use crate::qemu::IMAGE;
 use crate::{
-    console, wait_until, Builder, Error, KernelWarning, Output, Process, Result, State, Switch,
+    console, wait_until, Builder, Error, KernelWarning, Link, Output, Process, Result, State,
+    Switch,
 };
 
 const EXEC_TIMEOUT: Duration = Duration::from_secs(120);
@@ -24,20 +25,22 @@ const EXEC_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Lab {
     pub(crate) options: Builder,
     guests: Vec<Guest>,
-    switch: Switch,
+    switches: Vec<Switch>,
+    /// The key file that the first guest to be configured made, in base 64.
+    pub(crate) key: Mutex<Option<String>>,
     _scratch: Option<TempDir>,
 }
 
 impl Lab {
     pub(crate) fn boot(options: Builder) -> Result<Self> {
-        fs::metadata(format!("{IMAGE}/initrd"))
+        fs::metadata(options.image.join("initrd"))
             .map_err(cannot("find the guests' image, which `make lab-image` builds"))?;
         let mut scratch = None;
         let directory = match &options.directory {
             Some(directory) => directory,
             None => scratch
                 .insert(
-                    TempDir::with_prefix_in("test.", IMAGE)
+                    TempDir::with_prefix_in("test.", &options.image)
                         .map_err(cannot("make the lab's folder"))?,
                 )
                 .path(),
@@ -46,7 +49,10 @@ impl Lab {
             guests: (1..=options.nodes)
                 .map(|node| Guest::create(node, directory))
                 .collect::<Result<_>>()?,
-            switch: Switch::new(options.nodes, options.seed)?,
+            switches: (options.links.iter())
+                .map(|&link| Switch::new(link, options.nodes, options.seed))
+                .collect::<Result<_>>()?,
+            key: Mutex::default(),
             options,
             _scratch: scratch,
         };
@@ -62,9 +68,25 @@ impl Lab {
         1..=self.guests.len()
     }
 
-    /// The network between the guests.
+    /// The links that it has.
+    pub fn links(&self) -> &'static [Link] {
+        self.options.links
+    }
+
+    /// The switch of the first link.
     pub fn switch(&self) -> &Switch {
-        &self.switch
+        &self.switches[0]
+    }
+
+    /// The switch of a link.
+    pub fn switch_of(&self, link: Link) -> Result<&Switch> {
+        let absent = || Error::Invalid("this lab has one link; boot it with --two-links".into());
+        self.switches.get(link as usize).ok_or_else(absent)
+    }
+
+    /// The switch of each link.
+    pub fn switches(&self) -> &[Switch] {
+        &self.switches
     }
 
     /// Does something for every guest at once, and returns the results in their order.
@@ -149,7 +171,11 @@ impl Lab {
 
     /// Boots a stopped guest and does no more, even if the lab is not bare.
     pub fn power_on(&self, node: usize) -> Result<()> {
-        self.guest(node)?.boot(&self.options, &self.switch)
+        self.guest(node)?.boot(&self.options, &self.switches)?;
+        if self.options.watchdog {
+            self.sh(node, "exec modprobe i6300esb")?;
+        }
+        Ok(())
     }
 
     /// Boots a stopped guest and, unless the lab is bare, has it [`join`](Self::join).
@@ -161,12 +187,17 @@ impl Lab {
         self.join(node)
     }
 
-    /// Shuts a guest down from inside, with `reboot`, and starts it again.
-    pub fn reboot(&self, node: usize) -> Result<()> {
+    /// Shuts a guest down from inside, with `reboot`, and leaves it stopped.
+    pub fn shut_down(&self, node: usize) -> Result<()> {
         let _reboot = self.spawn(node, &["reboot"])?;
         wait_until("the guest to shut down", EXEC_TIMEOUT, || {
             Ok(self.state(node)? == State::Stopped)
-        })?;
+        })
+    }
+
+    /// Shuts a guest down, and starts it again.
+    pub fn reboot(&self, node: usize) -> Result<()> {
+        self.shut_down(node)?;
         self.start(node)
     }
 
@@ -202,13 +233,18 @@ impl Lab {
     /// Ends the lab, and fails if any kernel complained.
     pub fn finish(self) -> Result<()> {
         self.guests.iter().for_each(Guest::kill);
+        self.expect_no_kernel_warning()
+    }
+
+    /// Fails if any kernel has complained.
+    pub fn expect_no_kernel_warning(&self) -> Result<()> {
         match self.kernel_warnings()? {
             warnings if warnings.is_empty() => Ok(()),
             warnings => Err(Error::KernelWarnings(warnings)),
         }
     }
 
-    fn guest(&self, node: usize) -> Result<&Guest> {
+    pub(crate) fn guest(&self, node: usize) -> Result<&Guest> {
         let guest = node.checked_sub(1).and_then(|index| self.guests.get(index));
         guest.ok_or(Error::NoSuchNode { node, nodes: self.guests.len() })
     }

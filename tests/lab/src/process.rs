@@ -8,7 +8,7 @@ use std::{io, mem};
 
 use crate::agent::{Job, Requests};
 use crate::protocol::{Event, Request, Terminal, CHUNK_BYTES};
-use crate::{Error, Result, Signal};
+use crate::{slowdown, Error, Result, Signal};
 
 const SPAWN_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -117,7 +117,7 @@ impl Process {
             status: None,
         };
         process.requests.send(Request::Spawn(argv, terminal));
-        match process.next_event(Instant::now() + SPAWN_TIMEOUT)? {
+        match process.next_event(Instant::now() + SPAWN_TIMEOUT * slowdown())? {
             Some((_, Event::Spawned(Ok(pid)))) => process.pid = pid,
             Some((_, Event::Spawned(Err(cause)))) => {
                 return Err(Error::Spawn { command: process.command.clone(), cause })
@@ -139,7 +139,7 @@ impl Process {
 
     /// The next line of its output. Fails if it ends or `timeout` passes first.
     pub fn next_line(&mut self, timeout: Duration) -> Result<Line> {
-        let deadline = Instant::now() + timeout;
+        let deadline = Instant::now() + timeout * slowdown();
         loop {
             if let Some(line) = self.lines.pop_front() {
                 return Ok(line);
@@ -156,7 +156,7 @@ impl Process {
     /// Ends its input, unless that was taken, and waits for it to exit.
     pub fn wait(mut self, timeout: Duration) -> Result<Output> {
         self.stdin = None;
-        let deadline = Instant::now() + timeout;
+        let deadline = Instant::now() + timeout * slowdown();
         loop {
             if let Some(status) = self.status {
                 return Ok(self.output(status));
@@ -229,7 +229,7 @@ impl Process {
     fn timed_out(&self, what: &str, timeout: Duration) -> Error {
         let stderr = String::from_utf8_lossy(&self.stderr);
         let what = format!("{what} of {}\n{stderr}", self.command).trim_end().into();
-        Error::Timeout { what, timeout }
+        Error::Timeout { what, timeout: timeout * slowdown() }
     }
 }
 

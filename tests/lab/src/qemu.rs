@@ -1,24 +1,24 @@
 //! One QEMU process, which cannot outlive its owner.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::{net::UnixStream, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
-use std::{env, thread};
+use std::{io, thread};
 
 use nix::fcntl::{fcntl, FcntlArg, FdFlag};
 use nix::sys::signal::{kill, Signal};
 use nix::sys::wait::{waitid, Id, WaitPidFlag};
 use nix::unistd::{getppid, Pid};
+use serde_json::{json, Value};
 
-use crate::{mac_address, Builder};
+use crate::monitor::Monitor;
+use crate::{environment, Builder, Link};
 
-/// Where `scripts/setup/guest-image` leaves its work.
-pub(crate) const IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/lab");
+/// QEMU's name for the guest's disk.
+pub(crate) const DISK: &str = "disk";
 
 const KERNEL_ARGS: &[&str] = &[
     // Warnings reach the console. Chatter would not be worth the stalls of a serial port.
@@ -31,8 +31,6 @@ const KERNEL_ARGS: &[&str] = &[
     "mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 lsm=capability",
 ];
 
-const MONITOR_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// A guest's files, which last across its boots.
 pub(crate) struct Files {
     pub disk: PathBuf,
@@ -42,24 +40,26 @@ pub(crate) struct Files {
 
 pub(crate) struct Qemu {
     child: Child,
-    monitor: BufReader<UnixStream>,
+    pub monitor: Monitor,
     /// Dropping it ends the thread that forked QEMU.
     _parent_thread: mpsc::Sender<()>,
 }
 
 impl Qemu {
-    /// Starts a guest whose NIC and agent port are the given sockets.
+    /// Starts a guest whose NICs and agent port are the given sockets.
     pub fn launch(
         node: usize,
         options: &Builder,
         files: &Files,
-        nic: UnixStream,
+        nics: &[UnixStream],
         agent: UnixStream,
     ) -> io::Result<Self> {
         let (monitor, monitor_end) = UnixStream::pair()?;
-        monitor.set_read_timeout(Some(MONITOR_TIMEOUT))?;
-        let sockets = [nic.as_raw_fd(), agent.as_raw_fd(), monitor_end.as_raw_fd()];
-        let mut command = command_line(node, options, files, sockets);
+        let monitor = Monitor::new(monitor)?;
+        let lines = [agent.as_raw_fd(), monitor_end.as_raw_fd()];
+        let nics = Vec::from_iter(nics.iter().map(AsRawFd::as_raw_fd));
+        let mut command = command_line(node, options, files, lines, &nics);
+        let sockets = [&lines[..], &nics].concat();
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&files.qemu_log)?);
 
         let owner = Pid::this();
@@ -68,7 +68,7 @@ impl Qemu {
             if getppid() != owner {
                 return Err(io::ErrorKind::Interrupted.into());
             }
-            for socket in sockets {
+            for &socket in &sockets {
                 // SAFETY: `launch` keeps the sockets open until the fork is over.
                 let socket = unsafe { BorrowedFd::borrow_raw(socket) };
                 fcntl(socket, FcntlArg::F_SETFD(FdFlag::empty()))?;
@@ -86,7 +86,7 @@ impl Qemu {
             let _ = dropped.recv();
         });
         let child = spawned.recv().map_err(io::Error::other)??;
-        Ok(Self { child, monitor: BufReader::new(monitor), _parent_thread })
+        Ok(Self { child, monitor, _parent_thread })
     }
 
     /// Stops the process, so that the guest's clock runs on. Returns once it has stopped.
@@ -102,21 +102,6 @@ impl Qemu {
         Ok(kill(self.pid(), Signal::SIGCONT)?)
     }
 
-    /// Runs a QMP command that takes no arguments.
-    pub fn monitor(&mut self, command: &str) -> io::Result<()> {
-        writeln!(self.monitor.get_ref(), "{}", serde_json::json!({ "execute": command }))?;
-        for line in (&mut self.monitor).lines() {
-            let message: serde_json::Value = serde_json::from_str(&line?)?;
-            if let Some(error) = message.get("error") {
-                return Err(io::Error::other(error.to_string()));
-            }
-            if message.get("return").is_some() {
-                return Ok(());
-            }
-        }
-        Err(io::ErrorKind::UnexpectedEof.into())
-    }
-
     fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id() as i32)
     }
@@ -129,27 +114,52 @@ impl Drop for Qemu {
     }
 }
 
+/// QEMU's name for a guest's NIC.
+pub(crate) fn nic_id(link: Link) -> String {
+    format!("nic{}", link.number())
+}
+
+/// A NIC, as both the command line and `device_add` take it.
+pub(crate) fn nic_device(node: usize, link: Link, options: &Builder) -> Value {
+    json!({
+        "driver": "virtio-net-pci",
+        "id": nic_id(link),
+        "netdev": format!("cable{}", link.number()),
+        "romfile": "",
+        "mac": link.mac_address(node),
+        "host_mtu": options.mtu.unwrap_or(1500),
+    })
+}
+
 fn command_line(
     node: usize,
     options: &Builder,
     files: &Files,
-    [nic, agent, monitor]: [i32; 3],
+    [agent, monitor]: [i32; 2],
+    nics: &[i32],
 ) -> Command {
-    let accel = env::var("HIDRA_LAB_ACCEL").unwrap_or_else(|_| "tcg".into());
+    let (fixed, chosen) = (KERNEL_ARGS.join(" "), options.kernel_args.join(" "));
     let kernel_args =
-        format!("{} hostname=node{node} {}", KERNEL_ARGS.join(" "), options.kernel_args.join(" "));
-    let (mac, mtu) = (mac_address(node), options.mtu.unwrap_or(1500));
+        format!("{fixed} hostname=node{node} {} {chosen}", environment::kernel_args());
+    let memory_mib = options.memory_mib + environment::extra_mib();
+    let image = options.image.display();
     let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");
     let (disk, console) = (escaped(&files.disk), escaped(&files.console));
 
     let mut command = Command::new("qemu-system-x86_64");
     command
         .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
-        .args(["-machine", "pc,i8042=off,smm=off,vmport=off", "-accel", &accel])
-        // x86-64-v2 for users' programs, and RDRAND so that nothing waits for entropy.
-        .args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"])
-        .args(["-smp", &options.cpus.to_string(), "-m", &options.memory_mib.to_string()])
-        .args(["-kernel", &format!("{IMAGE}/vmlinux"), "-initrd", &format!("{IMAGE}/initrd")])
+        .args([
+            "-machine",
+            "pc,i8042=off,smm=off,vmport=off",
+            "-accel",
+            &environment::accelerator(),
+        ])
+        // x86-64-v2 for users' programs, RDRAND so that nothing waits for entropy, and the
+        // instructions that a real node would encrypt with.
+        .args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+aes,+pclmulqdq"])
+        .args(["-smp", &options.cpus.to_string(), "-m", &memory_mib.to_string()])
+        .args(["-kernel", &format!("{image}/vmlinux"), "-initrd", &format!("{image}/initrd")])
         .args(["-append", &kernel_args])
         .args(["-chardev", &format!("file,id=console,append=on,path={console}")])
         .args(["-serial", "chardev:console"])
@@ -159,10 +169,15 @@ fn command_line(
         .args(["-device", "virtio-serial-pci,max_ports=2"])
         .args(["-chardev", &format!("socket,id=agent,fd={agent}")])
         .args(["-device", "virtserialport,chardev=agent"])
-        .args(["-netdev", &format!("socket,id=nic,fd={nic}")])
-        .args(["-device", &format!("virtio-net-pci,netdev=nic,romfile=,mac={mac},host_mtu={mtu}")])
         // The host's page cache outlives a killed QEMU, so a flush need not reach the host's disk.
-        .args(["-drive", &format!("if=none,id=disk,format=raw,cache=unsafe,file={disk}")])
-        .args(["-device", "virtio-blk-pci,drive=disk"]);
+        .args(["-drive", &format!("if=none,id={DISK},format=raw,cache=unsafe,file={disk}")])
+        .args(["-device", &format!("virtio-blk-pci,drive={DISK}")]);
+    for (&link, nic) in options.links.iter().zip(nics) {
+        command.args(["-netdev", &format!("socket,id=cable{},fd={nic}", link.number())]);
+        command.args(["-device", &nic_device(node, link, options).to_string()]);
+    }
+    if options.watchdog {
+        command.args(["-device", "i6300esb", "-action", "watchdog=reset"]);
+    }
     command
 }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result};
+use crate::{slowdown, Error, Result};
 
 const INTERVAL: Duration = Duration::from_millis(25);
 
@@ -13,6 +13,7 @@ pub fn wait_until(
     timeout: Duration,
     mut holds: impl FnMut() -> Result<bool, Box<dyn std::error::Error + Send + Sync>>,
 ) -> Result<()> {
+    let timeout = timeout * slowdown();
     let deadline = Instant::now() + timeout;
     while !holds().map_err(|cause| Error::Condition { what: what.into(), cause })? {
         if Instant::now() >= deadline {

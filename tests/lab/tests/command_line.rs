@@ -78,6 +78,9 @@ fn a_session_from_up_to_down() -> Result<()> {
     }
     let ping = |seconds| lab.run(&["exec", "1", "--", "ping", "-c1", "-W", seconds, "192.0.2.2"]);
     assert!(ping("60").status.success());
+    lab.refuses(&["cut", "1", "2", "--link", "2"], "--two-links");
+    lab.succeeds(&["cut", "1", "2", "--above", "200"]);
+    assert!(ping("60").status.success());
     lab.succeeds(&["cut", "1", "2"]);
     assert!(!ping("1").status.success());
     lab.succeeds(&["heal"]);

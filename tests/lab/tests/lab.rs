@@ -4,19 +4,23 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hidra_lab::{protocol::Terminal, wait_until, Error, Lab, Signal, State};
+use hidra_lab::{protocol::Terminal, wait_until, Error, Lab, Link, Signal, State};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[test]
 fn bare_guests() -> Result<()> {
-    let lab = Lab::builder().nodes(2).mtu(9000).slub_debug().bare().boot()?;
+    let lab =
+        Lab::builder().nodes(2).mtu(9000).two_links().watchdog().slub_debug().bare().boot()?;
     the_image_has_its_tools(&lab)?;
     commands_report_output_and_status(&lab)?;
     processes_stream_and_take_signals(&lab)?;
     frames_cross_the_switch(&lab)?;
+    the_second_link_is_apart_and_can_be_unplugged(&lab)?;
     only_a_freeze_stops_the_clock(&lab)?;
+    a_stalled_disk_holds_a_write(&lab)?;
     the_disk_survives_a_kill_and_a_reboot(&lab)?;
+    a_starved_watchdog_resets_its_guest(&lab)?;
     a_kernel_panic_fails_the_lab(lab)
 }
 
@@ -78,6 +82,44 @@ fn frames_cross_the_switch(lab: &Lab) -> Result<()> {
     assert_eq!(lab.exec(1, &["ping", "-c1", "-W1", "192.0.2.2"])?.status, 1);
     lab.switch().heal();
     lab.sh(1, "ping -c 1 -W 60 192.0.2.2")?;
+    Ok(())
+}
+
+fn the_second_link_is_apart_and_can_be_unplugged(lab: &Lab) -> Result<()> {
+    let address = |node| lab.sh(node, &format!("ip address add 198.51.100.{node}/24 dev eth1"));
+    let index = || lab.sh(1, "cat /sys/class/net/eth1/ifindex");
+    lab.on_each(address)?;
+    lab.switch().cut(1, 2)?;
+    lab.sh(1, "ping -c 1 -w 60 198.51.100.2")?;
+    assert!(lab.switch_of(Link::Second)?.counters(1, 2)?.delivered > 0);
+
+    let old_index = index()?;
+    lab.unplug(1, Link::Second)?;
+    assert_eq!(lab.sh(1, "ls /sys/class/net | grep eth[0-9]")?, "eth0\n");
+    lab.heal()?;
+    assert_ne!(index()?, old_index);
+    address(1)?;
+    lab.sh(1, "ping -c 1 -w 60 198.51.100.2")?;
+    Ok(())
+}
+
+fn a_stalled_disk_holds_a_write(lab: &Lab) -> Result<()> {
+    lab.stall_disk(1)?;
+    let write = "echo begun; echo held >/var/lib/hidra/held; sync; echo synced";
+    let mut writer = lab.spawn(1, &["sh", "-ec", write])?;
+    writer.next_line(PATIENCE)?;
+    assert!(matches!(writer.next_line(Duration::from_secs(2)), Err(Error::Timeout { .. })));
+    lab.release_disk(1)?;
+    assert_eq!(writer.next_line(PATIENCE)?.text, "synced");
+    Ok(())
+}
+
+fn a_starved_watchdog_resets_its_guest(lab: &Lab) -> Result<()> {
+    assert_eq!(lab.watchdog_reset(1)?, None);
+    let began = Instant::now();
+    let _feeder = lab.spawn(1, &["watchdog", "-F", "-T", "2", "-t", "1000", "/dev/watchdog"])?;
+    let fired = lab.await_watchdog_reset(1, PATIENCE)?;
+    assert!(fired - began > Duration::from_millis(1900), "{:?}", fired - began);
     Ok(())
 }
 

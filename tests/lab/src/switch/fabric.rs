@@ -10,14 +10,14 @@ use std::time::Instant;
 use nix::errno::Errno;
 use nix::poll::{ppoll, PollFd, PollFlags};
 
-use super::{pcap::Capture, port::Port, rule, Counters, Rule, MAC_PREFIX};
+use super::{pcap::Capture, port::Port, rule, Counters, Rule, ETHERNET_HEADER_BYTES};
+use crate::Link;
 
-const ETHERNET_HEADER_BYTES: usize = 14;
 const DELAYED_BYTES: usize = 64 << 20;
 
 /// One direction between two guests.
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct Path {
     pub rules: Vec<Rule>,
     pub counters: Counters,
 }
@@ -30,8 +30,9 @@ struct Delayed {
 
 pub(super) struct Fabric {
     pub ports: BTreeMap<usize, Port>,
-    pub links: HashMap<(usize, usize), Link>,
+    pub paths: HashMap<(usize, usize), Path>,
     pub capture: Option<Capture>,
+    link: Link,
     nodes: usize,
     random: fastrand::Rng,
     /// Keyed by when each is due, and then by arrival.
@@ -41,11 +42,12 @@ pub(super) struct Fabric {
 }
 
 impl Fabric {
-    pub fn new(nodes: usize, seed: u64) -> Self {
+    pub fn new(link: Link, nodes: usize, seed: u64) -> Self {
         Self {
             ports: BTreeMap::new(),
-            links: HashMap::new(),
+            paths: HashMap::new(),
             capture: None,
+            link,
             nodes,
             random: fastrand::Rng::with_seed(seed),
             delayed: BTreeMap::new(),
@@ -54,8 +56,8 @@ impl Fabric {
         }
     }
 
-    pub fn link(&mut self, from: usize, to: usize) -> &mut Link {
-        self.links.entry((from, to)).or_default()
+    pub fn path(&mut self, from: usize, to: usize) -> &mut Path {
+        self.paths.entry((from, to)).or_default()
     }
 
     fn receive(&mut self, from: usize, scratch: &mut [u8]) {
@@ -74,7 +76,7 @@ impl Fabric {
         }
         // Unknown addresses are flooded, since a guest may bridge namespaces to its NIC.
         let (everyone, node) = (1..=self.nodes, usize::from(frame[5]));
-        let is_known = frame[..5] == MAC_PREFIX && everyone.contains(&node);
+        let is_known = frame[..5] == self.link.mac_prefix() && everyone.contains(&node);
         let receivers = if is_known { node..=node } else { everyone };
         for to in receivers.filter(|&to| to != from) {
             self.send(from, to, frame);
@@ -82,16 +84,16 @@ impl Fabric {
     }
 
     fn send(&mut self, from: usize, to: usize, frame: &[u8]) {
-        let link = self.links.entry((from, to)).or_default();
-        let copies = rule::fate(&link.rules, frame, &mut self.random);
-        link.counters.sent += 1;
-        link.counters.sent_bytes += frame.len() as u64;
-        link.counters.dropped += u64::from(copies.is_empty());
+        let path = self.paths.entry((from, to)).or_default();
+        let copies = rule::fate(&path.rules, frame, &mut self.random);
+        path.counters.sent += 1;
+        path.counters.sent_bytes += frame.len() as u64;
+        path.counters.dropped += u64::from(copies.is_empty());
         for delay in copies {
             if delay.is_zero() {
                 self.deliver(from, to, frame);
             } else if self.delayed_bytes + frame.len() > DELAYED_BYTES {
-                self.link(from, to).counters.undeliverable += 1;
+                self.path(from, to).counters.undeliverable += 1;
             } else {
                 self.arrivals += 1;
                 self.delayed_bytes += frame.len();
@@ -101,11 +103,11 @@ impl Fabric {
         }
     }
 
-    fn deliver(&mut self, from: usize, to: usize, frame: &[u8]) {
+    pub fn deliver(&mut self, from: usize, to: usize, frame: &[u8]) {
         if self.ports.get_mut(&to).is_some_and(|port| port.enqueue(frame)) {
-            self.link(from, to).counters.delivered += 1;
+            self.path(from, to).counters.delivered += 1;
         } else {
-            self.link(from, to).counters.undeliverable += 1;
+            self.path(from, to).counters.undeliverable += 1;
         }
     }
 
@@ -123,7 +125,7 @@ impl Fabric {
     }
 }
 
-/// The switch's thread. A byte on `doorbell` announces a new port, and its end stops the thread.
+/// The switch's thread. A byte on `doorbell` announces a new port or frame, and its end stops the thread.
 pub(super) fn run(shared: &Mutex<Fabric>, mut doorbell: UnixStream) {
     let mut scratch = vec![0; 256 << 10];
     let mut readable = Vec::new();

@@ -14,18 +14,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
 use crate::error::cannot;
-use crate::{Error, Result};
+use crate::{Error, Link, Result};
 use fabric::Fabric;
+pub use pcap::read_capture;
 use pcap::Capture;
 use port::Port;
 pub use rule::Rule;
 
-const MAC_PREFIX: [u8; 5] = [2, 0, 0, 0, 0];
-
-/// The address of a guest's `eth0`.
-pub fn mac_address(node: usize) -> String {
-    format!("02:00:00:00:00:{node:02x}")
-}
+/// What a frame on the switch has beyond the bytes that an MTU counts.
+pub const ETHERNET_HEADER_BYTES: usize = 14;
 
 /// Frames in one direction between two guests. A broadcast counts towards each receiver.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,7 +39,7 @@ pub struct Counters {
     pub undeliverable: u64,
 }
 
-/// The lab's network. A slow, paused or dead guest never holds it up.
+/// One of the lab's networks. A slow, paused or dead guest never holds it up.
 pub struct Switch {
     nodes: usize,
     fabric: Arc<Mutex<Fabric>>,
@@ -50,9 +47,9 @@ pub struct Switch {
 }
 
 impl Switch {
-    pub(crate) fn new(nodes: usize, seed: u64) -> Result<Self> {
+    pub(crate) fn new(link: Link, nodes: usize, seed: u64) -> Result<Self> {
         let (doorbell, bell) = UnixStream::pair().map_err(cannot("start the switch"))?;
-        let fabric = Arc::new(Mutex::new(Fabric::new(nodes, seed)));
+        let fabric = Arc::new(Mutex::new(Fabric::new(link, nodes, seed)));
         let shared = Arc::clone(&fabric);
         thread::spawn(move || fabric::run(&shared, bell));
         Ok(Self { nodes, fabric, doorbell })
@@ -96,13 +93,13 @@ impl Switch {
 
     /// Removes every rule. Frames that are being delayed still arrive.
     pub fn heal(&self) {
-        self.fabric().links.values_mut().for_each(|link| link.rules.clear());
+        self.fabric().paths.values_mut().for_each(|path| path.rules.clear());
     }
 
     /// What has passed from one guest to another since the lab began.
     pub fn counters(&self, from: usize, to: usize) -> Result<Counters> {
         self.check_link(from, to)?;
-        Ok(self.fabric().link(from, to).counters)
+        Ok(self.fabric().path(from, to).counters)
     }
 
     /// Every direction between two guests, as `(from, to)`.
@@ -128,12 +125,19 @@ impl Switch {
         capture.map_or(Ok(()), Capture::finish).map_err(cannot("write the capture"))
     }
 
+    /// Hands a guest a frame once more, past the rules and the capture.
+    pub fn replay(&self, from: usize, to: usize, frame: &[u8]) -> Result<()> {
+        self.check_link(from, to)?;
+        self.fabric().deliver(from, to, frame);
+        (&self.doorbell).write_all(&[0]).map_err(cannot("wake the switch"))
+    }
+
     fn add_to_links(&self, links: &[(usize, usize)], rule: Rule) -> Result<()> {
         rule.validate()?;
         links.iter().try_for_each(|&(from, to)| self.check_link(from, to))?;
         let mut fabric = self.fabric();
         for &(from, to) in links {
-            let rules = &mut fabric.link(from, to).rules;
+            let rules = &mut fabric.path(from, to).rules;
             rules.retain(|old| !rule.replaces(old));
             rules.push(rule);
         }

@@ -1,10 +1,13 @@
-//! Writing frames in the pcap format that tcpdump and Wireshark read.
+//! Frames in the pcap format that tcpdump and Wireshark read.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use crate::error::cannot;
+
+const FILE_HEADER_BYTES: usize = 24;
 const MAGIC: u32 = 0xa1b2_c3d4;
 const VERSION_2_4: u32 = (4 << 16) | 2;
 const SNAPSHOT_BYTES: u32 = 262_144;
@@ -35,4 +38,21 @@ impl Capture {
     pub fn finish(self) -> io::Result<()> {
         self.0.map(drop)
     }
+}
+
+/// The whole frames of a file that [`Switch::capture`](super::Switch::capture) wrote.
+pub fn read_capture(path: impl AsRef<Path>) -> crate::Result<Vec<Vec<u8>>> {
+    let path = path.as_ref();
+    let bytes = fs::read(path).map_err(cannot(format!("read {}", path.display())))?;
+    let (mut rest, mut frames) = (bytes.get(FILE_HEADER_BYTES..).unwrap_or_default(), Vec::new());
+    while let Some((frame, after)) = split_record(rest) {
+        frames.push(frame.to_vec());
+        rest = after;
+    }
+    Ok(frames)
+}
+
+fn split_record(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (header, rest) = bytes.split_first_chunk::<16>()?;
+    rest.split_at_checked(u32::from_le_bytes(*header.last_chunk()?) as usize)
 }

@@ -29,7 +29,7 @@ impl Nic {
 }
 
 fn network(seed: u64) -> (Switch, [Nic; 3]) {
-    let switch = Switch::new(3, seed).unwrap();
+    let switch = Switch::new(Link::First, 3, seed).unwrap();
     let nics = [1, 2, 3].map(|node| Nic(switch.plug(node).unwrap()));
     nics.iter().for_each(|nic| nic.0.set_read_timeout(Some(PATIENCE)).unwrap());
     (switch, nics)
@@ -125,8 +125,8 @@ fn a_deaf_guest_keeps_a_burst_loses_the_rest_and_blocks_nobody() {
 }
 
 #[test]
-fn a_capture_holds_even_dropped_frames() {
-    let (switch, [one, ..]) = network(0);
+fn a_capture_holds_even_dropped_frames_and_plays_back() {
+    let (switch, [one, two, _]) = network(0);
     let file = tempfile::NamedTempFile::new().unwrap();
     switch.cut(1, 2).unwrap();
     switch.capture(&file).unwrap();
@@ -137,6 +137,11 @@ fn a_capture_holds_even_dropped_frames() {
     assert_eq!(bytes[..8], [0xd4, 0xc3, 0xb2, 0xa1, 2, 0, 4, 0]);
     assert_eq!(bytes[32..46], [60, 0, 0, 0, 60, 0, 0, 0, 2, 0, 0, 0, 0, 2]);
     assert_eq!(bytes.len(), 24 + 16 + 60);
+
+    let frames = read_capture(&file).unwrap();
+    assert_eq!(frames, [&bytes[40..]]);
+    switch.replay(1, 2, &frames[0]).unwrap();
+    assert_eq!(two.receive(), 1);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use hidra_lab::Rule;
+use hidra_lab::{Link, Rule};
 
 use directory::Directory;
 use order::Order;
@@ -66,12 +66,26 @@ enum Command {
     /// Let a paused guest continue
     Resume { guest: usize },
     /// Drop all frames in one direction
-    Cut { from: usize, to: usize },
+    Cut(Frames),
     /// Drop a share of the frames in one direction
-    Drop { from: usize, to: usize, percent: f64 },
+    Drop {
+        #[command(flatten)]
+        frames: Frames,
+        percent: f64,
+    },
     /// Delay the frames in one direction
-    Delay { from: usize, to: usize, milliseconds: u64 },
-    /// Undo every cut, drop and delay
+    Delay {
+        #[command(flatten)]
+        frames: Frames,
+        milliseconds: u64,
+    },
+    /// Remove a NIC from a guest
+    Unplug { guest: usize, link: Link },
+    /// Put a NIC back
+    Plug { guest: usize, link: Link },
+    /// Hold every read and write of a guest's disk
+    Stall { guest: usize },
+    /// Undo every cut, drop, delay, unplug and stall
     Heal,
     /// Record all frames in a pcap file
     Capture {
@@ -80,6 +94,9 @@ enum Command {
         /// End the recording
         #[arg(long, conflicts_with = "file")]
         stop: bool,
+        /// The link whose switch records
+        #[arg(long, default_value = "1")]
+        link: Link,
     },
     /// Show each guest's state and frame counts
     Status,
@@ -91,6 +108,26 @@ enum Command {
     Demo,
     #[command(hide = true)]
     Supervise(Plan),
+}
+
+/// The frames that a fault strikes.
+#[derive(clap::Args)]
+struct Frames {
+    from: usize,
+    to: usize,
+    /// Only on this link
+    #[arg(long)]
+    link: Option<Link>,
+    /// Only frames larger than this, counting the Ethernet header
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    above: usize,
+}
+
+impl Frames {
+    fn strike(self, rule: Rule) -> Order {
+        let Self { from, to, link, above } = self;
+        Order::AddRule { link, from, to, rule: rule.above(above) }
+    }
 }
 
 fn main() -> ExitCode {
@@ -123,15 +160,18 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
         Command::Start { guest } => Order::Start(guest),
         Command::Pause { guest } => Order::Pause(guest),
         Command::Resume { guest } => Order::Resume(guest),
-        Command::Cut { from, to } => Order::AddRule(from, to, Rule::cut()),
-        Command::Drop { from, to, percent } => Order::AddRule(from, to, Rule::loss(percent)),
-        Command::Delay { from, to, milliseconds } => Order::AddRule(
-            from,
-            to,
-            Rule::delay(Duration::from_millis(milliseconds), Duration::ZERO),
-        ),
+        Command::Cut(frames) => frames.strike(Rule::cut()),
+        Command::Drop { frames, percent } => frames.strike(Rule::loss(percent)),
+        Command::Delay { frames, milliseconds } => {
+            frames.strike(Rule::delay(Duration::from_millis(milliseconds), Duration::ZERO))
+        }
+        Command::Unplug { guest, link } => Order::Unplug(guest, link),
+        Command::Plug { guest, link } => Order::Plug(guest, link),
+        Command::Stall { guest } => Order::StallDisk(guest),
         Command::Heal => Order::Heal,
-        Command::Capture { file, .. } => Order::Capture(file.map(path::absolute).transpose()?),
+        Command::Capture { file, link, .. } => {
+            Order::Capture(link, file.map(path::absolute).transpose()?)
+        }
         Command::Status => Order::Status,
         Command::Console { guest } => Order::Console(guest),
     };

@@ -3,21 +3,35 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use hidra_lab::{protocol::Terminal, Activity, Rule};
+use hidra_lab::{protocol::Terminal, Activity, Link, Rule};
 use serde::{Deserialize, Serialize};
 
 /// After its order a client sends its raw standard input, and then shuts down its writing half.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Run(usize, Vec<OsString>, Option<Terminal>),
-    Put { node: usize, bytes: Vec<u8>, destination: String, mode: u32 },
+    Put {
+        node: usize,
+        bytes: Vec<u8>,
+        destination: String,
+        mode: u32,
+    },
     Kill(usize),
     Start(usize),
     Pause(usize),
     Resume(usize),
-    AddRule(usize, usize, Rule),
+    /// With no link, on all of them.
+    AddRule {
+        link: Option<Link>,
+        from: usize,
+        to: usize,
+        rule: Rule,
+    },
+    Unplug(usize, Link),
+    Plug(usize, Link),
+    StallDisk(usize),
     Heal,
-    Capture(Option<PathBuf>),
+    Capture(Link, Option<PathBuf>),
     Status,
     Console(usize),
     Down,

@@ -6,8 +6,8 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc::{self, Sender};
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{slice, thread};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -37,9 +37,15 @@ pub struct Plan {
     /// Each guest's processors
     #[arg(long, default_value_t = 1)]
     cpus: u32,
-    /// The MTU of eth0 and of the cluster, up to 9000
+    /// The MTU of the NICs and of the cluster, up to 9000
     #[arg(long)]
     mtu: Option<u16>,
+    /// Give each guest a second NIC, on a second switch
+    #[arg(long)]
+    two_links: bool,
+    /// Give each guest a hardware watchdog, and fence with it
+    #[arg(long)]
+    watchdog: bool,
 }
 
 impl Plan {
@@ -55,6 +61,8 @@ impl Plan {
         );
         words.extend(self.mtu.map(|mtu| format!("--mtu={mtu}")));
         words.extend(self.bare.then(|| "--bare".into()));
+        words.extend(self.two_links.then(|| "--two-links".into()));
+        words.extend(self.watchdog.then(|| "--watchdog".into()));
         words
     }
 
@@ -69,6 +77,12 @@ impl Plan {
         }
         if self.bare {
             builder = builder.bare();
+        }
+        if self.two_links {
+            builder = builder.two_links();
+        }
+        if self.watchdog {
+            builder = builder.watchdog();
         }
         builder.directory(&directory.path).boot()
     }
@@ -135,10 +149,17 @@ fn carry_out(lab: &Lab, client: &UnixStream, end: &Sender<()>) -> Result<i32> {
         Order::Start(node) => lab.start(node)?,
         Order::Pause(node) => lab.pause(node)?,
         Order::Resume(node) => lab.resume(node)?,
-        Order::AddRule(from, to, rule) => lab.switch().add_rule(from, to, rule)?,
-        Order::Heal => lab.switch().heal(),
-        Order::Capture(Some(path)) => lab.switch().capture(path)?,
-        Order::Capture(None) => lab.switch().stop_capture()?,
+        Order::AddRule { link, from, to, rule } => {
+            for &link in link.as_ref().map_or(lab.links(), slice::from_ref) {
+                lab.switch_of(link)?.add_rule(from, to, rule)?;
+            }
+        }
+        Order::Unplug(node, link) => lab.unplug(node, link)?,
+        Order::Plug(node, link) => lab.plug(node, link)?,
+        Order::StallDisk(node) => lab.stall_disk(node)?,
+        Order::Heal => lab.heal()?,
+        Order::Capture(link, Some(path)) => lab.switch_of(link)?.capture(path)?,
+        Order::Capture(link, None) => lab.switch_of(link)?.stop_capture()?,
         Order::Status => print(status(lab)?)?,
         Order::Console(node) => print(lab.console(node)?)?,
         Order::Down => end.send(())?,
@@ -166,9 +187,11 @@ fn status(lab: &Lab) -> Result<String> {
     for node in lab.nodes() {
         let (mut sent, mut dropped) = (0, 0);
         for to in lab.nodes().filter(|&to| to != node) {
-            let counters = lab.switch().counters(node, to)?;
-            sent += counters.sent;
-            dropped += counters.dropped;
+            for switch in lab.switches() {
+                let counters = switch.counters(node, to)?;
+                sent += counters.sent;
+                dropped += counters.dropped;
+            }
         }
         let warnings = warnings.iter().filter(|warning| warning.node == node).count();
         writeln!(
