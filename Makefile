@@ -5,7 +5,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests seeds replay mutants clean
+.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests debug-image test-debug soak overload seeds replay mutants clean
 
 demo:
 	@scripts/lab demo
@@ -65,10 +65,30 @@ test-guests: lab-image
 suite-%:
 	$(CARGO) test --release --workspace --test $*
 
+# The guests' suites on a kernel with KASAN, lockdep and kmemleak. See docs/debug-kernel.md.
+SUITES ?= $(basename $(notdir $(wildcard tests/guest/tests/*.rs))) injection
+
+debug-image:
+	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/debug-kernel); \
+		scripts/build-module "$$kernel/build" target/module-debug CC=clang; \
+		scripts/setup/guest-image "$$kernel" target/module-debug target/lab-debug'
+
+test-debug: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab-debug
+test-debug: export HIDRA_LAB_SLOWDOWN ?= 4
+test-debug: export HIDRA_LAB_EXTRA_MIB := 512
+test-debug: export HIDRA_SCAN_FOR_LEAKS := 1
+test-debug: debug-image
+	@$(MAKE) --no-print-directory -j1 --keep-going $(addprefix suite-,$(SUITES))
+
 # Longer than `test` has time for.
 SEEDS ?= 100000
 seeds:
 	$(CARGO) run --release -p hidra-sim -- run $(SEEDS)
+
+# Each takes DURATION=10m and the like. The soak also takes SEED, LEASE and SABOTAGE.
+soak overload: lab-image
+	@$(TOOLCHAIN) target/toolchain/release/$@ $(DURATION:%=--duration %) $(SEED:%=--seed %) \
+		$(LEASE:%=--lease %) $(SABOTAGE:%=--sabotage %)
 
 replay:
 	$(CARGO) run --release -p hidra-sim -- replay $(SEED)

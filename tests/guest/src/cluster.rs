@@ -1,12 +1,13 @@
 //! The nodes of one configuration, and what they agree on.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use hidra_lab::{mac_address, Builder, Lab, State};
+use hidra_lab::{mac_address, slowdown, Builder, Lab, State, Switch};
 
 use crate::ledger::Ledger;
-use crate::{eventually, Node, Status};
+use crate::{within, Node, Status, PATIENCE};
 
 /// A cluster's heartbeat and lease.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +22,19 @@ pub enum Timing {
 impl Timing {
     /// A lease that outlasts any stall of a working host: views change only when a test says so.
     pub const PATIENT: Self = Self::Millis { heartbeat: 50, lease: 2000 };
+
+    /// The command that puts it in a configuration that `hidractl init` wrote.
+    fn edit_script(self, config: &str) -> String {
+        let (heartbeat, lease) = match self {
+            Self::Default if slowdown() == 1 => return "true".into(),
+            Self::Default => (25, 250),
+            Self::Millis { heartbeat, lease } => (heartbeat, lease),
+        };
+        let [heartbeat, lease] = [heartbeat, lease].map(|it| it * slowdown());
+        format!(
+            r#"sed -i 's/^preset.*/heartbeat = "{heartbeat}ms"\nlease = "{lease}ms"/' {config}"#
+        )
+    }
 }
 
 /// Nodes with the ids 1 to N and one vote each, either on guests or in namespaces.
@@ -68,7 +82,12 @@ impl Cluster {
 
     /// Waits until exactly these nodes, by rising id, are in one open view. Returns the master's status.
     pub fn agree(&self, ids: &[usize]) -> Result<Status> {
-        eventually(&format!("an open view of {ids:?}"), || {
+        self.agree_within(ids, PATIENCE)
+    }
+
+    /// Like [`agree`](Self::agree), with another time limit.
+    pub fn agree_within(&self, ids: &[usize], limit: Duration) -> Result<Status> {
+        within(limit, &format!("an open view of {ids:?}"), || {
             let mut agreed: Option<Status> = None;
             for &id in ids {
                 let status = self.node(id).status()?;
@@ -86,27 +105,46 @@ impl Cluster {
         self.agree(&Vec::from_iter(1..=self.size))
     }
 
+    /// Cuts, on every link, the paths between guests that share no group.
+    pub fn partition(&self, groups: &[&[usize]]) -> Result<()> {
+        Ok(self.lab.switches().iter().try_for_each(|switch| switch.partition(groups))?)
+    }
+
     /// Undoes every fault of a cluster on guests, and waits until it is whole.
     pub fn restore(&self) -> Result<Status> {
-        ensure!(self.namespaces.is_none(), "only a cluster on guests can be restored");
-        self.lab.switch().heal();
-        self.lab.on_each(|id| self.revive(id))?;
+        self.repair()?;
         self.agree_on_all()
     }
 
-    /// Gets one guest running and its node up, and leaves the network as it is.
+    /// Undoes every fault of a cluster on guests, and has every node up.
+    pub fn repair(&self) -> Result<()> {
+        ensure!(self.namespaces.is_none(), "only a cluster on guests can be restored");
+        self.lab.switches().iter().for_each(Switch::heal);
+        for id in self.lab.nodes() {
+            if self.lab.state(id)? != State::Stopped {
+                self.lab.resume(id)?;
+            }
+        }
+        self.lab.heal()?;
+        self.lab.on_each(|id| self.revive(id))?;
+        Ok(())
+    }
+
+    /// Gets one guest running with its NICs and its node up, and leaves the switches as they are.
     pub fn revive(&self, id: usize) -> hidra_lab::Result<()> {
         let lab = &self.lab;
         match lab.state(id)? {
             State::Stopped => lab.power_on(id)?,
             _ => lab.resume(id)?,
         }
-        let (config, up) = (self.config_file(), self.node(id).up_command());
+        if lab.configure(id)? {
+            lab.sh(id, &format!("{}; sync", self.timing.edit_script(&self.config_file())))?;
+        }
         let script = format!(
-            "[ -e /dev/hidra ] || insmod /lib/modules/hidra.ko
-            [ -e {config} ] || {{ {}; }}
-            case $(hidractl status --json) in *'\"state\":\"down\"'*) {up}; esac",
-            self.init_script()
+            "for nic in /sys/class/net/eth[01]; do ip link set ${{nic##*/}} up; done
+            [ -e /dev/hidra ] || insmod /lib/modules/hidra.ko
+            case $(hidractl status --json) in *'\"state\":\"down\"'*) {}; esac",
+            self.node(id).up_command()
         );
         lab.sh(id, &script).map(drop)
     }
@@ -122,26 +160,23 @@ impl Cluster {
     }
 
     /// Prints what the nodes have to say, for a test that failed.
-    pub(crate) fn testify(&self) {
+    pub fn testify(&self) {
         for node in self.nodes().take(5) {
-            let script = "exec 2>&1; hidractl status; hidractl history | tail -n 30";
+            let script =
+                "exec 2>&1; hidractl status; hidractl links; hidractl history | tail -n 30";
             let text = node.run(script).map_or_else(|error| error.to_string(), |it| it.stdout);
             eprintln!("--- {}, node {} ---\n{text}", self.config_file(), node.id);
         }
     }
 
-    /// The commands that write the configuration.
+    /// The commands that write the configuration of a cluster in namespaces.
     pub(crate) fn init_script(&self) -> String {
         let (config, mtu) = (self.config_file(), "$(cat /sys/class/net/eth0/mtu)");
         let addresses = Vec::from_iter((1..=self.size).map(mac_address)).join(" ");
-        let init = format!(
-            "hidractl init --config {config} --name lab --interface eth0 --mtu {mtu} {addresses}"
-        );
-        match self.timing {
-            Timing::Default => init,
-            Timing::Millis { heartbeat, lease } => format!(
-                r#"{init}; sed -i 's/^preset.*/heartbeat = "{heartbeat}ms"\nlease = "{lease}ms"/' {config}"#
-            ),
-        }
+        format!(
+            "hidractl init --config {config} --name lab --interface eth0 --mtu {mtu} {addresses}
+            {}",
+            self.timing.edit_script(&config)
+        )
     }
 }

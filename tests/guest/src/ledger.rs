@@ -7,8 +7,10 @@ use anyhow::{ensure, Result};
 use crate::{Event, Member, Status};
 
 pub(crate) struct Ledger {
-    /// How many nodes are configured. Each has one vote, and node 1 breaks a tie.
+    /// How many nodes are configured. A quorum is judged as if each had one vote.
     nodes: usize,
+    /// The node that breaks a tie, from each of these views on.
+    tie_breakers: BTreeMap<u32, usize>,
     ids: BTreeMap<u32, Vec<usize>>,
     members: BTreeMap<u32, Vec<Member>>,
     /// Each node's latest open view, and its incarnation there.
@@ -17,7 +19,8 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub fn new(nodes: usize) -> Self {
-        Self { nodes, ids: BTreeMap::new(), members: BTreeMap::new(), latest: BTreeMap::new() }
+        let (ids, members, latest) = Default::default();
+        Self { nodes, tie_breakers: [(0, 1)].into(), ids, members, latest }
     }
 
     pub fn record_status(&mut self, status: &Status) -> Result<()> {
@@ -41,6 +44,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// Takes note of a new charter, from a status in its first view.
+    pub fn record_charter(&mut self, status: &Status) {
+        self.tie_breakers.insert(status.view, status.tie_breaker);
+    }
+
     pub fn record_history(&mut self, history: &[Event]) -> Result<()> {
         let mut previous = 0;
         for event in history {
@@ -56,7 +64,9 @@ impl Ledger {
     fn record_view(&mut self, view: u32, ids: &[usize]) -> Result<()> {
         let known = self.ids.entry(view).or_insert_with(|| ids.to_vec());
         ensure!(known == ids, "view {view} has both {known:?} and {ids:?}");
-        let half_votes = 2 * ids.len() + usize::from(ids.contains(&1));
+        let tie_breaker = self.tie_breakers.range(..=view).next_back().map(|(_, id)| id);
+        let half_votes =
+            2 * ids.len() + usize::from(tie_breaker.is_some_and(|id| ids.contains(id)));
         ensure!(half_votes > self.nodes, "view {view} has no quorum in {ids:?}");
         Ok(())
     }
@@ -74,9 +84,8 @@ mod tests {
             quorate: true,
             open: true,
             master: Some(ids[0]),
-            step: None,
             members: ids.iter().map(|&id| Member { id, incarnation, joined: 1 }).collect(),
-            down_reason: None,
+            ..Status::default()
         }
     }
 

@@ -5,12 +5,17 @@
 //! must come true in the end, or uses [`Timing::PATIENT`].
 
 mod cluster;
+mod expect;
+mod leaks;
 mod ledger;
+mod memory;
 mod mesh;
 mod namespaces;
 mod node;
 mod observer;
+mod overload;
 mod program;
+mod reload;
 mod report;
 mod runs;
 mod stage;
@@ -22,10 +27,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use cluster::{Cluster, Timing};
+pub use hidra_lab::WATCHDOG_TIMEOUT;
+pub use memory::KernelMemory;
 pub use mesh::Mesh;
 pub use node::Node;
 pub use observer::Observer;
-pub use report::{Event, Member, Status, ViewChange};
+pub use overload::Strain;
+pub use report::{Event, Member, Path, Quarantine, Status, ViewChange};
 pub use runs::Run;
 pub use stage::Stage;
 pub use step::StepProgram;
@@ -35,9 +43,17 @@ pub use traffic::{Address, Arrived, Receiver, Sender, Sent};
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Asks `look` until it finds something.
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+pub fn eventually<T>(what: &str, look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    within(PATIENCE, what, look)
+}
+
+fn within<T>(
+    limit: Duration,
+    what: &str,
+    mut look: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let mut found = None;
-    hidra_lab::wait_until(what, PATIENCE, || {
+    hidra_lab::wait_until(what, limit, || {
         found = look()?;
         Ok(found.is_some())
     })?;

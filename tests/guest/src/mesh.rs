@@ -1,6 +1,7 @@
 //! Verified streams from every node to every other.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{ensure, Result};
 
@@ -10,24 +11,38 @@ use crate::{Cluster, Receiver, Sender, Sent};
 pub struct Mesh<'a> {
     cluster: &'a Cluster,
     options: String,
+    interval: Duration,
     ends: BTreeMap<usize, (Receiver, Sender)>,
 }
 
 impl<'a> Mesh<'a> {
     /// Starts the streams, with messages of these `sizes`, and waits until each is under way.
     pub fn start(cluster: &'a Cluster, sizes: &str) -> Result<Self> {
+        Self::paced(cluster, sizes, Duration::ZERO)
+    }
+
+    /// Like [`start`](Self::start), with a pause after each message.
+    pub fn paced(cluster: &'a Cluster, sizes: &str, interval: Duration) -> Result<Self> {
         let options = format!("--persist --sizes {sizes}");
-        let mut mesh = Self { cluster, options, ends: BTreeMap::new() };
-        cluster.nodes().try_for_each(|node| mesh.add(node.id))?;
+        let mut mesh = Self { cluster, options, interval, ends: BTreeMap::new() };
+        mesh.complete()?;
         mesh.await_more(1)?;
         Ok(mesh)
+    }
+
+    /// Starts the programs of each node that has none.
+    pub fn complete(&mut self) -> Result<()> {
+        let ids = self.cluster.lab().nodes();
+        let missing = Vec::from_iter(ids.filter(|id| !self.ends.contains_key(id)));
+        missing.into_iter().try_for_each(|id| self.add(id))
     }
 
     /// Starts one node's programs.
     pub fn add(&mut self, id: usize) -> Result<()> {
         let others = Vec::from_iter(self.cluster.lab().nodes().filter(|&other| other != id));
         let node = self.cluster.node(id);
-        self.ends.insert(id, (node.receive(&self.options)?, node.send(&others, &self.options)?));
+        let paced = format!("{} --interval {}", self.options, self.interval.as_millis());
+        self.ends.insert(id, (node.receive(&self.options)?, node.send(&others, &paced)?));
         Ok(())
     }
 

@@ -1,10 +1,12 @@
 //! One node, through the commands that its operator would type.
 
+use std::time::Duration;
+
 use anyhow::{ensure, Context, Result};
-use hidra_lab::{Output, Process};
+use hidra_lab::{Link, Output, Process};
 use serde::de::DeserializeOwned;
 
-use crate::{eventually, program, Cluster, Event, Status, ViewChange, PATIENCE};
+use crate::{eventually, program, Cluster, Event, Path, Status, ViewChange, PATIENCE};
 
 /// A place where a node can run: a guest, or a network namespace in one. Its NIC is `eth0`.
 #[derive(Clone, Copy)]
@@ -110,6 +112,29 @@ impl Node<'_> {
             _ => None,
         });
         departure.with_context(|| format!("node {} never saw node {leaver} leave", self.id))
+    }
+
+    /// What `hidractl links` lists.
+    pub fn paths(&self) -> Result<Vec<Path>> {
+        self.json("links")
+    }
+
+    /// Waits until `accept` likes its path to node `to` on a link.
+    pub fn await_path(
+        &self,
+        to: usize,
+        link: Link,
+        what: &str,
+        accept: impl Fn(&Path) -> bool,
+    ) -> Result<Path> {
+        let is_awaited = |it: &Path| (it.node, it.link) == (to, link.number()) && accept(it);
+        let what = format!("link {} from node {} to {to}: {what}", link.number(), self.id);
+        eventually(&what, || Ok(self.paths()?.into_iter().find(is_awaited)))
+    }
+
+    /// The longest that one of its heartbeats came after its time.
+    pub fn worst_lateness(&self) -> Result<Duration> {
+        self.counter("/worst_lateness_ns").map(Duration::from_nanos)
     }
 
     /// One number of `hidractl stats`, named by a JSON pointer such as `/sent/ping`.

@@ -10,7 +10,7 @@ pub struct Member {
     pub joined: u32,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Status {
     pub node: usize,
     pub incarnation: u32,
@@ -21,6 +21,12 @@ pub struct Status {
     pub step: Option<u32>,
     pub members: Vec<Member>,
     pub down_reason: Option<String>,
+    pub heartbeat_ns: u64,
+    pub quarantined: Vec<usize>,
+    pub charter: u32,
+    pub tie_breaker: usize,
+    pub key_count: u32,
+    pub key_in_use: u32,
 }
 
 impl Status {
@@ -37,6 +43,7 @@ impl Status {
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct ViewChange {
+    pub time_ns: u64,
     pub view: u32,
     pub members: Vec<usize>,
     pub arrived: Vec<usize>,
@@ -46,9 +53,38 @@ pub struct ViewChange {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Quarantine {
+    pub time_ns: u64,
+    pub view: u32,
+    pub node: usize,
+    pub took_ns: u64,
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Path {
+    pub node: usize,
+    pub link: usize,
+    #[serde(rename = "in")]
+    pub inbound: bool,
+    #[serde(rename = "out")]
+    pub outbound: bool,
+    pub narrow: bool,
+    pub round_trip_ns: u64,
+    pub frame_bytes: usize,
+}
+
+impl Path {
+    pub fn is_sound(&self) -> bool {
+        self.inbound && self.outbound && !self.narrow
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     View(ViewChange),
+    Quarantined(Quarantine),
     StepDone {
         view: u32,
         step: u32,

@@ -4,7 +4,6 @@ use std::sync::{Mutex, Once, PoisonError};
 use std::{mem, ptr};
 
 use anyhow::Result;
-use hidra_lab::Error;
 
 use crate::Cluster;
 
@@ -30,10 +29,8 @@ impl Stage {
         scenario(&cluster)?;
         cluster.restore()?;
         cluster.audit()?;
-        let warnings = cluster.lab().kernel_warnings()?;
-        if !warnings.is_empty() {
-            return Err(Error::KernelWarnings(warnings).into());
-        }
+        cluster.scan_for_leaks()?;
+        cluster.lab().expect_no_kernel_warning()?;
         witness.dismiss();
 
         *idle = Some((self, cluster));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, Context, Result};
-use hidra_guest_tests::{eventually, Cluster, Mesh, Node, Stage, Status, Timing};
+use hidra_guest_tests::{eventually, Cluster, Mesh, Stage, Timing};
 use hidra_lab::{Lab, Signal};
 
 static THREE: Stage = Stage(|| Cluster::boot(Lab::builder().memory_mib(384), Timing::Default));
@@ -22,33 +22,10 @@ const HEARTBEATS: u64 = 40;
 fn play(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
     THREE.play(|cluster| {
         scenario(cluster).with_context(|| {
-            let lateness = cluster.nodes().map(|node| node.counter("/worst_lateness_ns"));
-            let lateness = Vec::from_iter(lateness.map(|it| it.ok().map(Duration::from_nanos)));
+            let lateness = Vec::from_iter(cluster.nodes().map(|node| node.worst_lateness().ok()));
             format!("the nodes' worst lateness was {lateness:?}, against a lease of 250ms")
         })
     })
-}
-
-/// Fails if any node has been in a view after that of `before`.
-fn expect_no_view_change(cluster: &Cluster, before: &Status) -> Result<()> {
-    for node in cluster.nodes() {
-        let status = node.status()?;
-        if status.view != before.view || status.members != before.members {
-            bail!("view {} did not last: {status:?}", before.view);
-        }
-    }
-    Ok(())
-}
-
-/// The bytes that a guest's kernel holds for itself: all but what is free, or belongs to programs.
-fn kernel_memory(node: Node) -> Result<u64> {
-    let text = node.sh("exec cat /proc/meminfo")?;
-    let bytes = |name: &str| -> Result<u64> {
-        let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix(" kB"));
-        Ok(rest.with_context(|| format!("no {name} in {text}"))?.trim().parse::<u64>()? << 10)
-    };
-    let others = ["MemFree:", "AnonPages:", "Cached:", "Buffers:"].map(bytes);
-    Ok(bytes("MemTotal:")? - others.into_iter().sum::<Result<u64>>()?)
 }
 
 #[test]
@@ -59,11 +36,16 @@ fn a_minutes_flood_causes_no_view_change() -> Result<()> {
         let start = Instant::now();
         while start.elapsed() < Duration::from_secs(60) {
             mesh.await_more(50)?;
-            expect_no_view_change(cluster, &before)?;
+            cluster.expect_no_view_change(&before)?;
         }
         mesh.finish(&[1, 2, 3])?;
-        expect_no_view_change(cluster, &before)
+        cluster.expect_no_view_change(&before)
     })
+}
+
+#[test]
+fn hogs_of_the_processor_and_memory_cause_no_exclusion() -> Result<()> {
+    THREE.play(|cluster| cluster.overload(Duration::from_secs(10)).map(drop))
 }
 
 /// Floods a port on node 1 from many ports of the others, while its owner is stopped.
@@ -72,7 +54,7 @@ fn flood_a_port_that_is_never_read(cluster: &Cluster, sizes: &str) -> Result<()>
     let (before, terms) = (cluster.agree_on_all()?, format!("--service 9 --sizes {sizes}"));
     let mut owner = target.receive(&terms)?;
     owner.signal(Signal::SIGSTOP);
-    let idle_memory = kernel_memory(target)?;
+    let idle_memory = target.kernel_memory()?.total;
     let senders = flooders.iter().map(|node| node.send(&[1; STREAMS], &terms));
     let mut senders = senders.collect::<Result<Vec<_>>>()?;
 
@@ -89,7 +71,7 @@ fn flood_a_port_that_is_never_read(cluster: &Cluster, sizes: &str) -> Result<()>
             Ok((is_full || accepted()? > so_far).then_some(is_full && is_still))
         })?;
         let unread = target.counter("/inbound_bytes")?;
-        let memory = kernel_memory(target)?.saturating_sub(idle_memory);
+        let memory = target.kernel_memory()?.total.saturating_sub(idle_memory);
         if unread > PORT_BOUND || memory > ROUNDED_PORT_BOUND {
             bail!("{unread} unread bytes of size {sizes} take {memory} of the kernel's memory");
         }
@@ -113,7 +95,7 @@ fn flood_a_port_that_is_never_read(cluster: &Cluster, sizes: &str) -> Result<()>
     assert_eq!(owner.await_whole(&sent)?, sent.len());
     assert_eq!(target.counter("/inbound_bytes")?, 0);
     owner.finish()?;
-    expect_no_view_change(cluster, &before)
+    cluster.expect_no_view_change(&before)
 }
 
 #[test]

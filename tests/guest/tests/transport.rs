@@ -1,16 +1,14 @@
 //! Messages between guests arrive once, in order and intact, whatever the network does.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
 use hidra_guest_tests::{eventually, Cluster, Mesh, Sender, Stage, Timing};
-use hidra_lab::{Lab, Rule};
+use hidra_lab::{read_capture, Lab, Rule, ETHERNET_HEADER_BYTES};
 
 static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
 static JUMBO: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(2).mtu(9000), Timing::PATIENT));
 
-const ETHERNET_HEADER_BYTES: usize = 14;
 const DATA_ETHER_TYPE: u16 = 0x88B6;
 
 fn spoil_the_network(cluster: &Cluster) -> Result<()> {
@@ -63,17 +61,6 @@ fn mixed_sizes_pass_through_loss_duplication_and_reordering() -> Result<()> {
     THREE.play(|cluster| all_to_all(cluster, "0..2MiB", 200))
 }
 
-/// The size of each frame in a pcap file.
-fn frame_sizes(capture: &[u8]) -> Vec<usize> {
-    let (mut rest, mut sizes) = (&capture[24..], Vec::new());
-    while let Some((header, after)) = rest.split_first_chunk::<16>() {
-        let size = u32::from_le_bytes(*header.last_chunk().unwrap()) as usize;
-        sizes.push(size);
-        rest = &after[size..];
-    }
-    sizes
-}
-
 #[test]
 fn with_jumbo_frames_too() -> Result<()> {
     JUMBO.play(|cluster| {
@@ -82,7 +69,7 @@ fn with_jumbo_frames_too() -> Result<()> {
         all_to_all(cluster, "0..16MiB", 100)?;
         switch.stop_capture()?;
 
-        let sizes = frame_sizes(&fs::read(capture.path())?);
+        let sizes = Vec::from_iter(read_capture(&capture)?.iter().map(Vec::len));
         let largest = sizes.iter().max();
         assert!(largest <= Some(&(9000 + ETHERNET_HEADER_BYTES)), "{largest:?}");
         // Each way went one message of 16 MiB, in frames that were all but full.

@@ -33,6 +33,9 @@ pub struct Args {
     /// Begin a new stream whenever an end of one is gone
     #[arg(long)]
     persist: bool,
+    /// Pause for so many milliseconds after each message
+    #[arg(long, default_value_t = 0)]
+    interval: u64,
     /// Spoil one message, to see the receiver notice
     #[arg(long)]
     sabotage: Option<Sabotage>,
@@ -99,10 +102,11 @@ fn pour(port: &Port, args: &Args, noise: &Noise, report: &mut Report) -> hidra::
     let to = Address::service(report.to, args.terms.service);
     let count = args.count.unwrap_or(u64::MAX);
     let (mut buffer, mut spans) = (Vec::new(), Vec::new());
+    let batch_size = if args.interval == 0 { MAX_BATCH } else { 1 };
     while report.messages < count {
         buffer.clear();
         spans.clear();
-        for number in (report.messages..count).take(MAX_BATCH) {
+        for number in (report.messages..count).take(batch_size) {
             let start = buffer.len();
             match args.sabotage.filter(|_| number == VICTIM) {
                 None => stream.compose(number, noise, &mut buffer),
@@ -128,6 +132,7 @@ fn pour(port: &Port, args: &Args, noise: &Noise, report: &mut Report) -> hidra::
             report.bytes += spans[done..][..sent].iter().map(|it| it.len() as u64).sum::<u64>();
             done += sent;
         }
+        thread::sleep(Duration::from_millis(args.interval));
     }
     Ok(())
 }
