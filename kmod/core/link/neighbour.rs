@@ -62,7 +62,7 @@ impl Neighbour {
             link: (link.index() as u32).saturating_add(1),
             flags: flag(uapi::LINK_IN, now < self.heard_until[link])
                 | flag(uapi::LINK_OUT, path.works())
-                | flag(uapi::LINK_NARROW, path.is_narrow()),
+                | flag(uapi::LINK_NARROW, path.works() && path.is_narrow()),
             frame_bytes: path.frame_bytes().into(),
             probes,
             lost,

@@ -1,7 +1,8 @@
 //! What probes have shown of the way to one node on one link.
 //!
 //! Each round sends a frame of full size. After one is lost, rounds add the smallest frame, which
-//! tells a narrow path from a dead one, and a third that searches for the size that passes.
+//! tells a narrow path from a dead one. If that passes they add one that searches for the size
+//! that does, and a second of full size.
 
 use crate::time::Span;
 use crate::wire::probe::SMALLEST_PROBE;
@@ -14,12 +15,14 @@ const NARROW_ROUNDS: u8 = 5;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Path {
     /// The sizes that this round has yet to send.
-    due: [Option<u16>; 3],
+    due: [Option<u16>; 4],
     /// The size that this round searches with, if a round is on.
     trial: Option<u16>,
     /// The largest size answered in this round, or 0.
     answered: u16,
-    /// The largest size known to pass, or 0, and the smallest thought not to.
+    /// The largest size known to pass, or 0. It does not dip while a search is on.
+    usable: u16,
+    /// The search's bounds: the largest size that passed, and the smallest that did not.
     passes: u16,
     fails: u16,
     /// Rounds in a row without an answer, and without one of full size.
@@ -45,7 +48,8 @@ impl Path {
             gap => self.passes.saturating_add(gap / 2),
         };
         let small = (self.silent_rounds > 0 || self.narrow_rounds > 0).then_some(SMALLEST_PROBE);
-        self.due = [Some(full), small, (self.narrow_rounds > 0).then_some(trial)];
+        let searching = |size| (self.narrow_rounds > 0).then_some(size);
+        self.due = [Some(full), small, searching(trial), searching(full)];
         (self.trial, self.answered) = (Some(trial), 0);
     }
 
@@ -58,6 +62,7 @@ impl Path {
     pub(super) fn handle_answer(&mut self, size: u16, round_trip: Span, full: u16) {
         self.answered = self.answered.max(size);
         self.passes = self.passes.max(size.min(full));
+        self.usable = self.usable.max(size.min(full));
         self.silent_rounds = 0;
         if size >= full {
             self.narrow_rounds = 0;
@@ -69,16 +74,22 @@ impl Path {
     }
 
     pub(super) fn works(&self) -> bool {
-        self.passes != 0
+        self.usable != 0
     }
 
+    /// Whether it works, and lost its last frames of full size.
+    pub(super) fn is_suspect(&self) -> bool {
+        self.works() && self.narrow_rounds > 0
+    }
+
+    /// Only an answer of full size ends that, so it outlasts the other node's restart.
     pub(super) fn is_narrow(&self) -> bool {
         self.narrow_rounds >= NARROW_ROUNDS
     }
 
     /// The largest frame that is known to pass.
     pub(super) fn frame_bytes(&self) -> u16 {
-        self.passes
+        self.usable
     }
 
     pub(super) fn round_trip(&self) -> Span {
@@ -98,7 +109,7 @@ impl Path {
         if self.answered == 0 {
             self.silent_rounds = self.silent_rounds.saturating_add(1);
             if self.silent_rounds >= DEAD_ROUNDS {
-                (self.passes, self.narrow_rounds) = (0, 0);
+                self.usable = 0;
             }
         } else if self.answered < full {
             if self.narrow_rounds == 0 {
@@ -112,6 +123,10 @@ impl Path {
                 self.fails = full;
             }
             self.narrow_rounds = self.narrow_rounds.saturating_add(1);
+            let is_found = self.fails.saturating_sub(self.passes) <= 1;
+            if self.is_narrow() && (is_found || self.usable == full) {
+                self.usable = self.passes;
+            }
         }
     }
 }

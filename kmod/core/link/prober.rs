@@ -2,7 +2,7 @@
 //! tell of themselves chooses the key and the wire version to send in.
 
 use super::neighbour::{Neighbour, Question};
-use super::path::DEAD_ROUNDS;
+use super::path::{Path, DEAD_ROUNDS};
 use super::{Link, Links, Novelty, PerLink, Proven};
 use crate::config::Timing;
 use crate::host::{List, NoMemory};
@@ -14,6 +14,10 @@ use crate::wire::{Credentials, Dialect, Header, KeyId, Keyring, Recipient, Rejec
 
 /// One node is probed every so many heartbeats, so a node's load does not grow with the cluster.
 const HEARTBEATS_PER_ROUND: u8 = 4;
+/// With more peers than this, every other round goes to a path that may be narrow.
+const FEW_PEERS: u32 = 4;
+/// A change of keys is told in so many heartbeats more, since nobody acknowledges it.
+const REMINDERS: u8 = 4;
 
 /// A frame of the prober's.
 pub(crate) struct Outgoing {
@@ -44,12 +48,19 @@ pub(crate) struct Prober {
     heartbeats: u8,
     /// Whose round it is, and what its probes are written in.
     round: (NodeId, Dialect),
+    /// Whose turn it last was, of all peers and of the `suspects`, whose paths may be narrow.
+    turn: NodeId,
+    suspects_turn: NodeId,
+    suspects: NodeSet,
     laps: usize,
     /// The probes to broadcast.
     announcements: [Option<Dialect>; MAX_KEYS],
+    reminders: u8,
     /// The nodes to ask for proof, and those already asked in this heartbeat.
     strangers: NodeSet,
     greeted: NodeSet,
+    /// The nodes that were answered without proof in this heartbeat.
+    indulged: NodeSet,
     asking: PerLink<NodeSet>,
 }
 
@@ -84,10 +95,15 @@ impl Prober {
             memory: Span::ZERO,
             heartbeats: 0,
             round: (credentials.me.id, older),
+            turn: credentials.me.id,
+            suspects_turn: credentials.me.id,
+            suspects: NodeSet::EMPTY,
             laps: 0,
+            reminders: 0,
             announcements: [Some(older), Some(newer).filter(|it| it.key != KeyId::NONE)],
             strangers: NodeSet::EMPTY,
             greeted: NodeSet::EMPTY,
+            indulged: NodeSet::EMPTY,
             asking: PerLink::default(),
         })
     }
@@ -100,7 +116,10 @@ impl Prober {
     }
 
     pub(crate) fn heartbeat(&mut self, now: Instant) {
-        self.greeted = NodeSet::EMPTY;
+        (self.greeted, self.indulged) = (NodeSet::EMPTY, NodeSet::EMPTY);
+        if let Some(left) = self.reminders.checked_sub(1) {
+            (self.announcements, self.reminders) = ([Some(self.dialect), None], left);
+        }
         self.heartbeats = self.heartbeats.wrapping_add(1);
         if self.heartbeats % HEARTBEATS_PER_ROUND != 0 {
             return;
@@ -108,14 +127,23 @@ impl Prober {
         let hears = |link| self.select(self.peers, |it| now < it.heard_until[link]);
         self.profile.hears = PerLink(Link::BOTH.map(hears));
         self.negotiate(now);
-        // The transport takes nothing from a member that is unproven, and cannot ask for itself.
-        let unheard = self.select(self.members, |it| !it.is_heard(now));
-        for id in unheard {
-            self.greet(id, self.dialect);
+        self.greet_members(self.select(self.members, |it| !it.is_heard(now)));
+
+        let next = |nodes: NodeSet, last| nodes.after(last).or(nodes.first());
+        let is_odd = (self.heartbeats / HEARTBEATS_PER_ROUND) % 2 == 1;
+        let suspect = next(self.suspects & self.peers, self.suspects_turn);
+        if let Some(id) = suspect.filter(|_| is_odd && self.peers.len() > FEW_PEERS) {
+            self.suspects_turn = id;
+            self.start_round(now, id);
+        } else if let Some(id) = next(self.peers, self.turn) {
+            (self.laps, self.turn) = (self.laps.wrapping_add((id <= self.turn).into()), id);
+            self.start_round(now, id);
         }
-        if let Some(next) = self.peers.after(self.round.0).or(self.peers.first()) {
-            self.start_round(now, next);
-        }
+    }
+
+    /// Exchanges proofs and profiles with those of `nodes` that are members.
+    pub(crate) fn greet_members(&mut self, nodes: NodeSet) {
+        (nodes & self.members).into_iter().for_each(|id| self.greet(id, self.dialect));
     }
 
     /// Says whether to act on a frame of the monitor's: not if it has come on the other link.
@@ -158,7 +186,11 @@ impl Prober {
             Inquiry::Probe { stamp, profile } => {
                 let admitted = self.admit(now, link, header);
                 // Two strangers must answer each other, or neither could begin.
-                if admitted.is_ok() || !is_known {
+                let is_indulged = !is_known && !self.indulged.contains(id);
+                if is_indulged {
+                    self.indulged.insert(id);
+                }
+                if is_indulged || (admitted.is_ok() && header.to.is_some()) {
                     let question = Question { asker: header.session, stamp, size: header.length };
                     self.note_question(link, header, question);
                 }
@@ -230,7 +262,7 @@ impl Prober {
     pub(crate) fn handle_keys(&mut self, now: Instant, keys: &Keyring) {
         self.profile.keys = keys.slots();
         self.negotiate(now);
-        self.announcements = [Some(self.dialect), None];
+        self.announce();
     }
 
     /// The timeout of a node's watchdog, as it last told, or 0.
@@ -267,7 +299,6 @@ impl Prober {
     }
 
     fn start_round(&mut self, now: Instant, id: NodeId) {
-        self.laps = self.laps.wrapping_add((id <= self.round.0).into());
         let Some(neighbour) = self.neighbours.get_mut(id.index()) else { return };
         self.links.into_iter().for_each(|link| neighbour.paths[link].turn(self.mtu));
         // A node that is not heard may hold either key, and speak only the oldest version.
@@ -289,6 +320,8 @@ impl Prober {
     fn note_width(&mut self, id: NodeId) {
         let is_narrow = |it: &Neighbour| it.is_narrow(self.links);
         self.narrow = self.narrow.without(id) | self.select(NodeSet::of(id), is_narrow);
+        let is_suspect = |it: &Neighbour| it.paths.0.iter().any(Path::is_suspect);
+        self.suspects = self.suspects.without(id) | self.select(NodeSet::of(id), is_suspect);
     }
 
     fn note_profile(&mut self, now: Instant, header: &Header, profile: Profile) {
@@ -314,10 +347,14 @@ impl Prober {
         let key = keys.max_by_key(|key| support(&|it| it.keys.contains(key))).unwrap_or_default();
         let speakers = |version: &u8| support(&|it| it.versions.range().contains(version));
         let version = self.profile.versions.range().max_by_key(speakers).unwrap_or_default();
-        if key != self.dialect.key {
+        self.dialect = Dialect { version, key };
+        if core::mem::replace(&mut self.profile.key_in_use, key) != key {
             // The others must know before they retire the old one.
-            self.announcements = [Some(Dialect { version, key }), None];
+            self.announce();
         }
-        (self.dialect, self.profile.key_in_use) = (Dialect { version, key }, key);
+    }
+
+    fn announce(&mut self) {
+        (self.announcements, self.reminders) = ([Some(self.dialect), None], REMINDERS);
     }
 }

@@ -90,8 +90,8 @@ impl Membership {
     }
 
     /// The present run, or the last one.
-    pub(crate) fn run(&self) -> Option<&Run> {
-        self.run.as_ref()
+    pub(crate) fn run(&mut self) -> Option<&mut Run> {
+        self.run.as_mut()
     }
 
     /// What to do with the node's watchdog. A driver that has one asks at every heartbeat.

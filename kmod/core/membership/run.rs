@@ -15,8 +15,8 @@ use crate::uapi::{self, Counters, LeasePage};
 use crate::wire::control::Message;
 use crate::wire::probe::Inquiry;
 use crate::wire::{
-    Credentials, Envelope, Frame, Keyring, Plane, Rejection, Session, Transmit, Versions,
-    HEADER_BYTES, TAG_BYTES,
+    Credentials, Envelope, Frame, Header, Keyring, Plane, Reader, Rejection, Session, Transmit,
+    Versions, HEADER_BYTES, TAG_BYTES,
 };
 
 /// What a run starts from.
@@ -89,6 +89,12 @@ impl Run {
         let outcome = self.envelope.open(bytes).and_then(|frame| self.take_in(now, link, frame));
         if let Err(rejection) = outcome {
             count(Some(counter_of(rejection, &mut self.counters)));
+        }
+        if let (Err(Rejection::OtherKey), Ok(Header { sender, .. })) =
+            (outcome, Reader(bytes).get())
+        {
+            // It may not know that this node has retired that key.
+            self.prober.greet_members(NodeSet::of(sender.id));
         }
     }
 

@@ -4,7 +4,7 @@
 use crate::host::{List, NoMemory};
 use crate::link::{Links, Proven};
 use crate::membership::Run;
-use crate::node::{NodeId, MAX_NODES};
+use crate::node::{NodeId, NodeSet, MAX_NODES};
 use crate::wire::{Credentials, Dialect, Envelope, Frame, KeyId, Plane, Rejection, Writer};
 
 pub(super) struct Carrier {
@@ -12,6 +12,8 @@ pub(super) struct Carrier {
     dialect: Dialect,
     pub(super) links: Links,
     sessions: List<Proven>,
+    /// The nodes whose frames were refused for want of proof, which the prober is to ask for.
+    unproven: NodeSet,
     /// The prober's, when the sessions were copied.
     epoch: u64,
 }
@@ -26,12 +28,14 @@ impl Carrier {
             dialect: Dialect::default(),
             links: Links::with_second(false),
             sessions,
+            unproven: NodeSet::EMPTY,
             epoch: 0,
         })
     }
 
     /// Copies what has changed.
-    pub(super) fn follow(&mut self, run: &Run) {
+    pub(super) fn follow(&mut self, run: &mut Run) {
+        run.prober.greet_members(core::mem::take(&mut self.unproven));
         let none = Credentials::none();
         let credentials = if run.is_up() { run.envelope.credentials() } else { &none };
         let essence = |it: &Credentials| (it.me, it.session, it.keys.slots());
@@ -61,6 +65,10 @@ impl Carrier {
         let proven = self.sessions.get(frame.header.sender.id.index());
         let is_live = frame.header.key == KeyId::NONE
             || proven.is_some_and(|it| it.contains(&Some(frame.header.session)));
-        is_live.then_some(frame).ok_or(Rejection::Replayed)
+        if !is_live {
+            self.unproven.insert(frame.header.sender.id);
+            return Err(Rejection::Replayed);
+        }
+        Ok(frame)
     }
 }

@@ -1,5 +1,6 @@
 //! What nodes say to learn of each other and of the paths between them. These frames share the
-//! control plane with the monitor's. Their form stays in every wire version.
+//! control plane with the monitor's. A node that is not heard is asked in the oldest wire version,
+//! and every probe is answered in its own.
 
 use super::codec::{struct_fields, tagged_enum};
 use super::{Field, KeyId, Malformed, Reader, Session, Versions, Writer};

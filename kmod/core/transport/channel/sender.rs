@@ -125,14 +125,20 @@ impl Sender {
         self.transmissions = self.transmissions.saturating_add(1);
         self.retry_at = self.retry_at.min(now.plus(self.pace.timeout(self.timeouts)));
 
-        let segment = self.segments.get_mut(place)?;
-        let attempt = match segment.tries {
+        let attempt = match self.segments.get(place)?.tries {
             0 => Attempt::First,
             2.. if place == 0 => Attempt::Elsewhere,
             _ => Attempt::Again,
         };
-        segment.tries =
-            if attempt == Attempt::Elsewhere { 1 } else { segment.tries.saturating_add(1) };
+        if attempt == Attempt::Elsewhere {
+            // Losses on the old link must not send the channel back to it.
+            for place in 0..=last {
+                let segment = self.segments.get_mut(place)?;
+                segment.tries = segment.tries.min((place != 0).into());
+            }
+        }
+        let segment = self.segments.get_mut(place)?;
+        segment.tries = segment.tries.saturating_add(1);
         (segment.transmission, segment.sent_at) = (self.transmissions, now);
         if attempt == Attempt::First {
             segment.original = (self.transmissions, now);

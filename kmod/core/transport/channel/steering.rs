@@ -21,7 +21,8 @@ impl Steering {
         let admitted = match self.window.admit(header.counter, link) {
             _ if header.key == KeyId::NONE => true,
             Novelty::New => true,
-            Novelty::Late(behind) => behind < MAX_LATENESS,
+            // Refusing these would starve a path that delays only large frames.
+            Novelty::Late(behind) => return behind < MAX_LATENESS,
             Novelty::Twin | Novelty::Repeated => false,
         };
         if admitted && is_loaded {
