@@ -1,81 +1,135 @@
-//! Three nodes on either backend.
+//! A few nodes on either backend.
 
-use std::fs::File;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use hidra::config::Config;
-use hidra::{Backend, Endpoint, Node, NodeId, Port, PortOptions, Status, UpOptions};
+use hidra::keys::Keys;
+use hidra::{Backend, DownReason, Endpoint, Node, NodeId, Port, PortOptions, Status, UpOptions};
 use nix::sched::{setns, CloneFlags};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::loopback::Loopback;
+use crate::plan::HOSTS;
 use crate::programs::{built, Running};
-use crate::{eventually, until, Mailbox};
-
-const NODES: [NodeId; 3] = [1, 2, 3];
-/// The lease outlasts any stall of a working host, so views change only when a test says so.
-const SETTINGS: &str = r#"
-    version = 1
-    name = "conformance"
-    interface = "eth0"
-    timing = { heartbeat = "50ms", lease = "2s" }
-"#;
+use crate::{eventually, until, Mailbox, Plan};
 
 static NAMESPACES_IN_USE: Mutex<()> = Mutex::new(());
-/// Below the ports that Linux hands out by itself.
-static NEXT_UDP_PORT: AtomicU16 = AtomicU16::new(7400);
 
 enum Hosts {
-    Daemons(Vec<Running>),
+    Daemons { running: Vec<Running>, network: Loopback },
     Namespaces { paths: Vec<PathBuf>, _turn: MutexGuard<'static, ()> },
 }
 
-/// Nodes 1, 2 and 3, with blank state files. Dropping it takes them down.
+/// Hosts 1 to 4, each with a folder for its configuration, keys and state. Dropping it takes their
+/// nodes down.
 pub struct Cluster {
     hosts: Hosts,
-    config: Config,
+    plan: Plan,
+    /// The NICs to set up again for the next test.
+    unplugged: Mutex<Vec<(NodeId, u32)>>,
     directory: TempDir,
 }
 
 impl Cluster {
-    /// One whose three nodes are in an open view.
+    /// Nodes 1, 2 and 3 in an open view.
     pub fn start() -> Result<Self> {
-        Self::start_only(&NODES)
+        Self::start_with(&Plan::of(&[1, 2, 3]))
     }
 
-    /// One in which only these nodes are up, and in an open view.
+    /// The same cluster, with only these nodes up.
     pub fn start_only(ids: &[NodeId]) -> Result<Self> {
-        let (hosts, addresses) = match std::env::var("HIDRA_CONFORMANCE_NAMESPACES") {
+        Self::prepare(&Plan::of(&[1, 2, 3]))?.form(ids)
+    }
+
+    /// All nodes of `plan` in an open view.
+    pub fn start_with(plan: &Plan) -> Result<Self> {
+        Self::prepare(plan)?.form(&plan.ids())
+    }
+
+    /// One whose hosts all have `plan` and the same key, and whose nodes are down and blank.
+    pub fn prepare(plan: &Plan) -> Result<Self> {
+        let hosts = match std::env::var("HIDRA_CONFORMANCE_NAMESPACES") {
             Ok(list) => {
                 let _turn = NAMESPACES_IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
-                let paths = list.split_whitespace().map(Into::into).collect();
-                (Hosts::Namespaces { paths, _turn }, NODES.map(|id| format!("02000000000{id}")))
+                Hosts::Namespaces {
+                    paths: list.split_whitespace().map(Into::into).collect(),
+                    _turn,
+                }
             }
-            Err(_) => (Hosts::Daemons(Vec::new()), NODES.map(|_| free_udp_address())),
+            Err(_) => Hosts::Daemons { running: Vec::new(), network: Loopback::new(plan)? },
         };
-        let table = |(id, address)| format!("[[node]]\nid = {id}\naddress = \"{address}\"\n");
-        let tables: String = NODES.into_iter().zip(addresses).map(table).collect();
-        let config = format!("{SETTINGS}{tables}").parse()?;
-        let mut cluster = Self { hosts, config, directory: tempfile::tempdir()? };
-        if cluster.backend() == Backend::Daemon {
-            let daemons = NODES.map(|id| cluster.start_daemon(id));
-            cluster.hosts = Hosts::Daemons(daemons.into_iter().collect::<Result<_>>()?);
+        let mut cluster = Self {
+            hosts,
+            plan: plan.clone(),
+            unplugged: Mutex::default(),
+            directory: tempfile::tempdir()?,
+        };
+        let keys = Keys::generate()?;
+        for id in HOSTS {
+            fs::create_dir(cluster.file(id.to_string()))?;
+            keys.create(cluster.key_file(id))?;
+            if cluster.backend() == Backend::Daemon {
+                let daemon = cluster.start_daemon(id)?;
+                cluster.daemons()?.push(daemon);
+            }
         }
-        ids.iter().try_for_each(|&id| cluster.up(id))?;
-        cluster.agree(ids).map(|_| cluster)
+        cluster.configure(&HOSTS, plan).map(|()| cluster)
+    }
+
+    /// Brings up these nodes as a new cluster, and waits for their view.
+    pub fn form(self, ids: &[NodeId]) -> Result<Self> {
+        ids.iter().try_for_each(|&id| self.launch(id, true))?;
+        self.agree(ids).map(|_| self)
     }
 
     /// What runs the nodes.
     pub fn backend(&self) -> Backend {
-        self.config.backend()
+        match self.hosts {
+            Hosts::Daemons { .. } => Backend::Daemon,
+            Hosts::Namespaces { .. } => Backend::Module,
+        }
+    }
+
+    /// Writes the configuration of these hosts.
+    pub fn configure(&self, ids: &[NodeId], plan: &Plan) -> Result<()> {
+        for &host in ids {
+            let text = plan.render(|id, link| match &self.hosts {
+                Hosts::Daemons { network, .. } => network.address(host, (id, link)).to_string(),
+                Hosts::Namespaces { .. } => format!("02:00:00:00:0{}:0{id}", link - 1),
+            })?;
+            let folder = self.file(host.to_string());
+            fs::write(self.config_file(host), format!("state_dir = {folder:?}\n{text}"))?;
+        }
+        Ok(())
+    }
+
+    /// Gives these hosts a new configuration, and runs `hidractl reload` on each in turn.
+    pub fn reload(&self, ids: &[NodeId], plan: &Plan) -> Result<()> {
+        self.configure(ids, plan)?;
+        ids.iter().try_for_each(|&id| self.run(id, "reload").map(drop))
+    }
+
+    /// A host's configuration.
+    pub fn config(&self, id: NodeId) -> Config {
+        Config::load(self.config_file(id)).expect("a plan is a valid configuration")
+    }
+
+    /// A host's key file.
+    pub fn key_file(&self, id: NodeId) -> PathBuf {
+        self.file(format!("{id}/hidra.key"))
+    }
+
+    /// A host's state file.
+    pub fn state_file(&self, id: NodeId) -> PathBuf {
+        self.file(format!("{id}/node.state"))
     }
 
     /// The path of a file that goes with the cluster.
@@ -98,13 +152,9 @@ impl Cluster {
         self.at(id, |endpoint| Port::open_at(endpoint, options)).map(Mailbox::new)
     }
 
-    /// Brings a node up.
+    /// Brings a node up. If it is blank, it has no vote until the others admit it.
     pub fn up(&self, id: NodeId) -> hidra::Result<()> {
-        let mut options = UpOptions::default();
-        (options.node, options.bootstrap) = (Some(id), true);
-        options.state = Some(self.file(format!("{id}.state")));
-        let config = &self.config;
-        self.at(id, |endpoint| Node::open_at(endpoint)?.up(config, &options).map(drop))
+        self.launch(id, false)
     }
 
     /// Has a node say goodbye.
@@ -123,23 +173,61 @@ impl Cluster {
         })
     }
 
-    /// A `hidractl` that acts on a node.
+    /// Waits for a node to go down by itself, which must be for this reason.
+    pub fn await_down(&self, id: NodeId, expected: DownReason) -> Result<()> {
+        let node = self.node(id)?;
+        let reason =
+            eventually(&format!("node {id} to go down"), || Ok(node.status()?.down_reason))?;
+        ensure!(reason == expected, "node {id} went down as {reason:?}, not {expected:?}");
+        Ok(())
+    }
+
+    /// Waits for a node that is up to learn that the charter does not list it.
+    pub fn await_unlisted(&self, id: NodeId) -> Result<()> {
+        let node = self.node(id)?;
+        until(&format!("node {id} to learn that it is out"), || {
+            let status = node.status()?;
+            ensure!(!status.quorate && status.down_reason.is_none(), "{status:?}");
+            Ok(!status.configured.contains(id))
+        })
+    }
+
+    /// A `hidractl` that acts on a node, with its configuration.
     pub fn hidractl(&self, id: NodeId) -> Result<Command> {
         let mut command;
         match &self.hosts {
-            Hosts::Daemons(_) => {
+            Hosts::Daemons { .. } => {
                 command = built("hidractl");
                 command.env("HIDRA_SOCKET", self.socket(id));
             }
             Hosts::Namespaces { paths, .. } => {
-                command = Command::new("hidractl");
-                let namespace = File::open(&paths[id as usize - 1])?;
-                let enter = move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?);
-                // SAFETY: `enter` makes one system call, and neither allocates nor locks.
-                unsafe { command.env_remove("HIDRA_SOCKET").pre_exec(enter) };
+                command = inside(&paths[id as usize - 1], "hidractl")?;
+                command.env_remove("HIDRA_SOCKET");
             }
         }
+        command.env("HIDRA_CONFIG", self.config_file(id)).current_dir(self.file(id.to_string()));
         Ok(command)
+    }
+
+    /// The exit status of `hidractl` on a node, and all that it wrote.
+    pub fn attempt(&self, id: NodeId, line: &str) -> Result<(Option<i32>, String)> {
+        let output = self.hidractl(id)?.args(line.split(' ')).output()?;
+        Ok((output.status.code(), String::from_utf8([output.stdout, output.stderr].concat())?))
+    }
+
+    /// All that `hidractl` wrote, which must succeed.
+    pub fn run(&self, id: NodeId, line: &str) -> Result<String> {
+        let (status, text) = self.attempt(id, line)?;
+        ensure!(status == Some(0), "`{line}` on node {id} ended with {status:?}: {text}");
+        Ok(text)
+    }
+
+    /// Checks that `hidractl` fails, and gives this reason.
+    pub fn refuses(&self, id: NodeId, line: &str, reason: &str) -> Result<()> {
+        let (status, text) = self.attempt(id, line)?;
+        let is_refused = status == Some(1) && text.contains(reason);
+        ensure!(is_refused, "`{line}` on node {id} ended with {status:?}, not {reason:?}: {text}");
+        Ok(())
     }
 
     /// What `hidractl --json` answers on a node.
@@ -149,22 +237,60 @@ impl Cluster {
         Ok(serde_json::from_slice(&output.stdout)?)
     }
 
+    /// Cuts a node off on a link, counted from 1.
+    pub fn unplug(&self, id: NodeId, link: u32) -> Result<()> {
+        self.set_plugged(id, link, false)
+    }
+
+    /// Undoes [`Self::unplug`].
+    pub fn plug(&self, id: NodeId, link: u32) -> Result<()> {
+        self.set_plugged(id, link, true)
+    }
+
     /// Sends a signal to a node's daemon.
     pub fn signal_daemon(&self, id: NodeId, signal: Signal) -> Result<()> {
-        let Hosts::Daemons(daemons) = &self.hosts else {
-            anyhow::bail!("the module has no daemon")
-        };
-        daemons[id as usize - 1].signal(signal)
+        let Hosts::Daemons { running, .. } = &self.hosts else { bail!("the module has no daemon") };
+        running[id as usize - 1].signal(signal)
     }
 
     /// Starts a new daemon for a node whose last has ended, and brings it up.
     pub fn replace_daemon(&mut self, id: NodeId) -> Result<()> {
-        let daemon = self.start_daemon(id)?;
-        let Hosts::Daemons(daemons) = &mut self.hosts else {
-            anyhow::bail!("the module has no daemon")
-        };
-        daemons[id as usize - 1] = daemon;
+        self.daemons()?[id as usize - 1] = self.start_daemon(id)?;
         Ok(self.up(id)?)
+    }
+
+    fn launch(&self, id: NodeId, bootstrap: bool) -> hidra::Result<()> {
+        let (config, mut options) = (self.config(id), UpOptions::default());
+        (options.node, options.bootstrap) = (Some(id), bootstrap);
+        self.at(id, |endpoint| Node::open_at(endpoint)?.up(&config, &options).map(drop))
+    }
+
+    fn set_plugged(&self, id: NodeId, link: u32, is_plugged: bool) -> Result<()> {
+        ensure!(self.plan.is_faulty, "the plan has no faults");
+        match &self.hosts {
+            Hosts::Daemons { network, .. } => network.set_plugged((id, link), is_plugged),
+            Hosts::Namespaces { paths, .. } => {
+                let (nic, state) =
+                    (format!("eth{}", link - 1), if is_plugged { "up" } else { "down" });
+                let mut ip = inside(&paths[id as usize - 1], "ip")?;
+                ensure!(ip.args(["link", "set", &nic, state]).status()?.success(), "ip failed");
+                let mut unplugged = self.unplugged.lock().unwrap_or_else(PoisonError::into_inner);
+                unplugged.retain(|&it| it != (id, link));
+                unplugged.extend((!is_plugged).then_some((id, link)));
+            }
+        }
+        Ok(())
+    }
+
+    fn daemons(&mut self) -> Result<&mut Vec<Running>> {
+        let Hosts::Daemons { running, .. } = &mut self.hosts else {
+            bail!("the module has no daemon")
+        };
+        Ok(running)
+    }
+
+    fn config_file(&self, id: NodeId) -> PathBuf {
+        self.file(format!("{id}/hidra.toml"))
     }
 
     fn start_daemon(&self, id: NodeId) -> Result<Running> {
@@ -195,16 +321,18 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if let Hosts::Namespaces { .. } = self.hosts {
-            NODES.into_iter().for_each(|id| _ = self.down(id));
+            HOSTS.into_iter().for_each(|id| _ = self.down(id));
+            let unplugged = self.unplugged.get_mut().map(std::mem::take).unwrap_or_default();
+            unplugged.into_iter().for_each(|(id, link)| _ = self.plug(id, link));
         }
     }
 }
 
-/// Two free ports, on an address of loopback that is this process's alone.
-fn free_udp_address() -> String {
-    let host = Ipv4Addr::from_bits(Ipv4Addr::new(127, 64, 0, 0).to_bits() | std::process::id());
-    let is_free = |port: u16| UdpSocket::bind((host, port)).is_ok();
-    let mut candidates = (0..1000).map(|_| NEXT_UDP_PORT.fetch_add(2, Ordering::Relaxed));
-    let port = candidates.find(|&port| is_free(port) && is_free(port + 1));
-    format!("{host}:{}", port.expect("loopback is up"))
+/// A program that is to run in a network namespace.
+fn inside(namespace: &Path, program: &str) -> Result<Command> {
+    let (namespace, mut command) = (File::open(namespace)?, Command::new(program));
+    let enter = move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?);
+    // SAFETY: `enter` makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(enter) };
+    Ok(command)
 }

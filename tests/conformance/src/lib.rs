@@ -1,13 +1,17 @@
 //! What the conformance suite stands on. It sees a backend only through the `hidra` crate's public
 //! API, and `hidractl`.
 //!
-//! Each test gets a new [`Cluster`] of three `hidrad` processes. If `HIDRA_CONFORMANCE_NAMESPACES`
-//! lists the files of three network namespaces, the tests take turns on the module's nodes in
-//! those instead. Node N's `eth0` then has the address `02:00:00:00:00:0N`.
+//! Each test gets a new [`Cluster`] of four `hidrad` processes. If `HIDRA_CONFORMANCE_NAMESPACES`
+//! lists the files of four network namespaces, the tests take turns on the module's nodes in
+//! those instead. Node N's `eth0` then has the address `02:00:00:00:00:0N`, and its `eth1`
+//! `02:00:00:00:01:0N`.
 
+mod chatter;
 mod cluster;
 mod election;
+mod loopback;
 mod mailbox;
+mod plan;
 mod programs;
 
 use std::os::fd::AsFd;
@@ -18,9 +22,12 @@ use anyhow::{ensure, Result};
 use hidra::{EventKind, Node, Wait};
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 
+pub use self::chatter::Chatter;
 pub use self::cluster::Cluster;
 pub use self::election::{Election, Reign};
 pub use self::mailbox::{Got, Mailbox};
+pub use self::plan::Plan;
+pub use self::programs::{built, Running};
 
 /// How long anything may take. It only bounds a failing test.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -2,10 +2,10 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::{kill, Signal};
 use nix::unistd::Pid;
@@ -32,12 +32,19 @@ pub fn built(name: &str) -> Command {
 pub struct Running(Child);
 
 impl Running {
+    /// Starts it.
     pub fn start(command: &mut Command) -> Result<Self> {
         // SAFETY: The closure makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
         Ok(Self(command.spawn()?))
     }
 
+    /// Its stdout and stderr, which must be pipes.
+    pub fn take_output(&mut self) -> Result<(ChildStdout, ChildStderr)> {
+        self.0.stdout.take().zip(self.0.stderr.take()).context("they are not piped")
+    }
+
+    /// Sends it a signal.
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(Pid::from_raw(self.0.id() as i32), signal)?)
     }

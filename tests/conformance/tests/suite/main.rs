@@ -1,10 +1,14 @@
 //! What every backend must do. It is one program, so that a guest can run it too.
 
+mod charter;
 mod departures;
 mod groups;
+mod keys;
 mod leases;
+mod links;
 mod membership;
 mod messages;
+mod quorum;
 mod tools;
 mod waiting;
 
