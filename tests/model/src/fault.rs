@@ -1,8 +1,10 @@
 //! What can disturb the schedule.
 
+use hidra_core::membership::monitor::Monitor;
 use hidra_core::node::{NodeId, NodeSet};
 use hidra_core::uapi::DOWN_REQUESTED;
 
+use crate::charters::Amendment;
 use crate::history::Landmark;
 use crate::machine::Written;
 use crate::world::{Next, World};
@@ -38,6 +40,14 @@ pub enum Fault {
     Restart,
     /// A crash and a restart in one.
     Reboot,
+    /// A member proposes a charter without one of the nodes.
+    Removal,
+    /// A member proposes one with the newcomers.
+    Enlargement,
+    /// A member proposes one in which a single node has most votes.
+    Reweighting,
+    /// A member proposes one with another lease.
+    Retiming,
 }
 
 /// One form of a [`Fault`]. Those without a node concern the next frame.
@@ -58,6 +68,7 @@ pub enum Action {
     Stop(NodeId),
     Start(NodeId),
     Reboot(NodeId, Written),
+    Propose(NodeId, Amendment),
 }
 
 impl Fault {
@@ -98,8 +109,26 @@ impl Fault {
             (Self::Resumption, _) => world.paused().into_iter().map(Action::Resume).collect(),
             (Self::Goodbye, _) => awake.into_iter().map(Action::Stop).collect(),
             (Self::Restart, _) => all.minus(running).into_iter().map(Action::Start).collect(),
+            (Self::Removal, _) => proposals(world, |nodes| {
+                nodes.into_iter().map(|id| Amendment::Nodes(nodes.without(id))).collect()
+            }),
+            (Self::Enlargement, _) => proposals(world, |_| vec![Amendment::Nodes(all)]),
+            (Self::Reweighting, _) => {
+                proposals(world, |nodes| nodes.into_iter().map(Amendment::Dictator).collect())
+            }
+            (Self::Retiming, _) => proposals(world, |_| vec![Amendment::Lease]),
         }
     }
+}
+
+/// Each of the `amendments` to a charter of some nodes, from each node that might get it through.
+fn proposals(world: &World, amendments: impl Fn(NodeSet) -> Vec<Amendment>) -> Vec<Action> {
+    let members = world.awake().filter(|it| world.now < it.lease_end() && it.edition().settled);
+    let from = |monitor: &Monitor| {
+        let (id, nodes) = (monitor.identity().id, monitor.terms().charter().nodes);
+        amendments(nodes).into_iter().map(move |amendment| Action::Propose(id, amendment))
+    };
+    members.flat_map(from).collect()
 }
 
 impl Action {
@@ -139,6 +168,11 @@ impl Action {
                 world.input(id, |monitor, now| monitor.halt(now, DOWN_REQUESTED));
                 Self::Crash(id, Written::All).apply(world);
             }
+            Self::Propose(id, amendment) => world.input(id, |monitor, now| {
+                let charter = amendment.applied_to(monitor.terms().charter());
+                // It is refused if the members would be no quorum.
+                let _ = monitor.propose_charter(now, &charter);
+            }),
             Self::Start(id) => world.boot(id),
             Self::Reboot(id, written) => {
                 Self::Crash(id, written).apply(world);

@@ -1,19 +1,23 @@
 //! What an observer of all nodes remembers, and the guarantees that it judges after each input.
 
-use hidra_core::membership::monitor::{Monitor, Phase};
-use hidra_core::node::{NodeId, NodeSet};
-use hidra_core::time::Instant;
-use hidra_core::uapi::DOWN_BROKEN_INVARIANT;
-use hidra_core::view::{Ballot, Seat, View};
+use std::sync::Arc;
 
+use hidra_core::charter::Charter;
+use hidra_core::membership::monitor::{Monitor, Phase};
+use hidra_core::node::NodeSet;
+use hidra_core::time::Instant;
+use hidra_core::uapi::{DOWN_BROKEN_INVARIANT, DOWN_REMOVED};
+use hidra_core::view::{Ballot, Seat};
+
+use crate::charters::is_quorum;
 use crate::machine::Machine;
 
 /// What must always hold.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Guarantee {
-    /// One view number has one ballot, one member set and one seat for each member.
+    /// One view number has one ballot, one member set, one seat for each member and one charter.
     Agreement,
-    /// A view's members hold a quorum.
+    /// A view's members hold a quorum of its charter, and of the previous view's.
     Quorum,
     /// A node's view numbers and incarnations only grow, across restarts too.
     Growth,
@@ -40,6 +44,12 @@ pub enum Landmark {
     InterruptedWrite,
     /// A held frame arrives after a later view has committed.
     StaleFrame,
+    /// A view opens under another charter than the first.
+    NewCharter,
+    /// Two nodes want different charters to follow.
+    RivalCharters,
+    /// A node goes down since the charter has lost it.
+    Dismissal,
 }
 
 #[derive(Clone, PartialEq, Hash)]
@@ -47,6 +57,7 @@ struct Committed {
     ballot: Ballot,
     members: NodeSet,
     seats: Vec<Seat>,
+    charter: Charter,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Hash)]
@@ -59,7 +70,8 @@ struct Career {
 
 #[derive(Clone, PartialEq, Hash)]
 pub struct History {
-    committed: Vec<Committed>,
+    /// By number, from an empty view 0 under the first charter.
+    committed: Vec<Arc<Committed>>,
     careers: Vec<Career>,
     broken: u8,
     /// Only since the last state, so that states which differ in nothing else become one.
@@ -67,9 +79,11 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(nodes: usize) -> Self {
+    pub fn new(nodes: usize, charter: Charter) -> Self {
+        let first =
+            Committed { ballot: Ballot::NONE, members: NodeSet::EMPTY, seats: Vec::new(), charter };
         let careers = vec![Career::default(); nodes];
-        Self { committed: Vec::new(), careers, broken: 0, reached: 0 }
+        Self { committed: vec![first.into()], careers, broken: 0, reached: 0 }
     }
 
     pub fn upholds(&self, guarantee: Guarantee) -> bool {
@@ -93,7 +107,7 @@ impl History {
     }
 
     pub fn newest_view(&self) -> u32 {
-        self.careers.iter().map(|career| career.highest_view).max().unwrap_or(0)
+        self.committed.last().map_or(0, |view| view.ballot.round)
     }
 
     pub fn booted(&mut self, monitor: &Monitor) {
@@ -108,13 +122,15 @@ impl History {
     pub fn inspect(&mut self, now: Instant, monitor: &Monitor, machines: &[Machine]) {
         let (id, view, phase) = (monitor.identity().id, monitor.installed(), monitor.phase());
         if view.number() != self.careers[id.index()].view_of_this_run {
-            self.installed(id, view);
+            self.installed(monitor);
         }
         self.require(Guarantee::Sanity, phase != Phase::Halted(DOWN_BROKEN_INVARIANT));
         if now < monitor.serve_until() {
-            self.note(Landmark::Exclusion, (view.members.len() as usize) < machines.len());
+            self.note(Landmark::Exclusion, view.members != monitor.terms().charter().nodes);
+            self.note(Landmark::NewCharter, monitor.terms().current.generation > 0);
             self.note(Landmark::Comeback, self.careers[id.index()].has_lost_a_seat);
         }
+        self.note(Landmark::Dismissal, phase == Phase::Halted(DOWN_REMOVED));
         self.note(Landmark::Handover, matches!(phase, Phase::Handing { .. }));
 
         let proposes = matches!(phase, Phase::Proposing { .. });
@@ -127,27 +143,31 @@ impl History {
                 let is_outside = !monitor.accepted().lists(other.identity());
                 self.note(Landmark::LeaseWait, proposes && is_outside);
             }
+            let [ours, theirs] = [monitor, other].map(Monitor::edition);
+            self.note(Landmark::RivalCharters, !ours.settled && !theirs.settled && ours != theirs);
             self.note(Landmark::Rivals, is_trying(phase) && is_trying(other.phase()));
         }
     }
 
-    fn installed(&mut self, id: NodeId, view: &View) {
-        let career = &mut self.careers[id.index()];
+    fn installed(&mut self, monitor: &Monitor) {
+        let (career, view) =
+            (&mut self.careers[monitor.identity().id.index()], monitor.installed());
         let last = std::mem::replace(&mut career.highest_view, view.number());
         career.view_of_this_run = view.number();
         self.require(Guarantee::Growth, view.number() > last);
 
-        // Written apart from the core's rule, so that it can check that one.
-        let (twice, total) = (2 * view.members.len() as usize, self.careers.len());
-        let breaks_tie = view.members.contains(NodeId::FIRST);
-        self.require(Guarantee::Quorum, twice > total || (twice == total && breaks_tie));
-
         let seats = view.members.into_iter().map(|id| view.seats[id]).collect();
-        let this = Committed { ballot: view.ballot, members: view.members, seats };
-        match self.committed.iter().find(|known| known.ballot.round == view.number()) {
-            Some(known) => self.require(Guarantee::Agreement, *known == this),
-            None => self.committed.push(this),
+        let charter = monitor.terms().charter().clone();
+        let this = Committed { ballot: view.ballot, members: view.members, seats, charter };
+        match self.committed.binary_search_by_key(&view.number(), |known| known.ballot.round) {
+            Ok(place) => self.require(Guarantee::Agreement, *self.committed[place] == this),
+            Err(place) => self.committed.insert(place, this.into()),
         }
+        let is_quorate = self
+            .committed
+            .windows(2)
+            .all(|pair| pair.iter().all(|either| is_quorum(&either.charter, pair[1].members)));
+        self.require(Guarantee::Quorum, is_quorate);
     }
 
     fn require(&mut self, guarantee: Guarantee, holds: bool) {

@@ -3,6 +3,7 @@
 //! A cluster that is left alone follows one timely schedule. A [`Scenario`] allows a few faults, and
 //! the checker tries each of them in every form, order and place.
 
+mod charters;
 mod fault;
 mod history;
 mod machine;

@@ -3,18 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use hidra_core::config::{Cluster, NodeConfig, Timing};
+use hidra_core::charter::Charter;
 use hidra_core::membership::monitor::Monitor;
 use hidra_core::membership::stable::{FILE_BYTES, RECORD_BYTES, SLOT_OFFSETS};
-use hidra_core::node::{NodeId, NodeSet};
-use hidra_core::time::{Instant, Span};
-use hidra_core::uapi::MIN_MTU;
+use hidra_core::node::NodeId;
+use hidra_core::time::Instant;
 
 use crate::network::Frame;
-
-/// With the lease, the shortest timing that the core takes. It leaves the fewest moments for faults.
-pub const HEARTBEAT: Span = Timing::MIN_HEARTBEAT;
-pub const LEASE: Span = HEARTBEAT.times(*Timing::HEARTBEATS_PER_LEASE.start());
 
 /// How much of a write reaches the disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,11 +33,9 @@ pub struct Machine {
 
 impl Machine {
     /// Brings the node up from its file. As in the drivers, that includes the first write.
-    pub fn boot(&mut self, now: Instant, id: NodeId, nodes: NodeSet) {
-        let timing = Timing::new(HEARTBEAT, LEASE).unwrap();
-        let nodes = nodes.into_iter().map(|id| NodeConfig { id, votes: 1, address: &[] });
-        let cluster = Cluster::new(b"model", timing, MIN_MTU, NodeId::FIRST, nodes).unwrap();
-        let monitor = Monitor::new(now, cluster, id, &self.file, self.file.is_empty());
+    pub fn boot(&mut self, now: Instant, id: NodeId, charter: &Charter, bootstrap: bool) {
+        let monitor =
+            Monitor::new(now, 0, charter, id, &self.file, bootstrap && self.file.is_empty());
         self.monitor = Some(monitor.expect("the file opens").into());
         self.start_write();
         self.end_write(Written::All);
@@ -91,6 +84,8 @@ impl fmt::Display for Machine {
         let Some(monitor) = &self.monitor else { return f.write_str("down") };
         let (phase, view) = (format!("{:?}", monitor.phase()), monitor.accepted());
         let phase = phase.split(' ').next().unwrap_or_default();
-        write!(f, "{phase} {} {:?}", view.number(), view.members)
+        let pending = if monitor.edition().settled { "" } else { "+" };
+        let generation = monitor.terms().current.generation;
+        write!(f, "{phase} {} {:?} c{generation}{pending}", view.number(), view.members)
     }
 }

@@ -6,9 +6,10 @@ use std::fmt::Write;
 use hidra_core::time::Instant;
 use stateright::{Checker, Expectation, HasDiscoveries, Model, Path, Property};
 
+use crate::charters::{HEARTBEAT, LEASE};
 use crate::fault::{Action, Fault};
 use crate::history::{Guarantee, Landmark};
-use crate::machine::{HEARTBEAT, LEASE};
+use crate::machine::Machine;
 use crate::scenario::{Moments, Scenario, Start};
 use crate::world::{Next, World};
 
@@ -64,7 +65,7 @@ struct Bounded {
 
 impl Bounded {
     fn new(scenario: &'static Scenario) -> Self {
-        let mut start = World::new(scenario.nodes);
+        let mut start = World::new(scenario.nodes, scenario.newcomers);
         start.ids().into_iter().for_each(|id| start.boot(id));
         let warm_up = match scenario.start {
             Start::Cold => LEASE,
@@ -94,20 +95,51 @@ impl Bounded {
         world.history.is_broken() || matches!(world.next(), Next::Timers(at) if at > self.horizon)
     }
 
-    /// The faults of a path, and the phase and accepted view of each node whenever those change.
+    /// Makes a choice, and goes on to the next. `watch` sees each moment on the way.
+    fn advance(&self, last: &State, choice: Choice, mut watch: impl FnMut(&World)) -> State {
+        let mut state = last.clone();
+        match (&mut state.unspent, choice) {
+            (None, _) => state.unspent = Some(self.scenario.then.to_vec()),
+            (Some(unspent), Choice::Spend(fault, _)) => {
+                unspent.remove(unspent.iter().position(|&it| it == fault).unwrap());
+            }
+            _ => {}
+        }
+        state.world.history.forget_landmarks();
+        match choice.action() {
+            Some(action) => action.apply(&mut state.world),
+            None => state.world.step(),
+        }
+        watch(&state.world);
+        // Once nothing is left to choose, one state soon after tells whether the rest is known.
+        let has_just_chosen = self.offers_choice(last);
+        while !self.is_over(&state.world) && !self.offers_choice(&state) {
+            if has_just_chosen && matches!(state.world.next(), Next::Timers(_)) {
+                break;
+            }
+            state.world.step();
+            watch(&state.world);
+        }
+        state
+    }
+
+    /// The faults of a path, and each node's phase, accepted view and charter whenever those change.
     fn narrate(&self, path: Path<State, Choice>) -> String {
         let (mut text, mut last) = (String::new(), String::new());
-        for (State { world, .. }, choice) in path.into_vec() {
-            let time = world.now.since(self.start.now).0 as f64 / HEARTBEAT.0 as f64;
-            let nodes: String =
-                world.machines.iter().map(|it| format!("{:<26}", it.to_string())).collect();
-            if nodes != last {
-                writeln!(text, "{time:>6.2}  {}", nodes.trim_end()).unwrap();
-                last = nodes;
+        let mut say = |world: &World, line: String| {
+            let heartbeats = world.now.since(self.start.now).0 as f64 / HEARTBEAT.0 as f64;
+            if line != last {
+                writeln!(text, "{heartbeats:>6.2}  {}", line.trim_end()).unwrap();
             }
-            if let Some(action) = choice.and_then(Choice::action) {
-                writeln!(text, "{time:>6.2}  * {}", action.describe(&world)).unwrap();
+            last = line;
+        };
+        let column = |machine: &Machine| format!("{:<30}", machine.to_string());
+        for (state, choice) in path.into_vec() {
+            let Some(choice) = choice else { break };
+            if let Some(action) = choice.action() {
+                say(&state.world, format!("* {}", action.describe(&state.world)));
             }
+            self.advance(&state, choice, |it| say(it, it.machines.iter().map(column).collect()));
         }
         text
     }
@@ -151,28 +183,7 @@ impl Model for Bounded {
     }
 
     fn next_state(&self, last: &State, choice: Choice) -> Option<State> {
-        let mut state = last.clone();
-        match (&mut state.unspent, choice) {
-            (None, _) => state.unspent = Some(self.scenario.then.to_vec()),
-            (Some(unspent), Choice::Spend(fault, _)) => {
-                unspent.remove(unspent.iter().position(|&it| it == fault)?);
-            }
-            _ => {}
-        }
-        state.world.history.forget_landmarks();
-        match choice.action() {
-            Some(action) => action.apply(&mut state.world),
-            None => state.world.step(),
-        }
-        // Once nothing is left to choose, one state soon after tells whether the rest is known.
-        let has_just_chosen = self.offers_choice(last);
-        while !self.is_over(&state.world) && !self.offers_choice(&state) {
-            if has_just_chosen && matches!(state.world.next(), Next::Timers(_)) {
-                break;
-            }
-            state.world.step();
-        }
-        Some(state)
+        Some(self.advance(last, choice, |_| ()))
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
@@ -197,7 +208,10 @@ impl Model for Bounded {
             Rivals,
             Handover,
             InterruptedWrite,
-            StaleFrame
+            StaleFrame,
+            NewCharter,
+            RivalCharters,
+            Dismissal
         ];
         guarantees.into_iter().chain(self.scenario.reaches.iter().map(landmark)).collect()
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use hidra_core::charter::Edition;
 use hidra_core::node::{Identity, NodeId};
 use hidra_core::wire::control::Message;
 use hidra_core::wire::Reader;
@@ -13,6 +14,7 @@ use hidra_core::wire::Reader;
 pub struct Frame {
     pub from: Identity,
     pub to: NodeId,
+    pub edition: Edition,
     pub body: Arc<[u8]>,
 }
 

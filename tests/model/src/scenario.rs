@@ -8,6 +8,8 @@ pub struct Scenario {
     /// What the command line calls it.
     pub name: &'static str,
     pub(crate) nodes: usize,
+    /// Further nodes, which are up but not in the charter.
+    pub(crate) newcomers: usize,
     pub(crate) start: Start,
     /// One of these happens at the start. An idle cluster repeats itself, so a later one would add
     /// little.
@@ -37,70 +39,134 @@ pub(crate) enum Moments {
     All,
 }
 
-/// The bounds of `make test`.
+const USUAL: Scenario = Scenario {
+    name: "",
+    nodes: 3,
+    newcomers: 0,
+    start: Start::Formed,
+    first: &[],
+    then: &[],
+    heartbeats: 0,
+    moments: Moments::ViewChanges,
+    reaches: &[],
+};
+
+/// The bounds of `make test`. Each mutant of `scripts/model-mutants` fails in one of them.
 pub const QUICK: &[Scenario] = &[
     Scenario {
         name: "split",
-        nodes: 3,
-        start: Start::Formed,
         first: &[Partition, Pause],
         then: &[Loss, Healing, Resumption],
         heartbeats: 12,
         moments: Moments::All,
         reaches: &[Exclusion, LeaseWait, Rivals],
+        ..USUAL
     },
     Scenario {
         name: "rivals",
-        nodes: 3,
         start: Start::Cold,
         first: &[BrokenLink],
         then: &[Loss, Loss, Delay],
         heartbeats: 5,
-        moments: Moments::ViewChanges,
-        reaches: &[Rivals],
+        reaches: &[Rivals, StaleFrame],
+        ..USUAL
     },
     Scenario {
         name: "reboots",
-        nodes: 3,
         start: Start::Cold,
         first: &[Partition],
         then: &[Reboot, Reboot, Healing],
         heartbeats: 4,
-        moments: Moments::ViewChanges,
         reaches: &[Comeback, InterruptedWrite],
+        ..USUAL
+    },
+    Scenario {
+        name: "charter",
+        first: &[Removal, Reweighting],
+        then: &[Partition, Reboot],
+        heartbeats: 8,
+        reaches: &[NewCharter, Dismissal, InterruptedWrite],
+        ..USUAL
     },
 ];
 
 /// The further bounds of `make model`.
 pub const LARGE: &[Scenario] = &[
     Scenario {
-        name: "everything",
-        nodes: 3,
-        start: Start::Formed,
+        name: "mixed",
         first: &[Partition],
-        then: &[Delay, Reboot, Healing],
-        heartbeats: 12,
-        moments: Moments::ViewChanges,
-        reaches: &[Comeback, InterruptedWrite],
+        then: &[Loss, Delay, Crash, Restart, Healing],
+        heartbeats: 7,
+        reaches: &[Exclusion, Comeback, InterruptedWrite],
+        ..USUAL
     },
     Scenario {
         name: "return",
-        nodes: 3,
-        start: Start::Formed,
         first: &[Crash, Goodbye],
         then: &[Restart, Repetition, DiskStall],
         heartbeats: 12,
-        moments: Moments::ViewChanges,
         reaches: &[Comeback, Handover, StaleFrame],
+        ..USUAL
     },
     Scenario {
-        name: "links",
-        nodes: 3,
-        start: Start::Formed,
+        name: "leases",
+        first: &[Pause],
+        then: &[Delay, Resumption],
+        heartbeats: 8,
+        moments: Moments::All,
+        reaches: &[LeaseWait, StaleFrame],
+        ..USUAL
+    },
+    Scenario {
+        name: "one-way",
         first: &[OneWayLink],
         then: &[OneWayLink, OneWayLink, Healing],
         heartbeats: 12,
         moments: Moments::Timers,
-        reaches: &[Exclusion],
+        reaches: &[Exclusion, Rivals],
+        ..USUAL
+    },
+    Scenario {
+        name: "halves",
+        nodes: 4,
+        first: &[Partition],
+        then: &[Partition, Healing],
+        heartbeats: 12,
+        reaches: &[Exclusion, Rivals],
+        ..USUAL
+    },
+    Scenario {
+        name: "five",
+        nodes: 5,
+        first: &[Crash],
+        then: &[BrokenLink, Loss],
+        heartbeats: 8,
+        reaches: &[Exclusion, Rivals],
+        ..USUAL
+    },
+    Scenario {
+        name: "two-charters",
+        first: &[Reweighting],
+        then: &[Reweighting, Partition, Healing],
+        heartbeats: 6,
+        reaches: &[NewCharter, RivalCharters],
+        ..USUAL
+    },
+    Scenario {
+        name: "newcomers",
+        newcomers: 2,
+        first: &[Enlargement],
+        then: &[Partition, Crash],
+        heartbeats: 6,
+        reaches: &[NewCharter, InterruptedWrite],
+        ..USUAL
+    },
+    Scenario {
+        name: "retiming",
+        first: &[Retiming],
+        then: &[Retiming, Pause, Reboot],
+        heartbeats: 10,
+        reaches: &[NewCharter, Comeback],
+        ..USUAL
     },
 ];

@@ -9,6 +9,7 @@ use hidra_core::uapi::MIN_MTU;
 use hidra_core::wire::control::Barrier;
 use hidra_core::wire::Writer;
 
+use crate::charters::{equal, first_nodes};
 use crate::history::History;
 use crate::machine::{Machine, Written};
 use crate::network::{Frame, Network};
@@ -23,6 +24,8 @@ pub enum Next<'a> {
 #[derive(Clone, PartialEq, Hash)]
 pub struct World {
     pub now: Instant,
+    /// The nodes of the first charter. The other machines wait to be added.
+    founders: NodeSet,
     pub machines: Vec<Machine>,
     pub network: Network,
     pub history: History,
@@ -30,17 +33,19 @@ pub struct World {
 
 impl World {
     /// So many machines, all off.
-    pub fn new(nodes: usize) -> Self {
+    pub fn new(founders: usize, newcomers: usize) -> Self {
+        let (nodes, founders) = (founders + newcomers, first_nodes(founders));
         Self {
             now: Instant::ZERO,
+            founders,
             machines: vec![Machine::default(); nodes],
             network: Network::default(),
-            history: History::new(nodes),
+            history: History::new(nodes, equal(founders)),
         }
     }
 
     pub fn ids(&self) -> NodeSet {
-        NodeSet((1 << self.machines.len()) - 1)
+        first_nodes(self.machines.len())
     }
 
     pub fn machine(&self, id: NodeId) -> &Machine {
@@ -55,7 +60,7 @@ impl World {
         self.ids().filter(|id| self.machine(id).backlog.is_some())
     }
 
-    fn awake(&self) -> impl Iterator<Item = &Monitor> {
+    pub fn awake(&self) -> impl Iterator<Item = &Monitor> {
         let awake = self.machines.iter().filter(|machine| machine.backlog.is_none());
         awake.filter_map(|machine| machine.monitor.as_deref())
     }
@@ -93,9 +98,10 @@ impl World {
     }
 
     pub fn boot(&mut self, id: NodeId) {
-        let nodes = self.ids();
+        let is_founder = self.founders.contains(id);
+        let charter = equal(if is_founder { self.founders } else { self.ids() });
         let machine = &mut self.machines[id.index()];
-        machine.boot(self.now, id, nodes);
+        machine.boot(self.now, id, &charter, is_founder);
         self.history.booted(machine.monitor.as_ref().unwrap());
     }
 
@@ -103,8 +109,8 @@ impl World {
         if let Some(backlog) = &mut self.machines[frame.to.index()].backlog {
             return backlog.push(frame);
         }
-        let (from, message) = (frame.from, frame.message());
-        self.input(frame.to, |monitor, now| monitor.handle_message(now, from, message));
+        let (from, edition, message) = (frame.from, frame.edition, frame.message());
+        self.input(frame.to, |monitor, now| monitor.handle_message(now, from, edition, message));
     }
 
     /// Gives a node an input if it runs, and does what a driver does after that.
@@ -116,13 +122,14 @@ impl World {
         // No program has registered a step.
         monitor.handle_next_step(Barrier::OPEN);
 
-        let (from, mut buffer) = (monitor.identity(), [0; MIN_MTU as usize]);
+        let (from, edition) = (monitor.identity(), monitor.edition());
+        let mut buffer = [0; MIN_MTU as usize];
         while let Some((recipient, message)) = monitor.poll_message(now) {
             let mut writer = Writer::new(&mut buffer);
             writer.put(&message);
             let body = Arc::<[u8]>::from(&*writer.finish().expect("a message fits a frame"));
             for to in recipient.map_or(others, |to| others & NodeSet::of(to)) {
-                self.network.send(Frame { from, to, body: body.clone() });
+                self.network.send(Frame { from, to, edition, body: body.clone() });
             }
         }
         machine.start_write();
