@@ -5,7 +5,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests debug-image test-debug soak overload seeds replay mutants clean
+.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests debug-image test-debug soak overload seeds replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -95,6 +95,15 @@ replay:
 
 mutants:
 	$(TOOLCHAIN) scripts/mutants
+
+# See docs/verification.md for both.
+model: tools
+	$(TOOLCHAIN) target/toolchain/release/hidra-model
+	$(TOOLCHAIN) scripts/model-mutants
+
+FUZZ_SECONDS ?= 120
+fuzz:
+	$(TOOLCHAIN) scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 clean:
 	rm -rf target

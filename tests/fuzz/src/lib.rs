@@ -1,0 +1,54 @@
+//! The fuzzers' targets. Each takes any bytes, and panics if the core misbehaves on them. See
+//! `docs/verification.md`.
+
+mod bodies;
+mod cluster;
+mod forger;
+mod frames;
+mod heap;
+mod input;
+mod live;
+mod node;
+mod operator;
+mod programs;
+mod state_file;
+
+/// One thing to fuzz.
+pub struct Target {
+    /// What `scripts/fuzz` calls it.
+    pub name: &'static str,
+    /// Tries one input.
+    pub run: fn(&[u8]) -> Verdicts,
+    /// Makes inputs to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// All of them.
+pub const TARGETS: [Target; 5] = [
+    Target { name: "bodies", run: bodies::run, seeds: bodies::seeds },
+    Target { name: "frames", run: frames::run, seeds: frames::seeds },
+    Target { name: "state-file", run: state_file::run, seeds: state_file::seeds },
+    Target { name: "requests", run: live::requests, seeds: live::seeds },
+    Target { name: "peers", run: live::peers, seeds: live::seeds },
+];
+
+/// What the core said to the parts of an input. A target that sees only one answer tests little.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Verdicts {
+    /// How many it took.
+    pub taken: u64,
+    /// How many it refused.
+    pub refused: u64,
+}
+
+impl Verdicts {
+    fn of(is_taken: bool) -> Self {
+        Self { taken: is_taken.into(), refused: (!is_taken).into() }
+    }
+}
+
+impl std::ops::AddAssign for Verdicts {
+    fn add_assign(&mut self, other: Self) {
+        (self.taken, self.refused) = (self.taken + other.taken, self.refused + other.refused);
+    }
+}

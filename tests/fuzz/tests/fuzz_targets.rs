@@ -1,0 +1,42 @@
+//! Each target on its seeds, and on random changes to them, without libFuzzer.
+
+use fastrand::Rng;
+use hidra_fuzz::{Verdicts, TARGETS};
+
+fn exercise(name: &str, rounds: usize) {
+    let target = TARGETS.iter().find(|target| target.name == name).unwrap();
+    let (mut rng, mut verdicts) = (Rng::with_seed(0), Verdicts::default());
+    for mut input in (target.seeds)() {
+        for _ in 0..rounds {
+            verdicts += (target.run)(&input);
+            let place = rng.usize(..input.len());
+            input[place] = rng.u8(..);
+        }
+    }
+    assert!(verdicts.taken >= 20 && verdicts.refused >= 20, "{name}: {verdicts:?}");
+}
+
+#[test]
+fn bodies_survive_the_round_trip() {
+    exercise("bodies", 200);
+}
+
+#[test]
+fn only_intact_frames_open() {
+    exercise("frames", 200);
+}
+
+#[test]
+fn a_state_file_is_refused_or_runs() {
+    exercise("state-file", 40);
+}
+
+#[test]
+fn no_request_upsets_a_node() {
+    exercise("requests", 2);
+}
+
+#[test]
+fn no_frame_upsets_a_node() {
+    exercise("peers", 2);
+}
