@@ -73,7 +73,7 @@ pub enum Error {
     KeyFile { path: PathBuf, problem: KeyError },
     #[error("the watchdog {} {problem}", device.display())]
     Watchdog { device: PathBuf, problem: WatchdogProblem },
-    #[error("the cluster's charter demands a watchdog, or a quicker one than this configuration has; copy a member's configuration, with its [watchdog]")]
+    #[error("the cluster's charter demands a watchdog, and this node has none that suits it; copy a member's configuration, with its [watchdog]")]
     WatchdogRequired,
 
     #[error(
@@ -94,15 +94,15 @@ pub enum Error {
     OwnAddressChanged,
     #[error("this node has no quorum behind it, so it may not change the cluster; see `hidractl status`, and `hidractl force-quorum` if the majority is lost for good")]
     NoLease,
-    #[error("another change of the charter is under way; try again once `hidractl status` no longer shows it")]
+    #[error("another change of the charter is under way, or a lost node's reset is still awaited; see `hidractl status`, and try again")]
     ChangeUnderWay,
     #[error("the present members ({members}) would be no quorum of the new charter; bring absent nodes up, or add nodes with `votes = 0` and give them votes once they have joined")]
     NoQuorumLeft { members: NodeSet },
     #[error("node {0} cannot become a witness, or stop being one, while it is a member; run `hidractl down` on it first")]
     WitnessChange(NodeId),
-    #[error("node {0} has no watchdog, or too slow a one; first run `hidractl down` and `hidractl up` on it, with the new configuration")]
+    #[error("node {0} has no watchdog, or one that does not suit the new charter; first run `hidractl down` and `hidractl up` on it, with the new [watchdog]")]
     MemberWithoutWatchdog(NodeId),
-    #[error("the survivors must include this node ({node}) and some vote, and be among the charter's nodes ({configured})")]
+    #[error("the survivors must include this node ({node}), and be among the charter's nodes ({configured})")]
     BadSurvivors { node: NodeId, configured: NodeSet },
     #[error("this node has not looked for the others for long enough; try again in a few seconds")]
     TooSoonToForce,

@@ -81,7 +81,7 @@ coded! {
         Removed = DOWN_REMOVED,
         /// it was excluded, and waits for its watchdog to reset the machine
         Fenced = DOWN_FENCED,
-        /// the charter demands a watchdog, or a quicker one
+        /// the charter demands a watchdog, or one with another timeout
         NoWatchdog = DOWN_NO_WATCHDOG,
         /// the machine is shutting down
         Shutdown = DOWN_SHUTDOWN,

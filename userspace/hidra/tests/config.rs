@@ -66,6 +66,7 @@ fn each_mistake_is_named_with_its_place() {
     let pasted_key = format!("name = 'a'\nkey_file = '{}'", "a5".repeat(32));
     let timing = "[timing]";
     let watchdog = |timeout| format!("[watchdog]\ntimeout = {timeout}\n[timing]");
+    let slow_timing = "heartbeat = '100ms'\nlease = '1s'\n[watchdog]\ntimeout = '3s'";
     let cases = [
         ("version = 1", "version = 2\nnew = 1", "line 1, column 11: this release reads only"),
         ("version = 1", "", "no version"),
@@ -100,6 +101,7 @@ fn each_mistake_is_named_with_its_place() {
         ("id = 7", "id = 7\nsecond_address = '020000000107'", "line 16, column 6: node 3 has no"),
         (timing, "[watchdog]\n[timing]", "line 5, column 1: missing field `timeout`"),
         (timing, &watchdog("'1500ms'"), "line 6, column 11: a watchdog's timeout must be whole"),
+        (preset, slow_timing, "line 9, column 11: the timeout must be at least 4s with this lease"),
         (timing, &watchdog("'0s'"), "line 6, column 11: a watchdog's timeout must be whole"),
         (timing, &watchdog("'601s'"), "line 6, column 11: a watchdog's timeout must be whole"),
         (

@@ -16,6 +16,9 @@ pub fn obstacle(status: &Status, counters: &Counters) -> Option<String> {
         let step = status.step.map(|step| format!(": the cluster is at step {step}"));
         return Some(format!("view {} is not open yet{}", status.view, step.unwrap_or_default()));
     }
+    if !status.configured.contains(status.node) {
+        return Some("the cluster's charter does not list this node; add it with `hidractl reload` on the members, and it joins by itself".into());
+    }
     if let Some(mismatch) = mismatch(status) {
         return Some(mismatch);
     }
@@ -122,6 +125,8 @@ mod tests {
         assert!(!voter.contains("--bootstrap") && !voter.contains("key"), "{voter}");
         let other = why(uapi::Status { mismatched: 0b100.into(), ..seeking(3, 0) }, 0);
         assert!(other.starts_with("the configuration of node 3 differs"), "{other}");
+        let unlisted = why(uapi::Status { node: 4, ..seeking(3, 0) }, 0);
+        assert!(unlisted.contains("does not list this node"), "{unlisted}");
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hidra_core::charter::Charter;
 use hidra_core::config::{ConfigError, Timing};
 use hidra_core::time::Span;
 use hidra_uapi as uapi;
@@ -133,7 +134,8 @@ impl File {
             return Err(flaw(&self.mtu, rule));
         }
         let (nodes, timing) = (self.nodes()?, self.timing()?);
-        let watchdog = self.watchdog.as_ref().map(|table| table.check(nodes[0].address.backend()));
+        let watchdog =
+            self.watchdog.as_ref().map(|table| table.check(nodes[0].address.backend(), timing));
         Ok(Config {
             key_file: self.key_file()?,
             tie_breaker: self.tie_breaker(&nodes)?,
@@ -222,11 +224,15 @@ impl File {
 }
 
 impl WatchdogTable {
-    fn check(&self, backend: Backend) -> Result<WatchdogConfig, Flaw> {
+    fn check(&self, backend: Backend, timing: Timing) -> Result<WatchdogConfig, Flaw> {
         let (timeout, longest) =
             (**self.timeout.get_ref(), u64::from(uapi::MAX_WATCHDOG_MS / 1000));
+        let shortest = duration(timing.lease().times(Charter::LEASES_PER_WATCHDOG));
         if timeout.subsec_nanos() != 0 || !(1..=longest).contains(&timeout.as_secs()) {
             let rule = format!("a watchdog's timeout must be whole seconds, from 1s to {longest}s");
+            return Err(flaw(&self.timeout, rule));
+        } else if timeout < shortest {
+            let rule = format!("the timeout must be at least {shortest:?} with this lease, or a view change would reset healthy nodes");
             return Err(flaw(&self.timeout, rule));
         } else if backend == Backend::Daemon {
             return Err(flaw(&self.timeout, "only the kernel module feeds a watchdog, and these nodes have the daemon's addresses; remove [watchdog]"));

@@ -61,9 +61,6 @@ pub fn warnings(config: &Config) -> Vec<String> {
         (3.., Some(id)) => warnings.push(format!("without node {id} the others are no quorum; spread the votes more evenly")),
         _ => {}
     }
-    if config.watchdog().is_some_and(|watchdog| watchdog.timeout < config.lease() * 3) {
-        warnings.push("the watchdog's timeout is under three leases, so a view change may reset healthy nodes; lengthen it".into());
-    }
     warnings
 }
 

@@ -1,9 +1,11 @@
 //! `hidractl reload`: gives the running node its keys, then its addresses and charter.
 
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{bail, Context, Result};
 use hidra::config::Config;
+use hidra::keys::Keys;
 use hidra::{Backend, BootTime, DownReason, Error, Node, Status};
 
 use super::status::Report;
@@ -29,7 +31,7 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     let node = format.open_node()?;
     node.check_fit(&config)?;
     if let Some(keys) = config.load_keys()? {
-        node.set_keys(&keys)?;
+        set_keys(&node, &keys)?;
         if format == Format::Text {
             // Said at once, since it holds even if the charter is refused.
             let held = if keys.count() == 1 { "1 key" } else { "2 keys" };
@@ -44,6 +46,17 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     let report = Report::new(&node, wait::until(&node, Some(deadline.remaining()), is_over)?)?;
     let outcome = outcome(&report, &config, &changes)?;
     format.print(&report, || outcome)
+}
+
+/// A member that was reloaded a moment ago may not have changed over to the newer key yet.
+fn set_keys(node: &Node, keys: &Keys) -> Result<()> {
+    let deadline = BootTime::now() + wait::view_change(node.status()?.lease);
+    loop {
+        match node.set_keys(keys) {
+            Err(Error::KeysCutOff(_)) if !deadline.remaining().is_zero() => thread::sleep(RETRY),
+            outcome => return Ok(outcome?),
+        }
+    }
 }
 
 /// Returns what the proposal changes. It outlasts a view change, and the same reload elsewhere.
@@ -66,7 +79,7 @@ fn propose(node: &Node, config: &Config, deadline: BootTime) -> Result<Vec<Strin
                     .context(format!("the change ({}) was refused", changes.join("; ")))
             }
         }
-        std::thread::sleep(RETRY);
+        thread::sleep(RETRY);
     }
 }
 

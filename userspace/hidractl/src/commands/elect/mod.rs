@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use hidra::{Address, BootTime, Delivery, Endpoint, Error, Inbox, Node, Port, PortOptions};
-use hidra::{SocketProblem, Wait};
+use hidra::{SocketProblem, Status, Wait};
 use nix::sys::signal::Signal;
 
 use self::confined::{Confined, DeadMan, Ending, SIGNALLED};
@@ -61,8 +61,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // Outlives each contender, so that a request to stop is not forgotten with a fenced port.
     let mut kill_at = None;
     while kill_at.is_none() {
-        let Some((port, lease)) = open_port(args, &endpoint, &signals)? else { break };
-        let outcome = Contender::join(args, &port, lease, &signals)
+        let Some((port, node, lease)) = open_port(args, &endpoint, &signals)? else { break };
+        let outcome = Contender::join(args, &port, &node, lease, &signals)
             .and_then(|mut contender| contender.run(&mut kill_at));
         // The copy is gone by now, so the port may be closed or dropped.
         match outcome {
@@ -86,9 +86,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Waits until the node is a member, through any restart of its daemon. Gives a port and the length
-/// of the lease, or `None` if asked to stop first.
-fn open_port(args: &Args, at: &Endpoint, signals: &Signals) -> Result<Option<(Port, Duration)>> {
+/// Waits until the node is a member, through any restart of its daemon. Gives a port, its node and
+/// the length of the lease, or `None` if asked to stop first.
+fn open_port(
+    args: &Args,
+    at: &Endpoint,
+    signals: &Signals,
+) -> Result<Option<(Port, Node, Duration)>> {
     let mut has_told = false;
     loop {
         let mut events = None;
@@ -102,7 +106,10 @@ fn open_port(args: &Args, at: &Endpoint, signals: &Signals) -> Result<Option<(Po
             Err(Error::Socket {
                 problem: SocketProblem::Absent | SocketProblem::Silent, ..
             }) => {}
-            opened => return Ok(Some(opened?)),
+            opened => {
+                let (port, lease) = opened?;
+                return Ok(events.map(|node| (port, node, lease)));
+            }
         }
         if !std::mem::replace(&mut has_told, true) {
             note!("waiting for this node to join a view");
@@ -117,6 +124,7 @@ fn open_port(args: &Args, at: &Endpoint, signals: &Signals) -> Result<Option<(Po
 struct Contender<'a> {
     args: &'a Args,
     port: &'a Port,
+    node: &'a Node,
     signals: &'a Signals,
     grace: Duration,
     succession: Succession,
@@ -127,7 +135,13 @@ struct Contender<'a> {
 }
 
 impl<'a> Contender<'a> {
-    fn join(args: &'a Args, port: &'a Port, lease: Duration, signals: &'a Signals) -> Result<Self> {
+    fn join(
+        args: &'a Args,
+        port: &'a Port,
+        node: &'a Node,
+        lease: Duration,
+        signals: &'a Signals,
+    ) -> Result<Self> {
         let (grace, longest) = (args.grace.unwrap_or(lease), longest_grace(lease));
         ensure!(
             grace <= longest,
@@ -138,6 +152,7 @@ impl<'a> Contender<'a> {
         Ok(Self {
             args,
             port,
+            node,
             signals,
             grace,
             succession: Succession::new(port.address(), lease, args.stop_time),
@@ -151,6 +166,7 @@ impl<'a> Contender<'a> {
     fn run(&mut self, kill_at: &mut Option<BootTime>) -> Result<Ending> {
         loop {
             self.port.check_in()?;
+            self.check_grace()?;
             self.receive()?;
             self.announce();
             let mut nap = if self.untold.is_empty() { self.args.check_in / 4 } else { RETRY };
@@ -184,6 +200,18 @@ impl<'a> Contender<'a> {
                 }
             }
         }
+    }
+
+    /// Gives up the place once the lease has become so short that newcomers would not wait out our
+    /// grace.
+    fn check_grace(&self) -> Result<()> {
+        let is_too_long =
+            |status: Status| status.quorate && self.grace > longest_grace(status.lease);
+        if self.node.status().is_ok_and(is_too_long) {
+            note!("the lease has become too short for a grace of {:?}", self.grace);
+            return Err(Error::Fenced.into());
+        }
+        Ok(())
     }
 
     fn receive(&mut self) -> Result<()> {
