@@ -2,8 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::UdpSocket;
-use std::os::fd::OwnedFd;
+use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -196,6 +196,49 @@ fn a_bad_request_is_refused_and_the_connection_goes_on() -> Result<()> {
     raw.request(NR_MAP, uapi::MAP_LEASE_PAGE.as_bytes(), &[])?;
     let mut page = File::from(raw.answer()?.2.context("no page")?);
     assert!(page.write(&[1]).is_err() && page.set_len(0).is_err());
+    Ok(())
+}
+
+#[test]
+fn the_daemon_refuses_a_watchdog() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let socket = directory.path().join("socket");
+    let _daemon = Daemon::start(&socket)?;
+    let (mut raw, state) = (Raw::connect(&socket)?, tempfile::tempfile()?);
+    let up = uapi::Up { flags: uapi::UP_WATCHDOG, ..FromZeros::new_zeroed() };
+    raw.0.queue(uapi::NR_UP, size_of_val(&up) as u32, &[up.as_bytes()])?;
+    raw.0.flush(Some(state.as_fd()))?;
+    assert_eq!(raw.answer()?.0, Errno::EOPNOTSUPP);
+    Ok(())
+}
+
+#[test]
+fn bad_keys_and_addresses_are_refused() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let (_cluster, sockets) = Daemon::local(1, directory.path())?;
+    let mut raw = Raw::connect(&sockets[0])?;
+    let mut set_keys = |key_count, bytes: &[u8]| {
+        let request = uapi::SetKeys { key_count, ..FromZeros::new_zeroed() };
+        raw.refusal(uapi::NR_SET_KEYS, request.as_bytes(), bytes)
+    };
+    assert_eq!(set_keys(0, &[])?, Errno::EINVAL);
+    assert_eq!(set_keys(1, &[7; 31])?, Errno::EFAULT);
+    assert_eq!(set_keys(2, &[7; 64])?, Errno::EINVAL);
+    assert_eq!(set_keys(3, &Vec::from_iter(0..96))?, Errno::EINVAL);
+
+    let (ipv4, ipv6) = (Ipv4Addr::LOCALHOST.to_ipv6_mapped(), Ipv6Addr::LOCALHOST);
+    let mut reconfigure = |id, host: Ipv6Addr, udp_port, second_link| {
+        let node = uapi::NodeEntry { id, votes: 1, address: host.octets(), udp_port, flags: 0 };
+        let second = uapi::LinkAddress { address: host.octets(), udp_port, reserved: 0 };
+        let request = uapi::Reconfigure { node_count: 1, second_link, ..FromZeros::new_zeroed() };
+        let arrays = [node.as_bytes(), second.as_bytes()].concat();
+        raw.refusal(uapi::NR_RECONFIGURE, request.as_bytes(), &arrays)
+    };
+    assert_eq!(reconfigure(1, ipv4, 7400, 0)?, Errno::EADDRNOTAVAIL);
+    assert_eq!(reconfigure(1, ipv4, 7400, 1)?, Errno::EINVAL);
+    assert_eq!(reconfigure(2, ipv4, 0, 0)?, Errno::EAFNOSUPPORT);
+    assert_eq!(reconfigure(2, ipv6, 7400, 0)?, Errno::EAFNOSUPPORT);
+    assert!(Node::open_at(&Endpoint::Socket(sockets[0].clone()))?.status()?.open);
     Ok(())
 }
 
