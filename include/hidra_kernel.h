@@ -29,8 +29,8 @@ typedef void hidra_handler(struct hidra_client *client, const struct hidra_event
 struct hidra_client *hidra_attach(struct net *net, hidra_handler *handler, void *context);
 
 /*
- * Waits for the handler to return, and frees the client. A registration that is left counts as one
- * whose owner died.
+ * Waits for the handler to return, and frees the client. The handler's interruptible sleeps end as if
+ * by a signal. A registration that is left counts as one whose owner died.
  */
 void hidra_detach(struct hidra_client *client);
 

@@ -9,6 +9,7 @@ use kernel::prelude::*;
 use kernel::sync::atomic::Acquire;
 use kernel::sync::Arc;
 
+use crate::charter::Charter;
 use crate::local::LocalNode;
 use crate::membership::Watchdog;
 use crate::sys::{self, Job, Priority, WatchdogFile};
@@ -38,6 +39,10 @@ impl Feeder {
         let timeout = Span::millis(1000).times(seconds.into());
         if timeout > Span::millis(up.watchdog_ms.into()) {
             return Err(ENOLCK);
+        }
+        // The core knows only the claim, and a quicker watchdog would fire during a view change.
+        if timeout < Span::micros(up.lease_us.into()).times(Charter::LEASES_PER_WATCHDOG) {
+            return Err(EINVAL);
         }
         Ok(Self { node, file, period: timeout.over(FEEDS_PER_TIMEOUT) })
     }

@@ -130,6 +130,8 @@ impl LocalNode {
         *this.port_gid.lock() = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
         *this.network.lock() = Some(network);
         let last_run = this.update(|it, now| it.start(now, run));
+        // Before the node can have a lease, however long this caller is preempted.
+        this.is_starting.store(false, Release);
         drop(last_run);
         threads.heartbeat.start();
         threads.data.start();

@@ -15,7 +15,16 @@ use super::Net;
 use crate::client::Client;
 use crate::uapi::{Event, Status, StepComplete, StepDrop, StepRegister};
 
-type Callback = unsafe extern "C" fn(*const Client, *const Event, *mut c_void);
+type Callback = unsafe extern "C" fn();
+
+extern "C" {
+    fn hidra_call_handler(
+        handler: Callback,
+        client: *const c_void,
+        event: &Event,
+        context: *mut c_void,
+    );
+}
 
 /// A client's function and its argument.
 ///
@@ -30,7 +39,7 @@ unsafe impl Send for EventHandler {}
 impl EventHandler {
     pub(crate) fn call(&self, client: &Arc<Client>, event: &Event) {
         // SAFETY: Detaching joins the one thread that has this handler.
-        unsafe { self.0(Arc::as_ptr(client), event, self.1) };
+        unsafe { hidra_call_handler(self.0, Arc::as_ptr(client).cast(), event, self.1) };
     }
 }
 

@@ -43,6 +43,7 @@ void hidra_net_unwatch(void);
 bool hidra_interface_of(struct net_device *dev, struct hidra_interface *interface);
 bool hidra_interface_at(struct net *net, int index, struct hidra_interface *interface);
 struct net_device *hidra_notified_device(void *info);
+struct net_device *hidra_next_device(struct net_device *neighbour, struct net_device *previous);
 struct sk_buff *hidra_spare_frame_new(size_t capacity);
 void hidra_spare_frame_free(struct sk_buff *skb);
 void hidra_spare_frame_send(struct sk_buff *skb, struct socket *socket,
@@ -61,6 +62,8 @@ void hidra_pause_ms(unsigned int milliseconds);
 struct aes_gcm_key *hidra_gcm_key_new(void);
 void hidra_hmac_update(struct hmac_sha256_ctx *context, const u8 *data, size_t length);
 void hidra_wipe(u8 *secret, size_t length);
+void hidra_call_handler(hidra_handler *handler, struct hidra_client *client,
+			const struct hidra_event *event, void *context);
 
 struct net *hidra_net_get_current(void)
 {
@@ -116,6 +119,11 @@ const unsigned long HIDRA_NETDEV_UNREGISTER = NETDEV_UNREGISTER;
 struct net_device *hidra_notified_device(void *info)
 {
 	return netdev_notifier_info_to_dev(info);
+}
+
+struct net_device *hidra_next_device(struct net_device *neighbour, struct net_device *previous)
+{
+	return previous ? next_net_device(previous) : first_net_device(dev_net(neighbour));
 }
 
 /* Room for what a driver puts before a frame, whichever NIC is in use by then. */
@@ -237,4 +245,11 @@ void hidra_hmac_update(struct hmac_sha256_ctx *context, const u8 *data, size_t l
 void hidra_wipe(u8 *secret, size_t length)
 {
 	memzero_explicit(secret, length);
+}
+
+/* With control-flow integrity, only C can make this call with the type that the handler has. */
+void hidra_call_handler(hidra_handler *handler, struct hidra_client *client,
+			const struct hidra_event *event, void *context)
+{
+	handler(client, event, context);
 }

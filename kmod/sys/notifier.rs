@@ -2,7 +2,9 @@
 
 //! The kernel's notifier chains for interfaces, reboots and panics.
 
+use core::iter::successors;
 use core::ops::Deref;
+use core::ptr::{self, NonNull};
 
 use kernel::bindings;
 use kernel::error::to_result;
@@ -23,13 +25,17 @@ unsafe extern "C" {
     fn register_reboot_notifier(block: *mut Block) -> c_int;
     fn unregister_reboot_notifier(block: *mut Block) -> c_int;
     fn hidra_notified_device(info: *mut c_void) -> *mut bindings::net_device;
+    fn hidra_next_device(
+        neighbour: *mut bindings::net_device,
+        previous: *mut bindings::net_device,
+    ) -> *mut bindings::net_device;
     fn hidra_online_cpus() -> c_uint;
     fn hidra_pause_ms(milliseconds: c_uint);
 }
 
 /// Its methods run under the RTNL lock, one at a time.
 pub(crate) trait OnInterface: Send + Sync + 'static {
-    /// An Ethernet interface of the namespace has appeared, or changed in some way.
+    /// An Ethernet interface of the namespace has appeared or changed, or another has left.
     fn changed(&self, interface: &Interface);
     /// It is leaving the namespace.
     fn removed(&self, interface: &Interface);
@@ -134,12 +140,19 @@ impl<H: OnInterface> Notifier<H> {
         info: *mut c_void,
     ) -> c_int {
         // SAFETY: The chain passes our block, and news of a live device.
-        let (handler, interface) =
-            unsafe { (Self::handler(block), Interface::of(hidra_notified_device(info))) };
-        match interface {
-            Some(it) if event == HIDRA_NETDEV_UNREGISTER => handler.removed(&it),
-            Some(it) => handler.changed(&it),
-            None => {}
+        let (handler, device) = unsafe { (Self::handler(block), hidra_notified_device(info)) };
+        // SAFETY: RTNL keeps it alive, and the others of its namespace too.
+        let describe = |device| unsafe { Interface::of(device) };
+        if event != HIDRA_NETDEV_UNREGISTER {
+            describe(device).inspect(|it| handler.changed(it));
+        } else if let Some(gone) = describe(device) {
+            handler.removed(&gone);
+            // Its successor may be there already.
+            // SAFETY: RTNL is held, and `previous` is null or came from this call.
+            let next = |previous| NonNull::new(unsafe { hidra_next_device(device, previous) });
+            successors(next(ptr::null_mut()), |it| next(it.as_ptr()))
+                .filter_map(|it| describe(it.as_ptr()))
+                .for_each(|it| handler.changed(&it));
         }
         NOTIFY_DONE
     }

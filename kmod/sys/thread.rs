@@ -2,7 +2,7 @@
 
 //! Kernel threads that run one job and are joined on drop.
 
-use core::cell::UnsafeCell;
+use core::cell::{Cell, UnsafeCell};
 use core::ptr::NonNull;
 
 use kernel::bindings;
@@ -33,6 +33,7 @@ pub(crate) enum Priority {
 pub(crate) struct Thread<J: Job> {
     task: NonNull<bindings::task_struct>,
     job: NonNull<UnsafeCell<Option<J>>>,
+    is_started: Cell<bool>,
 }
 
 // SAFETY: Any thread may stop a task, and the job is `Send`.
@@ -69,10 +70,11 @@ impl<J: Job> Thread<J> {
             }
         }
         // INVARIANT: The reference was just taken.
-        Ok(Self { task, job })
+        Ok(Self { task, job, is_started: Cell::new(false) })
     }
 
     pub(crate) fn start(&self) {
+        self.is_started.set(true);
         // SAFETY: We hold a reference.
         unsafe { bindings::wake_up_process(self.task.as_ptr()) };
     }
@@ -94,10 +96,14 @@ impl<J: Job> Drop for Thread<J> {
     fn drop(&mut self) {
         // SAFETY: The reference is ours. Once `kthread_stop` returns the task has left this
         // module's code, or never entered it, and the box is ours again.
-        unsafe {
+        let job = unsafe {
             bindings::kthread_stop(self.task.as_ptr());
             bindings::put_task_struct(self.task.as_ptr());
-            drop(KBox::from_raw(self.job.as_ptr()));
+            KBox::into_inner(KBox::from_raw(self.job.as_ptr())).into_inner()
+        };
+        // A task that is stopped before its first turn skips its job, which may owe a goodbye.
+        if let Some(job) = job.filter(|_| self.is_started.get()) {
+            job.run();
         }
     }
 }

@@ -10,6 +10,7 @@
 #include "check.h"
 
 static int device, seconds;
+static uint32_t lease_us = 1000000;
 
 static bool is_running(void)
 {
@@ -41,7 +42,7 @@ static int up_with(int watchdog, uint32_t claimed_ms)
 	up.flags |= HIDRA_UP_WATCHDOG;
 	up.watchdog_fd = watchdog;
 	up.watchdog_ms = claimed_ms;
-	up.lease_us = 1000000;
+	up.lease_us = lease_us;
 	outcome = ioctl(device, HIDRA_IOC_UP, &up);
 	/* The module borrows the request's first bytes to ask for the timeout. */
 	CHECK(strcmp((char *)up.name, "alone") == 0);
@@ -63,7 +64,7 @@ static void down(void)
 	WORKS(ioctl(device, HIDRA_IOC_DOWN, &(struct hidra_down){ 0 }));
 }
 
-static void only_a_quick_enough_watchdog_is_taken(void)
+static void only_a_fitting_watchdog_is_taken(void)
 {
 	int watchdog = arm();
 
@@ -72,6 +73,10 @@ static void only_a_quick_enough_watchdog_is_taken(void)
 	FAILS(up_with(open("/dev/null", O_WRONLY), seconds * 1000), ENOTTY);
 	FAILS(up_with(open("/etc/passwd", O_RDONLY), seconds * 1000), ENOTTY);
 	FAILS(up_with(watchdog, seconds * 1000 - 1), ENOLCK);
+	/* The claim is four leases, and the truth is not. */
+	lease_us = seconds * 250000 + 1000;
+	FAILS(up_with(watchdog, seconds * 2000), EINVAL);
+	lease_us = 1000000;
 	/* This one is refused only after the module has taken the file. */
 	FAILS(up_with(watchdog, HIDRA_MAX_WATCHDOG_MS + 1), EINVAL);
 	WORKS(close(watchdog));
@@ -107,7 +112,7 @@ int main(int argc, char **argv)
 	CHECK(argc == 2);
 	seconds = atoi(argv[1]);
 	device = open_device(O_RDONLY);
-	only_a_quick_enough_watchdog_is_taken();
+	only_a_fitting_watchdog_is_taken();
 	down_has_stopped_it_when_it_returns();
 	a_node_that_failed_keeps_it_and_stays_down();
 }
