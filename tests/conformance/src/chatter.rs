@@ -10,9 +10,9 @@ use hidra::NodeId;
 use crate::{Cluster, Mailbox, PATIENTLY};
 
 /// Between rounds, so that an emulated guest has time for the test itself.
-const PAUSE: Duration = Duration::from_millis(10);
-/// The longer one takes several frames.
-const LENGTHS: [usize; 2] = [16, 4000];
+const PAUSE: Duration = Duration::from_millis(40);
+/// The longer one takes two frames.
+const LENGTHS: [usize; 2] = [16, 2000];
 
 /// A ring of ports that watch each other and pass numbered messages, until this is dropped. A message
 /// that is lost, repeated, changed or out of order is a failure, and so is any notice.

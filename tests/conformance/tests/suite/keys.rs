@@ -28,10 +28,14 @@ fn key_state(cluster: &Cluster, id: NodeId) -> Result<(u32, u32)> {
 /// Brings up node 3, which is not to get in, and checks that only `counter` tells of it.
 fn expect_shut_out(cluster: &Cluster, counter: &str) -> Result<()> {
     let (view, chatter) = (cluster.agree(&[1, 2])?.view, Chatter::start(cluster, &[1, 2])?);
-    let count = |id| cluster.ask(id, "stats")?[counter].as_u64().context("no such counter");
+    let count = |id| {
+        let counted = cluster.node(id)?.counters()?.totals().find(|&(name, _)| name == counter);
+        counted.map(|(_, count)| count).context("no such counter")
+    };
     let before = count(1)?;
     cluster.up(3)?;
     until(counter, || Ok(count(1)? >= before + 5 && count(3)? >= 5))?;
+    assert!(cluster.ask(1, "stats")?[counter].as_u64() >= Some(before + 5));
 
     let (member, outsider) = (cluster.agree(&[1, 2])?, cluster.node(3)?.status()?);
     assert_eq!((member.view, member.seeking.len(), member.mismatched.len()), (view, 0, 0));
