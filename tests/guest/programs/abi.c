@@ -15,6 +15,7 @@
 		FAILS(ioctl(device, HIDRA_IOC_UP, &up), error); \
 	} while (0)
 
+static const struct hidra_key keys[] = { { { 1 } }, { { 2 } }, { { 2 } } };
 static int device;
 static char *unmapped, *read_only;
 
@@ -78,6 +79,9 @@ static void a_bad_configuration_starts_nothing(void)
 	UP_FAILS(up.state_fd = -1, EBADF);
 	UP_FAILS(up.state_fd = device, EBADF);
 	UP_FAILS(up.state_fd = open("/etc/passwd", O_RDONLY), EBADF);
+	UP_FAILS(up.key_count = 1, EFAULT);
+	UP_FAILS((up.keys = (uintptr_t)keys, up.key_count = HIDRA_MAX_KEYS + 1), EINVAL);
+	UP_FAILS(up.second_link = (uintptr_t)(unmapped - 1), EFAULT);
 	CHECK(status().state == HIDRA_STATE_DOWN);
 }
 
@@ -86,9 +90,53 @@ static void a_good_one_starts_the_node_once(void)
 	struct hidra_node_entry self;
 	struct hidra_up up = alone(&self);
 
+	up.keys = (uintptr_t)keys;
+	up.key_count = 1;
 	WORKS(ioctl(device, HIDRA_IOC_UP, &up));
 	await_event(device, HIDRA_EVENT_OPEN);
 	FAILS(ioctl(device, HIDRA_IOC_UP, &up), EALREADY);
+}
+
+static int set_keys(const void *first, uint32_t count)
+{
+	struct hidra_set_keys request = { .keys = (uintptr_t)first, .key_count = count };
+
+	return ioctl(device, HIDRA_IOC_SET_KEYS, &request);
+}
+
+static void only_sound_keys_are_taken(void)
+{
+	FAILS(set_keys(keys, 0), EINVAL);
+	FAILS(set_keys(keys, HIDRA_MAX_KEYS + 1), EINVAL);
+	FAILS(set_keys(&keys[1], 2), EINVAL);
+	FAILS(set_keys(unmapped - 1, 1), EFAULT);
+	CHECK(status().key_count == 1);
+	WORKS(set_keys(keys, 2));
+	CHECK(status().key_count == 2);
+}
+
+static void a_refused_charter_changes_nothing(void)
+{
+	struct hidra_node_entry nodes[2];
+	struct hidra_up up = alone(&nodes[0]);
+	struct hidra_reconfigure request = {
+		.nodes = (uintptr_t)nodes,
+		.node_count = 2,
+		.tie_breaker = 1,
+		.heartbeat_us = up.heartbeat_us,
+		.lease_us = up.lease_us,
+	};
+	struct hidra_force_quorum force = { .survivors = { { 1 } } };
+
+	nodes[1] = (struct hidra_node_entry){ .id = 2, .votes = 2, .address = { 2, 0, 0, 0, 9, 9 } };
+	FAILS(ioctl(device, HIDRA_IOC_RECONFIGURE, &request), EDEADLK);
+	nodes[1].votes = 0;
+	nodes[0].address[5] ^= 1;
+	FAILS(ioctl(device, HIDRA_IOC_RECONFIGURE, &request), EADDRNOTAVAIL);
+	request.nodes = (uintptr_t)(unmapped - 1);
+	FAILS(ioctl(device, HIDRA_IOC_RECONFIGURE, &request), EFAULT);
+	FAILS(ioctl(device, HIDRA_IOC_FORCE_QUORUM, &force), EISCONN);
+	CHECK(status().configured.words[0] == 1 && status().charter == 0);
 }
 
 static void a_shorter_struct_is_padded_with_zeros(void)
@@ -124,8 +172,10 @@ static void unknown_flags_are_refused(void)
 {
 	struct hidra_step_register step = { .step = 1, .deadline_ms = 1000, .flags = 1u << 31 };
 	struct hidra_step_complete complete = { .flags = 1u << 31 };
+	struct hidra_force_quorum force = { .survivors = { { 1 } }, .flags = 1u << 31 };
 
 	FAILS(ioctl(device, HIDRA_IOC_DOWN, &(struct hidra_down){ .flags = 1u << 31 }), EINVAL);
+	FAILS(ioctl(device, HIDRA_IOC_FORCE_QUORUM, &force), EINVAL);
 	FAILS(ioctl(device, HIDRA_IOC_REWIND, &(struct hidra_rewind){ .flags = 1u << 31 }), EINVAL);
 	FAILS(ioctl(device, HIDRA_IOC_STEP_REGISTER, &step), EINVAL);
 	step.flags = 0;
@@ -141,6 +191,8 @@ static void bad_pointers_are_refused(void)
 		HIDRA_IOC_VERSION,	 HIDRA_IOC_UP,		  HIDRA_IOC_DOWN,
 		HIDRA_IOC_STATUS,	 HIDRA_IOC_COUNTERS,	  HIDRA_IOC_REWIND,
 		HIDRA_IOC_STEP_REGISTER, HIDRA_IOC_STEP_COMPLETE, HIDRA_IOC_STEP_DROP,
+		HIDRA_IOC_LINK_LIST,	 HIDRA_IOC_SET_KEYS,	  HIDRA_IOC_RECONFIGURE,
+		HIDRA_IOC_FORCE_QUORUM,
 	};
 	struct hidra_event event;
 
@@ -195,6 +247,8 @@ int main(void)
 	unknown_requests_are_refused();
 	a_bad_configuration_starts_nothing();
 	a_good_one_starts_the_node_once();
+	only_sound_keys_are_taken();
+	a_refused_charter_changes_nothing();
 	a_shorter_struct_is_padded_with_zeros();
 	a_longer_struct_passes_if_the_excess_is_zero();
 	unknown_flags_are_refused();

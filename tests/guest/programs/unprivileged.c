@@ -14,7 +14,11 @@ int main(void)
 	FAILS(ioctl(device, HIDRA_IOC_UP, &up), EPERM);
 	FAILS(ioctl(device, HIDRA_IOC_DOWN, &(struct hidra_down){ 0 }), EPERM);
 	FAILS(ioctl(device, HIDRA_IOC_STEP_REGISTER, &step), EPERM);
+	FAILS(ioctl(device, HIDRA_IOC_SET_KEYS, &(struct hidra_set_keys){ 0 }), EPERM);
+	FAILS(ioctl(device, HIDRA_IOC_RECONFIGURE, &(struct hidra_reconfigure){ 0 }), EPERM);
+	FAILS(ioctl(device, HIDRA_IOC_FORCE_QUORUM, &(struct hidra_force_quorum){ 0 }), EPERM);
 
+	WORKS(ioctl(device, HIDRA_IOC_LINK_LIST, &(struct hidra_link_list){ 0 }));
 	WORKS(ioctl(device, HIDRA_IOC_STATUS, &status));
 	CHECK(status.member_count > 0);
 	WORKS(ioctl(device, HIDRA_IOC_COUNTERS, &counters));

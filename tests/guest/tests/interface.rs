@@ -38,7 +38,7 @@ fn without_cap_net_admin_reading_works_and_changing_does_not() -> Result<()> {
         ] {
             node.sh(&format!(
                 "{without} sh -ec 'unprivileged
-                for command in status stats history check wait; do hidractl $command; done'"
+                for command in status stats history links check wait; do hidractl $command; done'"
             ))?;
         }
         // A node runs a real-time thread, so owning the network namespace is not enough either.

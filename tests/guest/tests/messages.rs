@@ -1,7 +1,7 @@
 //! An operator's mistakes. Each gets its cause, its remedy and a non-zero exit, and the remedy works.
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Stage, Timing};
+use hidra_guest_tests::{Cluster, Node, Stage, Timing};
 use hidra_lab::{mac_address, Lab};
 
 static ONE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(1), Timing::Default));
@@ -67,13 +67,25 @@ fn a_duplicate_id() -> Result<()> {
     })
 }
 
+/// The command that brings a node up with a configuration that `sed` has edited.
+fn up_with(cluster: &Cluster, node: Node, edit: &str) -> Result<String> {
+    let (config, edited) = (cluster.config_file(), "/etc/hidra/edited.toml");
+    node.sh(&format!("sed '{edit}' {config} >{edited}"))?;
+    Ok(node.up_command().replace(&config, edited))
+}
+
 #[test]
 fn a_differing_configuration() -> Result<()> {
     with_three_nodes(|cluster| {
-        let (node, config) = (cluster.node(3), cluster.config_file());
+        let node = cluster.node(3);
+        let up = up_with(cluster, node, "s/^tie_breaker.*/tie_breaker = 3/")?;
+        // The charter in its state file counts, and not the one that it is given.
         node.down()?;
-        node.sh(&format!("sed 's/^tie_breaker.*/tie_breaker = 3/' {config} >/tmp/edited.toml"))?;
-        let up = node.up_command().replace(&config, "/tmp/edited.toml");
+        let warning = node.run(&up)?.stderr;
+        assert!(warning.contains("differs from the cluster's charter"), "{warning}");
+        assert_eq!(cluster.agree_on_all()?.tie_breaker, 1);
+
+        node.sh(&format!("hidractl down; rm {}", node.state_file()))?;
         node.refuses(&up, &["configuration of node", "differs", "copy one file"])?;
         cluster.agree(&[1, 2])?;
         assert!(cluster.node(1).counter("/rejected_config")? > 0);
@@ -81,6 +93,28 @@ fn a_differing_configuration() -> Result<()> {
         node.down()?;
         node.up()?;
         cluster.agree_on_all().map(drop)
+    })
+}
+
+#[test]
+fn a_wrong_key_or_name() -> Result<()> {
+    with_three_nodes(|cluster| {
+        let node = cluster.node(3);
+        node.down()?;
+        let before = cluster.agree(&[1, 2])?;
+        node.sh("hidractl keygen /etc/hidra/other.key")?;
+        for (edit, counter, advice) in [
+            (r#"s/^key_file.*/key_file = "other.key"/"#, "/rejected_key", "the same key file"),
+            ("s/^key_file.*/insecure = true/", "/rejected_key", "only one end has keys"),
+            (r#"s/^name.*/name = "other"/"#, "/rejected_cluster", "another name"),
+        ] {
+            let up = up_with(cluster, node, edit)?.replace(".state", ".blank");
+            let _up = node.spawn(&format!("rm -f /var/lib/hidra/*.blank; exec {up}"))?;
+            cluster.node(1).await_growth(counter, 10)?;
+            node.refuses("hidractl wait --timeout 0.1", &["no quorum", advice])?;
+            node.down()?;
+        }
+        cluster.expect_no_view_change(&before)
     })
 }
 

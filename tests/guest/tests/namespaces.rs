@@ -59,15 +59,13 @@ fn deleting_a_namespace_ends_its_node() -> Result<()> {
 #[test]
 fn a_node_outlives_the_removal_of_its_nic() -> Result<()> {
     with_three_nodes(|cluster| {
-        let node = cluster.node(1);
+        let (node, before) = (cluster.node(1), cluster.agree_on_all()?);
         node.sh("ip link delete eth0")?;
         cluster.agree(&[2, 3])?;
         assert!(!node.status()?.quorate);
 
         node.plug_in(&mac_address(1))?;
-        node.down()?;
-        node.up()?;
-        cluster.agree_on_all()?;
+        assert_eq!(cluster.agree_on_all()?.member(1).incarnation, before.member(1).incarnation);
 
         // This one is still without a NIC when the module goes.
         cluster.node(3).sh("ip link delete eth0")?;
