@@ -4,6 +4,8 @@
 //! before that. If it stalls between deciding and feeding, the watchdog ends the stall within one
 //! timeout. So it has been reset two timeouts after the commit.
 
+use core::mem::{replace, take};
+
 use super::monitor::{Monitor, Phase};
 use crate::charter::Charter;
 use crate::node::NodeSet;
@@ -33,6 +35,14 @@ pub(super) struct Fence {
     /// The nodes outside it that may still run, and until when.
     loose: NodeSet,
     loose_until: Instant,
+    /// The last view accepted, and who arrived in those accepted since `view`. Any of them may have
+    /// committed unseen.
+    accepted: u32,
+    visitors: NodeSet,
+    /// The generation of the charter in force, and since when this run has known it.
+    charter: (u32, Instant),
+    /// Until when the nodes that it removed may still run, if this run cannot know which they are.
+    removed_until: Instant,
 }
 
 impl Fence {
@@ -44,6 +54,10 @@ impl Fence {
             timeout: Span::ZERO,
             loose: NodeSet::EMPTY,
             loose_until: Instant::ZERO,
+            accepted: 0,
+            visitors: NodeSet::EMPTY,
+            charter: (0, Instant::ZERO),
+            removed_until: Instant::ZERO,
         }
     }
 
@@ -64,11 +78,7 @@ impl Fence {
 
     /// When every node that left has surely been reset. Without watchdogs that is never.
     pub(super) fn fenced_at(&self) -> Instant {
-        if self.loose.is_empty() {
-            Instant::ZERO
-        } else {
-            self.loose_until
-        }
+        self.removed_until.max(if self.loose.is_empty() { Instant::ZERO } else { self.loose_until })
     }
 
     pub(super) fn deadline(&self, now: Instant) -> Instant {
@@ -89,6 +99,7 @@ impl Fence {
         let target = &monitor.terms().target().charter;
         monitor.handle_fitness(target.is_content_with(monitor.identity().id, self.watchdog_ms));
 
+        self.take_notes(now, monitor);
         let Some(barrier) = monitor.barrier() else { return };
         if self.view != monitor.installed().number() {
             self.take_in_view(now, monitor);
@@ -99,18 +110,34 @@ impl Fence {
         }
     }
 
+    fn take_notes(&mut self, now: Instant, monitor: &Monitor) {
+        let (accepted, installed) = (monitor.accepted(), monitor.installed());
+        if replace(&mut self.accepted, accepted.number()) != accepted.number() && self.view != 0 {
+            let arrived = accepted.members.minus(accepted.stayed_since(installed));
+            self.visitors = self.visitors | arrived;
+        }
+        let generation = monitor.terms().current.generation;
+        if self.charter.0 != generation {
+            self.charter = (generation, now);
+        }
+    }
+
     fn take_in_view(&mut self, now: Instant, monitor: &Monitor) {
         let (charter, view, change) =
             (monitor.terms().charter(), monitor.installed(), monitor.turnover());
         // A newcomer cannot know when the absent left, or how.
         let is_newcomer = change.arrived.contains(monitor.identity().id);
         let lost = if is_newcomer { charter.nodes } else { change.left.minus(change.retired) };
-        let lost = lost.minus(view.members).minus(charter.witnesses);
+        let lost = (lost | take(&mut self.visitors)).minus(view.members).minus(charter.witnesses);
         let timeout = charter.watchdog().max(self.timeout);
+        // The sixteenth is for the rates of the clock and of the watchdog.
+        let wait = timeout.times(2).plus(timeout.over(16));
+        if let (true, (1.., known_since)) = (is_newcomer, self.charter) {
+            // They lost their leases before the charter came into force.
+            self.removed_until = known_since.plus(wait);
+        }
         if !lost.is_empty() {
-            // The sixteenth is for the rates of the clock and of the watchdog.
-            let reset_at = now.plus(timeout.times(2)).plus(timeout.over(16));
-            let reset_at = if charter.watchdog_ms == 0 { Instant::NEVER } else { reset_at };
+            let reset_at = if charter.watchdog_ms == 0 { Instant::NEVER } else { now.plus(wait) };
             self.loose_until = reset_at.max(self.fenced_at());
         }
         self.loose = (self.loose | lost).minus(view.members);

@@ -91,7 +91,10 @@ impl Run {
             false => self.prober.watchdog_ms(id),
         };
         let unfit = staying.filter(|id| !next.is_content_with(id, watchdog_ms(id)));
-        refuse_for(unfit.first(), Errno::NoWatchdog, culprit)
+        // One that hangs while it is removed is waited for under `next`.
+        let leaving = monitor.installed().members.minus(next.nodes).minus(current.witnesses);
+        let slow = leaving.filter(|id| (1..watchdog_ms(id)).contains(&next.watchdog_ms));
+        refuse_for((unfit | slow).first(), Errno::NoWatchdog, culprit)
     }
 }
 

@@ -7,7 +7,7 @@ use super::outflows::Outflows;
 use super::ports::Ports;
 use super::Tally;
 use crate::host::{List, NoMemory};
-use crate::link::{Link, Links};
+use crate::link::Links;
 use crate::membership::count;
 use crate::node::NodeId;
 use crate::time::{Instant, Span};
@@ -82,14 +82,14 @@ impl Peer {
         }
     }
 
-    /// The next frame's body, and its link.
+    /// The next frame's body, and its links.
     pub(super) fn poll(
         &mut self,
         now: Instant,
         view: u32,
         links: Links,
         tally: &mut Tally,
-    ) -> Option<(Segment<'_>, Link)> {
+    ) -> Option<(Segment<'_>, Links)> {
         let (load, attempt) = self.sender.poll(now).unzip();
         if load.is_none() && now < self.receiver.deadline() {
             return None;
@@ -100,7 +100,7 @@ impl Peer {
             let switched = attempt == Some(Attempt::Elsewhere) && self.steering.switch(links);
             count(switched.then_some(&mut tally.link_switches));
         }
-        Some((segment, self.steering.link(load.is_some())))
+        Some((segment, self.steering.route(load.is_some(), links)))
     }
 
     pub(super) fn deadline(&self) -> Instant {

@@ -8,7 +8,7 @@ use super::peer::Peer;
 use super::ports::Ports;
 use super::{Fault, Settings, Tally, RETRY_DELAY};
 use crate::host::{boxed, Boxed, NoMemory};
-use crate::link::{Link, Links};
+use crate::link::Link;
 use crate::membership::count;
 use crate::node::{NodeId, NodeSet, PerNode};
 use crate::time::{Instant, Span};
@@ -174,6 +174,9 @@ impl Seat {
         let patience = self.patience();
         let peer = self.peer(id)?;
         peer.sender.handle_ack(now, segment.ack);
+        if segment.load.is_some_and(|load| peer.receiver.is_past(load)) {
+            peer.steering.doubt();
+        }
         let next = segment.load.filter(|&load| peer.receiver.arrive(now, load));
         if !peer.sender.is_stalled(now, patience) {
             self.stalled.take_if(|stalled| *stalled == id);
@@ -257,7 +260,7 @@ impl Seat {
             self.retry_soon(now);
         }
         let peer = self.peers[id].as_deref_mut()?;
-        let Some((segment, link)) = peer.poll(now, self.view.number(), carrier.links, tally) else {
+        let Some((segment, via)) = peer.poll(now, self.view.number(), carrier.links, tally) else {
             self.deadline = self.deadline.min(peer.deadline());
             return None;
         };
@@ -269,7 +272,7 @@ impl Seat {
             count(Some(&mut tally.frames_sent));
             carrier.seal(id, frame, |writer| writer.put(&segment))?
         };
-        Some(Transmit { to: Some(id), via: Links::of(link), length })
+        Some(Transmit { to: Some(id), via, length })
     }
 
     /// Takes in the rest of a peer's next segment. Each record takes effect whole or not at all.

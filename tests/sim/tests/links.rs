@@ -177,8 +177,11 @@ fn delaying_only_large_frames_causes_no_storm_and_no_exclusion() {
         load.run(&mut world, 1_000 * MS).unwrap();
         world.network.flaws.push(Flaw { spares_bytes: 1000, loss: 0.0, delay, ..Flaw::TOTAL });
         load.run(&mut world, 2 * A_WHILE).unwrap();
-        world.run_for(A_WHILE);
-        load.read(&mut world);
+        // The sender takes the delay for a queue, and slows down.
+        for _ in 0..12 {
+            world.run_for(A_WHILE);
+            load.read(&mut world);
+        }
 
         let uapi::Counters { retransmissions, data_frames_sent, .. } = world.counters(2);
         assert_eq!(load.sent, load.received);

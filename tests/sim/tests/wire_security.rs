@@ -117,7 +117,7 @@ fn a_frame_with_any_bit_changed_is_refused() {
 }
 
 #[test]
-fn a_data_frame_is_taken_once_on_either_link() {
+fn a_repeated_data_frame_is_refused_on_either_link() {
     let mut world = World::formed(Setup { second_link: true, ..Setup::keyed(3) });
     world.run_for(world.lease());
     world
@@ -125,12 +125,13 @@ fn a_data_frame_is_taken_once_on_either_link() {
         .rule(|it| if (it.kind, it.to) == (Kind::Data, 2) { Fate::Copy } else { Fate::Pass });
     assert_messages_pass(&mut world);
     let (mut recording, before) = (std::mem::take(&mut world.network.kept), world.counters(2));
-    for link in Link::BOTH {
+    for link in [Link::First, Link::Second, Link::Second] {
         recording.iter_mut().for_each(|packet| packet.link = link);
         replay(&mut world, &recording);
     }
+    // Only a bare acknowledgement may come once on each link.
     let refused = world.counters(2).rejected_replay - before.rejected_replay;
-    assert!(refused > 0 && refused == 2 * recording.len() as u64, "{refused}");
+    assert!(refused > 0 && refused > 2 * recording.len() as u64, "{refused}");
 }
 
 /// The world itself checks that no frame is taken twice.

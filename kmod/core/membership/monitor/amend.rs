@@ -203,6 +203,10 @@ impl Monitor {
 
     /// Takes terms that were settled without this node.
     fn adopt(&mut self, now: Instant, terms: Terms) {
+        // Also at a forced quorum, since the lost nodes may have gone on without the survivors.
+        if self.joined().is_some() && terms.current.generation > self.accepted.number() {
+            self.excluded_by = Some(terms.current.generation);
+        }
         *self.terms = Terms { bound: false, ..terms };
         if self.phase != Phase::Leaving {
             self.seek();

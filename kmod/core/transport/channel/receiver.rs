@@ -39,6 +39,11 @@ impl Receiver {
         ahead == 0
     }
 
+    /// Whether a segment has been taken in before.
+    pub(crate) fn is_past(&self, load: Load<'_>) -> bool {
+        (load.sequence.wrapping_sub(self.ack.next) as i32) < 0
+    }
+
     /// Moves past the next segment, and returns the one after it if that came early.
     pub(crate) fn advance(&mut self) -> Option<List<u8>> {
         self.ack.next = self.ack.next.wrapping_add(1);

@@ -12,6 +12,8 @@ pub(crate) struct Steering {
     outbound: Link,
     /// The link of the last load that came. It works one way, so bare acknowledgements try it.
     inbound: Link,
+    /// How many more of them go on every link.
+    doubted: u8,
     window: Window,
 }
 
@@ -23,7 +25,8 @@ impl Steering {
             Novelty::New => true,
             // Refusing these would starve a path that delays only large frames.
             Novelty::Late(behind) => return behind < MAX_LATENESS,
-            Novelty::Twin | Novelty::Repeated => false,
+            Novelty::Twin => !is_loaded,
+            Novelty::Repeated => false,
         };
         if admitted && is_loaded {
             self.inbound = link;
@@ -40,11 +43,20 @@ impl Steering {
         has_other
     }
 
-    pub(crate) fn link(&self, is_loaded: bool) -> Link {
+    /// A segment has come again, so its link may work only toward this node.
+    pub(crate) fn doubt(&mut self) {
+        self.doubted = u8::MAX;
+    }
+
+    /// Where the next frame goes.
+    pub(crate) fn route(&mut self, is_loaded: bool, links: Links) -> Links {
         if is_loaded {
-            self.outbound
+            Links::of(self.outbound)
+        } else if let Some(left) = self.doubted.checked_sub(1) {
+            self.doubted = left;
+            links
         } else {
-            self.inbound
+            Links::of(self.inbound)
         }
     }
 }
