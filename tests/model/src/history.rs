@@ -87,7 +87,7 @@ impl History {
     }
 
     pub fn upholds(&self, guarantee: Guarantee) -> bool {
-        self.broken & 1 << guarantee as u8 == 0
+        self.broken & (1 << guarantee as u8) == 0
     }
 
     pub fn is_broken(&self) -> bool {
@@ -95,7 +95,7 @@ impl History {
     }
 
     pub fn has_reached(&self, landmark: Landmark) -> bool {
-        self.reached & 1 << landmark as u8 != 0
+        self.reached & (1 << landmark as u8) != 0
     }
 
     pub fn note(&mut self, landmark: Landmark, is_reached: bool) {
