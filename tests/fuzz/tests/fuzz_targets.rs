@@ -6,9 +6,11 @@ use hidra_fuzz::{Verdicts, TARGETS};
 fn exercise(name: &str, rounds: usize) {
     let target = TARGETS.iter().find(|target| target.name == name).unwrap();
     let (mut rng, mut verdicts) = (Rng::with_seed(0), Verdicts::default());
-    for mut input in (target.seeds)() {
+    for seed in (target.seeds)() {
+        let mut input = seed.clone();
         for _ in 0..rounds {
             verdicts += (target.run)(&input);
+            input.copy_from_slice(&seed);
             let place = rng.usize(..input.len());
             input[place] = rng.u8(..);
         }
