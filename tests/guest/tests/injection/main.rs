@@ -1,0 +1,87 @@
+//! The module while its allocations and copies fail. Only the debug kernel can do that, so this
+//! suite is in a folder of its own, where `make test` does not look.
+
+use anyhow::Result;
+use hidra_guest_tests::{Cluster, Node, Stage, Timing, PATIENCE};
+use hidra_lab::{slowdown, Lab};
+
+static ONE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(1).cpus(2), Timing::PATIENT));
+
+const INJECTORS: [&str; 3] = ["failslab", "fail_page_alloc", "fail_usercopy"];
+/// More failures than any test sees. The kernel counts down from it.
+const BUDGET: u64 = 1_000_000;
+
+/// Has each injector fail so many in a hundred of what marked threads ask for in a module's code.
+fn inject(node: Node, percentages: [u32; 3]) -> Result<()> {
+    let mut script = "modprobe veth
+        grep -q debugfs /proc/mounts || mount -t debugfs debugfs /sys/kernel/debug
+        cd /sys/kernel/debug
+        echo 0 | tee failslab/ignore-gfp-wait fail_page_alloc/ignore-gfp-* fail_page_alloc/min-order"
+        .to_owned();
+    for (injector, percentage) in INJECTORS.iter().zip(percentages) {
+        // The addresses are those between which x86-64 loads modules.
+        script += &format!(
+            "
+            cd /sys/kernel/debug/{injector}
+            echo 0xffffffffa0000000 >require-start; echo 0xffffffffff000000 >require-end
+            echo 0 >verbose; echo 1 >task-filter; echo {BUDGET} >times
+            echo {percentage} >probability"
+        );
+    }
+    node.sh(&script).map(drop)
+}
+
+/// Ends the failures, and checks that each of `injectors` has caused some.
+fn relent(node: Node, injectors: &[&str]) -> Result<()> {
+    node.sh("echo 0 | tee /sys/kernel/debug/fail*/probability")?;
+    for injector in injectors {
+        let left: u64 =
+            node.sh(&format!("cat /sys/kernel/debug/{injector}/times"))?.trim().parse()?;
+        println!("{injector}: {} failures", BUDGET - left);
+        assert!(left < BUDGET, "{injector} never struck");
+    }
+    Ok(())
+}
+
+fn run_under(percentages: [u32; 3], program: &str, arguments: &str) -> Result<()> {
+    ONE.play(|cluster| {
+        let node = cluster.node(1);
+        node.install(program)?;
+        inject(node, percentages)?;
+        let process = node.spawn(&format!("exec {program} {arguments}"))?;
+        print!("{}", process.wait(5 * PATIENCE)?.success()?);
+        relent(node, &INJECTORS)
+    })
+}
+
+#[test]
+fn every_call_survives_a_failure_at_every_point() -> Result<()> {
+    run_under([0; 3], "failing_calls", &slowdown().to_string())
+}
+
+#[test]
+fn bad_requests_race_while_allocations_and_copies_fail() -> Result<()> {
+    run_under([5, 20, 2], "bad_requests", &format!("2 1000 {} marked", slowdown()))
+}
+
+#[test]
+fn streams_arrive_whole_while_allocations_fail() -> Result<()> {
+    const SIZES: &str = "--sizes 0..256KiB";
+    ONE.play(|guest| {
+        guest.in_namespaces(2, Timing::PATIENT, |pair| {
+            pair.all_up()?;
+            pair.agree_on_all()?;
+            let mut receiver = pair.node(1).receive(SIZES)?;
+            // The module's threads, and the receiver, which does their work while it waits.
+            guest.node(1).sh("for name in $(grep -l ^hidra /proc/[0-9]*/task/*/comm); do
+                    echo 1 >${name%comm}make-it-fail
+                done")?;
+            inject(guest.node(1), [10, 10, 0])?;
+            let sent = pair.node(2).send(&[1, 1], &format!("{SIZES} --count 100"))?.finish()?;
+            assert_eq!(receiver.await_whole(&sent)?, 2);
+            relent(guest.node(1), &["failslab"])?;
+            receiver.finish()?;
+            pair.audit()
+        })
+    })
+}
