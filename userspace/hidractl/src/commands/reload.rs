@@ -39,10 +39,15 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
         }
     }
 
-    let lease = node.status()?.lease.max(config.lease());
+    let before = node.status()?;
+    let lease = before.lease.max(config.lease());
     let deadline = BootTime::now() + args.timeout.unwrap_or(Duration::from_secs(30) + lease * 10);
     let changes = propose(&node, &config, deadline)?;
-    let is_over = |status: &Status| !status.charter_pending || status.down_reason.is_some();
+    let is_over = |status: &Status| {
+        // A removed member says goodbye for a while before it goes down.
+        let is_leaving = !before.members.is_empty() && !status.configured.contains(status.node);
+        status.down_reason.is_some() || !(status.charter_pending || is_leaving)
+    };
     let report = Report::new(&node, wait::until(&node, Some(deadline.remaining()), is_over)?)?;
     let outcome = outcome(&report, &config, &changes)?;
     format.print(&report, || outcome)
