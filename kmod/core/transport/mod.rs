@@ -230,7 +230,7 @@ impl<T> Exchange<T> {
         let segment = body.get()?;
         count(Some(&mut self.tally.frames_received));
         if !seat.view.lists(header.sender) {
-            return Ok(());
+            return Err(Rejection::Replayed);
         }
         match seat.handle_frame(now, (link, &header), segment, &mut self.ports, &mut self.tally) {
             Ok(()) | Err(Fault::NoMemory) => Ok(()),
