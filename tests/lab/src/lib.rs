@@ -17,6 +17,7 @@ mod process;
 pub mod protocol;
 mod qemu;
 mod switch;
+mod tsc;
 mod wait;
 
 pub use builder::{Builder, Preset};

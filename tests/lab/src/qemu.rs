@@ -15,7 +15,7 @@ use nix::unistd::{getppid, Pid};
 use serde_json::{json, Value};
 
 use crate::monitor::Monitor;
-use crate::{environment, Builder, Link};
+use crate::{environment, tsc, Builder, Link};
 
 /// QEMU's name for the guest's disk.
 pub(crate) const DISK: &str = "disk";
@@ -139,8 +139,8 @@ fn command_line(
     nics: &[i32],
 ) -> Command {
     let (fixed, chosen) = (KERNEL_ARGS.join(" "), options.kernel_args.join(" "));
-    let kernel_args =
-        format!("{fixed} hostname=node{node} {} {chosen}", environment::kernel_args());
+    let (khz, extra) = (*tsc::KHZ, environment::kernel_args());
+    let kernel_args = format!("{fixed} tsc_early_khz={khz} hostname=node{node} {extra} {chosen}");
     let memory_mib = options.memory_mib + environment::extra_mib();
     let image = options.image.display();
     let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::{slowdown, Error, Result};
 
-const INTERVAL: Duration = Duration::from_millis(25);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Asks `holds` until it says yes. Fails if it fails, or names `what` once `timeout` has passed.
 pub fn wait_until(
@@ -14,12 +15,13 @@ pub fn wait_until(
     mut holds: impl FnMut() -> Result<bool, Box<dyn std::error::Error + Send + Sync>>,
 ) -> Result<()> {
     let timeout = timeout * slowdown();
-    let deadline = Instant::now() + timeout;
+    let began = Instant::now();
     while !holds().map_err(|cause| Error::Condition { what: what.into(), cause })? {
-        if Instant::now() >= deadline {
+        if began.elapsed() >= timeout {
             return Err(Error::Timeout { what: what.into(), timeout });
         }
-        thread::sleep(INTERVAL);
+        // Asking costs a guest a process, so a long wait asks less often.
+        thread::sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
     Ok(())
 }

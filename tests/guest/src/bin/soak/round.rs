@@ -14,7 +14,7 @@ use crate::NODES;
 /// The longest quarantine is about 100 leases.
 const RECOVERY_LEASES: u32 = 150;
 /// Between two messages of a stream. It keeps the guests all but idle.
-const MESSAGE_INTERVAL: Duration = Duration::from_millis(100);
+const MESSAGE_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Round<'a> {
     pub cluster: &'a Cluster,
@@ -48,7 +48,7 @@ impl Round<'_> {
         cluster.await_sound_paths()?;
         let recovery = healed.elapsed();
         mesh.complete()?;
-        mesh.await_more(5)?;
+        mesh.await_more(3)?;
 
         let after = cluster.agree_within(&NODES, self.lease * RECOVERY_LEASES)?;
         cluster.expect_no_exclusion(&before, &all_but(&fault.victims()))?;
@@ -170,7 +170,7 @@ impl Round<'_> {
     fn keep_talking(&self, mesh: &mut Mesh) -> Result<()> {
         let began = Instant::now();
         while began.elapsed() < self.lease * 3 / 2 {
-            mesh.await_more(5)?;
+            mesh.await_more(3)?;
         }
         Ok(())
     }
