@@ -154,7 +154,8 @@ impl Seat {
             return Ok(());
         }
         let peer = self.peer(header.sender.id)?;
-        if segment.since == peer.since && peer.steering.admit(link, header, segment.load.is_some()) {
+        if segment.since == peer.since && peer.steering.admit(link, header, segment.load.is_some())
+        {
             self.handle_segment(now, header.sender.id, segment, ports, tally)
         } else {
             Err(Fault::Replay)

@@ -3,8 +3,8 @@
 use hidra_sim::{chaos, forgery, frames};
 
 #[test]
-fn a_thousand_seeds_keep_the_invariants() {
-    assert_eq!(chaos::run_all(0..1000), []);
+fn two_thousand_seeds_keep_the_invariants() {
+    assert_eq!(chaos::run_all(0..2000), []);
 }
 
 #[test]

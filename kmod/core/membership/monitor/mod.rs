@@ -227,6 +227,8 @@ impl Monitor {
         if matches!(self.phase, Phase::Listening { .. } | Phase::Halted(_)) {
             return;
         }
+        // One message must not both remove the node and end it, or its exclusion would go unseen.
+        let was_leaving = self.phase == Phase::Leaving;
         if edition.settled && edition.digest == self.edition().digest {
             self.settle(now);
         }
@@ -241,9 +243,7 @@ impl Monitor {
             Message::Goodbye { view, orderly } => self.on_goodbye(now, sender, view, orderly),
             _ if is_peer && self.is_party() => self.take_part(now, sender, message),
             Message::Lease { echoes, .. }
-                if is_peer
-                    && self.phase == Phase::Leaving
-                    && !echoes.nodes.contains(self.me.id) =>
+                if is_peer && was_leaving && !echoes.nodes.contains(self.me.id) =>
             {
                 self.halt(now, uapi::DOWN_REMOVED);
             }
