@@ -30,11 +30,7 @@ impl Site {
     /// One whose first `size` machines are a cluster.
     fn start(size: u32) -> Result<Self> {
         let first_port = NEXT_PORT.fetch_add(10, Ordering::Relaxed);
-        let mut site = Self {
-            _daemons: Vec::new(),
-            first_port,
-            directory: tempfile::tempdir()?,
-        };
+        let mut site = Self { _daemons: Vec::new(), first_port, directory: tempfile::tempdir()? };
         let ids = Vec::from_iter(1..=size);
         let addresses = Vec::from_iter(ids.iter().map(|&id| site.address(id))).join(" ");
         site.succeeds(DESK, &format!("init --name site {addresses}"))?;
@@ -42,14 +38,9 @@ impl Site {
         for id in 1..=MACHINES {
             fs::create_dir(site.file(id, ""))?;
             let mut daemon = built("hidrad");
-            daemon
-                .arg("--socket")
-                .arg(site.file(id, "socket"))
-                .stdin(Stdio::null());
+            daemon.arg("--socket").arg(site.file(id, "socket")).stdin(Stdio::null());
             site._daemons.push(Running::start(&mut daemon)?);
-            until("hidrad to listen", || {
-                Ok(site.run(id, "status")?.status.success())
-            })?;
+            until("hidrad to listen", || Ok(site.run(id, "status")?.status.success()))?;
         }
         site.up(&ids)?;
         site.agree(&ids).map(|_| site)
@@ -58,11 +49,7 @@ impl Site {
     /// All of 127/8 is loopback. With an address of its own, no other process is in the way.
     fn address(&self, id: u32) -> String {
         let host = Ipv4Addr::new(127, 64, 0, 0).to_bits() | std::process::id();
-        format!(
-            "{}:{}",
-            Ipv4Addr::from_bits(host),
-            u32::from(self.first_port) + 2 * id
-        )
+        format!("{}:{}", Ipv4Addr::from_bits(host), u32::from(self.first_port) + 2 * id)
     }
 
     fn file(&self, id: u32, name: &str) -> PathBuf {
@@ -71,12 +58,8 @@ impl Site {
 
     fn run(&self, id: u32, line: &str) -> Result<Output> {
         let mut command = built("hidractl");
-        command
-            .args(line.split(' '))
-            .env("HIDRA_CONFIG", self.file(id, "hidra.toml"));
-        Ok(command
-            .env("HIDRA_SOCKET", self.file(id, "socket"))
-            .output()?)
+        command.args(line.split(' ')).env("HIDRA_CONFIG", self.file(id, "hidra.toml"));
+        Ok(command.env("HIDRA_SOCKET", self.file(id, "socket")).output()?)
     }
 
     /// Returns stdout and then stderr.
@@ -89,17 +72,12 @@ impl Site {
     fn refuses(&self, id: u32, line: &str, expected: &str) -> Result<()> {
         let output = self.run(id, line)?;
         let is_told = String::from_utf8_lossy(&output.stderr).contains(expected);
-        ensure!(
-            output.status.code() == Some(1) && is_told,
-            "{line} on node {id}: {output:?}"
-        );
+        ensure!(output.status.code() == Some(1) && is_told, "{line} on node {id}: {output:?}");
         Ok(())
     }
 
     fn json(&self, id: u32, line: &str) -> Result<Value> {
-        Ok(serde_json::from_str(
-            &self.succeeds(id, &format!("{line} --json"))?,
-        )?)
+        Ok(serde_json::from_str(&self.succeeds(id, &format!("{line} --json"))?)?)
     }
 
     fn edit(&self, from: &str, to: &str) -> Result<()> {
@@ -110,17 +88,11 @@ impl Site {
     }
 
     fn table(&self, id: u32) -> String {
-        format!(
-            "[[node]]\nid = {id}\naddress = \"{}\"\nvotes = 1\n",
-            self.address(id)
-        )
+        format!("[[node]]\nid = {id}\naddress = \"{}\"\nvotes = 1\n", self.address(id))
     }
 
     fn add(&self, id: u32, settings: &str) -> Result<()> {
-        self.edit(
-            "\n[[node]]",
-            &format!("\n{}{settings}\n[[node]]", self.table(id)),
-        )
+        self.edit("\n[[node]]", &format!("\n{}{settings}\n[[node]]", self.table(id)))
     }
 
     fn remove(&self, id: u32) -> Result<()> {
@@ -140,18 +112,12 @@ impl Site {
         std::thread::scope(|scope| {
             let start = |(id, line): (u32, String)| scope.spawn(move || self.succeeds(id, &line));
             let threads = Vec::from_iter(ids.iter().map(|&id| (id, line(id))).map(start));
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap())
-                .collect()
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         })
     }
 
     fn up_line(&self, id: u32) -> String {
-        format!(
-            "up --node {id} --state {}",
-            self.file(id, "node.state").display()
-        )
+        format!("up --node {id} --state {}", self.file(id, "node.state").display())
     }
 
     fn up(&self, ids: &[u32]) -> Result<String> {
@@ -165,8 +131,7 @@ impl Site {
     /// Waits until each of `ids` is in an open view of just these, and returns the last's status.
     fn agree(&self, ids: &[u32]) -> Result<Value> {
         let line = format!("wait --members {} --timeout 90", ids.len());
-        ids.iter()
-            .try_fold(Value::Null, |_, &id| self.json(id, &line))
+        ids.iter().try_fold(Value::Null, |_, &id| self.json(id, &line))
     }
 
     fn lose_disk(&self, id: u32) -> Result<()> {
@@ -212,9 +177,7 @@ fn a_node_with_a_key_of_its_own_is_told_so() -> Result<()> {
     site.refuses(2, &site.up_line(2), "copy another node's")?;
     site.succeeds(2, "keygen")?;
     site.succeeds(2, &site.up_line(2))?;
-    until("the cause", || {
-        Ok(site.succeeds(2, "status")?.contains("the same key file"))
-    })
+    until("the cause", || Ok(site.succeeds(2, "status")?.contains("the same key file")))
 }
 
 #[test]
@@ -245,15 +208,9 @@ fn a_node_that_missed_a_change_learns_it_and_warns_of_its_file() -> Result<()> {
     site.edit("votes = 1", "votes = 2")?;
     site.reload(&[1, 2])?;
     let said = site.succeeds(3, &site.up_line(3))?;
-    assert!(
-        said.contains("votes from 2 to 1; the lease from 3s to 2s"),
-        "{said}"
-    );
+    assert!(said.contains("votes from 2 to 1; the lease from 3s to 2s"), "{said}");
     let status = site.agree(&[1, 2, 3])?;
-    assert_eq!(
-        [&status["lease_ns"], &status["total_votes"]],
-        [3_000_000_000u64, 4]
-    );
+    assert_eq!([&status["lease_ns"], &status["total_votes"]], [3_000_000_000u64, 4]);
     assert!(site.reload(&[3])?.contains("as in the file"));
     assert_eq!(site.json(3, "status")?["charter_differs"], false);
     Ok(())
@@ -284,20 +241,14 @@ fn only_force_quorum_gets_a_minority_going() -> Result<()> {
     site.refuses(3, "force-quorum --survivors 3 --yes", "not lost")?;
     site.lose_disk(1)?;
     site.lose_disk(2)?;
-    until("no quorum", || {
-        Ok(site.succeeds(3, "status")?.contains("force-quorum"))
-    })?;
+    until("no quorum", || Ok(site.succeeds(3, "status")?.contains("force-quorum")))?;
     site.remove(1)?;
     site.remove(2)?;
     site.edit("tie_breaker = 1", "tie_breaker = 3")?;
     site.copy_to(3)?;
     site.refuses(3, "reload", "no quorum behind it")?;
     site.refuses(3, "force-quorum --survivors 3", "two clusters")?;
-    site.refuses(
-        3,
-        "force-quorum --survivors 1 --yes",
-        "must include this node",
-    )?;
+    site.refuses(3, "force-quorum --survivors 1 --yes", "must include this node")?;
     assert_eq!(site.json(3, "status")?["total_votes"], 3);
 
     site.force_quorum(3, "3")?;
