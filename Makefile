@@ -77,6 +77,8 @@ test-debug: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab-debug
 test-debug: export HIDRA_LAB_SLOWDOWN ?= 4
 test-debug: export HIDRA_LAB_EXTRA_MIB := 512
 test-debug: export HIDRA_SCAN_FOR_LEAKS := 1
+# A cache with checks has no sheaves, whose stale pointers would hide a leak from kmemleak.
+test-debug: export HIDRA_LAB_KERNEL_ARGS += slub_debug=Z,kmalloc-*
 test-debug: debug-image
 	@$(MAKE) --no-print-directory -j1 --keep-going $(addprefix suite-,$(SUITES))
 
