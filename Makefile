@@ -5,7 +5,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests debug-image test-debug soak overload seeds replay mutants model fuzz clean
+.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests test-long debug-image test-debug soak overload seeds replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -53,13 +53,18 @@ test-host:
 # Suites run two at a time, but for those that load the guests and must see no view change.
 GUEST_SUITES := $(basename $(notdir $(wildcard tests/guest/tests/*.rs tests/lab/tests/*.rs)))
 SOLITARY_SUITES := flood transport
+# These wait out watchdogs, stalls and quarantines, which `test` has no time for.
+LONG_SUITES := abuse exclusions fencing successors two_links two_nodes
 
 test-guests: lab-image
 	$(CARGO) test --release --workspace --no-run
 	$(CARGO) test --release --workspace --lib
 	@$(MAKE) --no-print-directory -j2 --output-sync \
-		$(addprefix suite-,$(filter-out $(SOLITARY_SUITES),$(GUEST_SUITES)))
+		$(addprefix suite-,$(filter-out $(SOLITARY_SUITES) $(LONG_SUITES),$(GUEST_SUITES)))
 	@$(MAKE) --no-print-directory -j1 $(addprefix suite-,$(SOLITARY_SUITES))
+
+test-long: lab-image
+	@$(MAKE) --no-print-directory -j1 --keep-going $(addprefix suite-,$(LONG_SUITES))
 
 # With the whole workspace selected, cargo builds nothing again for other features.
 suite-%:
