@@ -159,6 +159,8 @@ impl Prober {
         // Without keys there is nothing to prove, and the window only finds twins.
         if in_clear {
             neighbour.sessions.prove(now, header, Instant::NEVER);
+        } else {
+            neighbour.sessions.expire(now, self.memory);
         }
         match neighbour.sessions.admit(now, header, link) {
             None => self.greet(id, header.dialect()),

@@ -5,7 +5,7 @@
 //! begins. So nothing needs to be on disk, and what was sent before a restart is refused after it.
 
 use super::{Link, PerLink};
-use crate::time::Instant;
+use crate::time::{Instant, Span};
 use crate::wire::{Header, Session};
 
 /// What a counter says of a frame.
@@ -73,6 +73,17 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
+    /// Forgets a session that another has succeeded, once it has been silent for `memory`. Its lost
+    /// frames would otherwise stay good for ever, and pass for those of a node with a new disk.
+    pub(super) fn expire(&mut self, now: Instant, memory: Span) {
+        let [Some(first), Some(second)] = &self.slots else { return };
+        let idlest = first.heard_at.min(second.heard_at);
+        if now.since(idlest) > memory {
+            self.slots.iter_mut().find_map(|slot| slot.take_if(|it| it.heard_at == idlest));
+            self.forgot_at = now;
+        }
+    }
+
     /// What a frame is, if its session is known.
     pub(super) fn admit(&mut self, now: Instant, header: &Header, link: Link) -> Option<Novelty> {
         let slot = self.slots.iter_mut().flatten().find(|it| it.session == header.session)?;

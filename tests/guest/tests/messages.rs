@@ -85,13 +85,22 @@ fn a_differing_configuration() -> Result<()> {
         assert!(warning.contains("differs from the cluster's charter"), "{warning}");
         assert_eq!(cluster.agree_on_all()?.tie_breaker, 1);
 
-        node.sh(&format!("hidractl down; rm {}", node.state_file()))?;
+        // A blank node takes the charter of a cluster that has a past.
+        let blank = |node: Node| node.sh(&format!("hidractl down; rm {}", node.state_file()));
+        blank(node)?;
+        let warning = node.run(&up)?.stderr;
+        assert!(warning.contains("differs from the cluster's charter"), "{warning}");
+        assert_eq!(cluster.agree_on_all()?.tie_breaker, 1);
+
+        // In a new cluster, neither charter can claim to be the right one.
+        cluster.nodes().try_for_each(|node| blank(node).map(drop))?;
+        cluster.node(1).up()?;
         node.refuses(&up, &["configuration of node", "differs", "copy one file"])?;
-        cluster.agree(&[1, 2])?;
         assert!(cluster.node(1).counter("/rejected_config")? > 0);
 
         node.down()?;
         node.up()?;
+        cluster.node(2).up()?;
         cluster.agree_on_all().map(drop)
     })
 }
