@@ -256,6 +256,15 @@ impl Prober {
         probe(Some(id), Links::of(link), dialect, size)
     }
 
+    /// What to send the monitor's messages in. A node outside the charter has no say in that, but
+    /// must be able to read that it was removed.
+    pub(crate) fn dialect_for(&self, to: Recipient) -> Dialect {
+        let outsider = to.filter(|&id| !self.peers.contains(id)).and_then(|id| self.get(id));
+        let ours = self.profile.versions.oldest..self.dialect.version;
+        let older = outsider.map(|it| it.profile.versions.newest).filter(|it| ours.contains(it));
+        Dialect { version: older.unwrap_or(self.dialect.version), ..self.dialect }
+    }
+
     /// A member that would be cut off from this node if it held only `keys`.
     pub(crate) fn stranded_by(&self, keys: &Keyring) -> Option<NodeId> {
         self.select(self.members, |it| !keys.admits(it.profile.key_in_use)).first()

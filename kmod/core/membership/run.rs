@@ -122,7 +122,7 @@ impl Run {
         let (edition, via) = (self.monitor.edition(), self.prober.links);
         if let Some((to, message)) = self.monitor.poll_message(now) {
             count(self.counters.sent.get_mut(usize::from(message.tag())));
-            let length = self.envelope.seal(to, self.prober.dialect, buffer, |writer| {
+            let length = self.envelope.seal(to, self.prober.dialect_for(to), buffer, |writer| {
                 writer.put(&message);
                 writer.put(&edition);
             })?;
