@@ -1,0 +1,113 @@
+//! One ORB's whole protocol.
+//!
+//! After any input a driver calls [`Broker::flush`], drains [`Broker::poll_event`], and sets its
+//! timer by [`Broker::deadline`].
+
+mod client;
+mod counting;
+mod sending;
+mod server;
+
+use std::collections::{BTreeSet, VecDeque};
+
+pub use self::client::Request;
+use self::sending::Stalls;
+pub use self::sending::{Refusal, Transport};
+use crate::adapter::Adapter;
+use crate::calls::Calls;
+use crate::outbox::Outbox;
+use crate::references::{Holdings, Ledger};
+use crate::wire::Message;
+use crate::{CallId, Error, Interface, Job, ObjectId, Payload, Peer, Time};
+
+/// What a driver has to act on.
+#[derive(Debug)]
+pub enum Event {
+    /// A servant is to run, and then [`Broker::finish`] is due.
+    Run(Job),
+    /// A call is over. The driver gets one hold on each reference in the result.
+    Finished(CallId, Result<Payload, Error>),
+    /// No reference to the object is left anywhere, and no call.
+    Unreferenced(ObjectId),
+}
+
+/// The state of one ORB. It lasts as long as its port.
+pub struct Broker {
+    me: Peer,
+    calls: Calls,
+    adapter: Adapter,
+    holdings: Holdings,
+    ledger: Ledger,
+    /// The givers whose end is awaited, each with an owner that has asked about it.
+    recounts: BTreeSet<(Peer, Peer)>,
+    outbox: Outbox,
+    stalls: Stalls,
+    is_draining: bool,
+    events: VecDeque<Event>,
+}
+
+impl Broker {
+    /// The broker of the port at `me`. A random `seed` keeps a reference that was written down in
+    /// one cluster from meaning another object in the next.
+    pub fn new(me: Peer, root: &'static Interface, seed: u64) -> Self {
+        Self {
+            me,
+            calls: Calls::default(),
+            adapter: Adapter::new(root, seed),
+            holdings: Holdings::default(),
+            ledger: Ledger::default(),
+            recounts: BTreeSet::new(),
+            outbox: Outbox::default(),
+            stalls: Stalls::default(),
+            is_draining: false,
+            events: VecDeque::new(),
+        }
+    }
+
+    /// Acts on a message that the port has received.
+    pub fn handle_message(&mut self, now: Time, from: Peer, bytes: &[u8]) {
+        match Message::decode(bytes) {
+            Some(Message::Call(invocation)) => self.handle_call(now, from, invocation, bytes.len()),
+            Some(Message::Reply { call, outcome }) => self.handle_reply(from, call, outcome),
+            Some(Message::Consumed { cost }) => self.outbox.widen(from, cost as usize),
+            Some(Message::Ended { peer }) if from == self.me => self.handle_gone(peer),
+            Some(message) => self.handle_count(from, message),
+            None => {}
+        }
+    }
+
+    /// Acts on the end of a peer, all of whose messages have been handled.
+    pub fn handle_gone(&mut self, peer: Peer) {
+        self.drop_line(peer);
+        self.fail_calls_to(peer);
+        self.bury(peer);
+    }
+
+    /// Acts on the passing of time.
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.expire_calls(now);
+        self.outbox.retry(self.stalls.take_due(now));
+    }
+
+    /// When [`Self::handle_timeout`] is next needed.
+    pub fn deadline(&self) -> Option<Time> {
+        self.calls.earliest().map(|(time, _)| time).into_iter().chain(self.stalls.retry_at()).min()
+    }
+
+    /// The next thing to act on.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.retire_objects();
+        self.events.pop_front()
+    }
+
+    /// Whether no call waits or runs, in either direction, and all is sent.
+    pub fn is_idle(&self) -> bool {
+        self.calls.len() == 0 && self.adapter.is_idle() && self.outbox.is_empty()
+    }
+
+    /// Whether it is idle, and has no object or reference either.
+    pub fn is_empty(&self) -> bool {
+        let has_counts = !self.holdings.is_empty() || !self.ledger.is_empty();
+        self.is_idle() && !has_counts && self.recounts.is_empty()
+    }
+}

@@ -1,0 +1,143 @@
+//! Handing parcels to the transport.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+
+use super::client::gone;
+use super::Broker;
+use crate::outbox::{Kind, Parcel, Ticket};
+use crate::wire::Message;
+use crate::{CallId, Completion, Payload, Peer, Target, Time};
+
+/// How soon a refused send is tried again. A port is writable or not as a whole, so even a
+/// blocked send cannot count on being woken.
+const RETRY_DELAY: Time = Time::from_millis(10);
+
+/// Why the transport accepted nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It would have to wait.
+    Blocked,
+    /// The peer's node is not in this node's view.
+    Absent,
+    /// The peer's port is no more.
+    Closed,
+    /// Anything else, which says nothing about the peer.
+    Other,
+}
+
+/// An ORB's port.
+pub trait Transport {
+    /// The number of the node's latest view.
+    fn view(&self) -> u32;
+    /// Sends messages in order, without waiting, and returns how many were accepted.
+    fn send(&mut self, to: Peer, messages: &[&[u8]]) -> Result<usize, Refusal>;
+}
+
+/// The peers for which a send was refused for the moment.
+#[derive(Default)]
+pub(super) struct Stalls {
+    blocked: BTreeSet<Peer>,
+    others: BTreeSet<Peer>,
+    retry_at: Option<Time>,
+}
+
+impl Stalls {
+    pub(super) fn retry_at(&self) -> Option<Time> {
+        self.retry_at
+    }
+
+    pub(super) fn take_due(&mut self, now: Time) -> BTreeSet<Peer> {
+        match self.retry_at.take_if(|time| *time <= now) {
+            Some(_) => &take(&mut self.blocked) | &take(&mut self.others),
+            None => BTreeSet::new(),
+        }
+    }
+
+    fn add(&mut self, now: Time, peer: Peer, refusal: Refusal) {
+        let peers = if refusal == Refusal::Blocked { &mut self.blocked } else { &mut self.others };
+        peers.insert(peer);
+        self.retry_at.get_or_insert(now + RETRY_DELAY);
+    }
+}
+
+impl Broker {
+    /// Sends all that can be sent.
+    pub fn flush(&mut self, now: Time, transport: &mut impl Transport) {
+        while let Some(peer) = self.outbox.next_due() {
+            let (tickets, messages) = self.outbox.ready(peer);
+            if tickets.is_empty() {
+                continue;
+            }
+            let view = transport.view();
+            match transport.send(peer, &messages) {
+                Ok(count) => tickets[..count].iter().for_each(|&ticket| self.handle_sent(ticket)),
+                Err(Refusal::Closed) => self.handle_refused(peer),
+                // A peer that joined in a later view than this node has seen is alive.
+                Err(Refusal::Absent) if peer.joined <= view => self.handle_refused(peer),
+                Err(refusal) => self.stalls.add(now, peer, refusal),
+            }
+        }
+    }
+
+    /// Whether [`Self::handle_writable`] is wanted.
+    pub fn is_blocked(&self) -> bool {
+        !self.stalls.blocked.is_empty()
+    }
+
+    /// Acts on the port's becoming writable.
+    pub fn handle_writable(&mut self) {
+        self.outbox.retry(take(&mut self.stalls.blocked));
+    }
+
+    /// Queues a message. Its references and its target are held until it has left, so that their
+    /// release follows it.
+    pub(super) fn post(
+        &mut self,
+        ticket: Ticket,
+        to: Peer,
+        kind: Kind,
+        bytes: Vec<u8>,
+        cargo: Vec<Target>,
+    ) {
+        let unconfirmed = self.grant(ticket, to, &cargo);
+        let parcel = Parcel { to, kind, bytes, cargo, unconfirmed };
+        parcel.needs().for_each(|target| self.holdings.hold(target));
+        self.outbox.push(ticket, parcel);
+    }
+
+    pub(super) fn notify(&mut self, to: Peer, message: &Message) {
+        let ticket = self.outbox.next_ticket();
+        self.post(ticket, to, Kind::Notice, message.encode(), Vec::new());
+    }
+
+    /// Undoes [`Self::post`].
+    pub(super) fn unpack(&mut self, parcel: &Parcel) {
+        self.revoke(parcel);
+        parcel.needs().for_each(|target| self.release(target));
+    }
+
+    /// Gives up on what waits for a peer that has ended.
+    pub(super) fn drop_line(&mut self, peer: Peer) {
+        for (ticket, parcel) in self.outbox.close(peer) {
+            self.unpack(&parcel);
+            self.conclude(CallId(ticket), Err(gone(peer, Completion::DidNotRun)));
+        }
+    }
+
+    fn handle_sent(&mut self, ticket: Ticket) {
+        let Some(parcel) = self.outbox.accepted(ticket) else { return };
+        parcel.needs().for_each(|target| self.release(target));
+        if let Kind::Oneway(_) = parcel.kind {
+            self.conclude(CallId(ticket), Ok(Payload::default()));
+        }
+    }
+
+    /// The peer's last messages may lie unread in the port. A message to itself queues up behind.
+    fn handle_refused(&mut self, peer: Peer) {
+        self.drop_line(peer);
+        if peer != self.me {
+            self.notify(self.me, &Message::Ended { peer });
+        }
+    }
+}

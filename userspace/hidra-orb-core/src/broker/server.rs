@@ -1,0 +1,103 @@
+//! Serving calls.
+
+use super::{Broker, Event};
+use crate::adapter::Debt;
+use crate::outbox::{oneway_cost, Kind};
+use crate::wire::{Expects, Invocation, Message};
+use crate::{limits, Completion, Error, ErrorKind, Interface, Job, JobId, ObjectId, Payload, Peer};
+use crate::{Selector, Target, Time};
+
+impl Broker {
+    /// Makes a new object. The driver gets one hold on it.
+    pub fn export(&mut self, interface: &'static Interface) -> Result<Target, Error> {
+        let target = Target { owner: self.me, object: self.adapter.add(interface)? };
+        self.ledger.open(self.me, target.object);
+        self.holdings.receive(target, self.me);
+        Ok(target)
+    }
+
+    /// The interface of one of this ORB's objects.
+    pub fn interface(&self, object: ObjectId) -> Result<&'static Interface, Error> {
+        self.adapter.interface(object)
+    }
+
+    /// Ends a job. The driver must have holds on the result's references for the moment.
+    pub fn finish(&mut self, job: JobId, outcome: Result<Payload, Error>) {
+        let Some((object, debt)) = self.adapter.finish(job) else { return };
+        self.repay(debt, outcome);
+        self.start_jobs(object);
+        self.release(Target { owner: self.me, object });
+    }
+
+    /// Refuses all calls from now on.
+    pub fn drain(&mut self) {
+        self.is_draining = true;
+    }
+
+    pub(super) fn handle_call(&mut self, now: Time, from: Peer, call: Invocation, length: usize) {
+        let Invocation { object, selector, expects, arguments } = call;
+        let (debt, deadline, lineage) = match expects {
+            Expects::Reply { call, patience_us, ancestors } => {
+                (Debt::Reply(from, call), now + Time::from_micros(patience_us), ancestors)
+            }
+            Expects::Nothing => (Debt::Window(from, oneway_cost(length) as u32), Time::MAX, vec![]),
+        };
+        self.retire_objects();
+        let references = arguments.references.clone();
+        self.adopt(from, &references);
+        let admitted = self.welcome(from).and_then(|()| {
+            let (id, operation) =
+                (self.adapter.next_job(), self.adapter.select(object, &selector)?);
+            let is_json = matches!(selector, Selector::Name(_));
+            let job = Job { id, object, operation, is_json, arguments, deadline, lineage };
+            self.adapter.admit(self.me, job, debt)
+        });
+        match admitted {
+            Ok(()) => {
+                self.acquire(object);
+                self.start_jobs(object);
+            }
+            Err(error) => {
+                self.repay(debt, Err(error));
+                references.into_iter().for_each(|target| self.release(target));
+            }
+        }
+    }
+
+    pub(super) fn retire_objects(&mut self) {
+        while let Some(object) = self.ledger.poll_unreferenced() {
+            self.adapter.remove(object);
+            self.events.push_back(Event::Unreferenced(object));
+        }
+    }
+
+    fn welcome(&self, caller: Peer) -> Result<(), Error> {
+        if self.is_draining {
+            Err(Error::refused(ErrorKind::Gone, "the object's process is shutting down"))
+        } else if self.outbox.is_crowded(caller) {
+            Err(Error::refused(ErrorKind::Busy, "too many replies to this process are waiting"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn start_jobs(&mut self, object: ObjectId) {
+        self.events.extend(std::iter::from_fn(|| self.adapter.start(object)).map(Event::Run));
+    }
+
+    fn repay(&mut self, debt: Debt, outcome: Result<Payload, Error>) {
+        let (caller, call) = match debt {
+            Debt::Reply(caller, call) => (caller, call),
+            Debt::Window(caller, cost) => return self.notify(caller, &Message::Consumed { cost }),
+        };
+        let cargo = outcome.as_ref().map_or_else(|_| Vec::new(), |it| it.references.clone());
+        let bytes = Message::Reply { call, outcome }.encode();
+        if bytes.len() > limits::MESSAGE_BYTES {
+            let error =
+                Error::new(ErrorKind::TooLarge, Completion::Ran, "the result exceeds 16 MiB");
+            return self.repay(debt, Err(error));
+        }
+        let ticket = self.outbox.next_ticket();
+        self.post(ticket, caller, Kind::Notice, bytes, cargo);
+    }
+}

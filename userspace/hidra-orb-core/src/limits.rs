@@ -1,0 +1,22 @@
+//! What bounds an ORB's memory. `docs/orb.md` lists these.
+
+const MIB: usize = 1 << 20;
+
+/// The transport's largest message.
+pub const MESSAGE_BYTES: usize = 16 * MIB;
+/// The most unanswered calls that an ORB may have made.
+pub const CALLS: usize = 65_536;
+/// With this much waiting to be sent to a peer, no call is made to it or taken from it.
+pub const BACKLOG_BYTES: usize = 128 * MIB;
+/// The most calls that wait or run in an ORB.
+pub const JOBS: usize = 16_384;
+/// The most bytes of their arguments.
+pub const JOB_BYTES: usize = 256 * MIB;
+/// How far one-way calls may get ahead of their server.
+pub const ONEWAY_WINDOW: usize = 16 * MIB;
+/// The least that a one-way call takes of that.
+pub const ONEWAY_COST: usize = ONEWAY_WINDOW / 256;
+/// The longest chain of nested calls.
+pub const NESTING: usize = 32;
+/// The most objects of an ORB. A count of them all fits in one message.
+pub const OBJECTS: usize = 500_000;

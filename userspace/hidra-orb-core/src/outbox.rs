@@ -1,0 +1,190 @@
+//! The messages that the transport has yet to accept.
+//!
+//! Calls to one peer leave in the order in which they were made. All else passes them, since a
+//! call may be waiting for just such a message to be answered.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{limits, Peer, Target};
+
+/// The most messages that the transport takes at once.
+const BATCH: usize = 256;
+
+/// Names a parcel. They only grow, and a call's is its id.
+pub type Ticket = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A reply, or a message of the ORBs' own.
+    Notice,
+    Call(Target),
+    Oneway(Target),
+}
+
+pub struct Parcel {
+    pub to: Peer,
+    pub kind: Kind,
+    pub bytes: Vec<u8>,
+    /// The references in it.
+    pub cargo: Vec<Target>,
+    /// The owners that have yet to count them.
+    pub unconfirmed: BTreeSet<Peer>,
+}
+
+impl Parcel {
+    /// The objects that must last until it has left.
+    pub fn needs(&self) -> impl Iterator<Item = Target> + '_ {
+        let target = match self.kind {
+            Kind::Call(target) | Kind::Oneway(target) => Some(target),
+            Kind::Notice => None,
+        };
+        self.cargo.iter().copied().chain(target)
+    }
+
+    fn window_cost(&self) -> usize {
+        match self.kind {
+            Kind::Oneway(_) => oneway_cost(self.bytes.len()),
+            Kind::Notice | Kind::Call(_) => 0,
+        }
+    }
+}
+
+/// What a one-way message of this length takes of its sender's window.
+pub fn oneway_cost(length: usize) -> usize {
+    length.max(limits::ONEWAY_COST)
+}
+
+/// What waits for one peer.
+#[derive(Default)]
+struct Line {
+    notices: BTreeSet<Ticket>,
+    calls: BTreeSet<Ticket>,
+    bytes: usize,
+    /// The cost of the one-way calls that were sent and are not over.
+    window: usize,
+    /// Whether the peer's end is sure to be noticed.
+    is_watched: bool,
+}
+
+impl Line {
+    fn lane(&mut self, kind: Kind) -> &mut BTreeSet<Ticket> {
+        match kind {
+            Kind::Notice => &mut self.notices,
+            Kind::Call(_) | Kind::Oneway(_) => &mut self.calls,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    parcels: BTreeMap<Ticket, Parcel>,
+    lines: BTreeMap<Peer, Line>,
+    /// The peers for which something may have become ready.
+    due: BTreeSet<Peer>,
+    last_ticket: Ticket,
+}
+
+impl Outbox {
+    pub fn next_ticket(&mut self) -> Ticket {
+        self.last_ticket += 1;
+        self.last_ticket
+    }
+
+    pub fn push(&mut self, ticket: Ticket, parcel: Parcel) {
+        let line = self.lines.entry(parcel.to).or_default();
+        line.lane(parcel.kind).insert(ticket);
+        line.bytes += parcel.bytes.len();
+        // Nothing holds such a parcel back or withdraws it.
+        line.is_watched |= parcel.kind == Kind::Notice && parcel.unconfirmed.is_empty();
+        self.due.insert(parcel.to);
+        self.parcels.insert(ticket, parcel);
+    }
+
+    /// Takes a parcel back, unless it has left.
+    pub fn withdraw(&mut self, ticket: Ticket) -> Option<Parcel> {
+        let parcel = self.parcels.remove(&ticket)?;
+        let line = self.lines.get_mut(&parcel.to)?;
+        line.lane(parcel.kind).remove(&ticket);
+        line.bytes -= parcel.bytes.len();
+        self.due.insert(parcel.to);
+        Some(parcel)
+    }
+
+    /// Takes out a parcel that the transport has accepted.
+    pub fn accepted(&mut self, ticket: Ticket) -> Option<Parcel> {
+        let parcel = self.withdraw(ticket)?;
+        let line = self.lines.get_mut(&parcel.to)?;
+        line.window += parcel.window_cost();
+        line.is_watched = true;
+        Some(parcel)
+    }
+
+    /// Forgets a peer, and returns what was not sent to it.
+    pub fn close(&mut self, peer: Peer) -> Vec<(Ticket, Parcel)> {
+        let Line { notices, calls, .. } = self.lines.remove(&peer).unwrap_or_default();
+        let tickets = notices.into_iter().chain(calls);
+        tickets.filter_map(|ticket| self.parcels.remove_entry(&ticket)).collect()
+    }
+
+    /// The parcel need not wait for `owner` any more.
+    pub fn confirm(&mut self, ticket: Ticket, owner: Peer) {
+        if let Some(parcel) = self.parcels.get_mut(&ticket) {
+            parcel.unconfirmed.remove(&owner);
+            self.due.insert(parcel.to);
+        }
+    }
+
+    /// No parcel need.
+    pub fn confirm_all(&mut self, owner: Peer) {
+        for parcel in self.parcels.values_mut() {
+            if parcel.unconfirmed.remove(&owner) {
+                self.due.insert(parcel.to);
+            }
+        }
+    }
+
+    pub fn widen(&mut self, peer: Peer, cost: usize) {
+        if let Some(line) = self.lines.get_mut(&peer) {
+            line.window = line.window.saturating_sub(cost);
+            self.due.insert(peer);
+        }
+    }
+
+    pub fn retry(&mut self, peers: BTreeSet<Peer>) {
+        self.due.extend(peers);
+    }
+
+    pub fn next_due(&mut self) -> Option<Peer> {
+        let peer = self.due.pop_first()?;
+        // No news of its end would come to clear it away.
+        if self.lines.get(&peer).is_some_and(|line| !line.is_watched && line.bytes == 0) {
+            self.lines.remove(&peer);
+        }
+        Some(peer)
+    }
+
+    /// What may be sent to a peer now, in order.
+    pub fn ready(&self, peer: Peer) -> (Vec<Ticket>, Vec<&[u8]>) {
+        let Some(line) = self.lines.get(&peer) else { return Default::default() };
+        let parcel = |ticket: &Ticket| (*ticket, &self.parcels[ticket]);
+        let notices = line.notices.iter().map(parcel).filter(|(_, it)| it.unconfirmed.is_empty());
+        let mut window = line.window;
+        let calls = line.calls.iter().map(parcel).take_while(|(_, it)| {
+            window += it.window_cost();
+            it.unconfirmed.is_empty() && window <= limits::ONEWAY_WINDOW
+        });
+        notices.chain(calls).take(BATCH).map(|(ticket, it)| (ticket, &it.bytes[..])).unzip()
+    }
+
+    pub fn is_watched(&self, peer: Peer) -> bool {
+        self.lines.get(&peer).is_some_and(|line| line.is_watched)
+    }
+
+    pub fn is_crowded(&self, peer: Peer) -> bool {
+        self.lines.get(&peer).is_some_and(|line| line.bytes > limits::BACKLOG_BYTES)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parcels.is_empty()
+    }
+}

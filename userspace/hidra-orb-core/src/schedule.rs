@@ -1,0 +1,115 @@
+//! Which of an object's calls may run. One starts once it conflicts with none that runs, and with
+//! none that waits ahead of it. So conflicting calls keep their order, and none starves.
+
+use std::collections::BTreeMap;
+
+use crate::Interface;
+
+/// A place in the line. Lower ones go first.
+type Rank = i64;
+
+pub struct Schedule<T> {
+    interface: &'static Interface,
+    /// How many calls run, by operation.
+    running: BTreeMap<usize, usize>,
+    /// By operation, so that the length of the line costs no time.
+    waiting: BTreeMap<usize, BTreeMap<Rank, T>>,
+    arrivals: Rank,
+}
+
+impl<T> Schedule<T> {
+    pub fn new(interface: &'static Interface) -> Self {
+        Self { interface, running: BTreeMap::new(), waiting: BTreeMap::new(), arrivals: 0 }
+    }
+
+    pub fn interface(&self) -> &'static Interface {
+        self.interface
+    }
+
+    pub fn push_back(&mut self, operation: usize, call: T) {
+        self.arrivals += 1;
+        self.waiting.entry(operation).or_default().insert(self.arrivals, call);
+    }
+
+    pub fn push_front(&mut self, operation: usize, call: T) {
+        self.arrivals += 1;
+        self.waiting.entry(operation).or_default().insert(-self.arrivals, call);
+    }
+
+    /// Starts the first call that may start.
+    pub fn start(&mut self) -> Option<T> {
+        let (_, operation) = self.heads().filter(|&head| self.may_start(head)).min()?;
+        let line = self.waiting.get_mut(&operation)?;
+        let (_, call) = line.pop_first()?;
+        if line.is_empty() {
+            self.waiting.remove(&operation);
+        }
+        *self.running.entry(operation).or_default() += 1;
+        Some(call)
+    }
+
+    pub fn finish(&mut self, operation: usize) {
+        match self.running.get_mut(&operation) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.running.remove(&operation)),
+        }
+    }
+
+    /// The first waiting call of each operation.
+    fn heads(&self) -> impl Iterator<Item = (Rank, usize)> + '_ {
+        self.waiting.iter().filter_map(|(&operation, line)| Some((*line.keys().next()?, operation)))
+    }
+
+    fn may_start(&self, (rank, operation): (Rank, usize)) -> bool {
+        let ahead = self.heads().filter(|head| head.0 < rank).map(|head| head.1);
+        let mut rivals = self.running.keys().copied().chain(ahead);
+        !rivals.any(|other| self.interface.conflict(operation, other))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Operation;
+
+    const READ: usize = 0;
+    const WRITE: usize = 1;
+    const PING: usize = 2;
+    const STORE: Interface = Interface::new(
+        "",
+        "",
+        &[],
+        &[
+            Operation::new("read", "", 0).concurrent(&[0, 2]),
+            Operation::new("write", "", 1).concurrent(&[2]),
+            Operation::new("ping", "", 2).concurrent(&[0, 1, 2]),
+        ],
+    );
+
+    fn started(schedule: &mut Schedule<usize>) -> Vec<usize> {
+        std::iter::from_fn(|| schedule.start()).collect()
+    }
+
+    #[test]
+    fn readers_overlap_but_never_overtake_a_writer() {
+        let mut schedule = Schedule::new(&STORE);
+        for (call, operation) in [READ, READ, WRITE, READ, PING, WRITE].into_iter().enumerate() {
+            schedule.push_back(operation, call);
+        }
+        assert_eq!(started(&mut schedule), [0, 1, 4]);
+        for (ended, next) in [(READ, &[][..]), (READ, &[2]), (WRITE, &[3]), (READ, &[5])] {
+            schedule.finish(ended);
+            assert_eq!(started(&mut schedule), next);
+        }
+    }
+
+    #[test]
+    fn a_call_at_the_front_waits_only_for_those_that_run() {
+        let mut schedule = Schedule::new(&STORE);
+        schedule.push_back(READ, 0);
+        schedule.push_back(WRITE, 1);
+        assert_eq!(started(&mut schedule), [0]);
+        schedule.push_front(READ, 2);
+        assert_eq!(started(&mut schedule), [2]);
+    }
+}

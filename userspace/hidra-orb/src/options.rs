@@ -1,0 +1,45 @@
+//! How to open an ORB.
+
+use std::time::Duration;
+
+use hidra::Endpoint;
+
+/// The settings of an [`Orb`](crate::Orb).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) endpoint: Option<Endpoint>,
+    pub(crate) threads: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) check_in: Option<Duration>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { endpoint: None, threads: 16, timeout: Duration::from_secs(30), check_in: None }
+    }
+}
+
+impl Options {
+    /// Uses this node, and not the one that [`Endpoint::find`] names.
+    pub fn endpoint(self, endpoint: Endpoint) -> Self {
+        Self { endpoint: Some(endpoint), ..self }
+    }
+
+    /// Runs servants on so many threads, at least one. The default is 16. A servant that waits for
+    /// a nested call keeps its thread.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: threads.max(1), ..self }
+    }
+
+    /// Gives up on a call after this time, unless its reference sets another. The default is 30 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Has the node fence this ORB if the process stands still for so long, as though it had died.
+    /// Otherwise its callers wait out their deadlines, and it keeps its names.
+    pub fn check_in(self, period: Duration) -> Self {
+        Self { check_in: Some(period), ..self }
+    }
+}

@@ -1,0 +1,217 @@
+//! Drives a broker over a port.
+//!
+//! Any thread that has an input for the broker takes the lock, and sends what results without
+//! waiting. One more thread, the pump, waits for the port, the node and the timer. Code of the
+//! program's never runs with the lock held, since even dropping a reference needs it.
+
+mod pump;
+mod standing;
+mod transport;
+mod worker;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Once, OnceLock, Weak};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use hidra::{BootTime, Endpoint, Node, Port, PortOptions, StepFlags};
+use hidra_orb_core::{Broker, CallId, Event, Job, ObjectId, Payload, Peer, Request};
+use hidra_orb_core::{Selector, Target, Time};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::{Condvar, Mutex};
+use threadpool::ThreadPool;
+
+use self::standing::Phase;
+pub use self::transport::{address_of, node_error, peer_of};
+pub use self::worker::this;
+use crate::marshal::Values;
+use crate::naming::Claims;
+use crate::object::Patience;
+use crate::root::{self, Root};
+use crate::servant::Serve;
+use crate::{Error, ErrorKind, Interface, Options, Orb, Result};
+
+/// The reconfiguration step in which ORBs rebuild their reference counts.
+pub const REBUILD_STEP: u32 = 100;
+/// A stopped process delays each view by this much. A late rebuild only collects later.
+const REBUILD_DEADLINE: Duration = Duration::from_millis(50);
+
+/// A call's result.
+pub type Answer = Result<Values>;
+
+/// Ends the ORB when the program's last handle goes. The ORB's own threads have none.
+pub struct Keeper(pub Arc<Runtime>);
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.0.end(Ok(()));
+    }
+}
+
+pub struct Runtime {
+    pub me: Peer,
+    pub port: Port,
+    pub node: Node,
+    pub options: Options,
+    keeper: Weak<Keeper>,
+    state: Mutex<State>,
+    /// The view has opened, or the ORB has ended.
+    standing_changed: Condvar,
+    /// Wakes the pump.
+    bell: EventFd,
+    step: Once,
+    workers: OnceLock<ThreadPool>,
+    /// The root's calls have threads of their own, so that busy servants delay no lookup.
+    clerks: OnceLock<ThreadPool>,
+}
+
+pub struct State {
+    pub broker: Broker,
+    pub claims: Claims,
+    servants: HashMap<ObjectId, Arc<dyn Serve>>,
+    callers: HashMap<CallId, oneshot::Sender<Answer>>,
+    phase: Phase,
+    /// How long the node may be without a lease before calls fail.
+    grace: Duration,
+    pump: pump::Sleep,
+}
+
+/// What is left to do once the lock is released.
+enum Effect {
+    Run(Arc<dyn Serve>, Job),
+    Answer(oneshot::Sender<Answer>, Result<Payload>),
+    Retire(Arc<dyn Serve>),
+}
+
+pub fn now() -> Time {
+    BootTime::now().since_boot()
+}
+
+impl Runtime {
+    pub fn start(options: Options) -> hidra::Result<Orb> {
+        let failed = |error: io::Error| hidra::Error::System { action: "start the ORB", error };
+        let endpoint = options.endpoint.clone().map_or_else(Endpoint::find, Ok)?;
+        let node = Node::open_at(&endpoint)?;
+        let plain = PortOptions::default();
+        let port =
+            Port::open_at(&endpoint, options.check_in.map_or(plain, |it| plain.check_in(it)))?;
+        let (me, seed) =
+            (peer_of(port.address()), getrandom::u64().map_err(|it| failed(it.into()))?);
+        let state = State {
+            broker: Broker::new(me, &root::INTERFACE, seed),
+            claims: Claims::default(),
+            servants: HashMap::from([(ObjectId::ROOT, Arc::new(Root) as _)]),
+            callers: HashMap::new(),
+            phase: Phase::Serving,
+            grace: standing::grace(&node.status()?),
+            pump: pump::Sleep::default(),
+        };
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|it| failed(it.into()))?;
+        let keeper = Arc::new_cyclic(|keeper| {
+            Keeper(Arc::new(Self {
+                me,
+                port,
+                node,
+                options,
+                keeper: keeper.clone(),
+                state: Mutex::new(state),
+                standing_changed: Condvar::new(),
+                bell,
+                step: Once::new(),
+                workers: OnceLock::new(),
+                clerks: OnceLock::new(),
+            }))
+        });
+        let runtime = keeper.0.clone();
+        let pump = thread::Builder::new().name("orb-pump".into());
+        pump.spawn(move || runtime.pump()).map_err(failed)?;
+        Ok(Orb(keeper))
+    }
+
+    /// Gives the broker an input, and carries out all that follows from it.
+    pub fn with<R>(&self, input: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.lock();
+        let outcome = input(&mut state);
+        if !matches!(state.phase, Phase::Ended(_)) {
+            state.broker.flush(now(), &mut transport::Wire(&self.port));
+            self.rouse_pump(&mut state);
+        }
+        let effects = Vec::from_iter(std::iter::from_fn(|| state.next_effect()));
+        drop(state);
+        if let Some(orb) = self.keeper.upgrade().map(Orb) {
+            effects.into_iter().for_each(|effect| self.carry_out(&orb, effect));
+        }
+        outcome
+    }
+
+    pub fn export(&self, interface: &'static Interface, servant: Arc<dyn Serve>) -> Result<Target> {
+        self.step.call_once(|| {
+            // A user who may not register one gets the same rebuild, and the view does not wait.
+            let _ = self.node.register_step(REBUILD_STEP, REBUILD_DEADLINE, StepFlags::empty());
+        });
+        self.with(|state| {
+            state.phase.check_open()?;
+            let target = state.broker.export(interface)?;
+            state.servants.insert(target.object, servant.clone());
+            Ok(target)
+        })
+    }
+
+    pub fn interface(&self, object: ObjectId) -> Result<&'static Interface> {
+        self.state.lock().broker.interface(object)
+    }
+
+    /// Takes a hold on one of this ORB's objects.
+    pub fn acquire(&self, object: ObjectId) -> Result<Target> {
+        let absent = || Error::refused(ErrorKind::NoSuchObject, "the object no longer exists");
+        self.state.lock().broker.acquire(object).ok_or_else(absent)
+    }
+
+    pub fn call(
+        &self,
+        target: Target,
+        selector: Selector,
+        is_oneway: bool,
+        arguments: Payload,
+        patience: Patience,
+    ) -> Result<oneshot::Receiver<Answer>> {
+        let timeout = match patience {
+            Patience::Usual => self.options.timeout,
+            Patience::Timeout(timeout) => timeout,
+            Patience::Deadline(deadline) => deadline.saturating_duration_since(Instant::now()),
+        };
+        let (now, ancestors) = (now(), worker::lineage());
+        let deadline = now.saturating_add(timeout);
+        let request = Request { target, selector, arguments, is_oneway, deadline, ancestors };
+        let (caller, answer) = oneshot::channel();
+        self.with(|state| {
+            self.check_standing(state)?;
+            state.callers.insert(state.broker.call(now, request)?, caller);
+            Ok(answer)
+        })
+    }
+
+    fn carry_out(&self, orb: &Orb, effect: Effect) {
+        match effect {
+            Effect::Run(servant, job) => self.assign(orb.clone(), servant, job),
+            Effect::Answer(caller, outcome) => {
+                // If the caller has dropped its call, this drops the references.
+                let _ = caller.send(outcome.map(|result| Values::adopt(orb, result)));
+            }
+            Effect::Retire(servant) => {
+                self.workers().execute(move || servant.handle_unreferenced())
+            }
+        }
+    }
+}
+
+impl State {
+    fn next_effect(&mut self) -> Option<Effect> {
+        // An ORB that has ended has no servants.
+        std::iter::from_fn(|| self.broker.poll_event()).find_map(|event| match event {
+            Event::Run(job) => Some(Effect::Run(self.servants.get(&job.object)?.clone(), job)),
+            Event::Finished(call, it) => Some(Effect::Answer(self.callers.remove(&call)?, it)),
+            Event::Unreferenced(object) => self.servants.remove(&object).map(Effect::Retire),
+        })
+    }
+}

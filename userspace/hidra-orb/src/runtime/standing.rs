@@ -1,0 +1,110 @@
+//! Whether the ORB may call and serve, and how it ends.
+
+use std::time::Duration;
+
+use hidra::Status;
+use hidra_orb_core::Time;
+
+use super::{now, Runtime, State};
+use crate::{Completion, Error, ErrorKind, Result};
+
+/// How long a closing ORB waits for its calls.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// A lease can lapse and be renewed without an event, so one who waits for it looks again.
+const LEASE_POLL: Duration = Duration::from_millis(10);
+
+const NO_QUORUM: &str = "this node has lost touch with the quorum; see `hidractl status`";
+
+pub enum Phase {
+    Serving,
+    Draining { until: Time },
+    Ended(Result<()>),
+}
+
+impl Phase {
+    pub fn check_open(&self) -> Result<()> {
+        match self {
+            Self::Ended(Ok(())) => Err(Error::refused(ErrorKind::Closed, "this ORB was closed")),
+            Self::Ended(Err(error)) => Err(error.clone()),
+            Self::Serving | Self::Draining { .. } => Ok(()),
+        }
+    }
+}
+
+/// A node on the side of the quorum has its next view well within this.
+pub fn grace(status: &Status) -> Duration {
+    Duration::from_secs(1) + 4 * status.lease
+}
+
+impl Runtime {
+    /// Whether a call may be made.
+    pub fn check_standing(&self, state: &State) -> Result<()> {
+        state.phase.check_open()?;
+        match now() < self.cut_off_at(state) {
+            true => Ok(()),
+            false => Err(Error::refused(ErrorKind::NoQuorum, NO_QUORUM)),
+        }
+    }
+
+    /// A node that is cut off never hears that the others are gone. Its calls fail from this time.
+    pub(super) fn cut_off_at(&self, state: &State) -> Time {
+        self.port.lease().map_or(Time::MAX, |it| it.member_until.since_boot() + state.grace)
+    }
+
+    pub(super) fn abandon_if_cut_off(&self, now: Time, state: &mut State) {
+        if now >= self.cut_off_at(state) {
+            state.broker.abandon_calls(ErrorKind::NoQuorum, NO_QUORUM);
+            state.claims.dismiss_waiters();
+        }
+    }
+
+    /// Waits until the node may serve. An error has this `completion`.
+    pub(super) fn await_lease(&self, deadline: Time, completion: Completion) -> Result<()> {
+        loop {
+            if now() >= deadline {
+                return Err(Error::new(ErrorKind::TimedOut, completion, "the deadline passed"));
+            } else if self.port.may_serve() {
+                return Ok(());
+            }
+            let mut state = self.state.lock();
+            state.phase.check_open()?;
+            self.standing_changed.wait_for(&mut state, LEASE_POLL);
+        }
+    }
+
+    pub fn drain(&self) {
+        self.with(|state| {
+            if let Phase::Serving = state.phase {
+                state.phase = Phase::Draining { until: now() + DRAIN_TIME };
+                state.broker.drain();
+            }
+        });
+    }
+
+    pub fn await_end(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        loop {
+            match &state.phase {
+                Phase::Ended(outcome) => return outcome.clone(),
+                _ => self.standing_changed.wait(&mut state),
+            }
+        }
+    }
+
+    /// Closes the port, fails all calls and drops all servants.
+    pub(super) fn end(&self, outcome: Result<()>) {
+        let servants = self.with(|state| {
+            state.phase.check_open().ok()?;
+            // One that is fenced is closed already.
+            let _ = self.port.close();
+            state.phase = Phase::Ended(outcome);
+            let error = state.phase.check_open().err()?;
+            state.broker.abandon_calls(error.kind(), error.message());
+            state.claims.dismiss_waiters();
+            Some(std::mem::take(&mut state.servants))
+        });
+        self.ring();
+        self.standing_changed.notify_all();
+        drop(servants);
+    }
+}

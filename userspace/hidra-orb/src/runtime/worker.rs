@@ -1,0 +1,82 @@
+//! Running servants.
+
+use std::any::Any;
+use std::panic::{catch_unwind, AssertUnwindSafe};
+use std::sync::Arc;
+
+use hidra_orb_core::{Ancestor, Job, ObjectId};
+use threadpool::ThreadPool;
+
+use super::Runtime;
+use crate::marshal::{Format, Values};
+use crate::servant::{Request, Serve};
+use crate::{Completion, Error, ErrorKind, Object, Orb, Result};
+
+/// The root's calls wait only for a change of the groups.
+const CLERKS: usize = 4;
+
+/// The job that a thread is running.
+struct Current {
+    orb: Orb,
+    object: ObjectId,
+    lineage: Vec<Ancestor>,
+}
+
+scoped_tls::scoped_thread_local!(static CURRENT: Current);
+
+/// A reference to the object whose method this thread is running, or nil if there is none. A
+/// servant that kept one to itself would never be unreferenced.
+pub fn this() -> Object {
+    let acquire = |Current { orb, object, .. }: &Current| {
+        orb.runtime().acquire(*object).map(|target| Object::adopt(orb, target)).ok()
+    };
+    CURRENT.is_set().then(|| CURRENT.with(acquire)).flatten().unwrap_or_default()
+}
+
+/// The calls that wait for what this thread does.
+pub fn lineage() -> Vec<Ancestor> {
+    CURRENT.is_set().then(|| CURRENT.with(|it| it.lineage.clone())).unwrap_or_default()
+}
+
+impl Runtime {
+    pub(super) fn workers(&self) -> &ThreadPool {
+        self.workers
+            .get_or_init(|| ThreadPool::with_name("orb-worker".into(), self.options.threads))
+    }
+
+    pub(super) fn assign(&self, orb: Orb, servant: Arc<dyn Serve>, job: Job) {
+        let pool = match job.object {
+            ObjectId::ROOT => {
+                self.clerks.get_or_init(|| ThreadPool::with_name("orb".into(), CLERKS))
+            }
+            _ => self.workers(),
+        };
+        pool.execute(move || {
+            let id = job.id;
+            let mut outcome = run(&orb, servant, job);
+            let payload = outcome.as_mut().map(Values::take_payload).map_err(|it| it.clone());
+            orb.runtime().with(|state| state.broker.finish(id, payload));
+        });
+    }
+}
+
+/// A node without a lease neither starts a call nor answers it: the others may have replaced it.
+fn run(orb: &Orb, servant: Arc<dyn Serve>, job: Job) -> Result<Values> {
+    let Job { object, operation, is_json, arguments, deadline, lineage, .. } = job;
+    let format = if is_json { Format::Json } else { Format::Postcard };
+    let arguments = Values::adopt(orb, arguments);
+    let request = Request { orb: orb.clone(), operation, format, arguments };
+    orb.runtime().await_lease(deadline, Completion::DidNotRun)?;
+    let current = Current { orb: orb.clone(), object, lineage };
+    let served =
+        catch_unwind(AssertUnwindSafe(|| CURRENT.set(&current, || servant.serve(&request))));
+    let response = served.map_err(|panic| panicked(&*panic))?;
+    orb.runtime().await_lease(deadline, Completion::Ran)?;
+    response.0
+}
+
+fn panicked(panic: &dyn Any) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Error::new(ErrorKind::Panicked, Completion::MayHaveRun, format!("the servant panicked: {text}"))
+}
