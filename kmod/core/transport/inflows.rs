@@ -241,8 +241,8 @@ impl Inflows {
         }
     }
 
-    /// Fills a segment. No port is reported gone while it `is_sending`.
-    pub(super) fn write(&mut self, writer: &mut Writer<'_>, is_sending: impl Fn(u32) -> bool) {
+    /// Fills a segment. No port is reported gone while it `is_draining`.
+    pub(super) fn write(&mut self, writer: &mut Writer<'_>, is_draining: impl Fn(u32) -> bool) {
         while let Some(&flow) = self.turns.get(0) {
             let Some(inflow) = self.flows.get_mut(flow) else { break };
             match inflow.reset {
@@ -254,7 +254,8 @@ impl Inflows {
                     inflow.untold = 0;
                     continue;
                 }
-                Some(reason) if !is_sending(inflow.port) => {
+                // A flow that was refused has no port, but may name one that has just ended.
+                Some(reason) if !is_draining(inflow.port) && !is_draining(flow.to) => {
                     if !writer.try_put(&Record::Reset { flow, reason }) {
                         break;
                     }

@@ -91,9 +91,9 @@ impl Outflows {
         self.flows.get(flow).is_some()
     }
 
-    /// Whether `port` still has a flow here, and so maybe messages.
-    pub(super) fn has_port(&self, port: u32) -> bool {
-        self.of_port(port).next().is_some()
+    /// Whether `port` has ended but still has a flow here, and so maybe messages.
+    pub(super) fn is_draining(&self, port: u32) -> bool {
+        self.of_port(port).any(|(_, outflow)| outflow.closing)
     }
 
     /// Starts a flow. One port may have a quarter of the `quota`.

@@ -68,11 +68,11 @@ impl Peer {
         self.sender.reserve()?;
 
         let mut writer = Writer::new(scratch);
-        self.inflows.write(&mut writer, |port| self.outflows.has_port(port));
+        self.inflows.write(&mut writer, |port| self.outflows.is_draining(port));
         groups.write(self.id, &mut writer);
         if self.outflows.write(&mut writer, ports) {
             self.inflows.retry_resets();
-            self.inflows.write(&mut writer, |port| self.outflows.has_port(port));
+            self.inflows.write(&mut writer, |port| self.outflows.is_draining(port));
         }
         match writer.finish() {
             Some(written @ [_, ..]) => {

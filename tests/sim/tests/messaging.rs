@@ -234,6 +234,20 @@ fn a_death_is_reported_in_one_network_delay() {
 }
 
 #[test]
+fn a_first_send_to_a_dead_port_is_refused_only_after_its_last_message() {
+    let (mut world, victim, heir) = connected(Setup::new(3));
+    send(&mut world, victim, heir, &pattern(1 << 20)).unwrap();
+    world.release(victim);
+    let mut attempts = (0..100_000).map(|_| {
+        world.run_for(10 * US);
+        world.send(heir, victim, &[vec![]])
+    });
+    assert_eq!(attempts.find(|&it| it != Err(Errno::WouldBlock)), Some(Err(Errno::PortClosed)));
+    let (_, message) = world.receive(heir, 0).expect("the refusal came first").remove(0);
+    assert!(message == pattern(1 << 20));
+}
+
+#[test]
 fn a_port_with_too_many_peers_is_refused_and_others_are_not() {
     let mut world = World::formed(Setup::new(64));
     let (greedy, modest) = (open(&mut world, 1), open(&mut world, 1));
