@@ -53,11 +53,7 @@ impl LastWords {
         if !network.has_hardware() {
             return Ok(None);
         }
-        let mut spares = List::default();
-        spares.reserve(SPARE_FRAMES)?;
-        for _ in 0..SPARE_FRAMES {
-            spares.push(SpareFrame::new(MIN_MTU as usize)?)?;
-        }
+        let spares = List::filled(SPARE_FRAMES, || SpareFrame::new(MIN_MTU as usize))?;
         let supplies = Supplies { buffer: List::zeroed(MAX_MTU as usize)?, spares };
         let supplies = KBox::pin_init(new_spinlock!(supplies), GFP_KERNEL)?;
         Notifier::on_panic(Self { node: node.clone(), network: network.clone(), supplies })

@@ -29,6 +29,7 @@ pub mod charter;
 pub mod config;
 pub mod errno;
 pub mod link;
+mod list;
 pub mod map;
 pub mod membership;
 pub mod node;

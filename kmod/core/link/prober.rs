@@ -71,9 +71,7 @@ impl Prober {
         mtu: u16,
         watchdog_ms: u32,
     ) -> Result<Self, NoMemory> {
-        let mut neighbours = List::default();
-        neighbours.reserve(MAX_NODES)?;
-        (0..MAX_NODES).try_for_each(|_| neighbours.push(Neighbour::default()))?;
+        let neighbours = List::filled(MAX_NODES, || Ok::<_, NoMemory>(Neighbour::default()))?;
         let (versions, keys) = (credentials.versions, credentials.keys.slots());
         let [older, newer] = keys.map(|key| Dialect { version: versions.oldest, key });
         Ok(Self {

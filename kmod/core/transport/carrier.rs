@@ -20,14 +20,11 @@ pub(super) struct Carrier {
 
 impl Carrier {
     pub(super) fn new() -> Result<Self, NoMemory> {
-        let mut sessions = List::default();
-        sessions.reserve(MAX_NODES)?;
-        (0..MAX_NODES).try_for_each(|_| sessions.push(Proven::default()))?;
         Ok(Self {
             envelope: Envelope::new(Plane::Data, Credentials::none())?,
             dialect: Dialect::default(),
             links: Links::with_second(false),
-            sessions,
+            sessions: List::filled(MAX_NODES, || Ok::<_, NoMemory>(Proven::default()))?,
             unproven: NodeSet::EMPTY,
             epoch: 0,
         })
@@ -36,18 +33,25 @@ impl Carrier {
     /// Copies what has changed.
     pub(super) fn follow(&mut self, run: &mut Run) {
         run.prober.greet_members(core::mem::take(&mut self.unproven));
-        let none = Credentials::none();
-        let credentials = if run.is_up() { run.envelope.credentials() } else { &none };
-        let essence = |it: &Credentials| (it.me, it.session, it.keys.slots());
-        let is_stale = essence(self.envelope.credentials()) != essence(credentials);
-        if is_stale {
-            self.envelope.renew(credentials);
-        }
-        if is_stale || self.epoch != run.prober.epoch {
+        let is_renewed = match run.is_up() {
+            true => self.adopt(run.envelope.credentials()),
+            false => self.adopt(&Credentials::none()),
+        };
+        if is_renewed || self.epoch != run.prober.epoch {
             self.sessions.iter_mut().zip(run.prober.sessions()).for_each(|(copy, it)| *copy = it);
         }
         (self.dialect, self.links, self.epoch) =
             (run.prober.dialect, run.prober.links, run.prober.epoch);
+    }
+
+    /// Says whether `credentials` are new.
+    fn adopt(&mut self, credentials: &Credentials) -> bool {
+        let essence = |it: &Credentials| (it.me, it.session, it.keys.slots());
+        let is_new = essence(self.envelope.credentials()) != essence(credentials);
+        if is_new {
+            self.envelope.renew(credentials);
+        }
+        is_new
     }
 
     pub(super) fn seal(

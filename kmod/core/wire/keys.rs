@@ -94,12 +94,7 @@ impl Ciphers {
     const SHARED_SLOTS: usize = 32;
 
     pub(super) fn new() -> Result<Self, NoMemory> {
-        let mut slots = List::default();
-        slots.reserve(Self::SHARED_SLOTS.saturating_add(1))?;
-        for _ in 0..=Self::SHARED_SLOTS {
-            slots.push((None, Aead::boxed()?))?;
-        }
-        Ok(Self(slots))
+        List::filled(Self::SHARED_SLOTS.saturating_add(1), || Ok((None, Aead::boxed()?))).map(Self)
     }
 
     /// The cipher of `origin`, if `keys` has its key.
