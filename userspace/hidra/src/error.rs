@@ -230,6 +230,8 @@ pub enum WatchdogProblem {
     TimeoutRefused(Duration),
     #[error("takes {taken:?} to reset the machine, not {wanted:?}; raise `timeout` to that on every node, or choose another `device`")]
     TooSlow { wanted: Duration, taken: Duration },
+    #[error("resets the machine after only {taken:?}, and a view change needs {least:?} with this lease; shorten the lease on every node, or choose another `device`")]
+    TooQuick { least: Duration, taken: Duration },
     #[error("cannot be used: {0}; run as root, and check its driver")]
     Io(io::Error),
 }

@@ -123,7 +123,9 @@ impl<'a> Plan<'a> {
     }
 
     fn arm_watchdog(&self) -> Result<Option<File>> {
-        let arm = |config| watchdog::arm(config).map_err(|it| bad_watchdog(&config.device, it));
+        let lease = self.config.lease();
+        let arm =
+            |config| watchdog::arm(config, lease).map_err(|it| bad_watchdog(&config.device, it));
         self.watchdog().map(arm).transpose()
     }
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hidra_core::charter::Charter;
 use nix::errno::Errno;
 use nix::sys::stat::{major, minor};
 
@@ -18,7 +19,7 @@ const FIRST_WATCHDOG: (u64, u64) = (10, 130);
 
 /// Opens the watchdog, which starts it, and sets its timeout. Closing the file stops it again, so
 /// no failure here or later leaves it running.
-pub fn arm(config: &WatchdogConfig) -> Result<File, WatchdogProblem> {
+pub fn arm(config: &WatchdogConfig, lease: Duration) -> Result<File, WatchdogProblem> {
     let metadata = fs::metadata(&config.device).map_err(open_problem)?;
     if !metadata.file_type().is_char_device() {
         return Err(WatchdogProblem::NotWatchdog);
@@ -38,12 +39,18 @@ pub fn arm(config: &WatchdogConfig) -> Result<File, WatchdogProblem> {
         Err(Errno::EOPNOTSUPP) => sys::watchdog::timeout(&file),
         taken => taken,
     };
-    judge(wanted, taken).map(|()| file)
+    judge(wanted, lease, taken).map(|()| file)
 }
 
-/// The others count on a reset within `wanted`, so only a longer timeout is unsafe.
-fn judge(wanted: Duration, taken: nix::Result<Duration>) -> Result<(), WatchdogProblem> {
+/// The others count on a reset within `wanted`, and a view change must not cause one.
+fn judge(
+    wanted: Duration,
+    lease: Duration,
+    taken: nix::Result<Duration>,
+) -> Result<(), WatchdogProblem> {
+    let least = lease * Charter::LEASES_PER_WATCHDOG as u32;
     match taken {
+        Ok(taken) if taken < least => Err(WatchdogProblem::TooQuick { least, taken }),
         Ok(taken) if taken <= wanted => Ok(()),
         Ok(taken) => Err(WatchdogProblem::TooSlow { wanted, taken }),
         Err(Errno::EINVAL | Errno::EOPNOTSUPP) => Err(WatchdogProblem::TimeoutRefused(wanted)),
@@ -85,22 +92,26 @@ mod tests {
     use super::*;
 
     const TWO: Duration = Duration::from_secs(2);
+    const LEASE: Duration = Duration::from_millis(250);
 
     #[test]
     fn the_timeout_that_the_driver_took_decides() {
-        assert!(judge(TWO, Ok(TWO)).is_ok() && judge(TWO, Ok(TWO / 2)).is_ok());
-        let slow = judge(TWO, Ok(TWO * 2)).unwrap_err().to_string();
+        assert!(judge(TWO, LEASE, Ok(TWO)).is_ok() && judge(TWO, LEASE, Ok(TWO / 2)).is_ok());
+        let slow = judge(TWO, LEASE, Ok(TWO * 2)).unwrap_err().to_string();
         assert!(slow.contains("takes 4s") && slow.contains("not 2s"), "{slow}");
-        assert!(matches!(judge(TWO, Err(Errno::EINVAL)), Err(WatchdogProblem::TimeoutRefused(_))));
+        let quick = judge(TWO, LEASE * 2, Ok(TWO / 2)).unwrap_err().to_string();
+        assert!(quick.contains("after only 1s") && quick.contains("needs 2s"), "{quick}");
+        let refused = judge(TWO, LEASE, Err(Errno::EINVAL));
+        assert!(matches!(refused, Err(WatchdogProblem::TimeoutRefused(_))));
     }
 
     #[test]
     fn a_file_that_is_no_device_is_refused_and_left_as_it_was() {
         let directory = tempfile::tempdir().unwrap();
         let config = WatchdogConfig { device: directory.path().join("dog"), timeout: TWO };
-        assert!(matches!(arm(&config), Err(WatchdogProblem::Absent)));
+        assert!(matches!(arm(&config, LEASE), Err(WatchdogProblem::Absent)));
         fs::write(&config.device, "precious").unwrap();
-        assert!(matches!(arm(&config), Err(WatchdogProblem::NotWatchdog)));
+        assert!(matches!(arm(&config, LEASE), Err(WatchdogProblem::NotWatchdog)));
         assert_eq!(fs::read_to_string(&config.device).unwrap(), "precious");
     }
 }
