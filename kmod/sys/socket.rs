@@ -71,7 +71,9 @@ impl PacketSocket {
         // SAFETY: The namespace is live. With protocol 0, no frame arrives before a bind.
         to_result(unsafe {
             bindings::sock_create_kern(net.as_ptr(), family, kind, 0, &mut socket)
-        })?;
+        })
+        // That is how it reports no memory for the socket's inode. It uses no file.
+        .map_err(|error| if error == ENFILE { ENOMEM } else { error })?;
         let &SocketOptions { ethertype, receive_bytes, send_bytes, priority } = options;
         let this = Self { socket, ethertype, doorbell };
         let context = ptr::from_ref(&*this.doorbell).cast();
