@@ -1,0 +1,29 @@
+//! Takes the markers and the decoration off comments.
+
+use super::Doc;
+
+/// The words of some adjacent comments, line by line. A line without words parts paragraphs.
+pub fn text<'a>(comments: impl IntoIterator<Item = &'a str>) -> Doc {
+    let mut lines: Vec<_> = comments.into_iter().flat_map(lines).collect();
+    lines.dedup_by(|line, previous| line.is_empty() && previous.is_empty());
+    let text = lines.join("\n");
+    Some(text.trim()).filter(|text| !text.is_empty()).map(Into::into)
+}
+
+fn lines(comment: &str) -> impl Iterator<Item = &str> {
+    let (opening, body) = comment.split_at(2);
+    let (body, margin) = match opening {
+        "//" => (body, '/'),
+        _ => (body[..body.len() - 2].trim_end_matches('*'), '*'),
+    };
+    // Doxygen writes `//!` and `///<`.
+    let body = body.trim_start_matches(margin);
+    let body = body.strip_prefix(['!', '<']).unwrap_or(body);
+    body.lines().map(move |line| line.trim().trim_start_matches(margin).trim_start()).map(|line| {
+        if line.contains(char::is_alphanumeric) {
+            line
+        } else {
+            ""
+        }
+    })
+}
