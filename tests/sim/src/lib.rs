@@ -19,6 +19,7 @@ pub mod port;
 mod scarcity;
 mod setup;
 mod tape;
+mod tenants;
 mod watchdog;
 mod world;
 

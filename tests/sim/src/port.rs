@@ -138,7 +138,10 @@ impl World {
     fn spread_news(&mut self, id: Id, memory: &mut crate::machine::Memory) {
         while let Some((&token, state)) = memory.exchange.poll_news() {
             self.checks.fencing.published(token, memory.clock.when(state.valid_until));
-            if !self.actors.is_empty() {
+            if self.woken.is_some() {
+                let delay = self.rng.u64(..100 * US);
+                self.wake_at(self.now + delay, id);
+            } else if !self.actors.is_empty() {
                 let delay = self.rng.u64(..100 * US);
                 self.enter(self.now + delay, id, None, Input::News(token));
             }

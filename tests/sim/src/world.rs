@@ -1,6 +1,6 @@
 //! The driver: it moves time, and carries each node's output to where it goes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use fastrand::Rng;
@@ -43,6 +43,8 @@ pub enum Input {
     Watchdog,
     /// It has been reset, and is ready to come up.
     Reboot,
+    /// Its tenants are to look around.
+    Wake,
 }
 
 /// A simulated cluster. Machine `n` runs node `n`, unless it is a clone.
@@ -64,6 +66,8 @@ pub struct World {
     pub(crate) actors: Vec<Actor>,
     /// Whether the actors are to start nothing new.
     pub(crate) winding_down: bool,
+    /// The machines whose tenants have something to do, if there are tenants.
+    pub(crate) woken: Option<BTreeSet<Id>>,
     pub(crate) frame_buffer: Vec<u8>,
     pub(crate) now: Time,
     pub(crate) machines: Vec<Machine>,
@@ -86,6 +90,7 @@ impl World {
             scarcity: 0.0,
             actors: Vec::new(),
             winding_down: false,
+            woken: None,
             frame_buffer: vec![0; uapi::MAX_MTU as usize],
             now: 0,
             machines: setup.machines().map(|id| Machine::new(id, setup.config(id))).collect(),
@@ -225,6 +230,7 @@ impl World {
         match input {
             Input::Whim(_) | Input::Watchdog | Input::Reboot => return,
             Input::News(token) => return self.news(id, token),
+            Input::Wake => return self.wake(id),
             Input::Frame(packet) => self.deliver(&packet),
             Input::Alarm if memory.alarm > self.now => return,
             Input::Alarm => {
@@ -277,6 +283,7 @@ impl World {
             memory.membership.consume(&event);
             memory.cursor = next;
             self.react(id, &memory, event);
+            self.wake(id);
         }
         if checked {
             self.checks.inspect(true_now, id, &memory);
@@ -363,7 +370,8 @@ impl World {
         }
     }
 
-    pub(crate) fn say(&self, what: std::fmt::Arguments<'_>) {
+    /// Prints a line with the time, if the world is verbose.
+    pub fn say(&self, what: std::fmt::Arguments<'_>) {
         if self.verbose {
             println!("{:>10.3} ms  {what}", self.now as f64 / MS as f64);
         }

@@ -5,7 +5,7 @@ mod faults;
 mod recovery;
 
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Mutex;
 use std::thread;
@@ -27,14 +27,19 @@ const WATCHDOG_MS: u32 = 320;
 
 /// Runs `seeds` on all processors, and returns those that failed. It gives up after a few.
 pub fn run_all(seeds: Range<u64>) -> Vec<u64> {
+    try_seeds(seeds, "replay", |seed| drop(run(seed, false)))
+}
+
+/// The same for any kind of run, which the make target `replay` repeats.
+pub fn try_seeds(seeds: Range<u64>, replay: &str, run: impl Fn(u64) + Sync) -> Vec<u64> {
     let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = || loop {
         let seed = next.fetch_add(1, Ordering::Relaxed);
         if seed >= seeds.end || failed.lock().unwrap().len() >= 3 {
             return;
         }
-        if catch_unwind(|| run(seed, false)).is_err() {
-            eprintln!("seed {seed} failed. Replay it with: make replay SEED={seed}");
+        if catch_unwind(AssertUnwindSafe(|| run(seed))).is_err() {
+            eprintln!("seed {seed} failed. Replay it with: make {replay} SEED={seed}");
             failed.lock().unwrap().push(seed);
         }
     };

@@ -31,7 +31,7 @@ use crate::machine::Memory;
 use crate::{Charter, Id, Setup, Time};
 
 pub struct Checks {
-    views: Views,
+    pub views: Views,
     growth: Growth,
     leases: Leases,
     pub charters: Charters,

@@ -1,0 +1,89 @@
+//! Room for programs that another crate simulates. Their driver runs the world until a machine is
+//! woken, and then lets that machine's programs look at their ports and events.
+
+use hidra_core::membership::Membership;
+use hidra_core::time::Instant;
+use hidra_core::transport::PortState;
+
+use crate::port::Port;
+use crate::world::Input;
+use crate::{Id, Time, World};
+
+impl World {
+    /// From now on a machine is woken whenever it has an event, or one of its ports has news.
+    pub fn admit_tenants(&mut self) {
+        self.woken = Some(Default::default());
+    }
+
+    /// Wakes a machine at this time too. A paused one is woken when it resumes.
+    pub fn wake_at(&mut self, time: Time, id: Id) {
+        self.enter(time.max(self.now), id, None, Input::Wake);
+    }
+
+    /// Runs until a machine that is running is woken, or until `end`.
+    pub fn run_until_woken(&mut self, end: Time) -> Option<Id> {
+        loop {
+            let any = |world: &Self| world.woken.as_ref().is_some_and(|it| !it.is_empty());
+            self.run_until(end.saturating_sub(self.now), any);
+            let id = self.woken.as_mut()?.pop_first()?;
+            if self.is_running(id) {
+                return Some(id);
+            }
+            self.wake_at(self.now, id);
+        }
+    }
+
+    /// Whether the machine is on, and not paused.
+    pub fn is_running(&self, id: Id) -> bool {
+        self.memory(id).is_some_and(|memory| memory.backlog.is_none())
+    }
+
+    /// What the clock of a machine that is on shows.
+    pub fn clock(&self, id: Id) -> Instant {
+        self.memory(id).unwrap().clock.read(self.now)
+    }
+
+    /// The true time at which it will show `instant`.
+    pub fn when(&self, id: Id, instant: Instant) -> Time {
+        self.memory(id).unwrap().clock.when(instant)
+    }
+
+    /// The membership of a machine that is on.
+    pub fn membership(&self, id: Id) -> &Membership {
+        &self.memory(id).unwrap().membership
+    }
+
+    /// Makes a call on it.
+    pub fn with_membership<R>(
+        &mut self,
+        id: Id,
+        action: impl FnOnce(&mut Membership, Instant) -> R,
+    ) -> R {
+        let now = self.clock(id);
+        let outcome = action(&mut self.machine(id).memory.as_mut().unwrap().membership, now);
+        self.flush(id);
+        outcome
+    }
+
+    /// What `poll` and the page say of a port on a machine that is on.
+    pub fn port_state(&self, port: Port) -> Option<PortState> {
+        self.memory(port.node)?.exchange.state(port.number)
+    }
+
+    /// Whether no view, known to its node or not, has yet gone on without the port's node.
+    pub fn is_seated(&self, port: Port) -> bool {
+        let newest = self.checks.views.committed.values().next_back();
+        let seat = |view: &hidra_core::view::View| {
+            view.members
+                .into_iter()
+                .any(|id| (id.get(), view.seats[id].joined) == (port.node, port.joined))
+        };
+        newest.is_some_and(seat)
+    }
+
+    pub(crate) fn wake(&mut self, id: Id) {
+        if let Some(woken) = &mut self.woken {
+            woken.insert(id);
+        }
+    }
+}
