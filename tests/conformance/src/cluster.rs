@@ -11,6 +11,7 @@ use anyhow::{bail, ensure, Context, Result};
 use hidra::config::Config;
 use hidra::keys::Keys;
 use hidra::{Backend, DownReason, Endpoint, Node, NodeId, Port, PortOptions, Status, UpOptions};
+use hidra_orb::{Options, Orb};
 use nix::sched::{setns, CloneFlags};
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -19,7 +20,7 @@ use tempfile::TempDir;
 use crate::loopback::Loopback;
 use crate::plan::HOSTS;
 use crate::programs::{built, Running};
-use crate::{eventually, until, Mailbox, Plan};
+use crate::{eventually, until, Mailbox, Plan, PATIENCE};
 
 static NAMESPACES_IN_USE: Mutex<()> = Mutex::new(());
 
@@ -150,6 +151,16 @@ impl Cluster {
     /// The same, with options.
     pub fn port_with(&self, id: NodeId, options: PortOptions) -> hidra::Result<Mailbox> {
         self.at(id, |endpoint| Port::open_at(endpoint, options)).map(Mailbox::new)
+    }
+
+    /// A new ORB on a node.
+    pub fn orb(&self, id: NodeId) -> hidra::Result<Orb> {
+        self.orb_with(id, Options::default())
+    }
+
+    /// The same, with options.
+    pub fn orb_with(&self, id: NodeId, options: Options) -> hidra::Result<Orb> {
+        self.at(id, |it| Orb::open_with(options.endpoint(it.clone()).timeout(PATIENCE)))
     }
 
     /// Brings a node up. If it is blank, it has no vote until the others admit it.

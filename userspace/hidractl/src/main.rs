@@ -66,6 +66,10 @@ enum Command {
     Groups,
     /// Run a command on exactly one node, and on another when that fails
     Elect(elect::Args),
+    /// List the named objects, or show one's operations
+    Objects(objects::Args),
+    /// Call an operation of an object
+    Call(call::Args),
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
@@ -89,6 +93,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Ports => ports::run(format)?,
         Command::Groups => groups::run(format)?,
         Command::Elect(args) => return elect::run(&args),
+        Command::Objects(args) => objects::run(&args, format)?,
+        Command::Call(args) => return call::run(&args, format),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -60,6 +60,15 @@ impl Format {
     }
 }
 
+/// Text that any user on any node may have chosen, which must not reach the terminal raw.
+pub fn printable(text: &str) -> String {
+    let escape = |it: char| match it {
+        '"' | '\'' | '\\' => it.to_string(),
+        _ => it.escape_debug().to_string(),
+    };
+    text.chars().map(escape).collect()
+}
+
 /// A measured time.
 pub fn millis(span: Duration) -> String {
     format!("{:.1} ms", span.as_secs_f64() * 1e3)

@@ -8,6 +8,7 @@ mod leases;
 mod links;
 mod membership;
 mod messages;
+mod objects;
 mod quorum;
 mod tools;
 mod waiting;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use hidra::GroupMember;
 
-use crate::output::{table, Format};
+use crate::output::{printable, table, Format};
 
 pub fn run(format: Format) -> Result<()> {
     let mut members = format.open_node()?.group_members()?;
@@ -12,7 +12,5 @@ pub fn run(format: Format) -> Result<()> {
 }
 
 fn row(GroupMember { group, address, stamp, .. }: &GroupMember) -> [String; 4] {
-    // Any user on any node chose the name, so it must not reach the terminal raw.
-    let group = group.escape_debug().to_string();
-    [group, address.node.to_string(), address.to_string(), stamp.to_string()]
+    [printable(group), address.node.to_string(), address.to_string(), stamp.to_string()]
 }

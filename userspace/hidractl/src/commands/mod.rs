@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod call;
 pub mod check;
 pub mod down;
 pub mod elect;
@@ -9,6 +10,7 @@ pub mod history;
 pub mod init;
 pub mod keygen;
 pub mod links;
+pub mod objects;
 pub mod ping;
 pub mod ports;
 pub mod reload;

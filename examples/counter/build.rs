@@ -1,0 +1,3 @@
+fn main() -> Result<(), hidra_idl::Error> {
+    hidra_idl::compile("counter.idl")
+}

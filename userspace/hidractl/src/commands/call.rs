@@ -1,0 +1,60 @@
+//! `hidractl call`: calls a named object, in JSON.
+
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hidra_orb::{CallError, Object, Options, Orb};
+use serde_json::{json, Value};
+
+use crate::output::{printable, say, Format};
+use crate::values::duration;
+
+/// The exit status when the operation raises one of its exceptions.
+const RAISED: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The object's name, or the text of a reference
+    name: String,
+    /// The operation's name in the IDL
+    operation: String,
+    /// The arguments, as an object or an array. `-` reads them from stdin
+    #[arg(value_name = "JSON", default_value = "{}")]
+    arguments: String,
+    /// Give up after this
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
+    timeout: Duration,
+}
+
+pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
+    let text = match args.arguments.as_str() {
+        "-" => io::read_to_string(io::stdin()).context("cannot read the arguments")?,
+        text => text.into(),
+    };
+    let arguments: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .context(r#"the arguments are not JSON; write them like '{"amount": 5}' or '[5]'"#)?;
+    let orb = Orb::open_with(Options::default().timeout(args.timeout))?;
+    let object = match args.name.starts_with("hidra:") {
+        true => orb.parse_reference::<Object>(&args.name),
+        false => orb.resolve(&args.name),
+    };
+    let call = |object: Object| object.call_json(&args.operation, &arguments).wait();
+    match (object.map_err(CallError::System).and_then(call), format) {
+        (Ok(Value::Null), Format::Text) => {}
+        (Ok(result), _) => format.print(&json!({ "result": result }), || result.to_string())?,
+        (Err(CallError::Raised(exception)), _) => {
+            format.print(&json!({ "raised": exception }), || format!("raised {exception}"))?;
+            return Ok(RAISED.into());
+        }
+        (Err(CallError::System(error)), _) => {
+            match format {
+                Format::Json => say(json!({ "error": error }))?,
+                Format::Text => note!("error: {}", printable(&error.to_string())),
+            }
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
