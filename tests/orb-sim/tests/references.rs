@@ -102,10 +102,13 @@ fn a_reference_that_was_lost_with_its_node_is_collected_before_the_view_opens() 
     hand_over(&mut cluster, GIVER, Gift::new(taker, object));
     cluster.run_for(10 * MS);
     cluster.crash(2);
-    let before = cluster.world.events(1, uapi::EVENT_OPEN).len();
-    cluster.expect("it is collected", |it| it.workload.collected.contains(&object));
-    assert_eq!(cluster.world.events(1, uapi::EVENT_OPEN).len(), before);
-    cluster.expect("the view opens", |it| it.world.open_view(&[1, 3]).is_some());
+    block_data(&mut cluster, 3, 1);
+    cluster.expect("the view changes", |it| it.world.status(1).member_count == 2);
+    cluster.run_for(5 * MS);
+    assert!(!cluster.world.serves(1));
+    cluster.world.network.heal();
+    cluster.expect("the view opens", |it| it.world.serves(1));
+    assert!(cluster.workload.collected.contains(&object));
     assert_eq!(cluster.world.events(1, uapi::EVENT_STEP_MISSED).len(), 0);
 }
 
