@@ -6,6 +6,7 @@ mod cluster;
 mod forger;
 mod frames;
 mod heap;
+mod idl;
 mod input;
 mod live;
 mod node;
@@ -24,12 +25,13 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 6] = [
     Target { name: "bodies", run: bodies::run, seeds: bodies::seeds },
     Target { name: "frames", run: frames::run, seeds: frames::seeds },
     Target { name: "state-file", run: state_file::run, seeds: state_file::seeds },
     Target { name: "requests", run: live::requests, seeds: live::seeds },
     Target { name: "peers", run: live::peers, seeds: live::seeds },
+    Target { name: "idl", run: idl::run, seeds: idl::seeds },
 ];
 
 /// What the core said to the parts of an input. A target that sees only one answer tests little.

@@ -42,3 +42,8 @@ fn no_request_upsets_a_node() {
 fn no_frame_upsets_a_node() {
     exercise("peers", 2);
 }
+
+#[test]
+fn idl_is_refused_or_becomes_rust() {
+    exercise("idl", 8);
+}

@@ -1,4 +1,4 @@
-//! The number by which a call names its operation. THE TEXTS HASHED HERE ARE A WIRE FORMAT.
+//! The number by which a call names its operation. The texts hashed here are a wire format.
 //!
 //! Payloads are positional, so the number covers all that decides how one is read: the structure of
 //! every type, with its members' names and its bounds. It leaves out what does not: the names of
@@ -24,7 +24,7 @@ pub fn all(model: &Model) -> HashMap<OperationId, u64> {
 
 /// The first half of its SHA-256.
 fn digest(text: &str) -> u128 {
-    Sha256::digest(text)[..16].iter().fold(0, |digest, &byte| digest << 8 | u128::from(byte))
+    Sha256::digest(text)[..16].iter().fold(0, |digest, &byte| (digest << 8) | u128::from(byte))
 }
 
 fn list<T>(items: impl IntoIterator<Item = T>, describe: impl Fn(T) -> String) -> String {

@@ -34,7 +34,7 @@ macro_rules! limits {
 
 limits! {
     FILE = 1 << 20, "bytes in one file", "split it, and `#include` the parts";
-    TEXT = 8 << 20, "bytes in all files, each time that they are included",
+    TEXT = 8 << 20, "bytes in included files, each time that they are included",
         "include each file less often, or give it `#pragma once`";
     INCLUDES = 32, "levels of `#include`",
         "if files include each other, give them guards or `#pragma once`";
@@ -51,7 +51,7 @@ limits! {
         "use sequences, which live on the heap";
     ANCESTORS = 64, "direct and indirect bases of an interface", "merge some of them";
     OPERATIONS = 512, "operations in an interface, with those inherited", "split the interface";
-    STUBS = 1 << 15, "bases, operations and parameters in all interfaces, with those inherited",
+    STUBS = 1 << 15, "bases, operations, parameters and exceptions in all interfaces, with those inherited",
         "compile the interfaces in separate files";
     PAIRS = 1 << 19, "concurrent pairs of operations in all interfaces",
         "compile the interfaces in separate files";

@@ -42,9 +42,11 @@ fn braced<T>(cursor: &mut Cursor, item: fn(&mut Cursor) -> Result<T>) -> Result<
 
 /// The comments on what was just parsed: those before it, or else the one that ends its line.
 fn doc(first: &Token, cursor: &Cursor) -> Doc {
-    // After a closing brace people only repeat the name, as in `}; // Bank`.
-    let is_block = cursor.behind(2) == "}";
-    first.before.clone().or_else(|| cursor.previous().filter(|_| !is_block)?.after.clone())
+    first.before.clone().or_else(|| match cursor.taken() {
+        // Under a block people only repeat its name, as in `}; // Bank`.
+        [.., brace, _] if brace.is("}") && brace.starts_line => None,
+        taken => taken.last()?.after.clone(),
+    })
 }
 
 /// One or more between commas, each with its comments.

@@ -89,7 +89,8 @@ impl Resolver {
                 keep_if(matches!(value, Value::String(text) if fits(text)), hint)
             }
             Type::Named(id) if matches!(self.model[*id].kind, Kind::Enum(_)) => {
-                let is_own = |it: Id| matches!(self.model[it].kind, Kind::Enumerator(of) if of == *id);
+                let is_own =
+                    |it: Id| matches!(self.model[it].kind, Kind::Enumerator(of) if of == *id);
                 keep_if(
                     matches!(*value, Value::Enumerator(it) if is_own(it)),
                     "name one of its values",

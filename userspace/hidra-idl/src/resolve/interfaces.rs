@@ -19,7 +19,9 @@ impl Resolver {
 
         let model = &self.model;
         let operations = model.interface(id).into_iter().flat_map(|it| &it.operations);
-        self.stubs += operations.map(|&it| 1 + model[it].parameters.len()).sum::<usize>();
+        self.stubs += operations
+            .map(|&it| 1 + model[it].parameters.len() + model[it].raises.len())
+            .sum::<usize>();
         self.stubs += model.ancestors(id).len();
         limits::STUBS.check(self.stubs, written.name.span)
     }

@@ -27,7 +27,7 @@ impl<'a> Emitter<'a> {
         let asynchronous = self.path(id, names::asynchronous);
         let name = self.model.scoped_name(id);
         let doc = docs::line(&format!("A reference to an object of `{name}`, whose calls block."));
-        let async_doc = docs::line(&format!("A [`{reference}`] whose calls are futures."));
+        let async_doc = docs::line(&format!("Like [`{reference}`], but its calls are futures."));
         let (serde, options) = (serde(), serde_options(quote!(transparent)));
         let stubs = self.stubs(id, &reference, Style::Blocking);
         let async_stubs = self.stubs(id, &asynchronous, Style::Asynchronous);
@@ -99,9 +99,8 @@ impl<'a> Emitter<'a> {
         let doc = match operation.interface == interface {
             true => self.method_doc(id),
             false => {
-                let base =
-                    self.path(operation.interface, names::camel).to_string().replace(' ', "");
-                docs::line(&format!("`{}`, inherited from `{base}`.", row.name))
+                let base = self.model.scoped_name(operation.interface);
+                docs::line(&format!("`{}`, inherited from `{base}`.", operation.name))
             }
         };
         let inputs: Vec<_> = operation.inputs().map(|it| ident(&names::snake(&it.name))).collect();

@@ -19,11 +19,10 @@ fn lines(comment: &str) -> impl Iterator<Item = &str> {
     // Doxygen writes `//!` and `///<`.
     let body = body.trim_start_matches(margin);
     let body = body.strip_prefix(['!', '<']).unwrap_or(body);
-    body.lines().map(move |line| line.trim().trim_start_matches(margin).trim_start()).map(|line| {
-        if line.contains(char::is_alphanumeric) {
-            line
-        } else {
-            ""
-        }
+    body.lines().map(move |line| {
+        let line = line.trim().trim_start_matches(margin);
+        // The right side of a box.
+        let line = line.trim_end_matches(margin).strip_suffix([' ', '\t']).unwrap_or(line);
+        Some(line.trim()).filter(|line| line.contains(char::is_alphanumeric)).unwrap_or_default()
     })
 }

@@ -36,8 +36,8 @@ impl<'a> Cursor<'a> {
         self.tokens.get(self.position)
     }
 
-    pub fn previous(&self) -> Option<&'a Token> {
-        self.tokens[..self.position].last()
+    pub fn taken(&self) -> &'a [Token] {
+        &self.tokens[..self.position]
     }
 
     pub fn rest(&self) -> &'a [Token] {
@@ -47,11 +47,6 @@ impl<'a> Cursor<'a> {
     /// The text of the token so many ahead, or nothing.
     pub fn ahead(&self, count: usize) -> &'a str {
         self.rest().get(count).map_or("", |token| &token.text)
-    }
-
-    /// The text of the token that was taken so many ago, or nothing.
-    pub fn behind(&self, count: usize) -> &'a str {
-        self.position.checked_sub(count).map_or("", |position| &self.tokens[position].text)
     }
 
     pub fn text(&self) -> &'a str {
@@ -64,7 +59,7 @@ impl<'a> Cursor<'a> {
 
     /// From `start` to the last token taken.
     pub fn since(&self, start: Span) -> Span {
-        self.previous().map_or(start, |last| start.to(last.span))
+        self.taken().last().map_or(start, |last| start.to(last.span))
     }
 
     pub fn advance(&mut self) {
@@ -87,7 +82,7 @@ impl<'a> Cursor<'a> {
         }
         let problem = self.expected(&format!("`{text}`"), hint);
         // What is missing often belongs on the line before.
-        Err(match (self.previous(), self.peek()) {
+        Err(match (self.taken().last(), self.peek()) {
             (Some(last), Some(next)) if next.starts_line => problem.see(last.span, "after this"),
             _ => problem,
         })
@@ -113,9 +108,9 @@ impl<'a> Cursor<'a> {
             Some(token) if token.is("\u{fffd}") => {
                 ("these bytes are not UTF-8".into(), "save the file as UTF-8; names are ASCII")
             }
-            Some(token) if token.kind == TokenKind::Stray && !token.text.is_ascii() => (
+            Some(token) if token.kind == TokenKind::Stray => (
                 format!("unexpected character `{}` ({})", token.text, token.text.escape_unicode()),
-                "outside comments and literals, IDL is ASCII",
+                "only a comment or a literal can hold it; names are ASCII",
             ),
             Some(token) => (format!("expected {wanted}, found `{}`", token.text), hint),
             None => (format!("expected {wanted}, found {}", self.end.1), hint),
