@@ -11,7 +11,7 @@ use anyhow::{bail, ensure, Context, Result};
 use hidra::config::Config;
 use hidra::keys::Keys;
 use hidra::{Backend, DownReason, Endpoint, Node, NodeId, Port, PortOptions, Status, UpOptions};
-use hidra_orb::{Options, Orb};
+use hidra_orb::{Host, Options, Orb};
 use nix::sched::{setns, CloneFlags};
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -163,6 +163,12 @@ impl Cluster {
         self.at(id, |it| Orb::open_with(options.endpoint(it.clone()).timeout(PATIENCE)))
     }
 
+    /// A new host of replicas on a node. Only a test's faults get it fenced.
+    pub fn host(&self, id: NodeId) -> hidra::Result<Host> {
+        let options = Options::default().timeout(PATIENCE).check_in(PATIENCE);
+        self.at(id, |endpoint| Host::open_with(options.endpoint(endpoint.clone())))
+    }
+
     /// Brings a node up. If it is blank, it has no vote until the others admit it.
     pub fn up(&self, id: NodeId) -> hidra::Result<()> {
         self.launch(id, false)
@@ -205,14 +211,19 @@ impl Cluster {
 
     /// A `hidractl` that acts on a node, with its configuration.
     pub fn hidractl(&self, id: NodeId) -> Result<Command> {
+        self.program(id, "hidractl")
+    }
+
+    /// Likewise any other program.
+    pub fn program(&self, id: NodeId, name: &str) -> Result<Command> {
         let mut command;
         match &self.hosts {
             Hosts::Daemons { .. } => {
-                command = built("hidractl");
+                command = built(name);
                 command.env("HIDRA_SOCKET", self.socket(id));
             }
             Hosts::Namespaces { paths, .. } => {
-                command = inside(&paths[id as usize - 1], "hidractl")?;
+                command = inside(&paths[id as usize - 1], name)?;
                 command.env_remove("HIDRA_SOCKET");
             }
         }

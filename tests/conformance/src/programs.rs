@@ -23,7 +23,7 @@ static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     messages.filter_map(|message| message["executable"].as_str().map(Into::into)).collect()
 });
 
-/// `hidrad` or `hidractl`, as this checkout builds it.
+/// A program of the workspace, as this checkout builds it.
 pub fn built(name: &str) -> Command {
     Command::new(BUILT.iter().find(|path| path.ends_with(name)).expect("cargo names it"))
 }
@@ -42,6 +42,11 @@ impl Running {
     /// Its stdout and stderr, which must be pipes.
     pub fn take_output(&mut self) -> Result<(ChildStdout, ChildStderr)> {
         self.0.stdout.take().zip(self.0.stderr.take()).context("they are not piped")
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.0.id()
     }
 
     /// Sends it a signal.

@@ -16,6 +16,8 @@ fn the_demo_shows_a_failover_and_a_return() -> anyhow::Result<()> {
         "Failover time:",
         "Emulated",
         "Node 1 is back as incarnation 2",
+        "nothing lost, and nothing twice",
+        "The longest pause was",
     ] {
         assert!(text.contains(phrase), "no {phrase:?} in {text}");
     }

@@ -6,6 +6,7 @@ use hidra_sim::network::{Flaw, Weather};
 use hidra_sim::{Id, Setup, MS, US};
 
 use crate::holders::{self, Holders};
+use crate::replicas::{self, Replicas};
 use crate::{Cluster, Workload};
 
 /// Passes references among crashing holders, and panics if an invariant breaks.
@@ -15,6 +16,29 @@ pub fn run_references(seed: u64, verbose: bool) -> Cluster<Holders> {
     cluster.suffer();
     holders::wind_down(&mut cluster);
     cluster
+}
+
+/// Calls replicated objects, and panics if an invariant breaks. Says which objects are left.
+pub fn run_replicas(seed: u64, verbose: bool) -> (Cluster<Replicas>, [bool; 2]) {
+    let mut replicas =
+        Replicas::new(&[0, 1, 2], [&[2, 1, 0][..], &[3, 2], &[1, 2, 3, 0]][seed as usize % 3]);
+    replicas.min_replicas = if seed % 7 == 0 { 2 } else { 1 };
+    replicas.padding = if seed % 50 == 0 { 300_000 } else { 0 };
+    replicas.has_whims = true;
+    let mut cluster = draw_cluster(seed, replicas);
+    cluster.world.verbose = verbose;
+    cluster.run_for(5 * MS);
+    cluster.suffer();
+    let is_left = replicas::wind_down(&mut cluster);
+    (cluster, is_left)
+}
+
+/// Runs one seed. One in four also passes references around.
+pub fn run(seed: u64, verbose: bool) {
+    drop(run_replicas(seed, verbose));
+    if seed % 4 == 0 {
+        drop(run_references(seed / 4, verbose));
+    }
 }
 
 fn draw_cluster<W: Workload>(seed: u64, workload: W) -> Cluster<W> {
@@ -51,7 +75,11 @@ impl<W: Workload> Cluster<W> {
         let rng = &mut self.world.rng;
         let (id, other, slot) = (rng.u32(1..=size), rng.u32(1..=size), rng.usize(slots));
         let (duration, choice) = (rng.u64(..3 * lease), rng.usize(..3));
-        let what = match rng.u32(..16) {
+        let (fault, is_merciful) = (rng.u32(..16), rng.u32(..8) > 0);
+        let is_spared = |slot| is_merciful && self.workload.is_precious(slot);
+        let what = match fault {
+            0..=2 if is_spared(slot) => "spare",
+            5 | 6 if self.slots().any(|slot| self.node(slot) == id && is_spared(slot)) => "spare",
             0..=2 => {
                 self.kill(slot);
                 "kill"
@@ -79,6 +107,7 @@ impl<W: Workload> Cluster<W> {
                 "slow one way"
             }
             10 => {
+                let rng = &mut self.world.rng;
                 let loss = [0.0, 0.02, 0.15][choice];
                 let delay = 10 * US..=[100 * US, MS, 3 * MS][rng.usize(..3)];
                 self.world.scarcity = [0.0, 0.0, 0.05][rng.usize(..3)];

@@ -12,6 +12,8 @@ pub trait Workload {
 
     /// The interface of each ORB's root object.
     const ROOT: &'static Interface;
+    /// How often a process promises to check in, or 0.
+    const CHECK_IN_MS: u32 = 0;
 
     /// A process has started.
     fn start(&mut self, world: &mut World, process: &mut Process<Self::Task>);
@@ -19,8 +21,22 @@ pub trait Workload {
     fn handle(&mut self, world: &mut World, process: &mut Process<Self::Task>, event: Event);
     /// The time of one of its tasks has come.
     fn run(&mut self, world: &mut World, process: &mut Process<Self::Task>, task: Self::Task);
-    /// It has ended.
+    /// It has had a turn.
+    fn inspect(&mut self, _: &World, _: &Process<Self::Task>) {}
+    /// Its port is fenced, and it may keep something for its next.
+    fn salvage(&mut self, _: &mut World, _: &mut Process<Self::Task>) {}
+    /// Whether the program in a slot has done so.
+    fn wants_port(&self, _: Slot) -> bool {
+        false
+    }
+    /// Whether killing it would leave little to check.
+    fn is_precious(&self, _: Slot) -> bool {
+        false
+    }
+    /// A port has ended.
     fn end(&mut self, peer: Peer);
+    /// The program in a slot has died.
+    fn forget(&mut self, _: Slot) {}
 }
 
 /// A world with processes on it.
@@ -62,7 +78,7 @@ impl<W: Workload> Cluster<W> {
     /// Starts a process in a slot that is empty, if its node is in a view.
     pub fn spawn(&mut self, slot: Slot) {
         let (node, None) = self.slots[slot] else { return };
-        self.slots[slot].1 = Process::start(&mut self.world, (slot, node), W::ROOT);
+        self.slots[slot].1 = Process::start(&mut self.world, (slot, node), W::ROOT, W::CHECK_IN_MS);
         if self.process(slot).is_some() {
             self.act(slot, W::start);
         }
@@ -82,8 +98,19 @@ impl<W: Workload> Cluster<W> {
 
     /// Kills a process, unless its machine is paused.
     pub fn kill(&mut self, slot: Slot) {
-        let (node, process) = &mut self.slots[slot];
-        if let Some(process) = process.take_if(|_| self.world.is_running(*node)) {
+        if self.world.is_running(self.slots[slot].0) {
+            self.close_port(slot);
+            self.workload.forget(slot);
+        }
+    }
+
+    /// The machine of a slot.
+    pub fn node(&self, slot: Slot) -> Id {
+        self.slots[slot].0
+    }
+
+    fn close_port(&mut self, slot: Slot) {
+        if let Some(process) = self.slots[slot].1.take() {
             self.workload.end(process.peer());
             process.exit(&mut self.world);
         }
@@ -100,7 +127,8 @@ impl<W: Workload> Cluster<W> {
     /// Cuts a machine's power.
     pub fn crash(&mut self, id: Id) {
         self.world.crash(id);
-        for (_, process) in self.slots.iter_mut().filter(|slot| slot.0 == id) {
+        for (slot, (_, process)) in self.slots.iter_mut().enumerate().filter(|it| it.1 .0 == id) {
+            self.workload.forget(slot);
             process.take().into_iter().for_each(|process| self.workload.end(process.peer()));
         }
     }
@@ -118,6 +146,9 @@ impl<W: Workload> Cluster<W> {
             for slot in self.slots() {
                 if self.slots[slot].0 == node {
                     self.take_turn(slot);
+                    if self.workload.wants_port(slot) {
+                        self.spawn(slot);
+                    }
                 }
             }
         }
@@ -143,7 +174,12 @@ impl<W: Workload> Cluster<W> {
                 workload.run(world, process, task);
             }
             process.flush(world);
-            let Some(has_read) = process.receive(world) else { return self.kill(slot) };
+            let Some(has_read) = process.receive(world) else {
+                process.is_fenced = true;
+                workload.salvage(world, process);
+                return self.close_port(slot);
+            };
+            process.do_step(world);
             process.flush(world);
             is_busy = has_read;
             while let Some(event) = process.broker.poll_event() {
@@ -151,7 +187,7 @@ impl<W: Workload> Cluster<W> {
                 is_busy = true;
             }
         }
-        process.do_step(world);
+        workload.inspect(world, process);
         let deadline = process.deadline(world);
         if deadline < process.alarm || process.alarm <= world.now() {
             process.alarm = deadline;

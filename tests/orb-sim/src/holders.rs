@@ -201,6 +201,7 @@ impl Workload for Holders {
                 assert!(self.alive.remove(&target), "invariant 13: {target:?} was told twice");
                 self.collected.insert(target);
             }
+            _ => {}
         }
     }
 

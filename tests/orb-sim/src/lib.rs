@@ -7,6 +7,7 @@ pub mod chaos;
 mod cluster;
 pub mod holders;
 mod process;
+pub mod replicas;
 
 pub use self::cluster::{Cluster, Workload};
 pub use self::process::{Process, Slot};

@@ -27,13 +27,13 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Run { count, from } => {
-            let run = |seed| drop(chaos::run_references(seed, false));
+            let run = |seed| chaos::run(seed, false);
             if !try_seeds(from..from.saturating_add(count), "orb-replay", run).is_empty() {
                 return ExitCode::FAILURE;
             }
             println!("{count} seeds passed");
         }
-        Command::Replay { seed } => drop(chaos::run_references(seed, true)),
+        Command::Replay { seed } => chaos::run(seed, true),
     }
     ExitCode::SUCCESS
 }

@@ -6,10 +6,12 @@ use std::time::Duration;
 use hidra_core::errno::Errno;
 use hidra_core::membership::{Cursor, Owner};
 use hidra_core::time::Instant;
-use hidra_core::uapi::{self, StepComplete, StepRegister};
-use hidra_orb_core::{Broker, Interface, Peer, Refusal, Transport};
+use hidra_core::transport::PortState;
+use hidra_core::uapi::{self, GroupJoin, GroupLeave, PortCheckIn, StepComplete, StepRegister};
+use hidra_orb_core::replication::Origin;
+use hidra_orb_core::{Broker, Error, Interface, Peer, Refusal, Transport};
 use hidra_sim::port::Port;
-use hidra_sim::{Id, Time, World};
+use hidra_sim::{Id, Time, World, MS};
 
 /// A place for one process at a time, on one machine.
 pub type Slot = usize;
@@ -24,8 +26,12 @@ pub struct Process<T> {
     pub broker: Broker,
     /// It stands still until this true time.
     pub stopped_until: Time,
+    /// Whether it has read that its port is fenced.
+    pub is_fenced: bool,
     /// When its machine is next woken for it.
     pub(crate) alarm: Time,
+    check_in_ms: u32,
+    check_in_at: Time,
     agenda: BTreeMap<(Time, u64), T>,
     scheduled: u64,
     cursor: Cursor,
@@ -38,8 +44,9 @@ impl<T> Process<T> {
         world: &mut World,
         (slot, node): (Slot, Id),
         root: &'static Interface,
+        check_in_ms: u32,
     ) -> Option<Self> {
-        let port = world.is_running(node).then(|| world.open(node, 0, 0).ok())??;
+        let port = world.is_running(node).then(|| world.open(node, 0, check_in_ms).ok())??;
         let mut step = StepRegister { step: 100, deadline_ms: 50, flags: 0, registration: 0 };
         world.with_membership(node, |it, _| it.register(owner_of(port), 0, &mut step)).unwrap();
         Some(Self {
@@ -47,7 +54,10 @@ impl<T> Process<T> {
             port,
             broker: Broker::new(peer_of(port), root, world.rng.u64(..1000)),
             stopped_until: 0,
+            is_fenced: false,
             alarm: Time::MAX,
+            check_in_ms,
+            check_in_at: if check_in_ms == 0 { Time::MAX } else { 0 },
             agenda: BTreeMap::new(),
             scheduled: 0,
             cursor: world.membership(node).newest(),
@@ -79,11 +89,22 @@ impl<T> Process<T> {
     pub(crate) fn deadline(&self, world: &World) -> Time {
         let true_time = |it: Duration| world.when(self.port.node, Instant(it.as_nanos() as u64));
         let task = self.agenda.keys().next().map(|key| key.0);
-        self.broker.deadline().map(true_time).into_iter().chain(task).min().unwrap_or(Time::MAX)
+        self.broker
+            .deadline()
+            .map(true_time)
+            .into_iter()
+            .chain(task)
+            .fold(self.check_in_at, Time::min)
     }
 
     /// Gives the broker a few deliveries. Says whether there were any, unless the port is fenced.
     pub(crate) fn receive(&mut self, world: &mut World) -> Option<bool> {
+        if world.now() >= self.check_in_at {
+            self.check_in_at = world.now() + Time::from(self.check_in_ms) * MS / 4;
+            let Port { node, number, .. } = self.port;
+            let _ =
+                world.exchange(node, |it, now| it.check_in(now, number, &PortCheckIn { flags: 0 }));
+        }
         let state = world.port_state(self.port)?;
         let now = self.now(world);
         self.broker.handle_timeout(now);
@@ -98,12 +119,35 @@ impl<T> Process<T> {
             let peer = peer_of(delivery.address.into());
             match delivery.kind {
                 uapi::DELIVERY_MESSAGE => self.broker.handle_message(now, peer, &bytes),
-                uapi::DELIVERY_GONE => self.broker.handle_gone(peer),
+                uapi::DELIVERY_GONE => {
+                    if ![uapi::GONE_CLOSED, uapi::GONE_DIED].contains(&delivery.reason) {
+                        self.broker.handle_fenced(peer);
+                    }
+                    self.broker.handle_gone(peer);
+                }
+                uapi::DELIVERY_JOINED => {
+                    self.broker.handle_joined(delivery.membership, peer, delivery.stamp)
+                }
+                uapi::DELIVERY_LEFT => {
+                    self.broker.handle_left(delivery.membership, peer, delivery.stamp)
+                }
                 uapi::DELIVERY_FENCED => return None,
                 _ => {}
             }
         }
         Some(true)
+    }
+
+    /// Starts a replica.
+    pub fn host(
+        &mut self,
+        world: &mut World,
+        name: &str,
+        interface: &'static Interface,
+        origin: Origin,
+    ) {
+        // It ends at once if the port is fenced.
+        let _ = self.broker.host(name, (interface, 0), origin, &mut Wire(world, self.port));
     }
 
     pub(crate) fn flush(&mut self, world: &mut World) {
@@ -117,6 +161,9 @@ impl<T> Process<T> {
             world.membership(node).peek(world.clock(node), owner, self.cursor)
         {
             self.cursor = next;
+            if [uapi::EVENT_OPEN, uapi::EVENT_RESUMED].contains(&event.kind) {
+                self.broker.handle_lease();
+            }
             if event.kind == uapi::EVENT_RUN_STEP {
                 world.with_membership(node, |it, _| it.consume(&event));
                 self.step = Some((event.registration, event.view));
@@ -169,4 +216,45 @@ impl Transport for Wire<'_> {
             _ => Refusal::Other,
         })
     }
+
+    fn may_serve(&self) -> bool {
+        may_serve(self.0, self.1)
+    }
+
+    fn has_node(&self, node: u32) -> bool {
+        let status = self.0.status(self.1.node);
+        status.members[..status.member_count as usize].iter().any(|member| member.id == node)
+    }
+
+    fn join(&mut self, group: &str) -> Result<u32, Error> {
+        let mut request = GroupJoin { name: name_of(group), flags: 0, membership: 0 };
+        let (Port { node, number, .. }, scarcity) = (self.1, std::mem::take(&mut self.0.scarcity));
+        let joined = self.0.exchange(node, |it, now| it.join(now, number, &mut request));
+        self.0.scarcity = scarcity;
+        joined.map(|()| request.membership).map_err(|errno| Error::failed(format!("{errno:?}")))
+    }
+
+    fn leave(&mut self, membership: u32) {
+        let Port { node, number, .. } = self.1;
+        let _ = self.0.exchange(node, |it, now| it.leave(now, number, &GroupLeave { membership }));
+    }
+
+    fn members(&self, group: &str) -> Vec<Peer> {
+        let members = self.0.group_members(self.1.node).into_iter();
+        members
+            .filter(|it| it.name == name_of(group))
+            .map(|it| peer_of(it.address.into()))
+            .collect()
+    }
+}
+
+/// Whether a port on a machine that is on holds a lease.
+pub(crate) fn may_serve(world: &World, port: Port) -> bool {
+    let is_valid = |state: PortState| world.clock(port.node) < state.valid_until;
+    let is_member = world.joined(port.node) == Some(port.joined);
+    is_member && world.serves(port.node) && world.port_state(port).is_some_and(is_valid)
+}
+
+fn name_of(group: &str) -> [u8; uapi::NAME_BYTES] {
+    std::array::from_fn(|place| group.as_bytes().get(place).copied().unwrap_or(0))
 }

@@ -4,6 +4,7 @@
 use hidra_core::membership::Membership;
 use hidra_core::time::Instant;
 use hidra_core::transport::PortState;
+use hidra_core::uapi::GroupEntry;
 
 use crate::port::Port;
 use crate::world::Input;
@@ -68,6 +69,11 @@ impl World {
     /// What `poll` and the page say of a port on a machine that is on.
     pub fn port_state(&self, port: Port) -> Option<PortState> {
         self.memory(port.node)?.exchange.state(port.number)
+    }
+
+    /// The table of groups on a machine that is on.
+    pub fn group_members(&self, id: Id) -> Vec<GroupEntry> {
+        self.memory(id).unwrap().exchange.group_members().collect()
     }
 
     /// Whether no view, known to its node or not, has yet gone on without the port's node.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::schedule::Schedule;
+use crate::Time;
 use crate::{limits, Ancestor, CallId, Error, ErrorKind, Interface, ObjectId, Payload, Peer};
-use crate::{Selector, Time};
 
 /// Names a call within the ORB that serves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,25 +83,6 @@ impl Adapter {
         self.objects.get(&object).map(Schedule::interface).ok_or_else(absent)
     }
 
-    /// The index of the operation that is meant.
-    pub fn select(&self, object: ObjectId, selector: &Selector) -> Result<usize, Error> {
-        let Interface { name, operations, .. } = self.interface(object)?;
-        let index = operations.iter().position(|operation| match selector {
-            Selector::Fingerprint(fingerprint) => operation.fingerprint == *fingerprint,
-            Selector::Name(name) => operation.name == name,
-        });
-        index.ok_or_else(|| {
-            let message = match selector {
-                Selector::Fingerprint(_) => format!(
-                    "the server's {name} lacks this operation, or declares it differently; \
-                     build both ends from the same IDL"
-                ),
-                Selector::Name(wanted) => format!("{name} has no operation {wanted:?}"),
-            };
-            Error::refused(ErrorKind::Mismatch, message)
-        })
-    }
-
     pub fn next_job(&mut self) -> JobId {
         self.last_job += 1;
         JobId(self.last_job)
@@ -130,11 +111,7 @@ impl Adapter {
             return Err(Error::refused(ErrorKind::Cycle, message));
         }
         job.lineage.push(Ancestor { owner: me, job: id });
-        // Those in the line may be waiting for its ancestor.
-        match outer.is_empty() {
-            true => schedule.push_back(operation, job),
-            false => schedule.push_front(operation, job),
-        }
+        schedule.push_nested(operation, outer.len(), job);
         self.bytes += bytes;
         self.admitted.insert(id, Admitted { object, operation, bytes, debt });
         Ok(())

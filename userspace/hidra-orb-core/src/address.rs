@@ -38,3 +38,17 @@ pub struct Target {
     /// Its id there.
     pub object: ObjectId,
 }
+
+const GROUP_PREFIX: &str = "orb:";
+/// The longest name of an object.
+pub const MAX_NAME_BYTES: usize = 63 - GROUP_PREFIX.len();
+
+/// The group whose members serve the object with this name.
+pub fn group_of(name: &str) -> String {
+    format!("{GROUP_PREFIX}{name}")
+}
+
+/// The name that a group stands for, if any.
+pub fn name_in(group: &str) -> Option<&str> {
+    group.strip_prefix(GROUP_PREFIX)
+}

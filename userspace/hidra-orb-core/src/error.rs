@@ -50,6 +50,16 @@ pub enum ErrorKind {
     NotBound,
     /// An object has that name, or is being given it.
     AlreadyBound,
+    /// The object has no current replica, and resumes when its last ones are back.
+    Dormant,
+    /// No process in the cluster has the object's state.
+    Lost,
+    /// The object has fewer replicas than it needs for a write.
+    TooFewReplicas,
+    /// An operation ran again after a failure, and made other nested calls.
+    Diverged,
+    /// A replicated object cannot do that.
+    Unsupported,
     /// A cause that this release has no name for.
     #[serde(other)]
     Other,

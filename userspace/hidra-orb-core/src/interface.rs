@@ -1,5 +1,7 @@
 //! What the ORB knows of an interface. The IDL compiler writes these as constants.
 
+use crate::{Error, ErrorKind, Selector};
+
 /// An interface, with all that it inherits.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -31,6 +33,25 @@ impl Interface {
     /// Whether it is the interface with this repository id, or derives from it.
     pub fn is_a(&self, id: &str) -> bool {
         id == self.id || id == Self::OBJECT.id || self.bases.contains(&id)
+    }
+
+    /// The index of the operation that is meant.
+    pub(crate) fn select(&self, selector: &Selector) -> Result<usize, Error> {
+        let Self { name, operations, .. } = self;
+        let index = operations.iter().position(|operation| match selector {
+            Selector::Fingerprint(fingerprint) => operation.fingerprint == *fingerprint,
+            Selector::Name(name) => operation.name == name,
+        });
+        index.ok_or_else(|| {
+            let message = match selector {
+                Selector::Fingerprint(_) => format!(
+                    "the server's {name} lacks this operation, or declares it differently; \
+                     build both ends from the same IDL"
+                ),
+                Selector::Name(wanted) => format!("{name} has no operation {wanted:?}"),
+            };
+            Error::refused(ErrorKind::Mismatch, message)
+        })
     }
 
     /// Whether the operations with these indexes must not overlap.

@@ -20,3 +20,10 @@ pub const ONEWAY_COST: usize = ONEWAY_WINDOW / 256;
 pub const NESTING: usize = 32;
 /// The most objects of an ORB. A count of them all fits in one message.
 pub const OBJECTS: usize = 500_000;
+/// The largest arguments, result or update of a replicated object, and all of one invocation's
+/// nested calls. The three largest that travel together fit in one message.
+pub const REPLICATED_BYTES: usize = 4 * MIB;
+/// No write starts while a replica has so many MiB of updates to apply.
+pub const BACKLOG_MIB: usize = 32;
+/// Nor while the serializer keeps this much of the log, as it does for a new replica.
+pub const LOG_BYTES: usize = 256 * MIB;

@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{limits, Peer, Target};
+use crate::wire::Message;
+use crate::{limits, CallId, Peer, Target};
 
 /// The most messages that the transport takes at once.
 const BATCH: usize = 256;
@@ -19,6 +20,11 @@ pub enum Kind {
     Notice,
     Call(Target),
     Oneway(Target),
+    /// One attempt of a call to a replicated object.
+    Query {
+        instance: u64,
+        call: CallId,
+    },
 }
 
 pub struct Parcel {
@@ -36,7 +42,7 @@ impl Parcel {
     pub fn needs(&self) -> impl Iterator<Item = Target> + '_ {
         let target = match self.kind {
             Kind::Call(target) | Kind::Oneway(target) => Some(target),
-            Kind::Notice => None,
+            Kind::Notice | Kind::Query { .. } => None,
         };
         self.cargo.iter().copied().chain(target)
     }
@@ -44,7 +50,7 @@ impl Parcel {
     fn window_cost(&self) -> usize {
         match self.kind {
             Kind::Oneway(_) => oneway_cost(self.bytes.len()),
-            Kind::Notice | Kind::Call(_) => 0,
+            Kind::Notice | Kind::Call(_) | Kind::Query { .. } => 0,
         }
     }
 }
@@ -58,6 +64,8 @@ pub fn oneway_cost(length: usize) -> usize {
 #[derive(Default)]
 struct Line {
     notices: BTreeSet<Ticket>,
+    /// The replies that are not among the notices yet.
+    unconfirmed: BTreeSet<Ticket>,
     calls: BTreeSet<Ticket>,
     bytes: usize,
     /// The cost of the one-way calls that were sent and are not over.
@@ -69,7 +77,7 @@ struct Line {
 impl Line {
     fn lane(&mut self, kind: Kind) -> &mut BTreeSet<Ticket> {
         match kind {
-            Kind::Notice => &mut self.notices,
+            Kind::Notice | Kind::Query { .. } => &mut self.notices,
             Kind::Call(_) | Kind::Oneway(_) => &mut self.calls,
         }
     }
@@ -92,12 +100,33 @@ impl Outbox {
 
     pub fn push(&mut self, ticket: Ticket, parcel: Parcel) {
         let line = self.lines.entry(parcel.to).or_default();
-        line.lane(parcel.kind).insert(ticket);
+        match parcel.kind {
+            Kind::Notice if !parcel.unconfirmed.is_empty() => line.unconfirmed.insert(ticket),
+            kind => line.lane(kind).insert(ticket),
+        };
         line.bytes += parcel.bytes.len();
         // Nothing holds such a parcel back or withdraws it.
         line.is_watched |= parcel.kind == Kind::Notice && parcel.unconfirmed.is_empty();
         self.due.insert(parcel.to);
         self.parcels.insert(ticket, parcel);
+    }
+
+    /// Queues a message that has no references.
+    pub fn post(&mut self, to: Peer, kind: Kind, message: &Message) -> Ticket {
+        let (ticket, (cargo, unconfirmed)) = (self.next_ticket(), Default::default());
+        self.push(ticket, Parcel { to, kind, bytes: message.encode(), cargo, unconfirmed });
+        ticket
+    }
+
+    pub fn notify(&mut self, to: Peer, message: &Message) {
+        self.post(to, Kind::Notice, message);
+    }
+
+    /// Makes sure that the peer's end will be noticed.
+    pub fn watch(&mut self, peer: Peer) {
+        if !self.lines.get(&peer).is_some_and(|line| line.is_watched) {
+            self.notify(peer, &Message::Greeting);
+        }
     }
 
     /// Takes a parcel back, unless it has left.
@@ -121,25 +150,25 @@ impl Outbox {
 
     /// Forgets a peer, and returns what was not sent to it.
     pub fn close(&mut self, peer: Peer) -> Vec<(Ticket, Parcel)> {
-        let Line { notices, calls, .. } = self.lines.remove(&peer).unwrap_or_default();
-        let tickets = notices.into_iter().chain(calls);
+        let Line { notices, unconfirmed, calls, .. } = self.lines.remove(&peer).unwrap_or_default();
+        let tickets = notices.into_iter().chain(unconfirmed).chain(calls);
         tickets.filter_map(|ticket| self.parcels.remove_entry(&ticket)).collect()
     }
 
     /// The parcel need not wait for `owner` any more.
     pub fn confirm(&mut self, ticket: Ticket, owner: Peer) {
-        if let Some(parcel) = self.parcels.get_mut(&ticket) {
-            parcel.unconfirmed.remove(&owner);
-            self.due.insert(parcel.to);
-        }
+        let Some(parcel) = self.parcels.get_mut(&ticket) else { return };
+        parcel.unconfirmed.remove(&owner);
+        self.due.insert(parcel.to);
+        let line = self.lines.get_mut(&parcel.to).filter(|_| parcel.unconfirmed.is_empty());
+        line.into_iter().for_each(|line| line.notices.extend(line.unconfirmed.take(&ticket)));
     }
 
     /// No parcel need.
     pub fn confirm_all(&mut self, owner: Peer) {
-        for parcel in self.parcels.values_mut() {
-            if parcel.unconfirmed.remove(&owner) {
-                self.due.insert(parcel.to);
-            }
+        let waiting = self.parcels.iter().filter(|(_, parcel)| parcel.unconfirmed.contains(&owner));
+        for ticket in Vec::from_iter(waiting.map(|(&ticket, _)| ticket)) {
+            self.confirm(ticket, owner);
         }
     }
 
@@ -167,17 +196,13 @@ impl Outbox {
     pub fn ready(&self, peer: Peer) -> (Vec<Ticket>, Vec<&[u8]>) {
         let Some(line) = self.lines.get(&peer) else { return Default::default() };
         let parcel = |ticket: &Ticket| (*ticket, &self.parcels[ticket]);
-        let notices = line.notices.iter().map(parcel).filter(|(_, it)| it.unconfirmed.is_empty());
+        let notices = line.notices.iter().map(parcel);
         let mut window = line.window;
         let calls = line.calls.iter().map(parcel).take_while(|(_, it)| {
             window += it.window_cost();
             it.unconfirmed.is_empty() && window <= limits::ONEWAY_WINDOW
         });
         notices.chain(calls).take(BATCH).map(|(ticket, it)| (ticket, &it.bytes[..])).unzip()
-    }
-
-    pub fn is_watched(&self, peer: Peer) -> bool {
-        self.lines.get(&peer).is_some_and(|line| line.is_watched)
     }
 
     pub fn is_crowded(&self, peer: Peer) -> bool {

@@ -1,12 +1,16 @@
 //! Which of an object's calls may run. One starts once it conflicts with none that runs, and with
 //! none that waits ahead of it. So conflicting calls keep their order, and none starves.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::Interface;
 
-/// A place in the line. Lower ones go first.
-type Rank = i64;
+/// Stands for an operation that conflicts with all.
+pub const ALONE: usize = usize::MAX;
+
+/// A place in the line: how deeply the call is nested in others on the object, and its arrival.
+type Rank = (Reverse<usize>, u64);
 
 pub struct Schedule<T> {
     interface: &'static Interface,
@@ -14,7 +18,7 @@ pub struct Schedule<T> {
     running: BTreeMap<usize, usize>,
     /// By operation, so that the length of the line costs no time.
     waiting: BTreeMap<usize, BTreeMap<Rank, T>>,
-    arrivals: Rank,
+    arrivals: u64,
 }
 
 impl<T> Schedule<T> {
@@ -27,25 +31,35 @@ impl<T> Schedule<T> {
     }
 
     pub fn push_back(&mut self, operation: usize, call: T) {
-        self.arrivals += 1;
-        self.waiting.entry(operation).or_default().insert(self.arrivals, call);
+        self.push_nested(operation, 0, call);
     }
 
-    pub fn push_front(&mut self, operation: usize, call: T) {
+    /// Puts a call ahead of those that may be waiting for its ancestors.
+    pub fn push_nested(&mut self, operation: usize, depth: usize, call: T) {
         self.arrivals += 1;
-        self.waiting.entry(operation).or_default().insert(-self.arrivals, call);
+        self.waiting.entry(operation).or_default().insert((Reverse(depth), self.arrivals), call);
     }
 
     /// Starts the first call that may start.
     pub fn start(&mut self) -> Option<T> {
+        self.start_class().map(|(_, call)| call)
+    }
+
+    /// The same, with its operation.
+    pub fn start_class(&mut self) -> Option<(usize, T)> {
         let (_, operation) = self.heads().filter(|&head| self.may_start(head)).min()?;
         let line = self.waiting.get_mut(&operation)?;
         let (_, call) = line.pop_first()?;
         if line.is_empty() {
             self.waiting.remove(&operation);
         }
+        self.begin(operation);
+        Some((operation, call))
+    }
+
+    /// Counts a call as running.
+    pub fn begin(&mut self, operation: usize) {
         *self.running.entry(operation).or_default() += 1;
-        Some(call)
     }
 
     pub fn finish(&mut self, operation: usize) {
@@ -63,7 +77,8 @@ impl<T> Schedule<T> {
     fn may_start(&self, (rank, operation): (Rank, usize)) -> bool {
         let ahead = self.heads().filter(|head| head.0 < rank).map(|head| head.1);
         let mut rivals = self.running.keys().copied().chain(ahead);
-        !rivals.any(|other| self.interface.conflict(operation, other))
+        !rivals
+            .any(|other| operation.max(other) == ALONE || self.interface.conflict(operation, other))
     }
 }
 
@@ -109,7 +124,7 @@ mod tests {
         schedule.push_back(READ, 0);
         schedule.push_back(WRITE, 1);
         assert_eq!(started(&mut schedule), [0]);
-        schedule.push_front(READ, 2);
+        schedule.push_nested(READ, 1, 2);
         assert_eq!(started(&mut schedule), [2]);
     }
 }

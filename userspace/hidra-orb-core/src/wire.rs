@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::replication::{Identity, Note, Query, Reply};
 use crate::{CallId, Error, JobId, ObjectId, Peer, Target};
 
 const VERSION: u8 = 1;
@@ -92,6 +93,12 @@ pub enum Message {
     Recount { giver: Peer },
     /// The answer, without those that have been released.
     Tally { giver: Peer, copies: Vec<(ObjectId, u64)> },
+    /// From a client to a replica.
+    Query { object: Identity, query: Query },
+    /// From a replica to a client.
+    Replicated { object: Identity, reply: Reply },
+    /// Between the members of a name's group. The sender has seen its changes up to `stamp`.
+    Note { name: String, stamp: u64, note: Note },
 }
 
 impl Message {

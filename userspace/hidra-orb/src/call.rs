@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::marshal::{Format, Values};
+use crate::replica::nested_call;
 use crate::runtime::Answer;
 use crate::{Completion, Error, ErrorKind, Object, Orb, Result};
 
@@ -70,8 +71,8 @@ impl<E: Serialize + DeserializeOwned> Failure for CallError<E> {
 #[must_use = "the call's outcome is lost unless it is awaited"]
 pub struct Call<T, E = Error> {
     /// A call that could not start has only its error.
-    progress: Result<(Orb, oneshot::Receiver<Answer>)>,
-    read: fn(&Orb, Values) -> Result<T, E>,
+    progress: Result<(Option<Orb>, oneshot::Receiver<Answer>)>,
+    read: fn(Option<&Orb>, Values) -> Result<T, E>,
 }
 
 impl<T, E: From<Error>> Call<T, E> {
@@ -80,25 +81,28 @@ impl<T, E: From<Error>> Call<T, E> {
         selector: Selector,
         is_oneway: bool,
         arguments: &impl Serialize,
-        read: fn(&Orb, Values) -> Result<T, E>,
+        read: fn(Option<&Orb>, Values) -> Result<T, E>,
     ) -> Self {
         let format = if let Selector::Name(_) = selector { Format::Json } else { Format::Postcard };
-        let progress = object.hold().and_then(|hold| {
-            let mut arguments = Values::write(&hold.orb, format, arguments).map_err(|cause| {
-                Error::refused(ErrorKind::BadValue, format!("cannot write the arguments: {cause}"))
-            })?;
-            let (runtime, payload) = (hold.orb.runtime(), arguments.take_payload());
-            let answer =
-                runtime.call(hold.target, selector, is_oneway, payload, object.patience)?;
-            Ok((hold.orb.clone(), answer))
+        let counter = object.target().and_then(|_| object.orb().ok());
+        let arguments = Values::write(counter, format, arguments).map_err(|cause| {
+            Error::refused(ErrorKind::BadValue, format!("cannot write the arguments: {cause}"))
+        });
+        let progress = arguments.and_then(|mut arguments| {
+            if let Some(outcome) = nested_call(object, &selector, &arguments.bytes) {
+                let (known, answer) = oneshot::channel();
+                let _ = known.send(outcome.map(|it| Values { bytes: it.into(), objects: vec![] }));
+                return Ok((None, answer));
+            }
+            let (orb, payload) = (object.orb()?, arguments.take_payload());
+            Ok((Some(orb.clone()), orb.runtime().call(object, selector, is_oneway, payload)?))
         });
         Self { progress, read }
     }
 
     /// Blocks until the call is over.
     pub fn wait(self) -> Result<T, E> {
-        let (orb, answer) = self.progress?;
-        (self.read)(&orb, answer.recv().map_err(|_| unanswered())??)
+        pollster::block_on(self)
     }
 }
 
@@ -109,7 +113,7 @@ impl<T, E: From<Error>> Future for Call<T, E> {
         let read = self.read;
         let (orb, answer) = self.progress.as_mut().map_err(|error| error.clone())?;
         let answer = ready!(Pin::new(answer).poll(context)).map_err(|_| unanswered())?;
-        Poll::Ready(read(orb, answer?))
+        Poll::Ready(read(orb.as_ref(), answer?))
     }
 }
 
@@ -119,7 +123,7 @@ fn unanswered() -> Error {
 }
 
 pub fn read_result<T: DeserializeOwned, E: Failure>(
-    orb: &Orb,
+    orb: Option<&Orb>,
     format: Format,
     result: &Values,
 ) -> Result<T, E> {
@@ -135,7 +139,7 @@ pub fn call<T: DeserializeOwned, E: Failure>(
     fingerprint: u64,
     arguments: &impl Serialize,
 ) -> Call<T, E> {
-    let read = |orb: &Orb, result| read_result(orb, Format::Postcard, &result);
+    let read = |orb: Option<&Orb>, result| read_result(orb, Format::Postcard, &result);
     Call::start(object, Selector::Fingerprint(fingerprint), false, arguments, read)
 }
 

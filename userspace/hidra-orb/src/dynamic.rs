@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use crate::call::read_result;
 use crate::marshal::Format;
-use crate::root::RootRef;
 use crate::{Call, CallError, Interface, Object, Orb, Result};
 
 /// An object's interface.
@@ -55,14 +54,15 @@ impl From<&Interface> for Description {
 impl Object {
     /// Asks the object's owner for its interface.
     pub fn describe(&self) -> Result<Description> {
-        RootRef::of(self)?.describe(self.hold()?.target.object)
+        let subject = self.subject();
+        self.orb()?.ask_about(&subject, self.patience, |owner| owner.describe(&subject))
     }
 
     /// Calls an operation by name. `arguments` is an object with the names of the `in` and `inout`
     /// parameters, or an array of their values. Even a one-way operation is waited for, so that a
     /// mistake shows. References are text, which keeps no object alive.
     pub fn call_json(&self, operation: &str, arguments: &Value) -> Call<Value, CallError<Value>> {
-        let read = |orb: &Orb, result| read_result(orb, Format::Json, &result);
+        let read = |orb: Option<&Orb>, result| read_result(orb, Format::Json, &result);
         Call::start(self, Selector::Name(operation.into()), false, arguments, read)
     }
 }

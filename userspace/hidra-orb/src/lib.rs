@@ -6,6 +6,9 @@
 //! has a whole server and client.
 //!
 //! An object lasts while any process in the cluster has a reference to it, or it has a name.
+//!
+//! A [`Host`] runs replicas of an object in several processes. Clients call it in the same way, and
+//! each call takes effect exactly once while any replica lives. See `docs/replicas.md`.
 
 #![forbid(unsafe_code)]
 
@@ -17,21 +20,25 @@ mod object;
 mod options;
 mod orb;
 mod reference;
+mod replica;
 mod root;
 mod runtime;
 mod servant;
+mod subject;
 mod values;
 
 pub use hidra;
-pub use hidra_orb_core::{Completion, Error, ErrorKind, Interface, Operation};
+pub use hidra_orb_core::{Completion, Error, ErrorKind, Interface, Operation, MAX_NAME_BYTES};
 
 pub use self::call::{Call, CallError};
 pub use self::dynamic::{Description, OperationDescription};
-pub use self::naming::{Binding, MAX_NAME_BYTES};
+pub use self::naming::Binding;
 pub use self::object::Object;
 pub use self::options::Options;
 pub use self::orb::Orb;
 pub use self::reference::Reference;
+pub use self::replica::{draw, Draft, Host, Replica, Replicated, Start};
+pub use self::replica::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::runtime::{this, REBUILD_STEP};
 pub use self::servant::Skeleton;
 pub use self::values::{Array, BoundExceeded, BoundedString, BoundedVec};

@@ -4,11 +4,14 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use hidra_orb_core::replication::Identity;
 use hidra_orb_core::Payload;
 use serde::de::{self, DeserializeOwned};
 use serde::{ser, Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Object, Orb};
+use crate::object::Patience;
+use crate::subject::Subject;
+use crate::{Error, Object, Orb};
 
 /// How values are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +29,8 @@ pub struct Values {
 }
 
 struct Table {
-    orb: Orb,
+    /// A replica has none, and can hold no plain object.
+    orb: Option<Orb>,
     objects: RefCell<Vec<Object>>,
 }
 
@@ -37,6 +41,7 @@ scoped_tls::scoped_thread_local!(static TABLE: Table);
 enum Locator {
     Nil,
     Counted(usize),
+    Replicated(Identity),
 }
 
 impl Values {
@@ -51,20 +56,28 @@ impl Values {
         Payload { bytes: std::mem::take(&mut self.bytes), references }
     }
 
-    pub fn write(orb: &Orb, format: Format, value: &impl Serialize) -> Result<Self, String> {
-        let table = Table { orb: orb.clone(), objects: RefCell::default() };
+    pub fn write(
+        orb: Option<&Orb>,
+        format: Format,
+        value: &impl Serialize,
+    ) -> Result<Self, String> {
+        let table = Table { orb: orb.cloned(), objects: RefCell::default() };
         let bytes = TABLE.set(&table, || match format {
             Format::Json => serde_json::to_vec(value).map_err(|error| error.to_string()),
             // Postcard drops the words of an error, and nothing else can fail.
             Format::Postcard => postcard::to_stdvec(value).map_err(|_| {
-                "a value is nested too deeply, or a reference is another Orb's".into()
+                "a value is nested too deeply, or refers to a plain object that is another Orb's, or in a replicated call".into()
             }),
         })?;
         Ok(Self { bytes, objects: table.objects.into_inner() })
     }
 
-    pub fn read<T: DeserializeOwned>(&self, orb: &Orb, format: Format) -> Result<T, String> {
-        let table = Table { orb: orb.clone(), objects: RefCell::new(self.objects.clone()) };
+    pub fn read<T: DeserializeOwned>(
+        &self,
+        orb: Option<&Orb>,
+        format: Format,
+    ) -> Result<T, String> {
+        let table = Table { orb: orb.cloned(), objects: RefCell::new(self.objects.clone()) };
         TABLE.set(&table, || match format {
             Format::Json => serde_json::from_slice(&self.bytes).map_err(|error| error.to_string()),
             Format::Postcard => match postcard::take_from_bytes(&self.bytes) {
@@ -76,44 +89,57 @@ impl Values {
     }
 }
 
-fn with_table<T>(action: impl FnOnce(&Table) -> Result<T, String>) -> Result<T, String> {
-    match TABLE.is_set() {
-        true => TABLE.with(action),
-        false => Err("outside a call, use `to_string` and `Orb::parse_reference`".into()),
-    }
+/// The place of a plain object in the message at hand.
+fn enter(object: &Object) -> Option<usize> {
+    let enter = |Table { orb, objects }: &Table| {
+        orb.as_ref().filter(|orb| object.orb().is_ok_and(|own| Arc::ptr_eq(&orb.0, &own.0)))?;
+        let mut objects = objects.borrow_mut();
+        objects.push(object.clone());
+        Some(objects.len() - 1)
+    };
+    TABLE.is_set().then(|| TABLE.with(enter))?
 }
+
+fn orb_at_hand() -> Option<Orb> {
+    TABLE.is_set().then(|| TABLE.with(|table| table.orb.clone()))?
+}
+
+const UNCOUNTED: &str = "a plain object can be passed only between plain objects and their callers";
 
 impl Serialize for Object {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if serializer.is_human_readable() {
-            return serializer.collect_str(self);
-        }
-        let Ok(hold) = self.hold() else { return Locator::Nil.serialize(serializer) };
-        let place = with_table(|table| {
-            if !Arc::ptr_eq(&table.orb.0, &hold.orb.0) {
-                return Err("the reference is another Orb's".into());
+        let locator = match self.subject() {
+            _ if serializer.is_human_readable() => return serializer.collect_str(self),
+            Subject::Nil => Locator::Nil,
+            Subject::Plain(_) => {
+                Locator::Counted(enter(self).ok_or(ser::Error::custom(UNCOUNTED))?)
             }
-            let mut objects = table.objects.borrow_mut();
-            objects.push(self.clone());
-            Ok(objects.len() - 1)
-        });
-        Locator::Counted(place.map_err(ser::Error::custom)?).serialize(serializer)
+            Subject::Replicated(identity) => Locator::Replicated(identity),
+        };
+        locator.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = if deserializer.is_human_readable() {
-            let Some(text) = Option::<String>::deserialize(deserializer)? else {
-                return Ok(Self::default());
-            };
-            with_table(|table| table.orb.parse_reference(&text).map_err(|it| it.message().into()))
-        } else {
-            let Locator::Counted(place) = Locator::deserialize(deserializer)? else {
-                return Ok(Self::default());
-            };
-            with_table(|table| table.objects.borrow().get(place).cloned().ok_or_else(String::new))
-        };
-        object.map_err(de::Error::custom)
+        if deserializer.is_human_readable() {
+            let text = Option::<String>::deserialize(deserializer)?;
+            let object =
+                text.map_or(Ok(Self::default()), |text| match (text.parse()?, orb_at_hand()) {
+                    (subject, Some(orb)) => orb.acquire(subject, Patience::Usual),
+                    (Subject::Nil, None) => Ok(Self::default()),
+                    (Subject::Replicated(identity), None) => Ok(Self::replicated(None, identity)),
+                    (Subject::Plain(_), None) => Err(Error::failed(UNCOUNTED)),
+                });
+            return object.map_err(|error| de::Error::custom(error.message()));
+        }
+        match Locator::deserialize(deserializer)? {
+            Locator::Nil => Ok(Self::default()),
+            Locator::Counted(place) => {
+                let find = || TABLE.with(|table| table.objects.borrow().get(place).cloned());
+                TABLE.is_set().then(find).flatten().ok_or(de::Error::custom(UNCOUNTED))
+            }
+            Locator::Replicated(identity) => Ok(Self::replicated(orb_at_hand().as_ref(), identity)),
+        }
     }
 }

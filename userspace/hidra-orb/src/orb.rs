@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use hidra::Address;
 
-use crate::object::parse_target;
-use crate::root::RootRef;
+use crate::object::Patience;
 use crate::runtime::{address_of, Keeper, Runtime};
 use crate::servant::Exported;
 use crate::{Object, Options, Reference, Result, Skeleton};
@@ -54,10 +53,7 @@ impl Orb {
 
     /// The reference that displays as `text`. Text keeps no object alive, so this asks the owner.
     pub fn parse_reference<R: Reference>(&self, text: &str) -> Result<R> {
-        match parse_target(text)? {
-            Some(target) => RootRef::at(self, target.owner).acquire(target.object),
-            None => Ok(R::nil()),
-        }
+        self.acquire(text.parse()?, Patience::Usual)
     }
 
     /// Refuses new calls, and ends the ORB once those under way are over, or after five seconds.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::object::Patience;
-use crate::root::RootRef;
+use crate::subject::Subject;
 use crate::{Interface, Object, Result};
 
 /// A reference to an object of one interface. The IDL compiler implements this.
@@ -27,14 +27,17 @@ pub trait Reference: Clone + Send + Sync + 'static {
 
     /// Whether this is [`nil`](Self::nil).
     fn is_nil(&self) -> bool {
-        self.object().target().is_none()
+        self.object().subject() == Subject::Nil
     }
 
     /// The same object as another interface. This asks its owner, and fails with
     /// [`Mismatch`](crate::ErrorKind::Mismatch) if it is no such thing. Nil stays nil.
     fn narrow<R: Reference>(&self) -> Result<R> {
-        let Some(target) = self.object().target() else { return Ok(R::nil()) };
-        RootRef::of(self.object())?.acquire(target.object)
+        let object = self.object();
+        match object.subject() {
+            Subject::Nil => Ok(R::nil()),
+            subject => object.orb()?.acquire(subject, object.patience),
+        }
     }
 
     /// A reference whose calls each give up after `timeout`.

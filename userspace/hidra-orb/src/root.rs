@@ -1,13 +1,16 @@
 //! The object through which ORBs call each other. Its stubs and skeleton are written out, so that
 //! this crate needs no IDL compiler. Its fingerprints and values are part of the wire format.
 
+use hidra_orb_core::replication::{Index, Status};
 use hidra_orb_core::{ObjectId, Peer, Target};
 use serde::de::DeserializeOwned;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::call::{call, NoException};
+use crate::naming::not_bound;
 use crate::object::Patience;
 use crate::servant::{Request, Response, Serve};
+use crate::subject::Subject;
 use crate::{Call, Description, Error, ErrorKind, Interface, Object, Operation, Orb};
 use crate::{Reference, Result};
 
@@ -17,9 +20,12 @@ const BIND: usize = 2;
 const UNBIND: usize = 3;
 const RESOLVE: usize = 4;
 const NAMES: usize = 5;
+const AUDIT: usize = 6;
+const DIGEST: usize = 7;
+const SAVE: usize = 8;
 
 const fn operation(name: &'static str, index: usize) -> Operation {
-    Operation::new(name, "", index as u64).concurrent(&[0, 1, 2, 3, 4, 5])
+    Operation::new(name, "", index as u64).concurrent(&[0, 1, 2, 3, 4, 5, 6, 7, 8])
 }
 
 pub const INTERFACE: Interface = Interface::new(
@@ -33,11 +39,20 @@ pub const INTERFACE: Interface = Interface::new(
         operation("unbind", UNBIND),
         operation("resolve", RESOLVE),
         operation("names", NAMES),
+        operation("audit", AUDIT),
+        operation("digest", DIGEST),
+        operation("save", SAVE),
     ],
 );
 
-/// A name, with the scoped name of its object's interface.
-pub type Named = (String, String);
+/// A name that an ORB serves.
+#[derive(Serialize, Deserialize)]
+pub struct Named {
+    pub name: String,
+    /// The scoped name of its object's interface.
+    pub interface: String,
+    pub replica: Option<Status>,
+}
 
 pub struct RootRef(Object);
 
@@ -46,22 +61,16 @@ impl RootRef {
         Self(Object::adopt(orb, Target { owner, object: ObjectId::ROOT }))
     }
 
-    /// That of an object's owner, with the same patience.
-    pub fn of(object: &Object) -> Result<Self> {
-        let hold = object.hold()?;
-        Ok(Self::at(&hold.orb, hold.target.owner).with_patience(object.patience))
-    }
-
     pub fn with_patience(self, patience: Patience) -> Self {
         Self(self.0.with_patience(patience))
     }
 
-    pub fn acquire<R: Reference>(&self, object: ObjectId) -> Result<R> {
-        self.call(ACQUIRE, &(object, R::INTERFACE.id)).wait().map(R::from_object_unchecked)
+    pub fn acquire<R: Reference>(&self, subject: &Subject) -> Result<R> {
+        self.call(ACQUIRE, &(subject, R::INTERFACE.id)).wait().map(R::from_object_unchecked)
     }
 
-    pub fn describe(&self, object: ObjectId) -> Result<Description> {
-        self.call(DESCRIBE, &object).wait()
+    pub fn describe(&self, subject: &Subject) -> Result<Description> {
+        self.call(DESCRIBE, subject).wait()
     }
 
     pub fn bind(&self, name: &str, object: ObjectId) -> Result<()> {
@@ -80,6 +89,18 @@ impl RootRef {
         self.call(NAMES, &())
     }
 
+    pub fn audit(&self, name: &str) -> Result<(Index, Vec<Peer>)> {
+        self.call(AUDIT, &name).wait()
+    }
+
+    pub fn digest(&self, name: &str, index: Index) -> Result<u64> {
+        self.call(DIGEST, &(name, index)).wait()
+    }
+
+    pub fn save(&self, name: &str) -> Result<Object> {
+        self.call(SAVE, &name).wait()
+    }
+
     fn call<T: DeserializeOwned>(&self, operation: usize, arguments: &impl Serialize) -> Call<T> {
         call(&self.0, operation as u64, arguments)
     }
@@ -89,16 +110,24 @@ pub struct Root;
 
 impl Serve for Root {
     fn serve(&self, request: &Request) -> Response {
-        let (orb, runtime) = (&request.orb, request.orb.runtime());
+        let Some(orb) = &request.orb else { return request.refuse() };
+        let runtime = orb.runtime();
         match request.operation {
-            ACQUIRE => answer(request, |(object, id): (_, String)| acquire(orb, object, &id)),
-            DESCRIBE => answer(request, |object| runtime.interface(object).map(Description::from)),
+            ACQUIRE => answer(request, |(subject, id): (_, String)| acquire(orb, subject, &id)),
+            DESCRIBE => answer(request, |it| runtime.interface(&it).map(Description::from)),
             BIND => answer(request, |(name, object): (String, _)| runtime.claim(&name, object)),
             UNBIND => answer(request, |name: String| runtime.disclaim(&name)),
             RESOLVE => answer(request, |(name, id): (String, String)| {
-                acquire(orb, runtime.bound(&name)?, &id)
+                // It may have been unbound in between.
+                acquire(orb, runtime.bound(&name)?, &id).map_err(|error| match error.kind() {
+                    ErrorKind::NoSuchObject => not_bound(&name),
+                    _ => error,
+                })
             }),
             NAMES => answer(request, |()| Ok(runtime.names())),
+            AUDIT => answer(request, |name: String| runtime.audit(&name)),
+            DIGEST => answer(request, |(name, index): (String, _)| runtime.digest(&name, index)),
+            SAVE => answer(request, |name: String| orb.offer_snapshot(&name)),
             _ => request.refuse(),
         }
     }
@@ -112,11 +141,15 @@ fn answer<A: DeserializeOwned, T: Serialize>(
 }
 
 /// A new reference to one of this ORB's objects, if it is of the interface with this `id`.
-fn acquire(orb: &Orb, object: ObjectId, id: &str) -> Result<Object> {
-    let interface = orb.runtime().interface(object)?;
+fn acquire(orb: &Orb, subject: Subject, id: &str) -> Result<Object> {
+    let interface = orb.runtime().interface(&subject)?;
     if !interface.is_a(id) {
         let message = format!("the object is a {} ({}), not a {id}", interface.name, interface.id);
         return Err(Error::refused(ErrorKind::Mismatch, message));
     }
-    orb.runtime().acquire(object).map(|target| Object::adopt(orb, target))
+    match subject {
+        Subject::Nil => Ok(Object::default()),
+        Subject::Plain(it) => orb.runtime().acquire(it.object).map(|it| Object::adopt(orb, it)),
+        Subject::Replicated(identity) => Ok(Object::replicated(Some(orb), identity)),
+    }
 }

@@ -22,6 +22,10 @@ pub trait Skeleton<S>: Reference {
 pub struct Servant<S>(RwLock<S>);
 
 impl<S> Servant<S> {
+    pub(crate) fn new(servant: S) -> Self {
+        Self(RwLock::new(servant))
+    }
+
     /// For an operation that conflicts with all.
     pub fn exclusive(&self) -> impl DerefMut<Target = S> + '_ {
         self.0.write()
@@ -40,7 +44,8 @@ pub struct NoArguments {}
 
 /// A call for a skeleton to run.
 pub struct Request {
-    pub(crate) orb: Orb,
+    /// A replica has none.
+    pub(crate) orb: Option<Orb>,
     pub(crate) operation: usize,
     pub(crate) format: Format,
     pub(crate) arguments: Values,
@@ -80,11 +85,11 @@ impl Request {
         &self,
         method: impl FnOnce(A) -> Result<Result<T, X>>,
     ) -> Response {
-        let arguments = self.arguments.read(&self.orb, self.format).map_err(|cause| {
+        let arguments = self.arguments.read(self.orb.as_ref(), self.format).map_err(|cause| {
             Error::refused(ErrorKind::BadValue, format!("cannot read the arguments: {cause}"))
         });
         Response(arguments.and_then(method).and_then(|outcome| {
-            Values::write(&self.orb, self.format, &outcome).map_err(|cause| {
+            Values::write(self.orb.as_ref(), self.format, &outcome).map_err(|cause| {
                 let message = format!("cannot write the result: {cause}");
                 Error::new(ErrorKind::BadValue, Completion::Ran, message)
             })
@@ -109,7 +114,7 @@ pub struct Exported<S> {
 
 impl<S> Exported<S> {
     pub fn new<R: Skeleton<S>>(servant: S, unreferenced: Notification<S>) -> Self {
-        let (servant, unreferenced) = (Servant(RwLock::new(servant)), Some(unreferenced).into());
+        let (servant, unreferenced) = (Servant::new(servant), Some(unreferenced).into());
         Self { servant, dispatch: R::dispatch, unreferenced }
     }
 }

@@ -66,10 +66,12 @@ enum Command {
     Groups,
     /// Run a command on exactly one node, and on another when that fails
     Elect(elect::Args),
-    /// List the named objects, or show one's operations
+    /// List the named objects and their replicas, or look at one
     Objects(objects::Args),
     /// Call an operation of an object
     Call(call::Args),
+    /// Write a replicated object's state to a file
+    Save(save::Args),
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
@@ -95,6 +97,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Elect(args) => return elect::run(&args),
         Command::Objects(args) => objects::run(&args, format)?,
         Command::Call(args) => return call::run(&args, format),
+        Command::Save(args) => save::run(&args, format)?,
     }
     Ok(ExitCode::SUCCESS)
 }

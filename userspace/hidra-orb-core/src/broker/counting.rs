@@ -65,7 +65,18 @@ impl Broker {
     /// Takes a hold on each reference that has arrived.
     pub(super) fn adopt(&mut self, giver: Peer, references: &[Target]) {
         for &target in references {
-            if target.owner == self.me && giver != self.me {
+            let is_counted = target.owner != self.me || giver == self.me;
+            // Otherwise a holder would remember every process that ever passed it the object.
+            if self.holdings.has_from_others(target, giver) {
+                self.holdings.hold(target);
+                if is_counted {
+                    self.tell(
+                        target.owner,
+                        Message::Release { giver, object: target.object, copies: 1 },
+                    );
+                }
+                continue;
+            } else if !is_counted {
                 self.count(self.me, giver, target.object);
             }
             self.holdings.receive(target, giver);
@@ -118,8 +129,8 @@ impl Broker {
     }
 
     fn watch(&mut self, peer: Peer) {
-        if !self.outbox.is_watched(peer) {
-            self.tell(peer, Message::Greeting);
+        if peer != self.me {
+            self.outbox.watch(peer);
         }
     }
 
@@ -127,7 +138,7 @@ impl Broker {
         if to == self.me {
             self.handle_count(to, message);
         } else {
-            self.notify(to, &message);
+            self.outbox.notify(to, &message);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod client;
 mod counting;
+mod replicas;
 mod sending;
 mod server;
 
@@ -17,6 +18,7 @@ use crate::adapter::Adapter;
 use crate::calls::Calls;
 use crate::outbox::Outbox;
 use crate::references::{Holdings, Ledger};
+use crate::replication::{Errand, Outcome, Replication, Task, TaskId};
 use crate::wire::Message;
 use crate::{CallId, Error, Interface, Job, ObjectId, Payload, Peer, Time};
 
@@ -29,17 +31,27 @@ pub enum Event {
     Finished(CallId, Result<Payload, Error>),
     /// No reference to the object is left anywhere, and no call.
     Unreferenced(ObjectId),
+    /// The servant of the replica with this name has work to do.
+    Task(String, TaskId, Task),
+    /// A task's nested call is over.
+    Answered(String, TaskId, Outcome),
+    /// A replica's stage or roster has changed, or it is ready for [`Broker::take_remains`].
+    Changed(String),
 }
 
 /// The state of one ORB. It lasts as long as its port.
 pub struct Broker {
     me: Peer,
+    /// The time of the last input that came with one.
+    now: Time,
     calls: Calls,
     adapter: Adapter,
     holdings: Holdings,
     ledger: Ledger,
     /// The givers whose end is awaited, each with an owner that has asked about it.
     recounts: BTreeSet<(Peer, Peer)>,
+    replication: Replication,
+    errands: VecDeque<Errand>,
     outbox: Outbox,
     stalls: Stalls,
     is_draining: bool,
@@ -52,11 +64,14 @@ impl Broker {
     pub fn new(me: Peer, root: &'static Interface, seed: u64) -> Self {
         Self {
             me,
+            now: Time::ZERO,
             calls: Calls::default(),
             adapter: Adapter::new(root, seed),
             holdings: Holdings::default(),
             ledger: Ledger::default(),
             recounts: BTreeSet::new(),
+            replication: Replication::default(),
+            errands: VecDeque::new(),
             outbox: Outbox::default(),
             stalls: Stalls::default(),
             is_draining: false,
@@ -66,11 +81,17 @@ impl Broker {
 
     /// Acts on a message that the port has received.
     pub fn handle_message(&mut self, now: Time, from: Peer, bytes: &[u8]) {
+        self.now = now;
         match Message::decode(bytes) {
             Some(Message::Call(invocation)) => self.handle_call(now, from, invocation, bytes.len()),
             Some(Message::Reply { call, outcome }) => self.handle_reply(from, call, outcome),
             Some(Message::Consumed { cost }) => self.outbox.widen(from, cost as usize),
             Some(Message::Ended { peer }) if from == self.me => self.handle_gone(peer),
+            Some(
+                it @ (Message::Query { .. } | Message::Replicated { .. } | Message::Note { .. }),
+            ) => {
+                self.replicate(|replication, post| replication.handle_message(post, from, it));
+            }
             Some(message) => self.handle_count(from, message),
             None => {}
         }
@@ -81,17 +102,20 @@ impl Broker {
         self.drop_line(peer);
         self.fail_calls_to(peer);
         self.bury(peer);
+        self.replicate(|it, post| it.handle_gone(post, peer));
     }
 
     /// Acts on the passing of time.
     pub fn handle_timeout(&mut self, now: Time) {
         self.expire_calls(now);
+        self.replication.handle_timeout(now);
         self.outbox.retry(self.stalls.take_due(now));
     }
 
     /// When [`Self::handle_timeout`] is next needed.
     pub fn deadline(&self) -> Option<Time> {
-        self.calls.earliest().map(|(time, _)| time).into_iter().chain(self.stalls.retry_at()).min()
+        let call = self.calls.earliest().map(|(time, _)| time);
+        [call, self.stalls.retry_at(), self.replication.deadline()].into_iter().flatten().min()
     }
 
     /// The next thing to act on.
@@ -102,7 +126,10 @@ impl Broker {
 
     /// Whether no call waits or runs, in either direction, and all is sent.
     pub fn is_idle(&self) -> bool {
-        self.calls.len() == 0 && self.adapter.is_idle() && self.outbox.is_empty()
+        self.calls.len() == 0
+            && self.replication.is_idle()
+            && self.adapter.is_idle()
+            && self.outbox.is_empty()
     }
 
     /// Whether it is idle, and has no object or reference either.

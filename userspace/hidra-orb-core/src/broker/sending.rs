@@ -7,7 +7,7 @@ use super::client::gone;
 use super::Broker;
 use crate::outbox::{Kind, Parcel, Ticket};
 use crate::wire::Message;
-use crate::{CallId, Completion, Payload, Peer, Target, Time};
+use crate::{CallId, Completion, Error, Payload, Peer, Target, Time};
 
 /// How soon a refused send is tried again. A port is writable or not as a whole, so even a
 /// blocked send cannot count on being woken.
@@ -32,6 +32,16 @@ pub trait Transport {
     fn view(&self) -> u32;
     /// Sends messages in order, without waiting, and returns how many were accepted.
     fn send(&mut self, to: Peer, messages: &[&[u8]]) -> Result<usize, Refusal>;
+    /// Whether the port holds a lease in an open view, at this very moment.
+    fn may_serve(&self) -> bool;
+    /// Whether the node with this id is in the view.
+    fn has_node(&self, node: u32) -> bool;
+    /// Asks to join a group, and returns the membership.
+    fn join(&mut self, group: &str) -> Result<u32, Error>;
+    /// Asks to leave one.
+    fn leave(&mut self, membership: u32);
+    /// The members of a group, as the node knows them.
+    fn members(&self, group: &str) -> Vec<Peer>;
 }
 
 /// The peers for which a send was refused for the moment.
@@ -64,6 +74,8 @@ impl Stalls {
 impl Broker {
     /// Sends all that can be sent.
     pub fn flush(&mut self, now: Time, transport: &mut impl Transport) {
+        self.now = now;
+        self.replicate(|it, post| it.advance(post, transport));
         while let Some(peer) = self.outbox.next_due() {
             let (tickets, messages) = self.outbox.ready(peer);
             if tickets.is_empty() {
@@ -106,11 +118,6 @@ impl Broker {
         self.outbox.push(ticket, parcel);
     }
 
-    pub(super) fn notify(&mut self, to: Peer, message: &Message) {
-        let ticket = self.outbox.next_ticket();
-        self.post(ticket, to, Kind::Notice, message.encode(), Vec::new());
-    }
-
     /// Undoes [`Self::post`].
     pub(super) fn unpack(&mut self, parcel: &Parcel) {
         self.revoke(parcel);
@@ -128,8 +135,12 @@ impl Broker {
     fn handle_sent(&mut self, ticket: Ticket) {
         let Some(parcel) = self.outbox.accepted(ticket) else { return };
         parcel.needs().for_each(|target| self.release(target));
-        if let Kind::Oneway(_) = parcel.kind {
-            self.conclude(CallId(ticket), Ok(Payload::default()));
+        match parcel.kind {
+            Kind::Oneway(_) => self.conclude(CallId(ticket), Ok(Payload::default())),
+            Kind::Query { instance, call } => {
+                self.replicate(|it, post| it.handle_sent(post, instance, call))
+            }
+            Kind::Notice | Kind::Call(_) => {}
         }
     }
 
@@ -137,7 +148,7 @@ impl Broker {
     fn handle_refused(&mut self, peer: Peer) {
         self.drop_line(peer);
         if peer != self.me {
-            self.notify(self.me, &Message::Ended { peer });
+            self.outbox.notify(self.me, &Message::Ended { peer });
         }
     }
 }

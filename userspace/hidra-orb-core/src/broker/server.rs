@@ -47,7 +47,7 @@ impl Broker {
         self.adopt(from, &references);
         let admitted = self.welcome(from).and_then(|()| {
             let (id, operation) =
-                (self.adapter.next_job(), self.adapter.select(object, &selector)?);
+                (self.adapter.next_job(), self.adapter.interface(object)?.select(&selector)?);
             let is_json = matches!(selector, Selector::Name(_));
             let job = Job { id, object, operation, is_json, arguments, deadline, lineage };
             self.adapter.admit(self.me, job, debt)
@@ -88,8 +88,15 @@ impl Broker {
     fn repay(&mut self, debt: Debt, outcome: Result<Payload, Error>) {
         let (caller, call) = match debt {
             Debt::Reply(caller, call) => (caller, call),
-            Debt::Window(caller, cost) => return self.notify(caller, &Message::Consumed { cost }),
+            Debt::Window(caller, cost) => {
+                return self.outbox.notify(caller, &Message::Consumed { cost })
+            }
         };
+        let crowded = "too many replies to this process are waiting, so this one was dropped";
+        let outcome = outcome.and_then(|result| match self.outbox.is_crowded(caller) {
+            true => Err(Error::new(ErrorKind::Busy, Completion::Ran, crowded)),
+            false => Ok(result),
+        });
         let cargo = outcome.as_ref().map_or_else(|_| Vec::new(), |it| it.references.clone());
         let bytes = Message::Reply { call, outcome }.encode();
         if bytes.len() > limits::MESSAGE_BYTES {

@@ -25,6 +25,11 @@ impl Holdings {
         *holding.copies.entry(giver).or_default() += 1;
     }
 
+    /// Whether the object is held, and on no copy from this giver.
+    pub fn has_from_others(&self, target: Target, giver: Peer) -> bool {
+        self.0.get(&target).is_some_and(|holding| !holding.copies.contains_key(&giver))
+    }
+
     /// Adds a hold to one that exists.
     pub fn hold(&mut self, target: Target) {
         if let Some(holding) = self.0.get_mut(&target) {

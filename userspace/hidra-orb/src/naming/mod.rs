@@ -3,45 +3,63 @@
 //! A name is a group, and belongs to the oldest member: the ORB that serves the object. So the
 //! directory is the nodes' table of groups, which every member of the view keeps, and which needs
 //! no server. A name outlives any loss that its object outlives, and never its object.
+//!
+//! The members of a replicated object's group are its replicas, and any of them can answer.
 
 mod claims;
+mod listing;
 mod owner;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use hidra::Address;
-use hidra_orb_core::Peer;
-use serde::Serialize;
+use hidra_orb_core::{name_in, Peer, MAX_NAME_BYTES};
 
 pub use self::claims::Claims;
+pub use self::listing::Binding;
 use crate::object::Patience;
 use crate::root::RootRef;
-use crate::runtime::{address_of, node_error, peer_of};
-use crate::{Error, ErrorKind, Orb, Reference, Result};
+use crate::runtime::{node_error, peer_of};
+use crate::subject::Subject;
+use crate::{Error, ErrorKind, Object, Orb, Reference, Result};
 
-const GROUP_PREFIX: &str = "orb:";
-/// The longest name.
-pub const MAX_NAME_BYTES: usize = 63 - GROUP_PREFIX.len();
-
-/// A name, and its object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Binding {
-    /// The name.
-    pub name: String,
-    /// The scoped name of the object's interface, unless its ORB did not answer in time.
-    pub interface: Option<String>,
-    /// The address of that ORB.
-    pub address: Address,
-}
+/// An owner that is silent for so long is taken to have its name.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Rivals for a free name try again after a random time up to this.
+const BACK_OFF_US: u64 = 20_000;
 
 impl Orb {
     /// Gives an object a name in the whole cluster, which keeps it alive. The object may be any
     /// process's. The name lasts until it is unbound, or the object's own ORB ends.
     pub fn bind(&self, name: &str, object: &impl Reference) -> Result<()> {
         check_name(name)?;
-        RootRef::of(object.object())?.bind(name, object.object().hold()?.target.object)
+        let (orb, object) = (object.object().orb()?, object.object());
+        let named = || Error::refused(ErrorKind::Unsupported, "a replicated object has one name");
+        let target = object.target().ok_or_else(named)?;
+        let (owner, began) =
+            (RootRef::at(orb, target.owner).with_patience(object.patience), Instant::now());
+        loop {
+            match owner.bind(name, target.object) {
+                // The older member may have been a rival that lost too, and had yet to leave.
+                Err(error)
+                    if error.kind() == ErrorKind::AlreadyBound
+                        && began.elapsed() < orb.runtime().options.timeout
+                        && self.is_free(name) =>
+                {
+                    thread::sleep(Duration::from_micros(
+                        getrandom::u64().unwrap_or(0) % BACK_OFF_US,
+                    ));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn is_free(&self, name: &str) -> bool {
+        let ask = |owner: RootRef| {
+            owner.with_patience(Patience::Timeout(PROBE_TIMEOUT)).resolve::<Object>(name)
+        };
+        self.ask_owner(name, ask).is_err_and(|error| error.kind() == ErrorKind::NotBound)
     }
 
     /// Takes a name away, whoever bound it.
@@ -54,62 +72,60 @@ impl Orb {
         self.ask_owner(name, |owner| owner.resolve(name))
     }
 
-    /// All names, in order. Their ORBs get `patience` to say what each object is.
-    pub fn bindings(&self, patience: Duration) -> Result<Vec<Binding>> {
-        self.runtime().catch_up()?;
-        let members = self.claimants()?;
-        let owners = BTreeSet::from_iter(members.iter().map(|&(_, owner)| owner));
-        let ask =
-            |owner| RootRef::at(self, owner).with_patience(Patience::Timeout(patience)).names();
-        let calls = Vec::from_iter(owners.into_iter().map(|owner| (owner, ask(owner))));
-
-        let mut bindings = BTreeMap::new();
-        for (owner, call) in calls {
-            match call.wait() {
-                Ok(names) => {
-                    bindings.extend(names.into_iter().map(|it| (it.0, (owner, Some(it.1)))))
-                }
-                Err(error) if error.kind() == ErrorKind::Gone => {}
-                Err(_) => {
-                    for (name, _) in members.iter().filter(|it| it.1 == owner) {
-                        bindings.entry(name.clone()).or_insert((owner, None));
-                    }
-                }
-            }
+    /// A new reference to an object, which must be of the interface `R`.
+    pub(crate) fn acquire<R: Reference>(&self, subject: Subject, patience: Patience) -> Result<R> {
+        match subject {
+            Subject::Nil => Ok(R::nil()),
+            _ => self.ask_about(&subject, patience, |owner| owner.acquire(&subject)),
         }
-        let binding =
-            |(name, (owner, interface))| Binding { name, interface, address: address_of(owner) };
-        Ok(bindings.into_iter().map(binding).collect())
+    }
+
+    pub(crate) fn ask_about<T>(
+        &self,
+        subject: &Subject,
+        patience: Patience,
+        ask: impl Fn(RootRef) -> Result<T>,
+    ) -> Result<T> {
+        let ask = |owner: RootRef| ask(owner.with_patience(patience));
+        match subject {
+            Subject::Nil => Err(Error::refused(ErrorKind::NoSuchObject, "the reference is nil")),
+            Subject::Plain(target) => ask(RootRef::at(self, target.owner)),
+            Subject::Replicated(identity) => self.ask_owner(&identity.name, ask),
+        }
     }
 
     /// Only an owner can say that it has a name, and only a table that is up to date that none has.
-    fn ask_owner<T>(&self, name: &str, ask: impl Fn(RootRef) -> Result<T>) -> Result<T> {
+    pub(crate) fn ask_owner<T>(&self, name: &str, ask: impl Fn(RootRef) -> Result<T>) -> Result<T> {
         check_name(name)?;
-        let ask_claimants = || {
-            let is_stale =
-                |error: &Error| matches!(error.kind(), ErrorKind::NotBound | ErrorKind::Gone);
-            let owners = self.claimants()?.into_iter().filter(|it| it.0 == name);
-            let mut answers = owners.map(|(_, owner)| ask(RootRef::at(self, owner)));
-            answers.find(|answer| !answer.as_ref().is_err_and(is_stale)).transpose()
-        };
-        if let Some(answer) = ask_claimants()? {
-            return Ok(answer);
+        let mut failure = not_bound(name);
+        for is_up_to_date in [false, true] {
+            if is_up_to_date {
+                self.runtime().catch_up()?;
+            }
+            for (_, owner) in self.claimants()?.into_iter().filter(|it| it.0 == name) {
+                match ask(RootRef::at(self, owner)) {
+                    Err(error) if matches!(error.kind(), ErrorKind::NotBound | ErrorKind::Gone) => {
+                    }
+                    Err(error) if matches!(error.kind(), ErrorKind::Lost | ErrorKind::Dormant) => {
+                        failure = error;
+                    }
+                    answer => return answer,
+                }
+            }
         }
-        self.runtime().catch_up()?;
-        ask_claimants()?.ok_or_else(|| not_bound(name))
+        Err(failure)
     }
 
     /// The members of all names' groups as this node knows them, oldest first.
     fn claimants(&self) -> Result<Vec<(String, Peer)>> {
         let members = self.runtime().node.group_members().map_err(node_error)?.into_iter();
-        let claimant = |it: hidra::GroupMember| {
-            Some((it.group.strip_prefix(GROUP_PREFIX)?.to_owned(), peer_of(it.address)))
-        };
+        let claimant =
+            |it: hidra::GroupMember| Some((name_in(&it.group)?.into(), peer_of(it.address)));
         Ok(members.filter_map(claimant).collect())
     }
 }
 
-fn check_name(name: &str) -> Result<()> {
+pub fn check_name(name: &str) -> Result<()> {
     if (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
         return Ok(());
     }
@@ -117,7 +133,7 @@ fn check_name(name: &str) -> Result<()> {
     Err(Error::refused(ErrorKind::BadValue, message))
 }
 
-fn not_bound(name: &str) -> Error {
+pub fn not_bound(name: &str) -> Error {
     let message = format!("no object is named {name:?}; see `hidractl objects`");
     Error::refused(ErrorKind::NotBound, message)
 }

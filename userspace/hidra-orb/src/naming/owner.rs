@@ -2,13 +2,15 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hidra_orb_core::ObjectId;
+use hidra_orb_core::replication::{Identity, Stage};
+use hidra_orb_core::{group_of, ObjectId};
 
 use super::claims::Verdict;
-use super::{not_bound, GROUP_PREFIX};
+use super::not_bound;
 use crate::root::Named;
 use crate::runtime::{node_error, Runtime};
-use crate::{Completion, Error, ErrorKind, Result};
+use crate::subject::Subject;
+use crate::{Completion, Error, ErrorKind, Interface, Result};
 
 impl Runtime {
     pub fn claim(&self, name: &str, object: ObjectId) -> Result<()> {
@@ -16,7 +18,7 @@ impl Runtime {
             let message = format!("an object is already named {name:?}; unbind it first");
             Error::refused(ErrorKind::AlreadyBound, message)
         };
-        let (target, group) = (self.acquire(object)?, format!("{GROUP_PREFIX}{name}"));
+        let (target, group) = (self.acquire(object)?, group_of(name));
         let verdict = self.with(|state| {
             let joined = state.claims.join(&self.port, &group, Some((name, target)));
             joined.inspect_err(|_| state.broker.release(target))
@@ -32,23 +34,66 @@ impl Runtime {
     }
 
     pub fn disclaim(&self, name: &str) -> Result<()> {
+        if let Ok(Subject::Replicated(_)) = self.bound(name) {
+            let message = format!("{name:?} is replicated, and has its name while it has replicas");
+            return Err(Error::refused(ErrorKind::Unsupported, message));
+        }
         let verdict = self.with(|state| state.claims.leave(&self.port, name));
         self.await_verdict(verdict.ok_or_else(|| not_bound(name))?, Completion::MayHaveRun)
             .map(drop)
     }
 
-    pub fn bound(&self, name: &str) -> Result<ObjectId> {
-        let found = self.with(|state| state.claims.names().find(|it| it.0 == name).map(|it| it.1));
-        found.map(|target| target.object).ok_or_else(|| not_bound(name))
+    /// The object that this ORB serves under a name.
+    pub fn bound(&self, name: &str) -> Result<Subject> {
+        let state = self.state.lock();
+        if let Some((_, target)) = state.claims.names().find(|it| it.0 == name) {
+            return Ok(Subject::Plain(target));
+        }
+        match state.broker.replica_status(name).filter(|it| !matches!(it.stage, Stage::Ended(_))) {
+            Some(it) if it.end > 0 => {
+                Ok(Subject::Replicated(Identity { name: name.into(), instance: it.instance }))
+            }
+            Some(_) => {
+                let message =
+                    format!("no replica of {name:?} has a state: it is lost, or was never created");
+                Err(Error::refused(ErrorKind::Lost, message))
+            }
+            None => Err(not_bound(name)),
+        }
+    }
+
+    /// The interface of one of this ORB's objects or replicas.
+    pub fn interface(&self, subject: &Subject) -> Result<&'static Interface> {
+        match subject {
+            Subject::Nil => Ok(&Interface::OBJECT),
+            Subject::Plain(target) => self.state.lock().broker.interface(target.object),
+            Subject::Replicated(Identity { name, .. }) => {
+                let machine =
+                    self.machine(name).filter(|_| self.bound(name).as_ref() == Ok(subject));
+                let message = format!("{name:?} is lost, or is another object now");
+                machine.map(|it| it.kind().0).ok_or(Error::refused(ErrorKind::Lost, message))
+            }
+        }
     }
 
     pub fn names(&self) -> Vec<Named> {
-        self.with(|state| {
-            let named = state.claims.names().filter_map(|(name, target)| {
-                Some((name.into(), state.broker.interface(target.object).ok()?.name.into()))
-            });
-            named.collect()
-        })
+        let state = self.state.lock();
+        let plain = state.claims.names().filter_map(|(name, target)| {
+            Some((name, state.broker.interface(target.object).ok()?, None))
+        });
+        let replicas = state.hosting.machines.iter().filter_map(|(name, machine)| {
+            let status = state
+                .broker
+                .replica_status(name)
+                .filter(|it| !matches!(it.stage, Stage::Ended(_)))?;
+            Some((name.as_str(), machine.kind().0, Some(status)))
+        });
+        let named = |(name, interface, replica): (&str, &Interface, _)| Named {
+            name: name.into(),
+            interface: interface.name.into(),
+            replica,
+        };
+        plain.chain(replicas).map(named).collect()
     }
 
     /// Waits until this node's table has every change that any node had seen. All changes are in
@@ -59,8 +104,12 @@ impl Runtime {
         let verdict = self.with(|state| {
             self.check_standing(state)?;
             state.claims.join(&self.port, &group, None).map_err(node_error)
-        })?;
-        self.await_verdict(verdict, Completion::DidNotRun).map(drop)
+        });
+        match verdict {
+            // With no room for another member, the table as it is has to do.
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(()),
+            verdict => self.await_verdict(verdict?, Completion::DidNotRun).map(drop),
+        }
     }
 
     fn await_verdict(

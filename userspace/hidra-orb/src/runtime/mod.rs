@@ -10,11 +10,12 @@ mod transport;
 mod worker;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Once, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use hidra::{BootTime, Endpoint, Node, Port, PortOptions, StepFlags};
+use hidra::{BootTime, Endpoint, Node, Port, PortOptions, Registration, StepFlags};
+use hidra_orb_core::replication::{Outcome, Task, TaskId};
 use hidra_orb_core::{Broker, CallId, Event, Job, ObjectId, Payload, Peer, Request};
 use hidra_orb_core::{Selector, Target, Time};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -22,14 +23,15 @@ use parking_lot::{Condvar, Mutex};
 use threadpool::ThreadPool;
 
 use self::standing::Phase;
-pub use self::transport::{address_of, node_error, peer_of};
-pub use self::worker::this;
+pub use self::transport::{address_of, node_error, peer_of, Wire};
+pub use self::worker::{panicked, this};
 use crate::marshal::Values;
 use crate::naming::Claims;
 use crate::object::Patience;
+use crate::replica::Hosting;
 use crate::root::{self, Root};
 use crate::servant::Serve;
-use crate::{Error, ErrorKind, Interface, Options, Orb, Result};
+use crate::{Error, ErrorKind, Interface, Object, Options, Orb, Result};
 
 /// The reconfiguration step in which ORBs rebuild their reference counts.
 pub const REBUILD_STEP: u32 = 100;
@@ -54,13 +56,14 @@ pub struct Runtime {
     pub node: Node,
     pub options: Options,
     keeper: Weak<Keeper>,
-    state: Mutex<State>,
-    /// The view has opened, or the ORB has ended.
-    standing_changed: Condvar,
+    /// An input for the broker goes through [`Self::with`] instead.
+    pub state: Mutex<State>,
+    /// The view has opened, the ORB has ended, or a replica has news.
+    pub standing_changed: Condvar,
     /// Wakes the pump.
     bell: EventFd,
-    step: Once,
-    workers: OnceLock<ThreadPool>,
+    step: OnceLock<Option<Registration>>,
+    workers: OnceLock<Mutex<worker::Pool>>,
     /// The root's calls have threads of their own, so that busy servants delay no lookup.
     clerks: OnceLock<ThreadPool>,
 }
@@ -68,6 +71,7 @@ pub struct Runtime {
 pub struct State {
     pub broker: Broker,
     pub claims: Claims,
+    pub hosting: Hosting,
     servants: HashMap<ObjectId, Arc<dyn Serve>>,
     callers: HashMap<CallId, oneshot::Sender<Answer>>,
     phase: Phase,
@@ -81,6 +85,9 @@ enum Effect {
     Run(Arc<dyn Serve>, Job),
     Answer(oneshot::Sender<Answer>, Result<Payload>),
     Retire(Arc<dyn Serve>),
+    Task(String, TaskId, Task),
+    Resume(oneshot::Sender<Outcome>, Outcome),
+    Announce,
 }
 
 pub fn now() -> Time {
@@ -100,6 +107,7 @@ impl Runtime {
         let state = State {
             broker: Broker::new(me, &root::INTERFACE, seed),
             claims: Claims::default(),
+            hosting: Hosting::default(),
             servants: HashMap::from([(ObjectId::ROOT, Arc::new(Root) as _)]),
             callers: HashMap::new(),
             phase: Phase::Serving,
@@ -117,7 +125,7 @@ impl Runtime {
                 state: Mutex::new(state),
                 standing_changed: Condvar::new(),
                 bell,
-                step: Once::new(),
+                step: OnceLock::new(),
                 workers: OnceLock::new(),
                 clerks: OnceLock::new(),
             }))
@@ -132,10 +140,9 @@ impl Runtime {
     pub fn with<R>(&self, input: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let outcome = input(&mut state);
-        if !matches!(state.phase, Phase::Ended(_)) {
-            state.broker.flush(now(), &mut transport::Wire(&self.port));
-            self.rouse_pump(&mut state);
-        }
+        // Even after the end, the replicas' servants have to catch up with their logs.
+        state.broker.flush(now(), &mut Wire(self));
+        self.rouse_pump(&mut state);
         let effects = Vec::from_iter(std::iter::from_fn(|| state.next_effect()));
         drop(state);
         if let Some(orb) = self.keeper.upgrade().map(Orb) {
@@ -145,20 +152,16 @@ impl Runtime {
     }
 
     pub fn export(&self, interface: &'static Interface, servant: Arc<dyn Serve>) -> Result<Target> {
-        self.step.call_once(|| {
-            // A user who may not register one gets the same rebuild, and the view does not wait.
-            let _ = self.node.register_step(REBUILD_STEP, REBUILD_DEADLINE, StepFlags::empty());
-        });
         self.with(|state| {
-            state.phase.check_open()?;
+            state.check_open()?;
+            // A user who may not register one gets the same rebuild, and the view does not wait.
+            let register =
+                || self.node.register_step(REBUILD_STEP, REBUILD_DEADLINE, StepFlags::empty());
+            self.step.get_or_init(|| register().ok());
             let target = state.broker.export(interface)?;
             state.servants.insert(target.object, servant.clone());
             Ok(target)
         })
-    }
-
-    pub fn interface(&self, object: ObjectId) -> Result<&'static Interface> {
-        self.state.lock().broker.interface(object)
     }
 
     /// Takes a hold on one of this ORB's objects.
@@ -169,24 +172,34 @@ impl Runtime {
 
     pub fn call(
         &self,
-        target: Target,
+        object: &Object,
         selector: Selector,
         is_oneway: bool,
         arguments: Payload,
-        patience: Patience,
     ) -> Result<oneshot::Receiver<Answer>> {
-        let timeout = match patience {
+        let timeout = match object.patience {
             Patience::Usual => self.options.timeout,
             Patience::Timeout(timeout) => timeout,
             Patience::Deadline(deadline) => deadline.saturating_duration_since(Instant::now()),
         };
-        let (now, ancestors) = (now(), worker::lineage());
+        let (now, (caller, answer)) = (now(), oneshot::channel());
         let deadline = now.saturating_add(timeout);
-        let request = Request { target, selector, arguments, is_oneway, deadline, ancestors };
-        let (caller, answer) = oneshot::channel();
         self.with(|state| {
             self.check_standing(state)?;
-            state.callers.insert(state.broker.call(now, request)?, caller);
+            let call = match (object.target(), object.identity()) {
+                (Some(target), _) => {
+                    let ancestors = worker::lineage();
+                    let request =
+                        Request { target, selector, arguments, is_oneway, deadline, ancestors };
+                    state.broker.call(now, request)
+                }
+                (None, identity) => {
+                    let identity = identity.expect("a nil reference has no ORB");
+                    let operation = (selector, arguments.bytes.into());
+                    state.broker.call_replicated(now, identity, operation, is_oneway, deadline)
+                }
+            };
+            state.callers.insert(call?, caller);
             Ok(answer)
         })
     }
@@ -198,9 +211,10 @@ impl Runtime {
                 // If the caller has dropped its call, this drops the references.
                 let _ = caller.send(outcome.map(|result| Values::adopt(orb, result)));
             }
-            Effect::Retire(servant) => {
-                self.workers().execute(move || servant.handle_unreferenced())
-            }
+            Effect::Retire(servant) => self.run_on_worker(move || servant.handle_unreferenced()),
+            Effect::Task(name, id, task) => self.assign_task(orb.clone(), name, id, task),
+            Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),
+            Effect::Announce => _ = self.standing_changed.notify_all(),
         }
     }
 }
@@ -212,6 +226,11 @@ impl State {
             Event::Run(job) => Some(Effect::Run(self.servants.get(&job.object)?.clone(), job)),
             Event::Finished(call, it) => Some(Effect::Answer(self.callers.remove(&call)?, it)),
             Event::Unreferenced(object) => self.servants.remove(&object).map(Effect::Retire),
+            Event::Task(name, id, task) => Some(Effect::Task(name, id, task)),
+            Event::Answered(name, id, it) => {
+                Some(Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it))
+            }
+            Event::Changed(_) => Some(Effect::Announce),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 
-use hidra::{Delivery, EventKind, Inbox, Outcome, Registration, Wait};
+use hidra::{Delivery, EventKind, Gone, Inbox, Outcome, Registration, Wait};
 use hidra_orb_core::Time;
 use nix::errno::Errno;
 use nix::poll::{ppoll, PollFd, PollFlags};
@@ -31,12 +31,20 @@ struct Pump<'a> {
     inbox: Inbox,
     step: Option<Step>,
     check_in_at: Time,
+    /// When the broker was last given the time.
+    looked_at: Time,
 }
 
 impl Runtime {
     pub(super) fn pump(&self) {
         let check_in_at = self.options.check_in.map_or(Time::MAX, |_| Time::ZERO);
-        let pump = Pump { runtime: self, inbox: Inbox::default(), step: None, check_in_at };
+        let pump = Pump {
+            runtime: self,
+            inbox: Inbox::default(),
+            step: None,
+            check_in_at,
+            looked_at: now(),
+        };
         // Even after a bug, no caller may be left waiting.
         let outcome = catch_unwind(AssertUnwindSafe(|| pump.run()));
         let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into())).map_err(|cause| {
@@ -90,7 +98,7 @@ impl Pump<'_> {
             Phase::Draining { .. } | Phase::Ended(_) => return None,
         };
         // Waking now and then also spares the usual call the need to set the timer.
-        let cut_off = Some(self.runtime.cut_off_at(&state)).filter(|&time| time > now);
+        let cut_off = Some(self.runtime.cut_off_at(&state)).filter(|&time| time > self.looked_at);
         let times = [Some(now + state.grace), cut_off, state.broker.deadline()];
         let until = times.into_iter().flatten().fold(phase_ends.min(self.check_in_at), Time::min);
         state.pump = Sleep { until, wants_writable: state.broker.is_blocked() };
@@ -139,6 +147,7 @@ impl Pump<'_> {
                     state.lock().grace = grace;
                 }
                 EventKind::Open { .. } | EventKind::Resumed { .. } => {
+                    self.runtime.with(|state| state.broker.handle_lease());
                     standing_changed.notify_all();
                 }
                 _ => {}
@@ -157,6 +166,7 @@ impl Pump<'_> {
         };
         runtime.with(|state| {
             let now = now();
+            self.looked_at = now;
             for delivery in deliveries.into_iter().flatten() {
                 deliver(runtime, state, now, delivery)?;
             }
@@ -184,12 +194,21 @@ fn deliver(runtime: &Runtime, state: &mut State, now: Time, it: Delivery) -> Res
     let me = runtime.port.address();
     match it {
         Delivery::Message { from, bytes } => broker.handle_message(now, peer_of(from), bytes),
-        Delivery::Gone { address, .. } => broker.handle_gone(peer_of(address)),
-        Delivery::Joined { membership, address, .. } => {
+        Delivery::Gone { address, reason } => {
+            if !matches!(reason, Gone::Closed | Gone::Died) {
+                broker.handle_fenced(peer_of(address));
+            }
+            broker.handle_gone(peer_of(address));
+        }
+        Delivery::Joined { membership, address, stamp } => {
             claims.handle_joined(&runtime.port, membership, address == me);
+            broker.handle_joined(membership.as_raw(), peer_of(address), stamp);
         }
         Delivery::Left { membership, address, .. } if address == me => {
             claims.handle_left(membership).into_iter().for_each(|target| broker.release(target));
+        }
+        Delivery::Left { membership, address, stamp, .. } => {
+            broker.handle_left(membership.as_raw(), peer_of(address), stamp);
         }
         Delivery::Fenced { reason } => return Err(format!("it was fenced, since {reason}")),
         _ => {}

@@ -21,12 +21,12 @@ pub enum Phase {
     Ended(Result<()>),
 }
 
-impl Phase {
+impl State {
     pub fn check_open(&self) -> Result<()> {
-        match self {
-            Self::Ended(Ok(())) => Err(Error::refused(ErrorKind::Closed, "this ORB was closed")),
-            Self::Ended(Err(error)) => Err(error.clone()),
-            Self::Serving | Self::Draining { .. } => Ok(()),
+        match &self.phase {
+            Phase::Ended(Ok(())) => Err(Error::refused(ErrorKind::Closed, "this ORB was closed")),
+            Phase::Ended(Err(error)) => Err(error.clone()),
+            Phase::Serving | Phase::Draining { .. } => Ok(()),
         }
     }
 }
@@ -39,7 +39,7 @@ pub fn grace(status: &Status) -> Duration {
 impl Runtime {
     /// Whether a call may be made.
     pub fn check_standing(&self, state: &State) -> Result<()> {
-        state.phase.check_open()?;
+        state.check_open()?;
         match now() < self.cut_off_at(state) {
             true => Ok(()),
             false => Err(Error::refused(ErrorKind::NoQuorum, NO_QUORUM)),
@@ -67,7 +67,7 @@ impl Runtime {
                 return Ok(());
             }
             let mut state = self.state.lock();
-            state.phase.check_open()?;
+            state.check_open().map_err(|it| Error::new(it.kind(), completion, it.message()))?;
             self.standing_changed.wait_for(&mut state, LEASE_POLL);
         }
     }
@@ -92,19 +92,23 @@ impl Runtime {
     }
 
     /// Closes the port, fails all calls and drops all servants.
-    pub(super) fn end(&self, outcome: Result<()>) {
+    pub fn end(&self, outcome: Result<()>) {
         let servants = self.with(|state| {
-            state.phase.check_open().ok()?;
+            state.check_open().ok()?;
             // One that is fenced is closed already.
             let _ = self.port.close();
+            let _ = self.step.get().copied().flatten().map(|step| self.node.drop_step(step));
             state.phase = Phase::Ended(outcome);
-            let error = state.phase.check_open().err()?;
+            let error = state.check_open().err()?;
             state.broker.abandon_calls(error.kind(), error.message());
+            for name in state.broker.replicas() {
+                state.broker.end_replica(&name, Err(error.clone()));
+            }
             state.claims.dismiss_waiters();
             Some(std::mem::take(&mut state.servants))
         });
         self.ring();
-        self.standing_changed.notify_all();
         drop(servants);
+        self.standing_changed.notify_all();
     }
 }

@@ -5,6 +5,7 @@ use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::Arc;
 
 use hidra_orb_core::{Ancestor, Job, ObjectId};
+use parking_lot::Mutex;
 use threadpool::ThreadPool;
 
 use super::Runtime;
@@ -14,6 +15,14 @@ use crate::{Completion, Error, ErrorKind, Object, Orb, Result};
 
 /// The root's calls wait only for a change of the groups.
 const CLERKS: usize = 4;
+/// The most replicated operations that wait for nested calls outside the pool.
+const BLOCKED_THREADS: usize = 256;
+
+pub struct Pool {
+    threads: ThreadPool,
+    /// How many wait for a replicated object's nested call.
+    blocked: usize,
+}
 
 /// The job that a thread is running.
 struct Current {
@@ -39,24 +48,44 @@ pub fn lineage() -> Vec<Ancestor> {
 }
 
 impl Runtime {
-    pub(super) fn workers(&self) -> &ThreadPool {
-        self.workers
-            .get_or_init(|| ThreadPool::with_name("orb-worker".into(), self.options.threads))
+    pub fn run_on_worker(&self, work: impl FnOnce() + Send + 'static) {
+        self.workers().lock().threads.execute(work);
+    }
+
+    /// Makes up for this thread while it waits, since what it waits for may need one.
+    pub fn while_blocked<T>(&self, wait: impl FnOnce() -> T) -> T {
+        let mut pool = self.workers().lock();
+        pool.blocked += 1;
+        let wanted = self.options.threads + pool.blocked.min(BLOCKED_THREADS);
+        // It never shrinks: its idle threads would stay, and each growth would add more.
+        if wanted > pool.threads.max_count() {
+            pool.threads.set_num_threads(wanted);
+        }
+        drop(pool);
+        let outcome = wait();
+        self.workers().lock().blocked -= 1;
+        outcome
+    }
+
+    fn workers(&self) -> &Mutex<Pool> {
+        let threads = || ThreadPool::with_name("orb-worker".into(), self.options.threads);
+        self.workers.get_or_init(|| Pool { threads: threads(), blocked: 0 }.into())
     }
 
     pub(super) fn assign(&self, orb: Orb, servant: Arc<dyn Serve>, job: Job) {
-        let pool = match job.object {
-            ObjectId::ROOT => {
-                self.clerks.get_or_init(|| ThreadPool::with_name("orb".into(), CLERKS))
-            }
-            _ => self.workers(),
-        };
-        pool.execute(move || {
-            let id = job.id;
+        let (id, is_clerical) = (job.id, job.object == ObjectId::ROOT);
+        let work = move || {
             let mut outcome = run(&orb, servant, job);
             let payload = outcome.as_mut().map(Values::take_payload).map_err(|it| it.clone());
             orb.runtime().with(|state| state.broker.finish(id, payload));
-        });
+        };
+        match is_clerical {
+            true => self
+                .clerks
+                .get_or_init(|| ThreadPool::with_name("orb".into(), CLERKS))
+                .execute(work),
+            false => self.run_on_worker(work),
+        }
     }
 }
 
@@ -65,7 +94,7 @@ fn run(orb: &Orb, servant: Arc<dyn Serve>, job: Job) -> Result<Values> {
     let Job { object, operation, is_json, arguments, deadline, lineage, .. } = job;
     let format = if is_json { Format::Json } else { Format::Postcard };
     let arguments = Values::adopt(orb, arguments);
-    let request = Request { orb: orb.clone(), operation, format, arguments };
+    let request = Request { orb: Some(orb.clone()), operation, format, arguments };
     orb.runtime().await_lease(deadline, Completion::DidNotRun)?;
     let current = Current { orb: orb.clone(), object, lineage };
     let served =
@@ -75,7 +104,7 @@ fn run(orb: &Orb, servant: Arc<dyn Serve>, job: Job) -> Result<Values> {
     response.0
 }
 
-fn panicked(panic: &dyn Any) -> Error {
+pub fn panicked(panic: &dyn Any) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
     Error::new(ErrorKind::Panicked, Completion::MayHaveRun, format!("the servant panicked: {text}"))

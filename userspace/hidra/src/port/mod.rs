@@ -50,6 +50,18 @@ impl PortOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Membership(u32);
 
+impl Membership {
+    /// The one with this number in the ABI.
+    pub const fn from_raw(number: u32) -> Self {
+        Self(number)
+    }
+
+    /// Its number in the ABI.
+    pub const fn as_raw(self) -> u32 {
+        self.0
+    }
+}
+
 /// An end of reliable, ordered messaging. A message arrives once and intact unless an end is
 /// gone, and then the sender gets a [`Delivery::Gone`].
 ///

@@ -14,6 +14,7 @@ pub mod objects;
 pub mod ping;
 pub mod ports;
 pub mod reload;
+pub mod save;
 pub mod stats;
 pub mod status;
 pub mod step;

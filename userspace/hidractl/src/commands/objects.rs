@@ -1,9 +1,11 @@
-//! `hidractl objects`: lists the named objects, or describes one.
+//! `hidractl objects`: lists the named objects, describes one, or compares its replicas.
 
 use std::time::Duration;
 
-use anyhow::Result;
-use hidra_orb::{Binding, Object, Options, Orb};
+use anyhow::{ensure, Result};
+use hidra::Address;
+use hidra_orb::{Binding, Digest, Object, Options, Orb};
+use serde::Serialize;
 
 use crate::output::{printable, table, Format};
 use crate::values::duration;
@@ -12,18 +14,25 @@ use crate::values::duration;
 pub struct Args {
     /// Show this object's operations
     name: Option<String>,
-    /// How long each object's process has to answer
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = duration)]
-    timeout: Duration,
+    /// Compare the states of its replicas instead, and fail if they differ
+    #[arg(long, requires = "name")]
+    compare: bool,
+    /// How long each process has to answer [default: 2s, or 2m to compare]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
 }
 
 pub fn run(args: &Args, format: Format) -> Result<()> {
+    let timeout = args.timeout.unwrap_or(Duration::from_secs(if args.compare { 120 } else { 2 }));
+    let orb = Orb::open_with(Options::default().timeout(timeout))?;
     let Some(name) = &args.name else {
-        let bindings = Orb::open()?.bindings(args.timeout)?;
-        let rows = bindings.iter().map(row);
-        return format.print(&bindings, || table(["NAME", "INTERFACE", "NODE", "ADDRESS"], rows));
+        let bindings = orb.bindings(timeout)?;
+        let header = ["NAME", "INTERFACE", "NODE", "ADDRESS", "STATE", "ROLE", "LAG"];
+        return format.print(&bindings, || table(header, bindings.iter().flat_map(rows)));
     };
-    let orb = Orb::open_with(Options::default().timeout(args.timeout))?;
+    if args.compare {
+        return compare(&orb.digests(name)?, format);
+    }
     let interface = orb.resolve::<Object>(name)?.describe()?;
     format.print(&interface, || {
         let operations = interface.operations.iter().map(|it| printable(&it.signature));
@@ -32,7 +41,40 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     })
 }
 
-fn row(Binding { name, interface, address, .. }: &Binding) -> [String; 4] {
-    let interface = interface.as_deref().map_or("(no answer)".into(), printable);
-    [printable(name), interface, address.node.to_string(), address.to_string()]
+/// One for each replica.
+fn rows(Binding { name, interface, address, replication, .. }: &Binding) -> Vec<[String; 7]> {
+    let row = |address: Address, [state, role, lag]: [String; 3]| {
+        let interface = interface.as_deref().map_or("(no answer)".into(), printable);
+        [
+            printable(name),
+            interface,
+            address.node.to_string(),
+            address.to_string(),
+            state,
+            role,
+            lag,
+        ]
+    };
+    let Some(object) = replication else { return vec![row(*address, ["-"; 3].map(Into::into))] };
+    let replicas = object.replicas.iter();
+    replicas
+        .map(|it| row(it.address, [word(object.state), word(it.role), it.lag.to_string()]))
+        .collect()
+}
+
+/// What JSON calls it.
+fn word(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().into()
+}
+
+fn compare(digests: &[Digest], format: Format) -> Result<()> {
+    let agree = digests.iter().all(|it| it.digest == digests[0].digest);
+    format.print(&digests, || {
+        let row = |it: &Digest| [it.address.to_string(), it.applied.to_string(), it.digest.clone()];
+        let verdict = agree.then(|| format!("\n{} replicas agree", digests.len()));
+        table(["ADDRESS", "APPLIED", "DIGEST"], digests.iter().map(row))
+            + &verdict.unwrap_or_default()
+    })?;
+    ensure!(agree, "the replicas differ; `apply` or the snapshot depends on something outside the state, such as a hash map's order");
+    Ok(())
 }

@@ -3,7 +3,9 @@
 mod calls;
 mod names;
 mod references;
+mod replicas;
 mod till;
+mod vault;
 
 mod idl {
     hidra_orb::include_idl!("shop");
@@ -11,6 +13,10 @@ mod idl {
 
 mod other_idl {
     hidra_orb::include_idl!("other_shop");
+}
+
+mod vault_idl {
+    hidra_orb::include_idl!("vault");
 }
 
 use std::fmt::Debug;

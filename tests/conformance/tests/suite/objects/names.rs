@@ -67,7 +67,7 @@ fn hidractl_lists_objects_and_calls_them_in_json() -> Result<()> {
     let (till, _) = export(&orb)?;
     orb.bind("till", &till)?;
 
-    let expected = json!([{ "name": "till", "interface": "Shop::Till", "address": orb.address() }]);
+    let expected = json!([{ "name": "till", "interface": "Shop::Till", "address": orb.address(), "replication": null }]);
     assert_eq!(cluster.ask(1, "objects --timeout 90")?, expected);
     let text = cluster.run(1, "objects till --timeout 90")?;
     assert!(text.contains("    long add(in long amount) raises (Overdrawn);\n"), "{text}");

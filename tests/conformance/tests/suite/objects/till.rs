@@ -33,7 +33,7 @@ impl Probe {
         await_exactly("unreferenced objects", &self.unreferenced, objects)
     }
 
-    fn pass(&self) -> Result<()> {
+    pub fn pass(&self) -> Result<()> {
         self.entered.fetch_add(1, SeqCst);
         *self.opened.wait_while(self.passes.lock().unwrap(), |it| *it == 0).unwrap() -= 1;
         Ok(())

@@ -1,15 +1,16 @@
-//! A first look at HIDRA: a cluster forms, loses its master, and gets it back.
+//! A first look at HIDRA: a cluster forms, loses its master, and gets it back. Then it serves a
+//! replicated object through another loss.
 
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
 use hidra_lab::{Lab, Process};
 use serde::Deserialize;
 
+use crate::counting;
 use crate::directory::Directory;
 
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 const MASTER: usize = 1;
 const SURVIVORS: [usize; 2] = [2, 3];
@@ -52,34 +53,29 @@ struct Failover {
     opened: Instant,
 }
 
-/// Like `println!`, but a closed pipe ends the demo with no panic.
-macro_rules! say {
-    ($($argument:tt)*) => { writeln!(io::stdout(), $($argument)*)? };
-}
-
 pub fn run(directory: &Directory) -> Result<()> {
     let directory = Directory::open(&directory.path.join("demo"))?;
     let _lock = directory.try_lock()?.context("another demo is running; wait for it to end")?;
 
-    say!("\n[1/5] Booting three QEMU guests. Your own kernel is not touched.");
+    say!("\n[1/6] Booting three QEMU guests. Your own kernel is not touched.");
     let lab = Lab::builder().bare().directory(&directory.path).boot()?;
     say!("      They run Linux {}.", lab.sh(1, "uname -r")?.trim());
 
-    say!("\n[2/5] Loading hidra.ko on each, and bringing it up on a NIC that has no IP address.");
+    say!("\n[2/6] Loading hidra.ko on each, and bringing it up on a NIC that has no IP address.");
     lab.form_cluster()?;
     show(&lab, 2, "hidractl status")?;
     let before = status(&lab, MASTER)?;
 
     say!(
-        "\n[3/5] Registering commands to run, in cluster-wide order, at each change of members.\n"
+        "\n[3/6] Registering commands to run, in cluster-wide order, at each change of members.\n"
     );
     let mut steps = STEPS.iter().map(|step| register(&lab, step)).collect::<Result<Vec<_>>>()?;
 
-    say!("\n[4/5] Cutting the power of node {MASTER}, the master.\n");
+    say!("\n[4/6] Cutting the power of node {MASTER}, the master.\n");
     fail_over(&lab, &mut steps, Duration::from_nanos(before.lease_ns))?;
     show(&lab, 3, "hidractl status")?;
 
-    say!("\n[5/5] Booting node {MASTER} again from its disk.");
+    say!("\n[5/6] Booting node {MASTER} again from its disk.");
     lab.power_on(MASTER)?;
     lab.join(MASTER)?;
     lab.on_each(|node| lab.wait_for_members(node, 3, PATIENCE))?;
@@ -87,6 +83,9 @@ pub fn run(directory: &Directory) -> Result<()> {
     let (old, new) = (before.incarnation, status(&lab, MASTER)?.incarnation);
     ensure!(new > old, "node {MASTER} came back with incarnation {new}, after {old}");
     say!("\n      Node {MASTER} is back as incarnation {new}, so nobody mistakes it for incarnation {old}.");
+
+    say!("\n[6/6] Counting through an object with a replica on each node.\n");
+    counting::run(&lab)?;
 
     lab.finish()?;
     say!("\nThe guests are gone, and no kernel logged a warning.");
@@ -165,7 +164,7 @@ fn start(lab: &Lab, node: usize, command: &str, ready: &str) -> Result<Process> 
     Ok(process)
 }
 
-fn show(lab: &Lab, node: usize, command: &str) -> Result<()> {
+pub fn show(lab: &Lab, node: usize, command: &str) -> Result<()> {
     say!("\n      node{node}# {command}");
     for line in lab.sh(node, command)?.lines() {
         say!("{}", format!("      {line}").trim_end());

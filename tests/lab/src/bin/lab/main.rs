@@ -1,6 +1,12 @@
 //! The lab's command line. `scripts/lab` builds and runs it.
 
+/// Like `println!`, but a closed pipe ends the demo with no panic.
+macro_rules! say {
+    ($($argument:tt)*) => { std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($argument)*)))? };
+}
+
 mod client;
+mod counting;
 mod demo;
 mod directory;
 mod order;

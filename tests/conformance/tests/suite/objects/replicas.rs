@@ -1,0 +1,159 @@
+//! Replicated objects, through the programmer's interface and `hidractl`.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{fs, thread};
+
+use anyhow::Result;
+use hidra::NodeId;
+use hidra_conformance::{until, Cluster};
+use hidra_orb::Completion::{DidNotRun, MayHaveRun};
+use hidra_orb::{ErrorKind, Host, Reference, Replica, ReplicaRole, Start};
+use serde_json::json;
+
+use super::failure;
+use super::vault::{Counter, Total, GATE};
+use super::vault_idl::vault::{TallyRef, TellerRef};
+
+fn tally(cluster: &Cluster, id: NodeId, start: Start<Total>) -> Result<(Host, Replica)> {
+    let host = cluster.host(id)?;
+    let replica = host.replicate::<TallyRef, _>("tally", start)?;
+    replica.wait_until_current()?;
+    Ok((host, replica))
+}
+
+fn teller(cluster: &Cluster, id: NodeId, start: Start<Counter>) -> Result<Host> {
+    let host = cluster.host(id)?;
+    host.replicate_by_updates::<TellerRef, _>("teller", start)?.wait_until_current()?;
+    Ok(host)
+}
+
+#[test]
+fn each_call_takes_effect_once_while_replicas_come_and_go() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let first = tally(&cluster, 1, Start::create(Total(0)))?;
+    let second = tally(&cluster, 2, Start::join())?;
+    let (counter, is_over) =
+        (cluster.orb(2)?.resolve::<TallyRef>("tally")?, AtomicBool::new(false));
+    let count = || {
+        let mut sum = 0;
+        while !is_over.load(SeqCst) {
+            sum += 1;
+            assert_eq!([counter.add(1), counter.total()], [Ok(sum), Ok(sum)]);
+        }
+    };
+    let disturb = || {
+        let progress = || {
+            let before = counter.total()?;
+            until("more calls", || Ok(counter.total()? > before + 5))
+        };
+        progress()?;
+        drop(first);
+        let third = tally(&cluster, 3, Start::join())?;
+        progress()?;
+        second.1.retire()?;
+        second.1.wait()?;
+        assert_eq!(
+            failure(second.0.replicate::<TallyRef, _>("tally", Start::create(Total(0))).map(drop))
+                .0,
+            ErrorKind::AlreadyBound
+        );
+        second.0.replicate::<TallyRef, Total>("tally", Start::join())?.wait_until_current()?;
+        cluster.down(3)?;
+        progress()?;
+        // It comes back by itself.
+        cluster.up(3)?;
+        until("the replica to return", || Ok(third.1.role() == ReplicaRole::Cohort))?;
+        progress().map(|()| third)
+    };
+    let _third = thread::scope(|scope| {
+        scope.spawn(count);
+        let outcome = disturb();
+        is_over.store(true, SeqCst);
+        outcome
+    })?;
+
+    let total = counter.total()?;
+    assert_eq!(failure(counter.stumble()), (ErrorKind::Panicked, MayHaveRun));
+    let plain: TallyRef = cluster.orb(2)?.export(Total(0))?;
+    assert_eq!(failure(counter.keep(plain.object())), (ErrorKind::BadValue, DidNotRun));
+    let copy: TallyRef = cluster.orb(3)?.parse_reference(&counter.object().to_string())?;
+    assert_eq!((copy.total(), &copy), (Ok(total), &counter));
+    Ok(())
+}
+
+#[test]
+fn overlapping_invocations_with_nested_calls_outlive_their_coordinator() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let (_ledger, orb) = (tally(&cluster, 3, Start::create(Total(0)))?, cluster.orb(3)?);
+    let tally: TallyRef = orb.resolve("tally")?;
+    let first = teller(
+        &cluster,
+        1,
+        Start::create(Counter { tally: tally.clone(), paid: 0, filling: vec![] }),
+    )?;
+    let client: TellerRef = orb.resolve("teller")?;
+    client.fill(1_500_000)?;
+    let _second = teller(&cluster, 2, Start::join())?;
+
+    let calls = [(); 2].map(|()| client.to_async().pay_twice());
+    GATE.await_entered(2)?;
+    let half = tally.total()?;
+    drop(first);
+    // The second replica runs both again, beside the one that it had begun.
+    GATE.await_entered(4)?;
+    GATE.admit(4);
+    let paid: i64 = calls.into_iter().map(|call| call.wait()).sum::<Result<_, _>>()?;
+    assert_eq!([paid, client.paid()?, tally.total()?], [2 * half; 3]);
+
+    let error = client.call_itself(&client).unwrap_err();
+    assert!(error.message().starts_with("Cycle"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn hidractl_shows_compares_and_saves_replicas() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let state = || anyhow::Ok(cluster.ask(3, "objects --timeout 90")?[0]["replication"].take());
+    let first = tally(&cluster, 1, Start::create(Total(40)).min_replicas(2))?;
+    assert_eq!(failure(first.1.retire()).0, ErrorKind::TooFewReplicas);
+    cluster.refuses(3, "call tally add [2]", "has 1 replicas, and needs 2")?;
+    assert_eq!(state()?["state"], "read_only");
+
+    let second = tally(&cluster, 2, Start::join())?;
+    assert_eq!(cluster.run(3, "call tally add [2]")?, "42\n");
+    let shown = state()?;
+    let replica = |place: usize| {
+        [&shown["replicas"][place]["address"]["node"], &shown["replicas"][place]["role"]]
+    };
+    assert_eq!(
+        json!([&shown["state"], replica(0), replica(1)]),
+        json!(["serving", [1, "serializer"], [2, "cohort"]])
+    );
+    assert!(cluster.run(3, "objects tally --compare --timeout 90")?.contains("2 replicas agree"));
+
+    let path = cluster.file("tally.snapshot");
+    let save = format!("save tally {}", path.display());
+    cluster.run(3, &save)?;
+    cluster.refuses(3, &save, "exists")?;
+    let old: TallyRef = cluster.orb(3)?.resolve("tally")?;
+    old.add(1)?;
+
+    // A replica that was away cannot know that the one that died had nothing newer.
+    cluster.down(2)?;
+    cluster.agree(&[1, 3])?;
+    drop(first);
+    cluster.up(2)?;
+    until("the object to sleep", || Ok(state()?["state"] == "dormant"))?;
+    assert_eq!(failure(old.total()).0, ErrorKind::Dormant);
+    let host = cluster.host(1)?;
+    let waiting = host.replicate::<TallyRef, Total>("tally", Start::join())?;
+    drop(second);
+    until("the object to be lost", || Ok(state()?["state"] == "lost"))?;
+    cluster.refuses(3, "call tally total", "is lost")?;
+
+    let _again = tally(&cluster, 3, Start::restore(fs::read(path)?))?;
+    waiting.wait_until_current()?;
+    assert_eq!(cluster.run(1, "call tally total")?, "42\n");
+    assert_eq!(failure(old.total()).0, ErrorKind::Lost);
+    Ok(())
+}

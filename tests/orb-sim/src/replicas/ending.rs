@@ -1,0 +1,116 @@
+//! The end of a run: invariant 15, and then the whole history.
+
+use std::time::Duration;
+
+use hidra_sim::MS;
+
+use super::{child_of, Object, Replicas, BANK, LEDGER, SWAP, TRANSFER};
+use crate::Cluster;
+
+/// Without faults, an object must wake if it can, and all must drain. Says which objects are left.
+pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 2] {
+    cluster.workload.has_whims = false;
+    cluster.workload.gated.clear();
+    let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
+    for &slot in &slots {
+        cluster.act(slot, |replicas, world, process| replicas.open_gate(world, process));
+    }
+    cluster.run_for(200 * MS);
+    for &slot in &slots {
+        cluster.act(slot, |replicas, world, process| {
+            for object in [BANK, LEDGER] {
+                if replicas.hosts[object].contains(&slot)
+                    && process.broker.is_replica_spent(super::NAMES[object])
+                {
+                    replicas.host(world, process, object, None);
+                }
+            }
+        });
+    }
+    let is_left = [BANK, LEDGER].map(|object| await_recovery(cluster, object));
+    cluster.expect("invariant 15: a call never ended", |it| it.workload.calls.is_empty());
+    if is_left == [true; 2] {
+        drain(cluster, slots[0]);
+    }
+    cluster.expect("invariant 15: a servant never caught up", |cluster| {
+        let mut statuses = [BANK, LEDGER].into_iter().flat_map(|it| cluster.workload.statuses(it));
+        statuses.all(|it| it.applied == it.end || it.intents > 0)
+    });
+    cluster.workload.check_history(is_left);
+    is_left
+}
+
+fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object) -> bool {
+    let replicas = &cluster.workload;
+    let is_alive = |peer: &_| {
+        let life = replicas.lives.get(&(*peer, object));
+        replicas
+            .servants
+            .iter()
+            .any(|(place, servant)| place.1 == object && Some(&servant.life) == life)
+    };
+    let is_whole = replicas.watches[object].roster.iter().all(is_alive);
+    let is_left = is_whole || replicas.statuses(object).any(|it| it.stage.is_current());
+    cluster.expect("invariant 15: a replica never became current", |cluster| {
+        !is_left || cluster.workload.statuses(object).all(|it| it.stage.is_current())
+    });
+    is_left
+}
+
+fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
+    // A floor that was sent while an object was dormant is made good by the next call.
+    let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
+    let mut last = Vec::new();
+    for (slot, call) in slots
+        .iter()
+        .flat_map(|&it| [(it, (BANK, SWAP)), (it, (LEDGER, SWAP))])
+        .chain([(slot, (BANK, TRANSFER))])
+    {
+        let timeout = Duration::from_secs(30);
+        last.push(
+            cluster.act(slot, |it, world, process| it.call(world, process, call, false, timeout)),
+        );
+    }
+    cluster.expect("invariant 15: a last call never ended", |it| it.workload.calls.is_empty());
+    let replicas = &cluster.workload;
+    let has_enough =
+        [BANK, LEDGER].map(|it| replicas.statuses(it).count() >= replicas.min_replicas);
+    for serial in last {
+        let end = &replicas.history.calls[&serial].end;
+        assert!(
+            matches!(end, Some((_, Ok(_)))) || has_enough != [true; 2],
+            "invariant 15: {end:?}"
+        );
+    }
+    cluster.expect("invariant 15: results, intents or records are left", |cluster| {
+        let mut statuses = [BANK, LEDGER].into_iter().flat_map(|it| cluster.workload.statuses(it));
+        statuses.all(|it| (it.retained_results, it.intents, it.logged) == (0, 0, 0))
+            && cluster.processes().all(|process| process.broker.is_empty())
+    });
+}
+
+impl Replicas {
+    fn check_history(&self, is_left: [bool; 2]) {
+        let [bank, ledger] = [BANK, LEDGER].map(|object| {
+            let states = self.servants.iter().filter(|it| it.0 .1 == object).map(|it| it.1.state);
+            let is_settled =
+                is_left[object] && self.statuses(object).all(|it| it.applied == it.end);
+            self.history.check(object, states.max().filter(|_| is_settled))
+        });
+        if is_left != [true; 2] {
+            return;
+        }
+        // A transfer that has reached the ledger is completed, with the number that it passed.
+        for child in ledger.iter().filter(|it| it.serial >= child_of(1, 1)) {
+            let serial = child.serial >> 34;
+            if self.history.calls[&serial].operation == TRANSFER {
+                let parent = bank.iter().find(|it| it.serial == serial);
+                assert_eq!(
+                    parent.map(|it| it.nonce),
+                    Some(child.nonce),
+                    "invariant 10: transfer {serial}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,356 @@
+//! Programs that host replicas of two objects, a bank and the ledger that it calls, and call both.
+
+mod ending;
+mod history;
+mod servant;
+mod watch;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hidra_orb_core::replication::{Identity, Origin, Remains, Status, Task, TaskId};
+use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
+use hidra_sim::{World, MS};
+
+pub use self::ending::wind_down;
+pub use self::history::{Call, History, Write};
+pub use self::servant::child_of;
+use self::servant::{decode, encode, Servant};
+use self::watch::Watch;
+use crate::{Slot, Workload};
+
+type Process = crate::Process<Chore>;
+
+/// One of the two objects.
+pub type Object = usize;
+/// The object whose transfers call the other.
+pub const BANK: Object = 0;
+/// The other.
+pub const LEDGER: Object = 1;
+/// Their names.
+pub const NAMES: [&str; 2] = ["bank", "ledger"];
+
+/// A write that is concurrent with itself, and with `TRANSFER`.
+pub const ADD: usize = 0;
+/// One that conflicts with all.
+pub const SWAP: usize = 1;
+/// A local read.
+pub const GET: usize = 2;
+/// A write that draws a number, and passes it to an `ADD` and a `SWAP` on the ledger.
+pub const TRANSFER: usize = 3;
+/// The same, but it draws anew each time that it runs.
+pub const CARELESS_TRANSFER: usize = 4;
+/// A write that calls itself on the other object.
+pub const LOOP: usize = 5;
+
+const ACCOUNT: Interface = Interface::new(
+    "IDL:Account:1.0",
+    "Account",
+    &[],
+    &[
+        Operation::new("add", "", 0).concurrent(&[0, 3]),
+        Operation::new("swap", "", 1),
+        Operation::new("get", "", 2).local().concurrent(&[2]),
+        Operation::new("transfer", "", 3).concurrent(&[0, 3]),
+        Operation::new("careless_transfer", "", 4),
+        Operation::new("loop", "", 5),
+    ],
+);
+
+/// What a program does later.
+pub enum Chore {
+    /// Whatever the dice say.
+    Whim,
+    /// It goes on with an execution.
+    Proceed(Object, TaskId),
+    /// It ends another task.
+    Finish(Object, TaskId, Task),
+}
+
+/// The programs.
+pub struct Replicas {
+    /// Whether they act of their own accord.
+    pub has_whims: bool,
+    /// Whether the replicas of each name are checked against each other.
+    pub is_watching: bool,
+    /// The slots that host each object. The first creates it.
+    pub hosts: [Vec<Slot>; 2],
+    /// How many replicas a write needs.
+    pub min_replicas: usize,
+    /// How many bytes a snapshot has beyond its state.
+    pub padding: usize,
+    /// The calls whose executions are held up.
+    pub gated: BTreeSet<u64>,
+    /// Each execution that has begun, and where.
+    pub executions: Vec<(Slot, Write)>,
+    /// The outcome of each nested call that an execution waited for.
+    pub nested: Vec<Result<(), Error>>,
+    /// What callers saw.
+    pub history: History,
+    identities: [Identity; 2],
+    is_created: [bool; 2],
+    servants: BTreeMap<(Slot, Object), Servant>,
+    /// The replicas whose processes are between two ports.
+    remains: BTreeMap<(Slot, Object), Remains>,
+    /// Which servant each port had.
+    lives: BTreeMap<(Peer, Object), u64>,
+    watches: [Watch; 2],
+    at_the_gate: Vec<(Slot, Object, TaskId)>,
+    /// The serial number of each call under way, and whether it is one-way.
+    calls: BTreeMap<(Peer, CallId), (u64, bool)>,
+    last_life: u64,
+}
+
+impl Replicas {
+    /// Programs that host the bank and the ledger in these slots.
+    pub fn new(bank: &[Slot], ledger: &[Slot]) -> Self {
+        let identity =
+            |object: Object| Identity { name: NAMES[object].into(), instance: object as u64 + 1 };
+        Self {
+            has_whims: false,
+            is_watching: true,
+            hosts: [bank.into(), ledger.into()],
+            min_replicas: 1,
+            padding: 0,
+            gated: BTreeSet::new(),
+            executions: Vec::new(),
+            nested: Vec::new(),
+            history: History::default(),
+            identities: [BANK, LEDGER].map(identity),
+            is_created: [false; 2],
+            servants: BTreeMap::new(),
+            remains: BTreeMap::new(),
+            lives: BTreeMap::new(),
+            watches: Default::default(),
+            at_the_gate: Vec::new(),
+            calls: BTreeMap::new(),
+            last_life: 2,
+        }
+    }
+
+    /// The serial number that the next call gets.
+    pub fn next_serial(&self) -> u64 {
+        self.history.calls.len() as u64 + 1
+    }
+
+    /// Makes a call, and returns its serial number.
+    pub fn call(
+        &mut self,
+        world: &World,
+        process: &mut Process,
+        (object, operation): (Object, usize),
+        is_oneway: bool,
+        timeout: Duration,
+    ) -> u64 {
+        let (serial, now) = (self.next_serial(), process.now(world));
+        world.say(format_args!(
+            "{} calls {operation} on {} as {serial}",
+            process.peer(),
+            NAMES[object]
+        ));
+        let invocation = (Selector::Fingerprint(operation as u64), encode(&(serial, None::<u64>)));
+        let call = process.broker.call_replicated(
+            now,
+            &self.identities[object],
+            invocation,
+            is_oneway,
+            now + timeout,
+        );
+        self.calls.insert((process.peer(), call.unwrap()), (serial, is_oneway));
+        self.history
+            .calls
+            .insert(serial, Call { object, operation, began: world.now(), end: None });
+        serial
+    }
+
+    /// Lets the executions of one process go on, unless their calls are still gated.
+    pub fn open_gate(&mut self, world: &World, process: &mut Process) {
+        for (slot, object, id) in std::mem::take(&mut self.at_the_gate) {
+            match slot == process.slot {
+                true => process.plan(world.now(), Chore::Proceed(object, id)),
+                false => self.at_the_gate.push((slot, object, id)),
+            }
+        }
+    }
+
+    /// Starts a replica with no state, or with `origin`. One that has ended makes way.
+    pub fn host(
+        &mut self,
+        world: &mut World,
+        process: &mut Process,
+        object: Object,
+        origin: Option<Origin>,
+    ) {
+        process.broker.take_remains(NAMES[object]);
+        self.last_life += 1;
+        if !matches!(origin, Some(Origin::Return(_))) {
+            self.servants.insert(
+                (process.slot, object),
+                Servant { life: self.last_life, ..Servant::default() },
+            );
+        }
+        let life = self.servants[&(process.slot, object)].life;
+        self.lives.insert((process.peer(), object), life);
+        process.host(world, NAMES[object], &ACCOUNT, origin.unwrap_or(Origin::Join { seed: life }));
+    }
+
+    /// Takes a replica out of its object.
+    pub fn retire(&mut self, process: &mut Process, object: Object) {
+        process.broker.end_replica(NAMES[object], Ok(()));
+        self.lives.remove(&(process.peer(), object));
+    }
+
+    /// The writes that a slot's servant has applied.
+    pub fn writes(&self, slot: Slot, object: Object) -> Vec<Write> {
+        let writes = self.history.writes(self.servants[&(slot, object)].state);
+        writes.into_iter().map(|(_, write)| write).collect()
+    }
+
+    /// What the living replicas of an object last showed.
+    pub fn statuses(&self, object: Object) -> impl Iterator<Item = &Status> {
+        self.watches[object].statuses.values()
+    }
+
+    fn improvise(&mut self, world: &mut World, process: &mut Process) {
+        let (object, me) = (world.rng.usize(..2), process.peer());
+        let status = process.broker.replica_status(NAMES[object]);
+        if status.is_some() && process.broker.is_replica_spent(NAMES[object]) {
+            self.host(world, process, object, None);
+        } else if status.is_some_and(|it| it.replicas.len() > 1) && world.rng.u32(..150) == 0 {
+            world.say(format_args!("{me} retires its {}", NAMES[object]));
+            self.retire(process, object);
+        } else if self.calls.keys().filter(|call| call.0 == me).count() < 4 {
+            let operation =
+                [ADD, ADD, SWAP, GET, GET, GET, [TRANSFER, SWAP][object]][world.rng.usize(..7)];
+            let timeout = Duration::from_millis([1, 30, 3_000, 3_000][world.rng.usize(..4)]);
+            let is_oneway = operation != GET && world.rng.u32(..10) == 0;
+            self.call(world, process, (object, operation), is_oneway, timeout);
+        }
+    }
+}
+
+impl Workload for Replicas {
+    type Task = Chore;
+
+    const ROOT: &'static Interface = &Interface::OBJECT;
+    const CHECK_IN_MS: u32 = 100;
+
+    fn start(&mut self, world: &mut World, process: &mut Process) {
+        for object in [BANK, LEDGER] {
+            if self.hosts[object].contains(&process.slot) {
+                let is_first = self.hosts[object][0] == process.slot;
+                let creates = is_first && !std::mem::replace(&mut self.is_created[object], true);
+                let (seed, min_replicas) = (self.identities[object].instance, self.min_replicas);
+                let created = creates.then_some(Origin::Create { seed, min_replicas });
+                let origin = self.remains.remove(&(process.slot, object)).map(Origin::Return);
+                self.host(world, process, object, origin.or(created));
+            }
+        }
+        process.plan(world.now(), Chore::Whim);
+    }
+
+    fn handle(&mut self, world: &mut World, process: &mut Process, event: Event) {
+        let object = |name: &str| NAMES.iter().position(|&it| it == name).unwrap();
+        match event {
+            Event::Task(name, id, task) => self.begin_task(world, process, object(&name), id, task),
+            Event::Answered(name, id, outcome) => {
+                self.nested.push(outcome.map(drop));
+                self.proceed(process, object(&name), id);
+            }
+            Event::Finished(call, outcome) => {
+                let (serial, is_oneway) = self.calls.remove(&(process.peer(), call)).unwrap();
+                if !is_oneway || outcome.is_err() {
+                    let outcome = outcome.map(|result| decode(&result.bytes));
+                    world.say(format_args!("{} has {outcome:?} for {serial}", process.peer()));
+                    self.history.calls.get_mut(&serial).unwrap().end = Some((world.now(), outcome));
+                }
+            }
+            Event::Changed(name) if world.verbose => {
+                let status = process.broker.replica_status(&name);
+                world.say(format_args!("{} has its {name} as {status:?}", process.peer()));
+            }
+            _ => {}
+        }
+    }
+
+    fn run(&mut self, world: &mut World, process: &mut Process, chore: Chore) {
+        match chore {
+            Chore::Whim if self.has_whims && !process.is_fenced => {
+                self.improvise(world, process);
+                let pause = [MS / 2, 25 * MS][world.rng.usize(..2)];
+                process.plan(world.now() + world.rng.u64(..pause), Chore::Whim);
+            }
+            Chore::Whim => {}
+            Chore::Proceed(object, id) => self.proceed(process, object, id),
+            Chore::Finish(object, id, task) => self.finish(process, object, id, task),
+        }
+    }
+
+    fn inspect(&mut self, world: &World, process: &Process) {
+        for (object, watch) in self.watches.iter_mut().enumerate().filter(|_| self.is_watching) {
+            let Some(status) = process.broker.replica_status(NAMES[object]) else { continue };
+            if watch.statuses.get(&process.peer()) == Some(&status) {
+                continue;
+            }
+            let servant = &self.servants[&(process.slot, object)];
+            if status.stage.is_current()
+                && status.applied == status.end
+                && servant.running.is_empty()
+            {
+                let annals = process.broker.replica_annals(NAMES[object]).unwrap();
+                watch.compare(&status, annals, servant.state);
+            }
+            watch.look(world, process.peer(), status);
+        }
+    }
+
+    /// As a host does, it lets the servants catch up, and keeps them for the next port.
+    fn salvage(&mut self, world: &mut World, process: &mut Process) {
+        self.open_gate(world, process);
+        let fenced = || Err(Error::failed("fenced"));
+        let going_on = |object: &Object| {
+            let status = process.broker.replica_status(NAMES[*object]);
+            status
+                .is_some_and(|it| !matches!(it.stage, hidra_orb_core::replication::Stage::Ended(_)))
+        };
+        for object in Vec::from_iter([BANK, LEDGER].into_iter().filter(going_on)) {
+            process.broker.end_replica(NAMES[object], fenced());
+            while !process.broker.is_replica_spent(NAMES[object]) {
+                process.flush(world);
+                while let Some(event) = process.broker.poll_event() {
+                    self.handle(world, process, event);
+                }
+                while let Some(chore) = process.next_task(hidra_sim::Time::MAX) {
+                    self.run(world, process, chore);
+                }
+            }
+            self.remains.insert(
+                (process.slot, object),
+                process.broker.take_remains(NAMES[object]).unwrap(),
+            );
+        }
+    }
+
+    fn wants_port(&self, slot: Slot) -> bool {
+        self.remains.keys().any(|it| it.0 == slot)
+    }
+
+    fn is_precious(&self, slot: Slot) -> bool {
+        let is_last = |object: Object| {
+            let current = self.statuses(object).filter(|it| it.stage.is_current());
+            self.hosts[object].contains(&slot) && current.count() < 2
+        };
+        is_last(BANK) || is_last(LEDGER)
+    }
+
+    fn end(&mut self, peer: Peer) {
+        self.calls.retain(|call, _| call.0 != peer);
+        self.watches.iter_mut().for_each(|watch| _ = watch.statuses.remove(&peer));
+    }
+
+    fn forget(&mut self, slot: Slot) {
+        self.servants.retain(|it, _| it.0 != slot);
+        self.remains.retain(|it, _| it.0 != slot);
+        self.at_the_gate.retain(|it| it.0 != slot);
+    }
+}

@@ -1,0 +1,135 @@
+//! The servants: they take their time over each task, and make nested calls.
+
+use std::collections::BTreeMap;
+
+use hidra_orb_core::replication::{
+    Child, Execution, Journal, Outcome, Purpose, Replay, Task, TaskId,
+};
+use hidra_orb_core::Selector;
+use hidra_sim::{World, MS};
+use serde::de::DeserializeOwned;
+use serde::Serialize;
+
+use super::history::{State, Write};
+use super::{Chore, Object, Process, Replicas, ACCOUNT, ADD, BANK, GET, LEDGER, LOOP, NAMES, SWAP};
+use super::{CARELESS_TRANSFER, TRANSFER};
+
+/// One replica's servant.
+#[derive(Default)]
+pub struct Servant {
+    /// It tells this servant from the next in the same place.
+    pub life: u64,
+    /// Its state.
+    pub state: State,
+    /// The tasks that have started. Those other than executions have `None`.
+    pub running: BTreeMap<TaskId, Option<Run>>,
+}
+
+/// An execution.
+pub struct Run {
+    write: Write,
+    journal: Journal,
+    /// How many nested calls it has made.
+    calls: u64,
+}
+
+/// The serial number of a call's `n`th nested call, from 1.
+pub fn child_of(serial: u64, n: u64) -> u64 {
+    (n << 32) + (serial << 34)
+}
+
+pub fn encode<B: From<Vec<u8>>>(value: &impl Serialize) -> B {
+    postcard::to_stdvec(value).unwrap().into()
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
+    postcard::from_bytes(bytes).unwrap()
+}
+
+impl Replicas {
+    pub(super) fn begin_task(
+        &mut self,
+        world: &mut World,
+        process: &mut Process,
+        object: Object,
+        id: TaskId,
+        task: Task,
+    ) {
+        let servant = self.servants.get_mut(&(process.slot, object)).unwrap();
+        let operation = if let Task::Execute(it) = &task { Some(it.operation) } else { None };
+        let overlaps = |run: &Option<Run>| match (run, operation) {
+            (Some(run), Some(operation)) => ACCOUNT.conflict(run.write.operation, operation),
+            _ => true,
+        };
+        assert!(!servant.running.values().any(overlaps), "invariant 11: {task:?} overlaps a task");
+        let delay = [0, 0, MS / 10, 2 * MS][world.rng.usize(..4)];
+        let later = world.now() + world.rng.u64(..=delay);
+        match task {
+            Task::Execute(Execution { operation, arguments, mut journal, .. }) => {
+                let (serial, given): (u64, Option<u64>) = decode(&arguments);
+                let recalled = journal.recall().filter(|_| operation != CARELESS_TRANSFER);
+                let nonce = recalled.map(|it| decode(&it)).or(given).unwrap_or(world.rng.u64(..));
+                journal.drew(encode(&nonce));
+                let write = Write { serial, operation, nonce, seen: servant.state };
+                servant.running.insert(id, Some(Run { write, journal, calls: 0 }));
+                self.executions.push((process.slot, write));
+                process.plan(later, Chore::Proceed(object, id));
+            }
+            task => {
+                servant.running.insert(id, None);
+                process.plan(later, Chore::Finish(object, id, task));
+            }
+        }
+    }
+
+    /// Takes an execution to its next nested call, or to its end.
+    pub(super) fn proceed(&mut self, process: &mut Process, object: Object, id: TaskId) {
+        let servant = self.servants.get_mut(&(process.slot, object)).unwrap();
+        let run = servant.running.get_mut(&id).unwrap().as_mut().unwrap();
+        let Write { serial, operation, nonce, .. } = run.write;
+        if self.gated.contains(&serial) && !process.is_fenced {
+            return self.at_the_gate.push((process.slot, object, id));
+        }
+        let children: &[_] = match operation {
+            TRANSFER | CARELESS_TRANSFER => &[(LEDGER, ADD), (LEDGER, SWAP)],
+            LOOP => &[([LEDGER, BANK][object], LOOP)],
+            _ => &[],
+        };
+        while let Some(&(target, operation)) = children.get(run.calls as usize) {
+            run.calls += 1;
+            let child = Child {
+                target: self.identities[target].clone(),
+                selector: Selector::Fingerprint(operation as u64),
+                arguments: encode(&(child_of(serial % (1 << 30), run.calls), Some(nonce))),
+            };
+            let Replay::New(step) = run.journal.call(child) else { continue };
+            if process.broker.nest(NAMES[object], id, step).is_ok() {
+                return;
+            }
+        }
+        let Run { write, journal, .. } = servant.running.remove(&id).unwrap().unwrap();
+        let outcome: Outcome = journal.close().map(|()| encode(&write));
+        let update = outcome.clone().ok().filter(|_| operation != GET);
+        process.broker.executed(NAMES[object], id, outcome, update);
+    }
+
+    pub(super) fn finish(&mut self, process: &mut Process, object: Object, id: TaskId, task: Task) {
+        let servant = self.servants.get_mut(&(process.slot, object)).unwrap();
+        servant.running.remove(&id);
+        process.broker.finish_task(NAMES[object], id);
+        match task {
+            Task::Apply(updates) => {
+                for update in updates {
+                    servant.state = self.history.apply(servant.state, decode(&update));
+                }
+            }
+            Task::Restore(snapshot) => servant.state = decode(&snapshot),
+            Task::Capture(Purpose::Seed(mut image)) => {
+                image.extend(encode::<Vec<u8>>(&servant.state));
+                image.resize(image.len() + self.padding, 0);
+                process.broker.seed(NAMES[object], id, Ok(image.into()));
+            }
+            Task::Capture(_) | Task::Execute(_) => {}
+        }
+    }
+}

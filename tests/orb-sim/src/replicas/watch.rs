@@ -1,0 +1,47 @@
+//! What the replicas hold, against each other: invariants 8 and 9.
+
+use std::collections::{BTreeMap, HashMap};
+
+use hidra_orb_core::replication::{Index, Stage, Status};
+use hidra_orb_core::Peer;
+use hidra_sim::World;
+
+use super::history::State;
+use crate::process::{may_serve, port_of};
+
+/// The replicas of one object.
+#[derive(Default)]
+pub struct Watch {
+    /// What each living replica last showed.
+    pub statuses: BTreeMap<Peer, Status>,
+    /// The last roster of the last serializer.
+    pub roster: Vec<Peer>,
+    commit: Index,
+    /// The annals and the state at each index, under each roster.
+    contents: HashMap<(Index, Vec<Peer>), (Vec<u8>, State)>,
+}
+
+impl Watch {
+    pub fn look(&mut self, world: &World, peer: Peer, status: Status) {
+        let was_serializer =
+            self.statuses.get(&peer).is_some_and(|it| it.stage == Stage::Serializer);
+        if status.stage == Stage::Serializer
+            && (!was_serializer || self.roster.first() == Some(&peer))
+        {
+            self.roster.clone_from(&status.replicas);
+        }
+        self.commit = self.commit.max(if status.stage.is_current() { status.commit } else { 0 });
+        self.statuses.insert(peer, status);
+        for (&peer, status) in self.statuses.iter().filter(|(_, it)| it.stage.is_current()) {
+            let is_behind = status.end < self.commit && may_serve(world, port_of(peer));
+            assert!(!is_behind, "invariant 9: {peer} may serve, and lacks record {}", self.commit);
+        }
+    }
+
+    /// Looks at a current replica that has applied its whole log.
+    pub fn compare(&mut self, status: &Status, annals: Vec<u8>, state: State) {
+        let key = (status.end, status.replicas.clone());
+        let known = self.contents.entry(key).or_insert_with(|| (annals.clone(), state));
+        assert!(*known == (annals, state), "invariant 8: two replicas differ at {}", status.end);
+    }
+}

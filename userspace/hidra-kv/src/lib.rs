@@ -1,0 +1,8 @@
+//! A small replicated key-value store with locks. Clients resolve a [`StoreRef`], and a server
+//! gives [`Contents`] to `Host::replicate_by_updates`. See `docs/kv.md`.
+
+mod contents;
+
+pub use self::contents::{Change, Contents};
+
+hidra_orb::include_idl!("kv");

@@ -1,0 +1,159 @@
+//! The broker's interface to replicated objects.
+
+use bytes::Bytes;
+
+use super::Broker;
+use crate::replication::{Identity, Index, Invocation, Origin, Outcome, Post, Remains, Replica};
+use crate::replication::{Replication, Stage, Status, Step, TaskId};
+use crate::{limits, CallId, Error, ErrorKind, Interface, Peer, Selector, Time, Transport};
+
+impl Broker {
+    /// Starts a call to a replicated object. One `Finished` follows, unless it is refused at once.
+    pub fn call_replicated(
+        &mut self,
+        now: Time,
+        object: &Identity,
+        (selector, arguments): (Selector, Bytes),
+        is_oneway: bool,
+        deadline: Time,
+    ) -> Result<CallId, Error> {
+        let invocation = Invocation { selector, arguments, lineage: Vec::new() };
+        if invocation.bytes() > limits::REPLICATED_BYTES {
+            return Err(Error::refused(ErrorKind::TooLarge, "the arguments exceed 4 MiB"));
+        }
+        self.now = now;
+        self.replicate(|it, post| it.call(post, object, (invocation, is_oneway), deadline))
+    }
+
+    /// Becomes a replica of the object with this name. `format` must be that of the other replicas.
+    pub fn host(
+        &mut self,
+        name: &str,
+        (interface, format): (&'static Interface, u32),
+        origin: Origin,
+        transport: &mut impl Transport,
+    ) -> Result<(), Error> {
+        if self.replication.replica(name).is_some() {
+            let message = format!("this process already has a replica of {name:?}");
+            return Err(Error::refused(ErrorKind::AlreadyBound, message));
+        }
+        let replica = Replica::new(name.into(), interface, format, origin);
+        self.replicate(|it, post| it.host(post, name, replica, transport));
+        match self.replica_status(name).map(|status| status.stage) {
+            Some(Stage::Ended(outcome)) => outcome,
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes in a replica from an earlier port. With an `ending` it stays ended, and can be saved.
+    pub fn rehost(
+        &mut self,
+        name: &str,
+        (interface, format): (&'static Interface, u32),
+        remains: Remains,
+        ending: Option<Result<(), Error>>,
+        transport: &mut impl Transport,
+    ) {
+        let mut replica = Replica::new(name.into(), interface, format, Origin::Return(remains));
+        self.replicate(|it, post| {
+            ending.into_iter().for_each(|outcome| replica.end(post, outcome));
+            it.host(post, name, replica, transport);
+        });
+    }
+
+    /// Whether [`Self::take_remains`] would leave no replica of this name.
+    pub fn is_replica_spent(&self, name: &str) -> bool {
+        self.replication.replica(name).is_none_or(Replica::is_spent)
+    }
+
+    /// The names of the replicas here.
+    pub fn replicas(&self) -> Vec<String> {
+        self.replication.names().map(String::from).collect()
+    }
+
+    /// What one of them is doing.
+    pub fn replica_status(&self, name: &str) -> Option<Status> {
+        self.replication.replica(name).map(|replica| replica.status(self.me))
+    }
+
+    /// Its results, intents and roster, which are equal on replicas whose logs end alike.
+    pub fn replica_annals(&self, name: &str) -> Option<Vec<u8>> {
+        self.replication.replica(name).map(Replica::encode_annals)
+    }
+
+    /// Has a replica stop serving, and leave. This is due for each when the port is fenced.
+    pub fn end_replica(&mut self, name: &str, outcome: Result<(), Error>) {
+        self.with_replica(name, |replica, post| replica.end(post, outcome));
+    }
+
+    /// Takes out a replica that has ended, once its servant has done all its tasks.
+    pub fn take_remains(&mut self, name: &str) -> Option<Remains> {
+        self.replication.remove_if_spent(name).map(Replica::into_remains)
+    }
+
+    /// Ends an `Execute` task.
+    pub fn executed(&mut self, name: &str, task: TaskId, outcome: Outcome, update: Option<Bytes>) {
+        self.with_replica(name, |replica, post| replica.executed(post, task, outcome, update));
+    }
+
+    /// Ends any other task.
+    pub fn finish_task(&mut self, name: &str, task: TaskId) {
+        self.with_replica(name, |replica, _| replica.finish_task(task));
+    }
+
+    /// Makes a nested call for an `Execute` task. One `Answered` follows, unless it is refused.
+    pub fn nest(&mut self, name: &str, task: TaskId, step: Step) -> Result<(), Error> {
+        self.with_replica(name, |replica, post| replica.nest(post, task, step)).unwrap_or(Ok(()))
+    }
+
+    /// Gives a replica the image that a `Capture` task was to make.
+    pub fn seed(&mut self, name: &str, task: TaskId, image: Outcome) {
+        self.with_replica(name, |replica, post| replica.seed(post, task, image));
+    }
+
+    /// Asks for a `Capture` task, if the replica has a state.
+    pub fn save(&mut self, name: &str) -> Option<TaskId> {
+        self.with_replica(name, |replica, _| replica.save())?
+    }
+
+    /// Asks for one on every replica, at the index that it returns, if this is the serializer.
+    pub fn audit(&mut self, name: &str) -> Option<Index> {
+        self.with_replica(name, |replica, _| replica.audit())?
+    }
+
+    /// Acts on a port's joining a group. Memberships that are not the broker's are ignored.
+    pub fn handle_joined(&mut self, membership: u32, peer: Peer, stamp: u64) {
+        self.replicate(|it, post| it.handle_joined(post, membership, peer, stamp));
+    }
+
+    /// Acts on its leaving one.
+    pub fn handle_left(&mut self, membership: u32, peer: Peer, stamp: u64) {
+        self.replicate(|it, post| it.handle_left(post, membership, peer, stamp));
+    }
+
+    /// Notes that a peer which is about to be reported gone may still live, on another port.
+    pub fn handle_fenced(&mut self, peer: Peer) {
+        self.replication.handle_fenced(peer);
+    }
+
+    /// Acts on the opening of a view, or the return of the lease.
+    pub fn handle_lease(&mut self) {
+        self.replication.handle_lease();
+    }
+
+    pub(super) fn replicate<R>(
+        &mut self,
+        input: impl FnOnce(&mut Replication, &mut Post) -> R,
+    ) -> R {
+        let Self { me, now, outbox, events, errands, replication, .. } = self;
+        input(replication, &mut Post { me: *me, now: *now, outbox, events, errands })
+    }
+
+    fn with_replica<R>(
+        &mut self,
+        name: &str,
+        input: impl FnOnce(&mut Replica, &mut Post) -> R,
+    ) -> Option<R> {
+        self.replicate(|it, post| it.replica_mut(name).map(|replica| input(replica, post)))
+    }
+}

@@ -1,0 +1,148 @@
+//! All that an object's log has established, other than the servant's state. It follows from the
+//! records alone, so it is equal on replicas whose logs end at the same index.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Identity, Index, Invocation, Outcome, Record, Roi, Seat, Session, Step};
+use crate::Peer;
+
+/// The results that a session may still ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Retained {
+    floor: u64,
+    results: BTreeMap<u64, Outcome>,
+}
+
+/// An invocation that has made a nested call, and so must be completed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub invocation: Invocation,
+    pub steps: Vec<Step>,
+    /// The sequence of the last step's call.
+    pub sequence: u64,
+}
+
+impl Intent {
+    /// The step whose call is not over.
+    pub fn open_step(&self) -> Option<&Step> {
+        self.steps.last().filter(|step| step.answer.is_none())
+    }
+}
+
+/// What is known of an invocation.
+pub enum Precedent<'a> {
+    /// It has no outcome yet.
+    Unknown,
+    Recorded(&'a Outcome),
+    /// Its caller has had the outcome, or has given up.
+    Forgotten,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Annals {
+    pub instance: u64,
+    pub min_replicas: usize,
+    /// The index of the last record.
+    pub end: Index,
+    pub epoch: u64,
+    pub roster: Vec<Seat>,
+    /// The index of the record that set the roster.
+    pub roster_index: Index,
+    pub roster_stamp: u64,
+    pub intents: BTreeMap<Roi, Intent>,
+    /// The objects that may retain results for this one.
+    pub callees: BTreeSet<Identity>,
+    sessions: BTreeMap<Session, Retained>,
+}
+
+impl Annals {
+    pub fn new(instance: u64, min_replicas: usize) -> Self {
+        Self { instance, min_replicas, ..Self::default() }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("its parts have known lengths")
+    }
+
+    pub fn enter(&mut self, record: &Record) {
+        self.end += 1;
+        match record {
+            Record::Roster { epoch, stamp, seats } => {
+                (self.epoch, self.roster) = (*epoch, seats.clone());
+                (self.roster_index, self.roster_stamp) = (self.end, *stamp);
+            }
+            Record::Outcome { roi, floor, outcome, .. } => {
+                self.intents.remove(roi);
+                let retained = self.raise_floor(&roi.session, *floor);
+                if roi.sequence >= retained.floor {
+                    retained.results.insert(roi.sequence, outcome.clone());
+                }
+            }
+            Record::Intent { roi, invocation, step } => {
+                if let Some(invocation) = invocation.clone() {
+                    self.intents
+                        .insert(roi.clone(), Intent { invocation, steps: vec![], sequence: 0 });
+                }
+                if let Some(intent) = self.intents.get_mut(roi) {
+                    intent.steps.push(step.clone());
+                    intent.sequence = self.end;
+                }
+                self.callees.insert(step.child.target.clone());
+            }
+            Record::Answer { roi, outcome } => {
+                if let Some(step) = self.intents.get_mut(roi).and_then(|it| it.steps.last_mut()) {
+                    step.answer = Some(outcome.clone());
+                }
+            }
+            Record::Floor { session, floor } => _ = self.raise_floor(session, *floor),
+            Record::Close { client } => _ = self.sessions.remove(&Session::Client(*client)),
+            Record::Audit => {}
+        }
+    }
+
+    pub fn precedent(&self, roi: &Roi) -> Precedent<'_> {
+        match self.sessions.get(&roi.session) {
+            Some(retained) if roi.sequence < retained.floor => Precedent::Forgotten,
+            Some(Retained { results, .. }) => {
+                results.get(&roi.sequence).map_or(Precedent::Unknown, Precedent::Recorded)
+            }
+            None => Precedent::Unknown,
+        }
+    }
+
+    /// The floor of this object's own session with others.
+    pub fn floor(&self) -> u64 {
+        let open = self.intents.values().filter(|intent| intent.open_step().is_some());
+        open.map(|intent| intent.sequence).min().unwrap_or(self.end + 1)
+    }
+
+    pub fn seats(&self, peer: Peer) -> bool {
+        self.roster.iter().any(|seat| seat.peer == peer)
+    }
+
+    pub fn has_client(&self, client: Peer) -> bool {
+        self.sessions.contains_key(&Session::Client(client))
+    }
+
+    pub fn clients(&self) -> impl Iterator<Item = Peer> + '_ {
+        self.sessions.keys().filter_map(|session| match session {
+            Session::Client(peer) => Some(*peer),
+            Session::Object(_) => None,
+        })
+    }
+
+    pub fn retained_results(&self) -> usize {
+        self.sessions.values().map(|retained| retained.results.len()).sum()
+    }
+
+    fn raise_floor(&mut self, session: &Session, floor: u64) -> &mut Retained {
+        let retained = self.sessions.entry(session.clone()).or_default();
+        retained.floor = retained.floor.max(floor);
+        while let Some(result) = retained.results.first_entry().filter(|it| *it.key() < floor) {
+            drop(result.remove());
+        }
+        retained
+    }
+}

@@ -1,0 +1,328 @@
+//! Calling one replicated object. A call is sent again whenever its replica goes, until one answers.
+
+mod search;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::search::{Finder, Verdict};
+use super::post::{Errand, Post};
+use super::record::{Identity, Invocation, Outcome, Roi, Session};
+use super::wire::{Query, Reply};
+use crate::outbox::{Kind, Ticket};
+use crate::wire::Message;
+use crate::{limits, CallId, Completion, Error, ErrorKind, Event, Payload, Peer, Time, Transport};
+
+/// The most calls that are with the replicas at once. The rest wait here.
+const WINDOW: usize = 1024;
+/// A floor rides on the next call. Without one, it is sent after this.
+const FORGET_DELAY: Time = Time::from_millis(100);
+/// How long a nested call may take to run. It is less than its parent's caller usually waits.
+const NESTED_PATIENCE: Time = Time::from_secs(20);
+
+/// What a call is, and who waits for it.
+pub enum Purpose {
+    /// The program's. A one-way call is reported once it is sent, and is then seen through.
+    Program {
+        invocation: Invocation,
+        is_oneway: bool,
+    },
+    Nested {
+        invocation: Invocation,
+        roi: Roi,
+        floor: u64,
+        parent: (String, Roi),
+    },
+    Forget(Roi),
+}
+
+struct Pending {
+    purpose: Purpose,
+    deadline: Time,
+    /// Where it was last sent, and in which parcel.
+    attempt: Option<(Peer, Ticket)>,
+    /// Whether any attempt has left this process.
+    has_left: bool,
+}
+
+pub struct Route {
+    finder: Finder,
+    pending: BTreeMap<CallId, Pending>,
+    unsent: BTreeSet<CallId>,
+    /// A read waits for the one-way calls before it, as it would on a plain object.
+    oneways: BTreeSet<CallId>,
+    deadlines: BTreeSet<(Time, CallId)>,
+    bytes: usize,
+    /// The sessions that have results to release, with the floors of those that are objects.
+    owed: BTreeMap<Session, u64>,
+    forget_at: Option<Time>,
+}
+
+impl Purpose {
+    fn invocation(&self) -> Option<&Invocation> {
+        match self {
+            Self::Program { invocation, .. } | Self::Nested { invocation, .. } => Some(invocation),
+            Self::Forget(_) => None,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.invocation().map_or(0, Invocation::bytes)
+    }
+}
+
+impl Route {
+    pub fn new(object: Identity) -> Self {
+        Self {
+            finder: Finder::new(object),
+            pending: BTreeMap::new(),
+            unsent: BTreeSet::new(),
+            oneways: BTreeSet::new(),
+            deadlines: BTreeSet::new(),
+            bytes: 0,
+            owed: BTreeMap::new(),
+            forget_at: None,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pending.len() >= limits::CALLS || self.bytes > limits::BACKLOG_BYTES
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn call(
+        &mut self,
+        post: &mut Post,
+        purpose: Purpose,
+        deadline: Time,
+        has_left: bool,
+    ) -> CallId {
+        let call = CallId(post.outbox.next_ticket());
+        if let Purpose::Program { is_oneway: true, .. } = purpose {
+            self.oneways.insert(call);
+        }
+        self.bytes += purpose.bytes();
+        self.pending.insert(call, Pending { purpose, deadline, attempt: None, has_left });
+        self.unsent.insert(call);
+        self.deadlines.insert((deadline, call));
+        call
+    }
+
+    pub fn release_results(&mut self, now: Time, session: Session, floor: u64) {
+        self.owed.insert(session, floor);
+        self.forget_at.get_or_insert(now + FORGET_DELAY);
+    }
+
+    /// The transport has accepted a call.
+    pub fn handle_sent(&mut self, post: &mut Post, call: CallId) {
+        let Some(pending) = self.pending.get_mut(&call) else { return };
+        if !std::mem::replace(&mut pending.has_left, true) && self.oneways.contains(&call) {
+            post.events.push_back(Event::Finished(call, Ok(Payload::default())));
+            self.deadlines.remove(&(std::mem::replace(&mut pending.deadline, Time::MAX), call));
+        }
+    }
+
+    pub fn handle_reply(&mut self, post: &mut Post, from: Peer, reply: Reply) {
+        match reply {
+            Reply::Located(location) => {
+                if let Some(deposed) = self.finder.handle_located(location) {
+                    self.retry(post, deposed);
+                }
+            }
+            Reply::Absent(absence) => {
+                self.finder.handle_absent(from, absence);
+                self.retry(post, from);
+            }
+            Reply::Deposed { epoch } => {
+                if self.finder.depose(epoch) {
+                    self.retry(post, from);
+                }
+            }
+            Reply::Done { call, roster_index, outcome } => {
+                self.finder.refresh(post, from, roster_index);
+                self.conclude(post, call, outcome);
+            }
+        }
+    }
+
+    pub fn handle_fenced(&mut self, peer: Peer) {
+        self.finder.handle_fenced(peer);
+    }
+
+    /// Says whether any call is under way.
+    pub fn handle_gone(&mut self, post: &mut Post, peer: Peer) -> bool {
+        self.finder.handle_gone(peer);
+        self.retry(post, peer);
+        !self.is_idle()
+    }
+
+    /// The node has seen the change that the search made.
+    pub fn handle_caught_up(&mut self, membership: u32) {
+        self.finder.handle_caught_up(membership);
+    }
+
+    /// Ends the program's calls.
+    pub fn abandon(&mut self, post: &mut Post, kind: ErrorKind, message: &str) {
+        self.fail_all(post, kind, message, |it| matches!(it.purpose, Purpose::Program { .. }));
+    }
+
+    /// Does all that has become possible. Returns the membership that it has begun to wait for.
+    pub fn advance(&mut self, post: &mut Post, transport: &mut dyn Transport) -> Option<u32> {
+        while let Some(&(_, call)) = self.deadlines.first().filter(|it| it.0 <= post.now) {
+            let (kind, message) = self.finder.obstacle();
+            self.fail(post, call, kind, &message);
+        }
+        if self.forget_at.take_if(|time| *time <= post.now).is_some() {
+            self.send_floors(post);
+        }
+        if self.is_idle() {
+            self.finder.rest();
+        }
+        while self.pending.len() - self.unsent.len() < WINDOW {
+            let &call = self.unsent.first()?;
+            let is_read = self.is_read(&self.pending[&call]);
+            if is_read && self.oneways.first().is_some_and(|&oneway| oneway < call) {
+                break;
+            }
+            let Some((peer, epoch)) = self.finder.choose(post.me, is_read) else {
+                return self.search(post, transport);
+            };
+            self.send(post, call, peer, (!is_read).then_some(epoch));
+        }
+        None
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        let call = self.deadlines.first().map(|it| it.0).filter(|&time| time < Time::MAX);
+        let search = self.finder.deadline().filter(|_| !self.unsent.is_empty());
+        [call, self.forget_at, search].into_iter().flatten().min()
+    }
+
+    /// A nested call is always recorded, so that each execution of its parent gets the same answer.
+    fn is_read(&self, pending: &Pending) -> bool {
+        match &pending.purpose {
+            Purpose::Program { invocation, .. } => self.finder.is_local(&invocation.selector),
+            Purpose::Nested { .. } | Purpose::Forget(_) => false,
+        }
+    }
+
+    fn search(&mut self, post: &mut Post, transport: &mut dyn Transport) -> Option<u32> {
+        match self.finder.search(post, transport) {
+            Verdict::Undecided => {}
+            Verdict::CatchingUp(membership) => return Some(membership),
+            // A call that may have run waits for the object to wake, and so learns whether it did.
+            Verdict::Unavailable => {
+                let (kind, message) = self.finder.obstacle();
+                let is_replaced = self.finder.is_replaced();
+                let waits = |it: &Pending| match it.purpose {
+                    Purpose::Program { .. } => it.has_left && kind == ErrorKind::Dormant,
+                    // Its failure would be recorded for good, so "lost" is not sure enough.
+                    Purpose::Nested { .. } => it.has_left && !is_replaced,
+                    Purpose::Forget(_) => false,
+                };
+                self.fail_all(post, kind, &message, |it| !waits(it));
+            }
+        }
+        None
+    }
+
+    fn send(&mut self, post: &mut Post, call: CallId, peer: Peer, epoch: Option<u64>) {
+        let floor = self.floor().unwrap_or(call.0);
+        let Some(pending) = self.pending.get_mut(&call) else { return };
+        let write = |epoch, roi, floor, patience: Time, invocation: &Invocation| {
+            let patience_us = patience.as_micros().try_into().unwrap_or(u64::MAX);
+            Query::Write { call, epoch, roi, floor, patience_us, invocation: invocation.clone() }
+        };
+        let query = match (&pending.purpose, epoch) {
+            (Purpose::Program { invocation, .. }, None) => {
+                Query::Read { call, invocation: invocation.clone() }
+            }
+            (Purpose::Program { invocation, is_oneway }, Some(epoch)) => {
+                let roi = Roi { session: Session::Client(post.me), sequence: call.0 };
+                let deadline = if *is_oneway { Time::MAX } else { pending.deadline };
+                write(epoch, roi, floor, deadline - post.now, invocation)
+            }
+            (Purpose::Nested { invocation, roi, floor, .. }, epoch) => {
+                write(epoch.unwrap_or(0), roi.clone(), *floor, NESTED_PATIENCE, invocation)
+            }
+            (Purpose::Forget(roi), _) => {
+                Query::Forget { call, epoch: epoch.unwrap_or(0), roi: roi.clone() }
+            }
+        };
+        let object = self.finder.object().clone();
+        let kind = Kind::Query { instance: object.instance, call };
+        pending.attempt =
+            Some((peer, post.outbox.post(peer, kind, &Message::Query { object, query })));
+        self.unsent.remove(&call);
+    }
+
+    /// The program's lowest call that is not over.
+    fn floor(&self) -> Option<u64> {
+        let mut calls = self.pending.iter();
+        calls.find(|(_, it)| matches!(it.purpose, Purpose::Program { .. })).map(|(call, _)| call.0)
+    }
+
+    fn send_floors(&mut self, post: &mut Post) {
+        for (session, floor) in std::mem::take(&mut self.owed) {
+            let sequence = match session {
+                Session::Client(_) => self.floor().unwrap_or_else(|| post.outbox.next_ticket()),
+                Session::Object(_) => floor,
+            };
+            self.call(post, Purpose::Forget(Roi { session, sequence }), Time::MAX, false);
+        }
+    }
+
+    /// Has the calls that were with a peer sent again.
+    fn retry(&mut self, post: &mut Post, peer: Peer) {
+        for (&call, pending) in &mut self.pending {
+            if let Some((_, ticket)) = pending.attempt.take_if(|attempt| attempt.0 == peer) {
+                post.outbox.withdraw(ticket);
+                self.unsent.insert(call);
+            }
+        }
+    }
+
+    fn fail_all(
+        &mut self,
+        post: &mut Post,
+        kind: ErrorKind,
+        message: &str,
+        which: impl Fn(&Pending) -> bool,
+    ) {
+        let calls = Vec::from_iter(self.pending.iter().filter(|it| which(it.1)).map(|it| *it.0));
+        calls.into_iter().for_each(|call| self.fail(post, call, kind, message));
+    }
+
+    fn fail(&mut self, post: &mut Post, call: CallId, kind: ErrorKind, message: &str) {
+        let has_left = self.pending.get(&call).is_some_and(|pending| pending.has_left);
+        let completion = if has_left { Completion::MayHaveRun } else { Completion::DidNotRun };
+        self.conclude(post, call, Err(Error::new(kind, completion, message)));
+    }
+
+    fn conclude(&mut self, post: &mut Post, call: CallId, outcome: Outcome) {
+        let Some(pending) = self.pending.remove(&call) else { return };
+        self.bytes -= pending.purpose.bytes();
+        self.unsent.remove(&call);
+        self.deadlines.remove(&(pending.deadline, call));
+        let is_reported = self.oneways.remove(&call) && pending.has_left;
+        pending.attempt.and_then(|(_, ticket)| post.outbox.withdraw(ticket));
+        let may_be_retained = pending.has_left && !self.is_read(&pending);
+        match pending.purpose {
+            Purpose::Program { .. } => {
+                if may_be_retained {
+                    self.release_results(post.now, Session::Client(post.me), 0);
+                }
+                let result =
+                    |bytes: bytes::Bytes| Payload { bytes: bytes.into(), references: vec![] };
+                post.events
+                    .extend((!is_reported).then(|| Event::Finished(call, outcome.map(result))));
+            }
+            Purpose::Nested { roi, parent, .. } => {
+                post.errands.push_back(Errand::Answer { parent, sequence: roi.sequence, outcome });
+            }
+            Purpose::Forget(_) => {}
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Replicated objects, coordinator-cohort. `docs/replication.md` has the protocol.
+//!
+//! An ORB has a [`Replica`] for each object that it hosts, and a [`Route`] for each that it calls.
+
+mod agenda;
+mod annals;
+mod client;
+mod journal;
+mod log;
+mod post;
+mod record;
+mod replica;
+mod serializer;
+mod status;
+mod wire;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use self::agenda::Agenda;
+use self::client::{Purpose as CallPurpose, Route};
+pub use self::journal::{Journal, Replay};
+pub(crate) use self::post::{Errand, Post};
+pub use self::record::{Child, Identity, Index, Invocation, Outcome, Step};
+pub(crate) use self::replica::Replica;
+pub use self::replica::{Execution, Purpose, Task, TaskId};
+pub use self::status::{Origin, Remains, Stage, Status};
+use self::wire::Absence;
+pub(crate) use self::wire::{Note, Query, Reply, Standing};
+use crate::wire::Message;
+use crate::{group_of, CallId, Error, ErrorKind, Peer, Time, Transport};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Replica(String),
+    /// By the object's instance.
+    Route(u64),
+}
+
+#[derive(Default)]
+pub(crate) struct Replication {
+    replicas: BTreeMap<String, Replica>,
+    routes: BTreeMap<u64, Route>,
+    memberships: BTreeMap<u32, Part>,
+    /// The memberships that have served a search, and are to be left.
+    spent: VecDeque<u32>,
+    agenda: Agenda<Part>,
+}
+
+impl Replication {
+    /// Has a replica join its group, unless it has ended. One that cannot join ends.
+    pub fn host(
+        &mut self,
+        post: &mut Post,
+        name: &str,
+        mut replica: Replica,
+        transport: &mut dyn Transport,
+    ) {
+        if !replica.is_spent() {
+            match transport.join(&group_of(name)) {
+                Ok(membership) => replica.membership = Some(membership),
+                Err(error) => replica.end(post, Err(error)),
+            }
+        }
+        self.memberships.extend(replica.membership.map(|it| (it, Part::Replica(name.into()))));
+        self.replicas.insert(name.into(), replica);
+    }
+
+    pub fn replica(&self, name: &str) -> Option<&Replica> {
+        self.replicas.get(name)
+    }
+
+    /// A replica that is about to be given an input.
+    pub fn replica_mut(&mut self, name: &str) -> Option<&mut Replica> {
+        self.replicas.get_mut(name).inspect(|_| self.agenda.wake(Part::Replica(name.into())))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.replicas.keys().map(String::as_str)
+    }
+
+    pub fn remove_if_spent(&mut self, name: &str) -> Option<Replica> {
+        self.replicas.get(name).filter(|it| it.is_spent())?;
+        self.memberships.retain(|_, part| !matches!(part, Part::Replica(it) if it == name));
+        self.replicas.remove(name)
+    }
+
+    pub fn call(
+        &mut self,
+        post: &mut Post,
+        object: &Identity,
+        (invocation, is_oneway): (Invocation, bool),
+        deadline: Time,
+    ) -> Result<CallId, Error> {
+        let route = self.route(object);
+        if route.is_full() {
+            return Err(Error::refused(ErrorKind::Busy, "too many calls are under way"));
+        }
+        Ok(route.call(post, CallPurpose::Program { invocation, is_oneway }, deadline, false))
+    }
+
+    pub fn handle_message(&mut self, post: &mut Post, from: Peer, message: Message) {
+        match message {
+            Message::Query { object, query } => match self.replica_mut(&object.name) {
+                Some(replica) => replica.handle_query(post, from, object, query),
+                None => post.reply(from, object, query.refusal(Absence::Blank)),
+            },
+            Message::Replicated { object, reply } => {
+                if let Some(route) = self.known_route(object.instance) {
+                    route.handle_reply(post, from, reply);
+                }
+            }
+            Message::Note { name, stamp, note } => match (self.replica_mut(&name), note) {
+                (Some(replica), note) => replica.handle_note(post, from, stamp, note),
+                (None, Note::Standing(standing)) if standing != Standing::Foreign => {
+                    let note = Note::Standing(Standing::Foreign);
+                    post.send(from, &Message::Note { name, stamp, note });
+                }
+                (None, _) => {}
+            },
+            _ => {}
+        }
+    }
+
+    pub fn handle_sent(&mut self, post: &mut Post, instance: u64, call: CallId) {
+        self.routes.get_mut(&instance).into_iter().for_each(|route| route.handle_sent(post, call));
+    }
+
+    pub fn handle_gone(&mut self, post: &mut Post, peer: Peer) {
+        for (name, replica) in &mut self.replicas {
+            if replica.handle_gone(peer) {
+                self.agenda.wake(Part::Replica(name.clone()));
+            }
+        }
+        for (&instance, route) in &mut self.routes {
+            if route.handle_gone(post, peer) {
+                self.agenda.wake(Part::Route(instance));
+            }
+        }
+    }
+
+    pub fn handle_fenced(&mut self, peer: Peer) {
+        self.routes.values_mut().for_each(|route| route.handle_fenced(peer));
+    }
+
+    pub fn handle_joined(&mut self, post: &mut Post, membership: u32, peer: Peer, stamp: u64) {
+        match self.memberships.get(&membership).cloned() {
+            Some(Part::Replica(name)) => {
+                self.replica_mut(&name)
+                    .into_iter()
+                    .for_each(|it| it.handle_joined(post, peer, stamp));
+            }
+            Some(Part::Route(instance)) => {
+                self.known_route(instance)
+                    .into_iter()
+                    .for_each(|it| it.handle_caught_up(membership));
+                self.memberships.remove(&membership);
+                self.spent.push_back(membership);
+            }
+            None => {}
+        }
+    }
+
+    pub fn handle_left(&mut self, post: &mut Post, membership: u32, peer: Peer, stamp: u64) {
+        if let Some(Part::Replica(name)) = self.memberships.get(&membership).cloned() {
+            self.replica_mut(&name).into_iter().for_each(|it| it.handle_left(post, peer, stamp));
+        }
+    }
+
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.agenda.handle_timeout(now);
+    }
+
+    /// Wakes the replicas that wait for the lease.
+    pub fn handle_lease(&mut self) {
+        let waiting = self.replicas.iter().filter(|(_, replica)| replica.awaits_lease());
+        waiting.for_each(|(name, _)| self.agenda.wake(Part::Replica(name.clone())));
+    }
+
+    pub fn abandon_calls(&mut self, post: &mut Post, kind: ErrorKind, message: &str) {
+        self.routes.values_mut().for_each(|route| route.abandon(post, kind, message));
+    }
+
+    pub fn advance(&mut self, post: &mut Post, transport: &mut dyn Transport) {
+        self.spent.drain(..).for_each(|membership| transport.leave(membership));
+        loop {
+            while let Some(errand) = post.errands.pop_front() {
+                self.run_errand(post, errand);
+            }
+            let Some(part) = self.agenda.next_due() else { return };
+            let deadline = match &part {
+                Part::Replica(name) => self.replicas.get_mut(name).and_then(|replica| {
+                    replica.advance(post, transport);
+                    replica.deadline()
+                }),
+                Part::Route(instance) => self.routes.get_mut(instance).and_then(|route| {
+                    self.memberships
+                        .extend(route.advance(post, transport).map(|it| (it, part.clone())));
+                    route.deadline()
+                }),
+            };
+            self.agenda.set_alarm(part, deadline);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.agenda.deadline()
+    }
+
+    /// Whether no call to a replicated object is under way.
+    pub fn is_idle(&self) -> bool {
+        self.routes.values().all(Route::is_idle)
+    }
+
+    fn run_errand(&mut self, post: &mut Post, errand: Errand) {
+        match errand {
+            Errand::Call { parent, target, roi, floor, invocation, is_repeated } => {
+                let purpose = CallPurpose::Nested { invocation, roi, floor, parent };
+                self.route(&target).call(post, purpose, Time::MAX, is_repeated);
+            }
+            Errand::Forget { target, session, floor } => {
+                self.route(&target).release_results(post.now, session, floor);
+            }
+            Errand::Answer { parent: (name, roi), sequence, outcome } => {
+                if let Some(replica) = self.replica_mut(&name) {
+                    replica.handle_answer(post, roi, sequence, outcome);
+                }
+            }
+        }
+    }
+
+    fn route(&mut self, object: &Identity) -> &mut Route {
+        self.agenda.wake(Part::Route(object.instance));
+        self.routes.entry(object.instance).or_insert_with(|| Route::new(object.clone()))
+    }
+
+    fn known_route(&mut self, instance: u64) -> Option<&mut Route> {
+        self.routes.get_mut(&instance).inspect(|_| self.agenda.wake(Part::Route(instance)))
+    }
+}

@@ -1,0 +1,141 @@
+//! The records of an object's log, and the names in them.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Peer, Selector};
+
+/// A place in an object's log. The first record has 1.
+pub type Index = u64;
+/// A result or an exception, as the servant wrote it, or else a system error.
+pub type Outcome = Result<Bytes, Error>;
+
+/// What a record or a queued call costs beyond its values.
+pub const OVERHEAD_BYTES: usize = 256;
+
+/// A replicated object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    /// Its name.
+    pub name: String,
+    /// Drawn when it was created, so that no later object of that name passes for it.
+    pub instance: u64,
+}
+
+/// Whoever numbers invocations.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Session {
+    /// A process.
+    Client(Peer),
+    /// A replicated object, whichever replica speaks for it.
+    Object(Identity),
+}
+
+/// Names an invocation, however often it is sent.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Roi {
+    /// Its caller.
+    pub session: Session,
+    /// Its number there.
+    pub sequence: u64,
+}
+
+/// A call to a replicated object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invocation {
+    /// The operation.
+    pub selector: Selector,
+    /// Its arguments.
+    pub arguments: Bytes,
+    /// The instances of the objects whose invocations wait for this one.
+    pub lineage: Vec<u64>,
+}
+
+/// A nested call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Child {
+    /// The object.
+    pub target: Identity,
+    /// The operation.
+    pub selector: Selector,
+    /// Its arguments.
+    pub arguments: Bytes,
+}
+
+/// What an invocation did up to one nested call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// What it drew since its last step.
+    pub draws: Vec<Bytes>,
+    /// The call.
+    pub child: Child,
+    /// Its outcome, once that is known.
+    pub answer: Option<Outcome>,
+}
+
+impl Step {
+    pub(super) fn bytes(&self) -> usize {
+        let draws = self.draws.iter().map(|draw| draw.len() + size_of::<u64>()).sum::<usize>();
+        let values = self.child.arguments.len() + self.answer.as_ref().map_or(0, outcome_bytes);
+        OVERHEAD_BYTES + draws + values
+    }
+}
+
+/// A current replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    /// Its port.
+    pub peer: Peer,
+    /// Its own id, which outlasts the port.
+    pub replica: u64,
+}
+
+/// One entry of the log. Variants are only ever added at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    /// These are the replicas, oldest first. The first is the serializer of `epoch`. Each was in the
+    /// group at `stamp`.
+    Roster { epoch: u64, stamp: u64, seats: Vec<Seat> },
+    /// An invocation is over. Its result and its update are one record, so no replica has only one.
+    Outcome { roi: Roi, floor: u64, outcome: Outcome, update: Option<Bytes> },
+    /// An invocation is about to make a nested call, whose sequence is this record's index. Its
+    /// first intent also has the invocation itself.
+    Intent { roi: Roi, invocation: Option<Invocation>, step: Step },
+    /// That call is over.
+    Answer { roi: Roi, outcome: Outcome },
+    /// A session will not ask again for what is below `floor`.
+    Floor { session: Session, floor: u64 },
+    /// A client is gone.
+    Close { client: Peer },
+    /// Each replica takes a digest of its state here.
+    Audit,
+}
+
+impl Record {
+    /// At least its length in a message.
+    pub(super) fn bytes(&self) -> usize {
+        let values = match self {
+            Self::Roster { seats, .. } => seats.len() * size_of::<Seat>() * 2,
+            Self::Outcome { outcome, update, .. } => {
+                outcome_bytes(outcome) + update.as_ref().map_or(0, Bytes::len)
+            }
+            Self::Intent { invocation, step, .. } => {
+                invocation.as_ref().map_or(0, Invocation::bytes) + step.bytes()
+            }
+            Self::Answer { outcome, .. } => outcome_bytes(outcome),
+            Self::Floor { .. } | Self::Close { .. } | Self::Audit => 0,
+        };
+        OVERHEAD_BYTES + values
+    }
+}
+
+impl Invocation {
+    pub(crate) fn bytes(&self) -> usize {
+        let name = if let Selector::Name(name) = &self.selector { name.len() } else { 0 };
+        OVERHEAD_BYTES + name + self.arguments.len() + self.lineage.len() * 2 * size_of::<u64>()
+    }
+}
+
+pub(super) fn outcome_bytes(outcome: &Outcome) -> usize {
+    outcome.as_ref().map_or_else(|error| error.message().len(), Bytes::len)
+}

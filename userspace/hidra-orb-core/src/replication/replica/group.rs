@@ -1,0 +1,98 @@
+//! An object's group, as one member has seen it change.
+//!
+//! Each note bears the stamp of the last change that its sender had seen, and waits here until this
+//! member has seen that one too. So a sender that is no member has left, and is not just unknown.
+
+use std::collections::VecDeque;
+
+use crate::replication::post::Post;
+use crate::replication::wire::{Note, Standing};
+use crate::wire::Message;
+use crate::Peer;
+
+pub struct Member {
+    pub peer: Peer,
+    /// The stamp of its joining.
+    pub since: u64,
+    /// What it last said that it is.
+    pub standing: Option<Standing>,
+    /// What it was last told that this one is.
+    told: Option<Standing>,
+}
+
+pub struct Group {
+    pub name: String,
+    /// The others, oldest first.
+    pub members: Vec<Member>,
+    /// The stamp of this member's joining, once it has joined.
+    pub since: Option<u64>,
+    /// That of the last change since.
+    pub stamp: u64,
+    /// Whether an older member left without saying what it was.
+    pub has_missed_an_elder: bool,
+    early: VecDeque<(Peer, u64, Note)>,
+}
+
+impl Group {
+    pub fn new(name: String) -> Self {
+        let (members, early) = Default::default();
+        Self { name, members, since: None, stamp: 0, has_missed_an_elder: false, early }
+    }
+
+    pub fn handle_joined(&mut self, me: Peer, peer: Peer, stamp: u64) {
+        if peer == me {
+            self.since = Some(stamp);
+        } else {
+            self.members.push(Member { peer, since: stamp, standing: None, told: None });
+        }
+        // The older members are reported before this one has joined.
+        self.stamp = self.since.map_or(0, |_| stamp);
+    }
+
+    pub fn handle_left(&mut self, peer: Peer, stamp: u64) {
+        let is_missed = |it: &Member| it.standing.is_none() && Some(it.since) < self.since;
+        self.has_missed_an_elder |= self.member(peer).is_some_and(is_missed);
+        self.members.retain(|member| member.peer != peer);
+        self.stamp = stamp;
+    }
+
+    pub fn member(&self, peer: Peer) -> Option<&Member> {
+        self.members.iter().find(|member| member.peer == peer)
+    }
+
+    pub fn set_standing(&mut self, peer: Peer, standing: Standing) {
+        if let Some(member) = self.members.iter_mut().find(|member| member.peer == peer) {
+            member.standing = Some(standing);
+        }
+    }
+
+    pub fn receive(&mut self, from: Peer, stamp: u64, note: Note) {
+        self.early.push_back((from, stamp, note));
+    }
+
+    /// The next note that is due, from a member, and of their present memberships.
+    pub fn next_note(&mut self) -> Option<(Peer, Note)> {
+        loop {
+            let place = self.early.iter().position(|&(_, stamp, _)| stamp <= self.stamp)?;
+            let (from, stamp, note) = self.early.remove(place)?;
+            if self.member(from).is_some_and(|it| stamp >= it.since) && Some(stamp) >= self.since {
+                return Some((from, note));
+            }
+        }
+    }
+
+    pub fn send(&self, post: &mut Post, to: Peer, note: Note) {
+        post.send(to, &Message::Note { name: self.name.clone(), stamp: self.stamp, note });
+    }
+
+    /// Tells each member what this one is, unless it knows.
+    pub fn announce(&mut self, post: &mut Post, standing: &Standing) {
+        for place in 0..self.members.len() {
+            let member = &mut self.members[place];
+            if member.told.as_ref() != Some(standing) {
+                member.told = Some(standing.clone());
+                self.send(post, self.members[place].peer, Note::Standing(standing.clone()));
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Handing tasks to the driver, and taking what comes of them.
+
+use bytes::Bytes;
+
+use super::{Pledge, Purpose, Replica, Role, Sequel, Task, TaskId};
+use crate::replication::post::Post;
+use crate::replication::record::{outcome_bytes, Index, Outcome, Record, Roi, Step};
+use crate::replication::wire::Progress;
+use crate::{limits, Completion, Error, ErrorKind, Event};
+
+impl Replica {
+    pub fn executed(
+        &mut self,
+        post: &mut Post,
+        task: TaskId,
+        outcome: Outcome,
+        update: Option<Bytes>,
+    ) {
+        let bytes = outcome_bytes(&outcome).max(update.as_ref().map_or(0, Bytes::len));
+        let (outcome, update) = match bytes > limits::REPLICATED_BYTES {
+            true => (Err(too_large("the result or the update exceeds 4 MiB")), None),
+            false => (outcome, update),
+        };
+        match self.copy.work.finish(task) {
+            Some(Sequel::Read { caller, call, seen }) if self.is_current(post.me) => {
+                self.copy.pledge(seen, Pledge { caller, call, outcome, is_write: false });
+            }
+            Some(Sequel::Write { epoch, roi }) => {
+                self.tell_serializer(post, epoch, Progress::Executed { roi, outcome, update });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish_task(&mut self, task: TaskId) {
+        if let (Some(Sequel::Restored), Role::Following(follower)) =
+            (self.copy.work.finish(task), &mut self.role)
+        {
+            follower.is_restoring = false;
+        }
+    }
+
+    pub fn nest(&mut self, post: &mut Post, task: TaskId, step: Step) -> Result<(), Error> {
+        let Some(Sequel::Write { epoch, roi }) = self.copy.work.sequel(task) else {
+            let message = "a local operation of a replicated object may make no call";
+            return Err(Error::refused(ErrorKind::Unsupported, message));
+        };
+        if step.bytes() > limits::REPLICATED_BYTES {
+            return Err(Error::refused(ErrorKind::TooLarge, "the arguments exceed 4 MiB"));
+        }
+        let (epoch, roi) = (*epoch, roi.clone());
+        if !self.tell_serializer(post, epoch, Progress::Nest { roi: roi.clone(), step }) {
+            return Err(superseded());
+        }
+        self.nesting.insert(roi, task);
+        Ok(())
+    }
+
+    /// This object's nested call is over.
+    pub fn handle_answer(&mut self, post: &mut Post, roi: Roi, sequence: u64, outcome: Outcome) {
+        if let Role::Leading(serializer) = &mut self.role {
+            serializer.handle_answer(&mut self.copy, post, roi, sequence, outcome);
+        }
+    }
+
+    pub fn seed(&mut self, post: &mut Post, task: TaskId, image: Outcome) {
+        if let Role::Leading(serializer) = &mut self.role {
+            serializer.handle_image(&mut self.copy, post, task, image);
+        }
+    }
+
+    /// Has a snapshot taken of the state at the end of the log, if there is one.
+    pub fn save(&mut self) -> Option<TaskId> {
+        self.has_state().then(|| self.copy.work.capture(Purpose::Save))
+    }
+
+    /// Has all replicas take a digest, at the index that it returns, if this is the serializer.
+    pub fn audit(&mut self) -> Option<Index> {
+        let Role::Leading(_) = self.role else { return None };
+        self.copy.append(Record::Audit);
+        Some(self.copy.annals.end)
+    }
+
+    pub(super) fn start_tasks(&mut self, post: &mut Post) {
+        if let Role::Leading(serializer) = &mut self.role {
+            for (roi, outcome) in serializer.take_own_answers() {
+                self.resume_nested_call(post, &roi, outcome);
+            }
+        }
+        while let Some((id, task)) = self.copy.work.start() {
+            match task {
+                Task::Execute(_) if !self.is_wanted(id) => _ = self.copy.work.finish(id),
+                task => post.events.push_back(Event::Task(self.copy.group.name.clone(), id, task)),
+            }
+        }
+    }
+
+    pub(super) fn resume_nested_call(&mut self, post: &mut Post, roi: &Roi, outcome: Outcome) {
+        if let Some(task) = self.nesting.remove(roi) {
+            post.events.push_back(Event::Answered(self.copy.group.name.clone(), task, outcome));
+        }
+    }
+
+    /// The executions of an epoch that is over change nothing, and are left to run to their end.
+    pub(super) fn abandon_nested_calls(&mut self, post: &mut Post) {
+        for roi in Vec::from_iter(self.nesting.keys().cloned()) {
+            self.resume_nested_call(post, &roi, Err(superseded()));
+        }
+    }
+
+    fn is_wanted(&self, task: TaskId) -> bool {
+        match (self.copy.work.sequel(task), &self.role) {
+            (_, Role::Ended(_)) => false,
+            (Some(Sequel::Write { epoch, .. }), Role::Following(it)) => it.epoch == *epoch,
+            (Some(Sequel::Write { epoch, .. }), Role::Leading(it)) => it.epoch() == *epoch,
+            (Some(Sequel::Write { .. }), _) => false,
+            _ => true,
+        }
+    }
+}
+
+fn superseded() -> Error {
+    let message = "this execution is void, and another replica will repeat it";
+    Error::new(ErrorKind::Closed, Completion::MayHaveRun, message)
+}
+
+fn too_large(message: &str) -> Error {
+    Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message)
+}

@@ -1,0 +1,194 @@
+//! What a replica has its servant do, in the order of the log.
+//!
+//! A task sees all records that came before it, and no later one: applying conflicts with
+//! everything, and operations conflict as the IDL says.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::replication::record::{Index, Invocation, Roi, Step, OVERHEAD_BYTES};
+use crate::replication::Journal;
+use crate::schedule::{Schedule, ALONE};
+use crate::{CallId, Interface, Peer, Selector};
+
+/// Names a task within its replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId(u64);
+
+/// Work for a replica's servant. Each ends with a call to the broker, which its variant names.
+#[derive(Debug)]
+pub enum Task {
+    /// Run an operation without changing the state, and report to `executed`.
+    Execute(Execution),
+    /// Apply these updates, and report to `finish_task`.
+    Apply(Vec<Bytes>),
+    /// Take a snapshot, and report to `finish_task`. It can be written out after that.
+    Capture(Purpose),
+    /// Replace the state by this snapshot, and report to `finish_task`.
+    Restore(Bytes),
+}
+
+/// An operation to run.
+#[derive(Debug)]
+pub struct Execution {
+    /// Its index in the interface.
+    pub operation: usize,
+    /// Whether the arguments and the result are in JSON.
+    pub is_json: bool,
+    /// The arguments.
+    pub arguments: Bytes,
+    /// Its draws and nested calls go through this.
+    pub journal: Journal,
+}
+
+/// What a snapshot is for.
+#[derive(Debug)]
+pub enum Purpose {
+    /// A new replica. The snapshot is to be appended to these bytes, and given to `seed`.
+    Seed(Vec<u8>),
+    /// The digest at this index.
+    Audit(Index),
+    /// The driver asked for it.
+    Save,
+}
+
+/// What follows the end of a task.
+pub enum Sequel {
+    /// A reply, once `seen` is committed.
+    Read {
+        caller: Peer,
+        call: CallId,
+        seen: Index,
+    },
+    /// A report to the serializer of `epoch`.
+    Write {
+        epoch: u64,
+        roi: Roi,
+    },
+    Applied {
+        end: Index,
+        bytes: usize,
+    },
+    Restored,
+    Nothing,
+}
+
+pub struct Work {
+    schedule: Schedule<(TaskId, Task)>,
+    /// The class in the schedule, and the sequel, of each task that waits or runs.
+    tasks: BTreeMap<TaskId, (usize, Sequel)>,
+    /// The updates that came after the last task.
+    updates: Vec<Bytes>,
+    /// The bytes of all updates that are not applied.
+    backlog: usize,
+    /// Up to which index all are, if there is a backlog.
+    applied: Index,
+    last_update: Index,
+    last_task: u64,
+}
+
+impl Work {
+    pub fn new(interface: &'static Interface) -> Self {
+        Self {
+            schedule: Schedule::new(interface),
+            tasks: BTreeMap::new(),
+            updates: Vec::new(),
+            backlog: 0,
+            applied: 0,
+            last_update: 0,
+            last_task: 0,
+        }
+    }
+
+    pub fn apply(&mut self, index: Index, update: Bytes) {
+        if self.backlog == 0 {
+            self.applied = index - 1;
+        }
+        self.backlog += cost(&update);
+        self.updates.push(update);
+        self.last_update = index;
+    }
+
+    pub fn execute(
+        &mut self,
+        operation: usize,
+        call: Invocation,
+        steps: Vec<Step>,
+        sequel: Sequel,
+    ) {
+        let (is_json, journal) = (matches!(call.selector, Selector::Name(_)), Journal::new(steps));
+        let execution = Execution { operation, is_json, arguments: call.arguments, journal };
+        self.seal_updates();
+        self.push(operation, Task::Execute(execution), sequel);
+    }
+
+    pub fn capture(&mut self, purpose: Purpose) -> TaskId {
+        self.seal_updates();
+        self.push(ALONE, Task::Capture(purpose), Sequel::Nothing)
+    }
+
+    pub fn restore(&mut self, snapshot: Bytes) {
+        self.seal_updates();
+        self.push(ALONE, Task::Restore(snapshot), Sequel::Restored);
+    }
+
+    /// The next task that may run.
+    pub fn start(&mut self) -> Option<(TaskId, Task)> {
+        // While the servant is busy, updates gather into one task.
+        if self.tasks.is_empty() {
+            self.seal_updates();
+        }
+        self.schedule.start()
+    }
+
+    pub fn sequel(&self, task: TaskId) -> Option<&Sequel> {
+        self.tasks.get(&task).map(|(_, sequel)| sequel)
+    }
+
+    pub fn finish(&mut self, task: TaskId) -> Option<Sequel> {
+        let (class, sequel) = self.tasks.remove(&task)?;
+        self.schedule.finish(class);
+        if let Sequel::Applied { end, bytes } = sequel {
+            (self.applied, self.backlog) = (end, self.backlog - bytes);
+        }
+        Some(sequel)
+    }
+
+    /// Up to which index the state is that of a log with this `end`.
+    pub fn applied(&self, end: Index) -> Index {
+        if self.backlog == 0 {
+            end
+        } else {
+            self.applied
+        }
+    }
+
+    pub fn backlog_mib(&self) -> usize {
+        self.backlog >> 20
+    }
+
+    pub fn len(&self) -> usize {
+        self.tasks.len() + usize::from(!self.updates.is_empty())
+    }
+
+    fn seal_updates(&mut self) {
+        if !self.updates.is_empty() {
+            let updates = std::mem::take(&mut self.updates);
+            let (end, bytes) = (self.last_update, updates.iter().map(cost).sum());
+            self.push(ALONE, Task::Apply(updates), Sequel::Applied { end, bytes });
+        }
+    }
+
+    fn push(&mut self, class: usize, task: Task, sequel: Sequel) -> TaskId {
+        self.last_task += 1;
+        let id = TaskId(self.last_task);
+        self.tasks.insert(id, (class, sequel));
+        self.schedule.push_back(class, (id, task));
+        id
+    }
+}
+
+fn cost(update: &Bytes) -> usize {
+    update.len() + OVERHEAD_BYTES
+}

@@ -1,0 +1,129 @@
+//! Streaming the log to the other replicas.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::replication::annals::Annals;
+use crate::replication::post::Post;
+use crate::replication::record::Index;
+use crate::replication::replica::Copy;
+use crate::replication::wire::{Ack, Note, Order};
+use crate::{Peer, Time};
+
+/// With so many batches unacknowledged, records gather into the next.
+const BATCHES_IN_FLIGHT: usize = 2;
+/// A commit rides on the next batch. Without one, it is sent after this, or when a read needs it.
+const COMMIT_DELAY: Time = Time::from_millis(50);
+
+#[derive(Default)]
+struct Cohort {
+    /// Its last word. One that is being seeded has none yet, and gets no records.
+    ack: Option<Ack>,
+    /// It has been sent the log up to this.
+    sent: Index,
+    /// Where each unacknowledged batch ends.
+    in_flight: VecDeque<Index>,
+    /// The commit that it was last told of.
+    told: Index,
+}
+
+impl Cohort {
+    fn held(&self) -> Index {
+        self.ack.map_or(self.sent, |ack| ack.held)
+    }
+}
+
+pub struct Cohorts {
+    epoch: u64,
+    cohorts: BTreeMap<Peer, Cohort>,
+    tell_at: Option<Time>,
+}
+
+impl Cohorts {
+    pub fn new(epoch: u64, ends: BTreeMap<Peer, Index>) -> Self {
+        let cohort = |(peer, held)| {
+            let ack = Some(Ack { held, ..Ack::default() });
+            (peer, Cohort { ack, sent: held, ..Cohort::default() })
+        };
+        Self { epoch, cohorts: ends.into_iter().map(cohort).collect(), tell_at: None }
+    }
+
+    /// Keeps the log after `index` for one that is being seeded.
+    pub fn expect(&mut self, learner: Peer, index: Index) {
+        self.cohorts.insert(learner, Cohort { sent: index, ..Cohort::default() });
+    }
+
+    pub fn remove(&mut self, peer: Peer) {
+        self.cohorts.remove(&peer);
+    }
+
+    pub fn handle_ack(&mut self, from: Peer, ack: Ack) {
+        if let Some(cohort) = self.cohorts.get_mut(&from) {
+            cohort.ack = Some(ack);
+            cohort.in_flight.retain(|&end| end > ack.held);
+        }
+    }
+
+    pub fn held_by_seated(&self, annals: &Annals) -> Index {
+        let seated = self.cohorts.iter().filter(|(&peer, _)| annals.seats(peer));
+        seated.map(|(_, cohort)| cohort.held()).fold(annals.end, Index::min)
+    }
+
+    pub fn held_by_all(&self, at_most: Index) -> Index {
+        self.cohorts.values().map(Cohort::held).fold(at_most, Index::min)
+    }
+
+    /// How much the slowest current servant has yet to apply.
+    pub fn backlog_mib(&self, annals: &Annals) -> usize {
+        let seated = self.cohorts.iter().filter(|(&peer, _)| annals.seats(peer));
+        seated.filter_map(|(_, cohort)| Some(cohort.ack?.backlog_mib)).max().unwrap_or(0)
+    }
+
+    /// Whether commits would hardly wait for this one.
+    pub fn has_caught_up(&self, peer: Peer, copy: &Copy) -> bool {
+        self.cohorts.get(&peer).is_some_and(|cohort| {
+            cohort.ack.is_some_and(|ack| ack.backlog_mib == 0) && copy.log.is_near_end(cohort.sent)
+        })
+    }
+
+    pub fn send(&mut self, copy: &Copy, post: &mut Post) {
+        let is_overdue = self.tell_at.take_if(|time| *time <= post.now).is_some();
+        for (&peer, cohort) in &mut self.cohorts {
+            let Some(ack) = cohort.ack else { continue };
+            while cohort.sent < copy.annals.end && cohort.in_flight.len() < BATCHES_IN_FLIGHT {
+                cohort.send_batch(copy, post, peer, self.epoch);
+            }
+            if cohort.told < copy.commit && (is_overdue || cohort.told < ack.wanted) {
+                cohort.told = copy.commit;
+                let order = Order::Append { records: Vec::new(), commit: copy.commit };
+                copy.group.send(post, peer, Note::Order { epoch: self.epoch, order });
+            } else if cohort.told < copy.commit {
+                self.tell_at.get_or_insert(post.now + COMMIT_DELAY);
+            }
+        }
+    }
+
+    /// Sends an order, after all the records that it may depend on.
+    pub fn order(&mut self, copy: &Copy, post: &mut Post, peer: Peer, order: Order) {
+        let Some(cohort) = self.cohorts.get_mut(&peer) else { return };
+        while cohort.sent < copy.annals.end {
+            cohort.send_batch(copy, post, peer, self.epoch);
+        }
+        copy.group.send(post, peer, Note::Order { epoch: self.epoch, order });
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.tell_at
+    }
+}
+
+impl Cohort {
+    fn send_batch(&mut self, copy: &Copy, post: &mut Post, peer: Peer, epoch: u64) {
+        let records = copy.log.batch_after(self.sent);
+        self.sent += records.len() as Index;
+        self.in_flight.push_back(self.sent);
+        // It takes no commit past the end of its own log.
+        self.told = copy.commit.min(self.sent);
+        let order = Order::Append { records, commit: copy.commit };
+        copy.group.send(post, peer, Note::Order { epoch, order });
+    }
+}

@@ -1,0 +1,61 @@
+//! What an operation of a replicated object can do beyond its own state.
+
+use std::cell::RefCell;
+
+use hidra_orb_core::replication::{Child, Journal, Outcome, Replay, TaskId};
+use hidra_orb_core::Selector;
+use serde::de::DeserializeOwned;
+use serde::Serialize;
+
+use super::machine::{decode, encode};
+use crate::{Error, ErrorKind, Object, Orb};
+
+/// The operation that a thread is running.
+pub struct Executing {
+    pub orb: Orb,
+    pub name: String,
+    pub task: TaskId,
+    pub journal: RefCell<Journal>,
+}
+
+scoped_tls::scoped_thread_local!(pub static EXECUTING: Executing);
+
+/// A value that may differ from run to run, such as the time or a random number.
+///
+/// A replicated operation that has made a nested call runs again if its replica dies, and must then
+/// make the same calls. What their arguments depend on must come through here, and is the same
+/// each time. An operation without nested calls has no need of this.
+///
+/// # Panics
+///
+/// If postcard cannot write the value, or the first run drew one of another type here.
+pub fn draw<T: Serialize + DeserializeOwned>(make: impl FnOnce() -> T) -> T {
+    if !EXECUTING.is_set() {
+        return make();
+    }
+    EXECUTING.with(|Executing { journal, .. }| {
+        let recalled = journal.borrow().recall();
+        let value = recalled.map_or_else(|| Ok(make()), |bytes| decode(&bytes));
+        let value = value.expect("the operation draws as it did before");
+        journal.borrow_mut().drew(encode(&value, Vec::new()).expect("a drawn value").into());
+        value
+    })
+}
+
+/// Makes a call and waits for it, if this thread is running an operation of a replicated object.
+pub fn nested_call(object: &Object, selector: &Selector, arguments: &[u8]) -> Option<Outcome> {
+    let call = |Executing { orb, name, task, journal }: &Executing| {
+        let target = object.identity().cloned().ok_or_else(|| {
+            let message = "a replicated object can only call replicated objects exactly once";
+            object.orb().err().unwrap_or(Error::refused(ErrorKind::Unsupported, message))
+        })?;
+        let child =
+            Child { target, selector: selector.clone(), arguments: arguments.to_vec().into() };
+        let replay = journal.borrow_mut().call(child);
+        match replay {
+            Replay::Known(outcome) => outcome,
+            Replay::New(step) => orb.runtime().nest(name, *task, step),
+        }
+    };
+    EXECUTING.is_set().then(|| EXECUTING.with(call))
+}

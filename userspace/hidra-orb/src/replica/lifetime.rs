@@ -1,0 +1,104 @@
+//! Starting, moving and ending the replicas of an ORB.
+
+use std::sync::Arc;
+
+use hidra_orb_core::replication::{Origin, Stage};
+
+use super::machine::Machine;
+use crate::runtime::{Runtime, State, Wire};
+use crate::{Error, ErrorKind, Result};
+
+impl Runtime {
+    pub(super) fn host(&self, name: &str, machine: Arc<dyn Machine>, origin: Origin) -> Result<()> {
+        // One that has ended makes way.
+        self.await_state(|state| {
+            !matches!(stage(state, name), Stage::Ended(_)) || is_spent(state, name)
+        });
+        self.with(|state| {
+            state.check_open()?;
+            state.broker.take_remains(name);
+            state.broker.host(name, machine.kind(), origin, &mut Wire(self))?;
+            Ok(state.hosting.machines.insert(name.into(), machine.clone()))
+        })
+        .map(drop)
+    }
+
+    pub(crate) fn machine(&self, name: &str) -> Option<Arc<dyn Machine>> {
+        self.state.lock().hosting.machines.get(name).cloned()
+    }
+
+    pub(super) fn stage(&self, name: &str) -> Stage {
+        stage(&self.state.lock(), name)
+    }
+
+    /// Fails if the replica ends first.
+    pub(super) fn await_stage(
+        &self,
+        name: &str,
+        is_reached: impl Fn(&Stage) -> bool,
+    ) -> Result<()> {
+        let mut last = Stage::Waiting;
+        self.await_state(|state| {
+            last = stage(state, name);
+            is_reached(&last) || matches!(last, Stage::Ended(_))
+        });
+        match last {
+            _ if is_reached(&last) => Ok(()),
+            Stage::Ended(Err(error)) => Err(error),
+            _ => Err(Error::refused(ErrorKind::Gone, "the replica was retired")),
+        }
+    }
+
+    pub(super) fn retire(&self, name: &str) -> Result<()> {
+        self.with(|state| match state.broker.replica_status(name) {
+            Some(status) if status.stage.is_current() && status.replicas.len() == 1 => {
+                let message = format!("this is the only replica of {name:?}; add another first");
+                Err(Error::refused(ErrorKind::TooFewReplicas, message))
+            }
+            Some(status) if status.stage == Stage::Dormant => {
+                let message = format!("{name:?} is dormant, and may need this replica to wake");
+                Err(Error::refused(ErrorKind::Dormant, message))
+            }
+            _ => state.check_open().map(|()| state.broker.end_replica(name, Ok(()))),
+        })
+    }
+
+    /// Waits until the servants of an ORB that has ended have applied all that they hold.
+    pub(super) fn await_spent_replicas(&self) {
+        self.await_state(|state| state.hosting.machines.keys().all(|name| is_spent(state, name)));
+    }
+
+    /// Those that ended with the port go on. The others move too, so that they can still be saved.
+    pub(super) fn move_replicas(&self, next: &Self) {
+        let machines = self.state.lock().hosting.machines.clone();
+        for (name, machine) in machines {
+            let mut taken = None;
+            self.await_state(|state| {
+                let stage = stage(state, &name);
+                taken = state.broker.take_remains(&name).map(|remains| (stage, remains));
+                taken.is_some() || state.broker.replica_status(&name).is_none()
+            });
+            let Some((Stage::Ended(outcome), remains)) = taken else { continue };
+            next.with(|state| {
+                let goes_on = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed);
+                let ending = (!goes_on).then_some(outcome).or(state.check_open().err().map(Err));
+                state.broker.rehost(&name, machine.kind(), remains, ending, &mut Wire(next));
+                state.hosting.machines.insert(name, machine);
+            });
+        }
+    }
+
+    fn await_state(&self, mut is_done: impl FnMut(&mut State) -> bool) {
+        self.standing_changed.wait_while(&mut self.state.lock(), |state| !is_done(state));
+    }
+}
+
+/// One that has just moved on looks as it did when its port ended.
+fn stage(state: &State, name: &str) -> Stage {
+    let status = state.broker.replica_status(name);
+    status.map_or_else(|| Stage::Ended(state.check_open()), |status| status.stage)
+}
+
+fn is_spent(state: &State, name: &str) -> bool {
+    state.broker.is_replica_spent(name)
+}

@@ -1,0 +1,19 @@
+//! Replicated objects: what a programmer writes, and the process that hosts replicas.
+
+mod execution;
+mod host;
+mod inspect;
+mod lifetime;
+mod machine;
+mod snapshot;
+mod start;
+mod tasks;
+mod updates;
+mod whole;
+
+pub use self::execution::{draw, nested_call};
+pub use self::host::{Host, Replica};
+pub use self::inspect::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
+pub use self::start::Start;
+pub use self::tasks::Hosting;
+pub use self::updates::{Draft, Replicated};

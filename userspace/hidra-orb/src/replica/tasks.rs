@@ -1,0 +1,134 @@
+//! Running the broker's tasks on the replicas' states.
+
+use std::collections::{BTreeMap, HashMap};
+use std::panic::{catch_unwind, AssertUnwindSafe};
+use std::sync::Arc;
+
+use hidra_orb_core::replication::{Execution, Index, Outcome, Purpose, Step, Task, TaskId};
+
+use super::execution::{Executing, EXECUTING};
+use super::machine::Machine;
+use super::snapshot;
+use crate::marshal::{Format, Values};
+use crate::runtime::{panicked, Runtime};
+use crate::servant::Request;
+use crate::{Completion, Error, ErrorKind, Orb, Result};
+
+/// So many comparisons of digests can be under way at once.
+const DIGESTS: usize = 16;
+
+/// What an ORB keeps for its replicas.
+#[derive(Default)]
+pub struct Hosting {
+    pub(crate) machines: HashMap<String, Arc<dyn Machine>>,
+    /// The threads that wait for a nested call, or for a snapshot.
+    pub(crate) waiters: HashMap<(String, TaskId), oneshot::Sender<Outcome>>,
+    pub(super) digests: HashMap<String, BTreeMap<Index, u64>>,
+}
+
+impl Runtime {
+    pub fn assign_task(&self, orb: Orb, name: String, id: TaskId, task: Task) {
+        self.run_on_worker(move || {
+            let runtime = orb.runtime();
+            let Some(machine) = runtime.machine(&name) else { return };
+            match task {
+                Task::Execute(execution) => {
+                    let (outcome, update) = match execute(&orb, (&name, id), &*machine, execution) {
+                        Ok((result, update)) => (Ok(result.into()), update.map(Into::into)),
+                        Err(error) => (Err(error), None),
+                    };
+                    runtime.with(|state| state.broker.executed(&name, id, outcome, update));
+                }
+                Task::Apply(updates) => {
+                    let apply = || updates.iter().try_for_each(|update| machine.apply(update));
+                    runtime.finish_task(&name, id, guarded(apply));
+                }
+                Task::Restore(image) => {
+                    runtime.finish_task(&name, id, guarded(|| machine.restore(&image)))
+                }
+                Task::Capture(purpose) => runtime.capture((&name, id), &*machine, purpose),
+            }
+        });
+    }
+
+    pub(super) fn nest(&self, name: &str, task: TaskId, step: Step) -> Outcome {
+        let (waiter, answer) = oneshot::channel();
+        self.with(|state| {
+            state.broker.nest(name, task, step)?;
+            state.hosting.waiters.insert((name.into(), task), waiter);
+            Ok::<_, Error>(())
+        })?;
+        self.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
+    }
+
+    /// The contents of a snapshot file, with every write that this replica holds.
+    pub fn save(&self, name: &str) -> Outcome {
+        let (waiter, file) = oneshot::channel();
+        let asked = self.with(|state| {
+            let task = state.broker.save(name)?;
+            state.hosting.waiters.insert((name.into(), task), waiter);
+            Some(())
+        });
+        let message = format!("this replica of {name:?} has no state");
+        asked.and_then(|()| file.recv().ok()).ok_or(Error::refused(ErrorKind::Lost, message))?
+    }
+
+    /// A state that a task has failed on is unlike the others', so its replica ends.
+    fn finish_task(&self, name: &str, id: TaskId, outcome: Result<()>) {
+        self.with(|state| {
+            state.broker.finish_task(name, id);
+            if outcome.is_err() {
+                state.broker.end_replica(name, outcome);
+            }
+        });
+    }
+
+    fn capture(&self, (name, id): (&str, TaskId), machine: &dyn Machine, purpose: Purpose) {
+        let capture = guarded(|| machine.capture());
+        self.finish_task(name, id, Ok(()));
+        match purpose {
+            Purpose::Seed(annals) => {
+                let image = capture.and_then(|capture| guarded(|| capture(annals)));
+                self.with(|state| state.broker.seed(name, id, image.map(Into::into)));
+            }
+            Purpose::Audit(index) => {
+                let Ok(bytes) = capture.and_then(|it| guarded(|| it(Vec::new()))) else { return };
+                let digest = snapshot::digest(&bytes);
+                self.with(|state| {
+                    let digests = state.hosting.digests.entry(name.into()).or_default();
+                    digests.insert(index, digest);
+                    (digests.len() > DIGESTS).then(|| digests.pop_first());
+                });
+                self.standing_changed.notify_all();
+            }
+            Purpose::Save => {
+                let file = capture.and_then(|it| guarded(|| snapshot::write(machine, it)));
+                let waiter = self.with(|state| state.hosting.waiters.remove(&(name.into(), id)));
+                let _ = waiter.map(|waiter| waiter.send(file.map(Into::into)));
+            }
+        }
+    }
+}
+
+/// The result and the update. A failed execution has no update, so it has changed nothing here.
+fn execute(
+    orb: &Orb,
+    (name, task): (&str, TaskId),
+    machine: &dyn Machine,
+    Execution { operation, is_json, arguments, journal }: Execution,
+) -> Result<(Vec<u8>, Option<Vec<u8>>)> {
+    let format = if is_json { Format::Json } else { Format::Postcard };
+    let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
+    let request = Request { orb: None, operation, format, arguments };
+    let executing =
+        Executing { orb: orb.clone(), name: name.into(), task, journal: journal.into() };
+    let executed = guarded(|| EXECUTING.set(&executing, || machine.execute(&request)));
+    executing.journal.borrow().close()?;
+    let (response, update) = executed?;
+    Ok((response.0?.bytes, update))
+}
+
+fn guarded<T>(action: impl FnOnce() -> Result<T, String>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(action)).map_err(|panic| panicked(&*panic))?;
+    outcome.map_err(|cause| Error::new(ErrorKind::Failed, Completion::MayHaveRun, cause))
+}

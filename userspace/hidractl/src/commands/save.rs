@@ -1,0 +1,41 @@
+//! `hidractl save`: writes a replicated object's state to a file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{ensure, Context, Result};
+use hidra_orb::{Options, Orb};
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use crate::output::Format;
+use crate::values::duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The object's name
+    name: String,
+    /// The file to write
+    file: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+    /// How long a replica has for each answer
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    timeout: Duration,
+}
+
+pub fn run(Args { name, file, force, timeout }: &Args, format: Format) -> Result<()> {
+    ensure!(*force || !file.exists(), "{} exists; choose another, or pass --force", file.display());
+    let unwritten = || format!("cannot write {}", file.display());
+    // The file appears whole or not at all.
+    let mut draft =
+        NamedTempFile::new_in(file.parent().unwrap_or(Path::new("."))).with_context(unwritten)?;
+    Orb::open_with(Options::default().timeout(*timeout))?.save(name, &mut draft)?;
+    draft.as_file().sync_all().with_context(unwritten)?;
+    let saved = if *force { draft.persist(file) } else { draft.persist_noclobber(file) };
+    let bytes = saved.with_context(unwritten)?.metadata()?.len();
+    format.print(&json!({ "file": file, "bytes": bytes }), || {
+        format!("saved {bytes} bytes to {}", file.display())
+    })
+}
