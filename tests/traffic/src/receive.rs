@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{io, process, thread};
 
 use anyhow::Result;
-use hidra::{Delivery, Inbox, Port, Wait};
+use hidra::{Delivery, Error, Inbox, Port, Wait};
 
 use crate::verifier::Verifier;
 use crate::{fail, is_absence, Terms, RETRY};
@@ -20,6 +20,9 @@ pub struct Args {
     /// Open a new port whenever this node has been out of the view
     #[arg(long)]
     persist: bool,
+    /// Receive again if the kernel could not reach the buffer, which must lose nothing
+    #[arg(long)]
+    retry_faults: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -27,7 +30,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut port = open(args)?;
     thread::scope(|scope| {
         scope.spawn(|| loop {
-            let Err(error) = verify(&port, &verifier);
+            let Err(error) = verify(args, &port, &verifier);
             if !(args.persist && error.downcast_ref().is_some_and(is_absence)) {
                 fail(&error);
             }
@@ -50,11 +53,14 @@ fn open(args: &Args) -> Result<Port> {
     }
 }
 
-fn verify(port: &Port, verifier: &Mutex<Verifier>) -> Result<Infallible> {
+fn verify(args: &Args, port: &Port, verifier: &Mutex<Verifier>) -> Result<Infallible> {
     let (node, mut inbox) = (port.address().node, Inbox::with_capacity(INBOX_BYTES));
     let mut newcomers = Vec::new();
     loop {
-        let deliveries = port.receive(&mut inbox, Wait::Forever)?;
+        let deliveries = match port.receive(&mut inbox, Wait::Forever) {
+            Err(Error::BadPointer) if args.retry_faults => continue,
+            received => received?,
+        };
         let (now, mut verifier) = (Instant::now(), verifier.lock().unwrap());
         for delivery in deliveries {
             match delivery {

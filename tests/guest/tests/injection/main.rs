@@ -71,7 +71,8 @@ fn streams_arrive_whole_while_allocations_fail() -> Result<()> {
         guest.in_namespaces(2, Timing::PATIENT, |pair| {
             pair.all_up()?;
             pair.agree_on_all()?;
-            let mut receiver = pair.node(1).receive(SIZES)?;
+            // A page fault in its buffer allocates too, and the copy fails with that.
+            let mut receiver = pair.node(1).receive(&format!("{SIZES} --retry-faults"))?;
             // The module's threads, and the receiver, which does their work while it waits.
             guest.node(1).sh("for name in $(grep -l ^hidra /proc/[0-9]*/task/*/comm); do
                     echo 1 >${name%comm}make-it-fail
