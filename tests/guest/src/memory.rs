@@ -1,6 +1,8 @@
 //! What a guest's kernel holds for itself.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeMap;
+
+use anyhow::{bail, Context, Result};
 
 use crate::Node;
 
@@ -26,5 +28,17 @@ impl Node<'_> {
         let others = ["MemFree:", "Listed:", "AnonPages:", "Cached:", "Buffers:", "SReclaimable:"];
         let others = others.into_iter().map(bytes).sum::<Result<u64>>()?;
         Ok(KernelMemory { heap: bytes("SUnreclaim:")?, total: bytes("MemTotal:")? - others })
+    }
+
+    /// The bytes of the objects in each slab cache. Without `slub_debug`, caches are merged, and
+    /// the free objects that a processor keeps at hand count too.
+    pub fn slab_caches(&self) -> Result<BTreeMap<String, u64>> {
+        let cache = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+            [name, live, _, size, ..] => {
+                Ok((name.to_owned(), live.parse::<u64>()? * size.parse::<u64>()?))
+            }
+            _ => bail!("/proc/slabinfo has the line {line:?}"),
+        };
+        self.sh("exec cat /proc/slabinfo")?.lines().skip(2).map(cache).collect()
     }
 }

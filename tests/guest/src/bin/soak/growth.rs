@@ -11,13 +11,17 @@ const FEWEST_SAMPLES: usize = 16;
 /// What the allocators' own caches may add over a boot.
 const HEAP_SLACK: i64 = 512 << 10;
 const TOTAL_SLACK: i64 = 2 << 20;
+/// The summary names the slab caches that grew by as much.
+const NOTABLE_GROWTH: i64 = 1 << 10;
 
 /// The samples of one guest between two losses of power.
+#[derive(Default)]
 struct Boot {
     guest: usize,
     began: Duration,
     ended: Duration,
     samples: Vec<KernelMemory>,
+    caches: Vec<BTreeMap<String, u64>>,
 }
 
 #[derive(Default)]
@@ -30,10 +34,11 @@ impl Growth {
         for node in cluster.nodes() {
             let id =
                 node.sh("echo 3 >/proc/sys/vm/drop_caches; cat /proc/sys/kernel/random/boot_id")?;
-            let fresh = Boot { guest: node.id, began: now, ended: now, samples: Vec::new() };
+            let fresh = Boot { guest: node.id, began: now, ..Boot::default() };
             let boot = self.boots.entry((node.id, id)).or_insert(fresh);
             boot.ended = now;
             boot.samples.push(node.kernel_memory()?);
+            boot.caches.push(node.slab_caches()?);
         }
         Ok(())
     }
@@ -49,6 +54,7 @@ impl Growth {
             let [heap, total] = boot.floors().map(|floors| floors.map(|bytes| bytes >> 10));
             let (began, ended) = (boot.began.as_secs(), boot.ended.as_secs());
             println!("  guest {}, {began} to {ended} s: heap {heap:?}, all {total:?}", boot.guest);
+            boot.print_caches();
         }
     }
 
@@ -62,16 +68,20 @@ impl Growth {
 }
 
 impl Boot {
-    /// Of the heap and of the total, by quarter. A leak lifts the floor, and a burst does not.
+    /// Of the heap and of the total.
     fn floors(&self) -> [[i64; 4]; 2] {
-        let length = self.samples.len();
-        let measures: [fn(&KernelMemory) -> u64; 2] = [|it| it.heap, |it| it.total];
-        measures.map(|measure| {
-            [0, 1, 2, 3].map(|index| {
-                let quarter = &self.samples[index * length / 4..(index + 1) * length / 4];
-                quarter.iter().map(measure).min().unwrap_or_default() as i64
-            })
-        })
+        [floors(&self.samples, |it| it.heap), floors(&self.samples, |it| it.total)]
+    }
+
+    fn print_caches(&self) {
+        let objects = floors(&self.caches, |it| it.values().sum());
+        println!("    live objects {:?}", objects.map(|bytes| bytes >> 10));
+        for name in self.caches.last().into_iter().flat_map(BTreeMap::keys) {
+            let cache = floors(&self.caches, |it| it.get(name).copied().unwrap_or(0));
+            if cache[3] - cache[1] >= NOTABLE_GROWTH {
+                println!("      {name} {:?}", cache.map(|bytes| bytes >> 10));
+            }
+        }
     }
 
     /// The first quarter is left out, since caches fill in it.
@@ -85,14 +95,21 @@ impl Boot {
     }
 }
 
+/// The least of each quarter. A leak lifts it, and a burst does not.
+fn floors<T>(samples: &[T], measure: impl Fn(&T) -> u64) -> [i64; 4] {
+    [0, 1, 2, 3].map(|index| {
+        let quarter = &samples[index * samples.len() / 4..(index + 1) * samples.len() / 4];
+        quarter.iter().map(&measure).min().unwrap_or_default() as i64
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn is_flat(sample: impl Fn(u64) -> (u64, u64)) -> bool {
         let samples = (0..100).map(sample).map(|(heap, total)| KernelMemory { heap, total });
-        let (began, ended) = Default::default();
-        Boot { guest: 1, began, ended, samples: samples.collect() }.verdict().is_ok()
+        Boot { samples: samples.collect(), ..Boot::default() }.verdict().is_ok()
     }
 
     #[test]

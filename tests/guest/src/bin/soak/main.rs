@@ -80,6 +80,8 @@ fn boot(folder: &Path, seed: u64, lease: Duration) -> Result<Cluster> {
     }
     let lease = u32::try_from(lease.as_millis())?;
     let builder = Lab::builder().two_links().seed(seed).image(folder).directory(folder);
+    // With red zones, a slab cache stands alone and counts exactly the objects that are in use.
+    let builder = builder.kernel_arg("slub_debug=Z");
     Cluster::boot(builder, Timing::Millis { heartbeat: lease / HEARTBEATS_PER_LEASE, lease })
 }
 
