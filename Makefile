@@ -5,7 +5,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test lint lint-crates lint-module test-host test-guests test-long debug-image test-debug soak overload seeds replay mutants model fuzz clean
+.PHONY: demo module tools lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long debug-image test-debug soak overload seeds replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -19,8 +19,10 @@ else
 endif
 	@echo "Built target/module/hidra.ko"
 
+# With the whole workspace selected, cargo builds nothing again for other features.
+TOOLS := hidractl hidrad hidra-traffic lab lab-agent
 tools:
-	@$(CARGO) build --release --workspace
+	@$(CARGO) build --release --workspace $(addprefix --bin=,$(TOOLS))
 
 # The kernel's tree and the crates each keep about one processor busy.
 lab-image:
@@ -28,11 +30,14 @@ lab-image:
 	@$(MAKE) --no-print-directory -j2 module tools
 	@$(TOOLCHAIN) scripts/setup/guest-image
 
-# What needs no kernel runs while its tree is prepared.
+# The crates are built while the kernel's tree is prepared, and the host's tests run beside the guests'.
 test:
 	@scripts/setup/sysroot
-	@$(MAKE) --no-print-directory -j2 lint-module lint-crates test-host
-	@$(MAKE) --no-print-directory test-guests
+	@$(MAKE) --no-print-directory -j3 lint module test-programs
+	@$(MAKE) --no-print-directory test-guests BESIDE=test-host
+
+test-programs:
+	$(CARGO) test --release --workspace --no-run
 
 lint: lint-crates lint-module
 
@@ -53,27 +58,28 @@ test-host:
 # Suites run two at a time, but for those that load the guests and must see no view change.
 GUEST_SUITES := $(basename $(notdir $(wildcard tests/guest/tests/*.rs tests/lab/tests/*.rs)))
 SOLITARY_SUITES := flood transport
+# The longest start first, so that none is left running alone.
+EARLY_SUITES := conformance elect failures ports reload steps
 # These wait out watchdogs, stalls and quarantines, which `test` has no time for.
 LONG_SUITES := abuse exclusions fencing successors two_links two_nodes
+LATE_SUITES := $(filter-out $(EARLY_SUITES) $(SOLITARY_SUITES) $(LONG_SUITES),$(GUEST_SUITES))
 
-test-guests: lab-image
-	$(CARGO) test --release --workspace --no-run
-	$(CARGO) test --release --workspace --lib
+test-guests: lab-image test-programs
+	$(CARGO) test --release --workspace --lib --bin soak
 	@$(MAKE) --no-print-directory -j2 --output-sync \
-		$(addprefix suite-,$(filter-out $(SOLITARY_SUITES) $(LONG_SUITES),$(GUEST_SUITES)))
+		$(BESIDE) $(addprefix suite-,$(EARLY_SUITES) $(LATE_SUITES))
 	@$(MAKE) --no-print-directory -j1 $(addprefix suite-,$(SOLITARY_SUITES))
 
 test-long: lab-image
 	@$(MAKE) --no-print-directory -j1 --keep-going $(addprefix suite-,$(LONG_SUITES))
 
-# With the whole workspace selected, cargo builds nothing again for other features.
 suite-%:
 	$(CARGO) test --release --workspace --test $*
 
 # The guests' suites on a kernel with KASAN, lockdep and kmemleak. See docs/debug-kernel.md.
 SUITES ?= $(basename $(notdir $(wildcard tests/guest/tests/*.rs))) injection
 
-debug-image:
+debug-image: tools
 	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/debug-kernel); \
 		scripts/build-module "$$kernel/build" target/module-debug CC=clang; \
 		scripts/setup/guest-image "$$kernel" target/module-debug target/lab-debug'
@@ -90,22 +96,22 @@ test-debug: debug-image
 # Longer than `test` has time for.
 SEEDS ?= 100000
 seeds:
-	$(CARGO) run --release -p hidra-sim -- run $(SEEDS)
+	$(CARGO) run --release --bin hidra-sim -- run $(SEEDS)
 
 # Each takes DURATION=10m and the like. The soak also takes SEED, LEASE and SABOTAGE.
 soak overload: lab-image
-	@$(TOOLCHAIN) target/toolchain/release/$@ $(DURATION:%=--duration %) $(SEED:%=--seed %) \
-		$(LEASE:%=--lease %) $(SABOTAGE:%=--sabotage %)
+	@$(CARGO) run --quiet --release --bin $@ -- $(DURATION:%=--duration %) \
+		$(SEED:%=--seed %) $(LEASE:%=--lease %) $(SABOTAGE:%=--sabotage %)
 
 replay:
-	$(CARGO) run --release -p hidra-sim -- replay $(SEED)
+	$(CARGO) run --release --bin hidra-sim -- replay $(SEED)
 
 mutants:
 	$(TOOLCHAIN) scripts/mutants
 
 # See docs/verification.md for both.
-model: tools
-	$(TOOLCHAIN) target/toolchain/release/hidra-model
+model:
+	$(CARGO) run --release --bin hidra-model
 	$(TOOLCHAIN) scripts/model-mutants
 
 FUZZ_SECONDS ?= 120

@@ -19,14 +19,7 @@ pub struct Node<'a> {
 impl Node<'_> {
     /// Starts a script under `sh -e`. A script that ends in `exec` shares its pid with the command.
     pub fn spawn(&self, script: &str) -> Result<Process> {
-        let lab = self.cluster.lab();
-        Ok(match self.namespace() {
-            Some(name) => {
-                let argv = ["nsenter", &format!("-n/run/netns/{name}"), "sh", "-ec", script];
-                lab.spawn(self.guest(), &argv)?
-            }
-            None => lab.spawn(self.guest(), &["sh", "-ec", script])?,
-        })
+        self.launch(&["sh", "-ec", script])
     }
 
     /// Runs a script to its end, whatever its status.
@@ -151,8 +144,16 @@ impl Node<'_> {
         eventually(&what, || Ok((self.counter(pointer)? >= target).then_some(())))
     }
 
+    fn launch(&self, argv: &[&str]) -> Result<Process> {
+        let option = self.namespace().map(|name| format!("-n/run/netns/{name}"));
+        let nsenter = option.iter().flat_map(|option| ["nsenter", option]);
+        let argv = Vec::from_iter(nsenter.chain(argv.iter().copied()));
+        Ok(self.cluster.lab().spawn(self.guest(), &argv)?)
+    }
+
+    /// Waits ask this over and over, and a shell would double what it costs the guest.
     fn json<T: DeserializeOwned>(&self, command: &str) -> Result<T> {
-        let text = self.sh(&format!("exec hidractl {command} --json"))?;
+        let text = self.launch(&["hidractl", command, "--json"])?.wait(PATIENCE)?.success()?;
         serde_json::from_str(&text).with_context(|| format!("`hidractl {command}` printed {text}"))
     }
 }

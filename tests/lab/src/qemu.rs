@@ -29,6 +29,7 @@ const KERNEL_ARGS: &[&str] = &[
     "tsc=reliable no_timer_check",
     // Time saved under emulation.
     "mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 lsm=capability",
+    "initcall_blacklist=load_system_certificate_list,crypto_kdf108_init,scx_init",
 ];
 
 /// A guest's files, which last across its boots.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::{slowdown, Error, Result};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Asks `holds` until it says yes. Fails if it fails, or names `what` once `timeout` has passed.
