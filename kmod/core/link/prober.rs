@@ -345,11 +345,12 @@ impl Prober {
         }
     }
 
-    /// Chooses what most members understand, then most nodes that are heard, and then the newest.
+    /// Chooses what most members that are heard understand, then most nodes that are heard, and
+    /// then the newest. Silent members only break a tie: they may be long dead, along with the view.
     fn negotiate(&mut self, now: Instant) {
         let heard = self.select(self.peers, |it| it.is_heard(now));
         let support = |understands: &dyn Fn(&Profile) -> bool| {
-            [self.members, heard]
+            [self.members & heard, heard, self.members]
                 .map(|nodes| self.select(nodes, |it| understands(&it.profile)).len())
         };
         let keys = self.profile.keys.into_iter().filter(|&key| key != KeyId::NONE);

@@ -76,6 +76,17 @@ fn a_node_that_was_down_when_a_key_was_added_comes_back_with_the_old_one() {
 }
 
 #[test]
+fn dead_members_do_not_hold_the_living_to_the_old_key() {
+    let mut world = World::formed(Setup::keyed(5));
+    world.run_for(8 * world.lease());
+    [1, 4, 5].into_iter().for_each(|id| world.crash(id));
+    [2, 3].into_iter().for_each(|id| world.set_keys(id, &[1, 2]).unwrap());
+    world.config(4).keys = vec![2];
+    world.start(4);
+    world.await_view(&[2, 3, 4]);
+}
+
+#[test]
 fn a_wrong_key_or_name_changes_nothing_and_is_counted() {
     type Case = (fn(&mut Config), fn(Counters) -> u64);
     let cases: [Case; 3] = [
