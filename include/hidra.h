@@ -1007,8 +1007,9 @@ struct hidra_port_page {
  *
  * Errors: `EINVAL` the configuration is invalid, or has another number of links; `EAFNOSUPPORT`
  * the addresses are for the other backend; `EADDRNOTAVAIL` this node's own would change;
- * `ENETDOWN` the node is down, or has no lease; `EINPROGRESS` another change is under way, or
- * this one would excuse a node whose reset is awaited;
+ * `ENETDOWN` the node is down, or has no lease and the charter is neither in force nor pending;
+ * `EINPROGRESS` another change is under way, or this one would excuse a node whose reset is
+ * awaited;
  * `EDEADLK` the present members would be no quorum; `EBUSY` the member `node` would become a
  * witness, or stop being one; `ENOLCK` the member `node` has no watchdog, or one whose
  * timeout is above `watchdog_ms` or below four leases.

@@ -2,7 +2,7 @@
 
 use hidra_core::config::Timing;
 use hidra_core::errno::Errno;
-use hidra_core::time::Span;
+use hidra_core::time::{Instant, Span};
 use hidra_core::uapi::{self, EVENT_CHARTER, EVENT_VIEW};
 use hidra_sim::network::{Fate, Kind};
 use hidra_sim::{ids_in, Charter, Id, Setup, World, MS};
@@ -98,6 +98,34 @@ fn the_minority_cannot_remove_the_others() {
             world.assert_stays_open(&[1, 2, 3, 4, 5], 20);
         }
     }
+}
+
+#[test]
+fn the_charter_in_force_or_pending_needs_no_lease() {
+    let mut world = World::formed(Setup::keyed(3));
+    let (present, next) = (world.charter(), world.charter().without(3));
+    world.network.partition(&[1], &[2, 3]);
+    world.reconfigure(1, &next).unwrap();
+    // The change itself ends the lease, and the request may still bring addresses that it needs.
+    assert!(!world.serves(1));
+    assert_eq!(world.reconfigure(1, &next), Ok(()));
+
+    world.crash(2);
+    world.run_for(2 * world.lease());
+    assert_eq!(world.reconfigure(3, &present), Ok(()));
+    assert_eq!(world.reconfigure(3, &next), Err(Errno::NotMember));
+}
+
+#[test]
+fn a_change_cannot_count_on_a_node_that_the_last_one_removed() {
+    let mut world = World::formed(Setup::keyed(3));
+    let next = world.charter().without(3);
+    world.reconfigure(1, &next).unwrap();
+    let has_lease = |it: &World| it.monitor(1).unwrap().lease_end() != Instant::ZERO;
+    assert!(world.run_until(10 * world.lease(), |it| it.charter() == next && has_lease(it)));
+    assert_eq!(world.monitor(1).unwrap().installed().members.len(), 3);
+    assert_eq!(world.reconfigure(1, &next.with(3, 5)), Err(Errno::NoQuorum));
+    world.await_view(&[1, 2]);
 }
 
 #[test]

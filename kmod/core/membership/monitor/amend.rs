@@ -69,7 +69,8 @@ impl Monitor {
             return Err(Errno::InProgress);
         } else if now >= self.lease.end() {
             return Err(Errno::NotMember);
-        } else if !charter.is_quorum(self.installed.members) {
+        } else if !charter.is_quorum(self.installed.members & self.terms.nodes()) {
+            // The view that removes a node still lists it, but it will take part in no other.
             return Err(Errno::NoQuorum);
         }
         self.terms.pending = Some(Revision::new(self.installed.number(), charter.clone()));
