@@ -32,6 +32,10 @@ impl Sabotage {
                 }
             }
             Self::Amnesia => {
+                // A cluster that is still in its first view has nothing to forget.
+                cluster.agree_on_all()?;
+                cluster.node(3).down()?;
+                cluster.agree(&[1, 2])?;
                 for node in cluster.nodes() {
                     node.sh(&format!("hidractl down; rm {}", node.state_file()))?;
                 }
