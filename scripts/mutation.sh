@@ -10,12 +10,14 @@ exec 8>lock
 flock 8
 rm -rf tree
 mkdir tree
-cp -r "$REPO"/{Cargo.toml,Cargo.lock,kmod,tests,userspace} tree
+cp -r "$REPO"/{Cargo.toml,Cargo.lock,examples,kmod,tests,userspace} tree
 export CARGO_TARGET_DIR=$PWD/target RUST_BACKTRACE=0
+# A mutant differs from the last in two functions.
+export CARGO_INCREMENTAL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=256
 cd tree || exit
 
 # build_mutant PACKAGE [FILE ORIGINAL REPLACEMENT]...
-# Builds a package into $CARGO_TARGET_DIR/release, with these edits to files of kmod/core.
+# Builds a package into $CARGO_TARGET_DIR/release, with these edits. Files are named from kmod/core.
 build_mutant() {
     local package=$1 file source
     local -A intact=()

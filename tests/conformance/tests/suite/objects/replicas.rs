@@ -113,7 +113,7 @@ fn overlapping_invocations_with_nested_calls_outlive_their_coordinator() -> Resu
 #[test]
 fn hidractl_shows_compares_and_saves_replicas() -> Result<()> {
     let cluster = Cluster::start()?;
-    let state = || anyhow::Ok(cluster.ask(3, "objects --timeout 90")?[0]["replication"].take());
+    let state = || anyhow::Ok(cluster.ask(3, "objects --timeout 90")?[0]["replication"].clone());
     let first = tally(&cluster, 1, Start::create(Total(40)).min_replicas(2))?;
     assert_eq!(failure(first.1.retire()).0, ErrorKind::TooFewReplicas);
     cluster.refuses(3, "call tally add [2]", "has 1 replicas, and needs 2")?;
