@@ -44,7 +44,7 @@ fn the_bounded_buffer_with_clauses_has_one_writer_or_many_readers() {
 }
 
 #[test]
-fn either_side_may_declare_a_pair() {
+fn c5_either_side_may_declare_a_pair() {
     for (on_a, on_b) in [
         ("concurrent (b)", ""),
         ("", "concurrent (a)"),
