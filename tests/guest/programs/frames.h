@@ -99,10 +99,10 @@ __attribute__((target("sse4.2"))) static inline void forge(struct frame *frame)
 
 	if (frame->length < TAG_BYTES)
 		return;
-	memcpy(frame->bytes + LENGTH_AT, &frame->length, sizeof(frame->length));
+	memcpy(frame->bytes + LENGTH_AT, &(uint16_t){ htons(frame->length) }, sizeof(frame->length));
 	for (int at = 0; at < frame->length - TAG_BYTES; at++)
 		checksum = _mm_crc32_u8(checksum, frame->bytes[at]);
-	tag[0] = ~checksum;
+	tag[0] = htonl(~checksum);
 	memcpy(frame->bytes + frame->length - TAG_BYTES, tag, TAG_BYTES);
 }
 
