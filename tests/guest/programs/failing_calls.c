@@ -207,6 +207,8 @@ int main(int argc, char **argv)
 		code = REQUESTS[i].code;
 		fail_at_each_point(REQUESTS[i].name, &(struct call){ prepare_request, make_request });
 		close_all();
+		if (code == HIDRA_IOC_DOWN)
+			bring_up(subject);
 		if (code != HIDRA_IOC_FORCE_QUORUM)
 			AWAIT(passes_a_message(sides));
 	}
