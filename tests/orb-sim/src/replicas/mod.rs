@@ -181,7 +181,7 @@ impl Replicas {
         object: Object,
         origin: Option<Origin>,
     ) {
-        process.broker.take_remains(NAMES[object]);
+        let is_first_here = process.broker.take_remains(NAMES[object]).is_none();
         self.last_life += 1;
         if !matches!(origin, Some(Origin::Return(_))) {
             self.servants.insert(
@@ -190,7 +190,8 @@ impl Replicas {
             );
         }
         let life = self.servants[&(process.slot, object)].life;
-        self.lives.insert((process.peer(), object), life);
+        // A roster that has this port may still mean the replica before.
+        self.lives.extend(is_first_here.then_some(((process.peer(), object), life)));
         process.host(world, NAMES[object], &ACCOUNT, origin.unwrap_or(Origin::Join { seed: life }));
     }
 
@@ -293,6 +294,9 @@ impl Workload for Replicas {
                 continue;
             }
             let servant = &self.servants[&(process.slot, object)];
+            if status.stage.is_current() {
+                self.lives.insert((process.peer(), object), servant.life);
+            }
             if status.stage.is_current()
                 && status.applied == status.end
                 && servant.running.is_empty()

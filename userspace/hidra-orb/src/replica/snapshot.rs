@@ -69,7 +69,8 @@ mod tests {
         }
     }
 
-    const FILE: &[u8] = b"HIDRASNP\x01\0\0\0\x1cIDL:omg.org/CORBA/Object:1.0\0\x07CHECKSUM";
+    const FILE: &[u8] =
+        b"HIDRASNP\x01\0\0\0\x1cIDL:omg.org/CORBA/Object:1.0\0\x07\xc7\xec\xb3\xf6\x79\xda\xfd\x74";
 
     fn saved(machine: &dyn Machine) -> Vec<u8> {
         write(machine, machine.capture().unwrap()).unwrap()
@@ -77,10 +78,7 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read_byte_for_byte() {
-        assert_eq!(
-            saved(&Whole::new::<Object>(Some(7))).escape_ascii().to_string(),
-            FILE.escape_ascii().to_string()
-        );
+        assert_eq!(saved(&Whole::new::<Object>(Some(7))), FILE);
         let blank = Whole::<u32>::new::<Object>(None);
         read(&blank, FILE).unwrap();
         assert_eq!(saved(&blank), FILE);
