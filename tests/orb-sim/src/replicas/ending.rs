@@ -27,7 +27,8 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 2] {
             }
         });
     }
-    let is_left = [BANK, LEDGER].map(|object| await_recovery(cluster, object));
+    let is_ledger_left = await_recovery(cluster, LEDGER, false);
+    let is_left = [await_recovery(cluster, BANK, !is_ledger_left), is_ledger_left];
     cluster.expect("invariant 15: a call never ended", |it| it.workload.calls.is_empty());
     if is_left == [true; 2] {
         drain(cluster, slots[0]);
@@ -40,7 +41,8 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 2] {
     is_left
 }
 
-fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object) -> bool {
+/// No snapshot can be taken behind a nested call to an object that is gone for good.
+fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object, is_callee_gone: bool) -> bool {
     let replicas = &cluster.workload;
     let is_alive = |peer: &_| {
         let life = replicas.lives.get(&(*peer, object));
@@ -52,7 +54,10 @@ fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object) -> bool {
     let is_whole = replicas.watches[object].roster.iter().all(is_alive);
     let is_left = is_whole || replicas.statuses(object).any(|it| it.stage.is_current());
     cluster.expect("invariant 15: a replica never became current", |cluster| {
-        !is_left || cluster.workload.statuses(object).all(|it| it.stage.is_current())
+        let statuses = || cluster.workload.statuses(object);
+        let is_held_up =
+            is_callee_gone && statuses().any(|it| it.stage.is_current() && it.intents > 0);
+        !is_left || is_held_up || statuses().all(|it| it.stage.is_current())
     });
     is_left
 }

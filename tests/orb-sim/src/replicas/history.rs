@@ -21,7 +21,9 @@ pub struct Write {
     pub serial: u64,
     /// Its operation.
     pub operation: usize,
-    /// What its execution drew.
+    /// Its execution. One that runs again can draw and see the same.
+    pub execution: usize,
+    /// What that drew.
     pub nonce: u64,
     /// The state that its execution saw.
     pub seen: State,

@@ -70,7 +70,8 @@ impl Replicas {
                 let recalled = journal.recall().filter(|_| operation != CARELESS_TRANSFER);
                 let nonce = recalled.map(|it| decode(&it)).or(given).unwrap_or(world.rng.u64(..));
                 journal.drew(encode(&nonce));
-                let write = Write { serial, operation, nonce, seen: servant.state };
+                let (execution, seen) = (self.executions.len(), servant.state);
+                let write = Write { serial, operation, execution, nonce, seen };
                 servant.running.insert(id, Some(Run { write, journal, calls: 0 }));
                 self.executions.push((process.slot, write));
                 process.plan(later, Chore::Proceed(object, id));

@@ -91,7 +91,8 @@ fn interrupt_transfer(operation: usize) -> (Scene, u64) {
 fn i4_a_parent_that_runs_again_makes_the_same_nested_calls_and_none_twice() {
     let (mut scene, call) = interrupt_transfer(TRANSFER);
     let write = scene.outcome(call).unwrap();
-    assert_eq!(scene.executions(call), [(0, write), (1, write)]);
+    let runs = Vec::from_iter(scene.executions(call).iter().map(|it| (it.0, it.1.nonce)));
+    assert_eq!(runs, [(0, write.nonce), (1, write.nonce)]);
     assert_eq!(
         Vec::from_iter(scene.effects(3, LEDGER).iter().map(|it| it.nonce)),
         [write.nonce; 2]
