@@ -15,6 +15,8 @@ static ONE: Stage =
 /// For the whole suite. It only bounds a failing test.
 const PATIENCE: Duration = Duration::from_secs(900);
 
+const SUITE: &str = "tests/conformance/tests/suite/main.rs";
+
 fn build_suite() -> Result<PathBuf> {
     let output = Command::new(env!("CARGO"))
         .args(["test", "--quiet", "--release", "--no-run", "--message-format=json"])
@@ -26,7 +28,7 @@ fn build_suite() -> Result<PathBuf> {
     let messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let executable = |message: Value| message["executable"].as_str().map(PathBuf::from);
     messages
-        .filter(|it| it["target"]["name"] == "suite")
+        .filter(|it| it["target"]["src_path"].as_str().is_some_and(|it| it.ends_with(SUITE)))
         .find_map(executable)
         .context("cargo named no executable")
 }
