@@ -332,7 +332,7 @@
 #define HIDRA_MAX_PORTS 1024
 
 /** The most group members in a cluster. Each configured node may have an equal share. */
-#define HIDRA_MAX_GROUP_MEMBERS 4096
+#define HIDRA_MAX_GROUP_MEMBERS 32768
 
 /** A timeout that never runs out. */
 #define HIDRA_FOREVER 18446744073709551615ull
@@ -979,7 +979,7 @@ struct hidra_group_entry {
 };
 
 /**
- * Lists the members of all groups in the cluster, oldest first.
+ * Lists the members of one group, or of all groups in the cluster, oldest first.
  * It needs the same permission as `hidra_port_open`.
  */
 struct hidra_group_list {
@@ -989,6 +989,8 @@ struct hidra_group_list {
   __u32 capacity;
   /** Out: how many there are, which may be more. */
   __u32 count;
+  /** The group's name, padded with zeros, or only zeros for all groups. */
+  __u8 name[HIDRA_NAME_BYTES];
 };
 
 /**

@@ -138,7 +138,8 @@ impl FileOperations for Descriptor {
             }),
             uapi::NR_GROUP_LIST => call.serve(|request: &mut uapi::GroupList| {
                 node.admit_caller()?;
-                let list = node.transport(|path, _| collect(|| path.exchange.group_members()))?;
+                let name = request.name;
+                let list = node.transport(|path, _| collect(|| path.exchange.members_of(name)))?;
                 request.count = user::write_array(request.entries, request.capacity, &list)?;
                 Ok(())
             }),

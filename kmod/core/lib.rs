@@ -36,5 +36,6 @@ pub mod node;
 pub mod queue;
 pub mod time;
 pub mod transport;
+pub mod tree;
 pub mod view;
 pub mod wire;

@@ -41,7 +41,7 @@ pub const MAX_SERVICE: u32 = 65535;
 /// The most ports on a node.
 pub const MAX_PORTS: usize = 1024;
 /// The most group members in a cluster. Each configured node may have an equal share.
-pub const MAX_GROUP_MEMBERS: usize = 4096;
+pub const MAX_GROUP_MEMBERS: usize = 32768;
 /// A timeout that never runs out.
 pub const FOREVER: u64 = 0xffffffffffffffff;
 
@@ -280,7 +280,7 @@ pub struct GroupEntry {
     pub reserved: u32,
 }
 
-/// Lists the members of all groups in the cluster, oldest first.
+/// Lists the members of one group, or of all groups in the cluster, oldest first.
 /// It needs the same permission as `PortOpen`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
@@ -291,6 +291,8 @@ pub struct GroupList {
     pub capacity: u32,
     /// Out: how many there are, which may be more.
     pub count: u32,
+    /// The group's name, padded with zeros, or only zeros for all groups.
+    pub name: [u8; NAME_BYTES],
 }
 
 /// The `mmap` page number of a port's `PortPage`, on that port's descriptor.

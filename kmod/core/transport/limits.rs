@@ -18,7 +18,7 @@ pub const NODE_FLOWS: usize = 16384;
 /// The most flows into a port.
 pub const PORT_FLOWS: usize = 2048;
 /// The most unread notices of a port.
-pub const PORT_NOTICES: usize = 8192;
+pub const PORT_NOTICES: usize = 32768;
 /// A port may have so many unread notices even when its node is out of memory.
 pub const ASSURED_NOTICES: usize = 256;
 

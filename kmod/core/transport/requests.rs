@@ -7,7 +7,7 @@ use crate::errno::{name_in, only_flags, Errno};
 use crate::node::NodeId;
 use crate::time::Instant;
 use crate::uapi::{self, Address};
-use crate::wire::data::Flow;
+use crate::wire::data::{Flow, Name};
 
 /// A flow that is known to be open.
 #[derive(Clone, Copy)]
@@ -124,9 +124,14 @@ impl<T> Exchange<T> {
         self.ports.entries()
     }
 
-    /// The entries of `GroupList`.
+    /// The members of all groups.
     pub fn group_members(&self) -> impl Iterator<Item = uapi::GroupEntry> + '_ {
-        self.seat.iter().flat_map(|seat| seat.groups.entries())
+        self.members_of([0; uapi::NAME_BYTES])
+    }
+
+    /// The entries of `GroupList`.
+    pub fn members_of(&self, name: Name) -> impl Iterator<Item = uapi::GroupEntry> + '_ {
+        self.seat.iter().flat_map(move |seat| seat.groups.entries(name))
     }
 
     /// The flow from `port` to `to`. The first call starts it, and has to wait.

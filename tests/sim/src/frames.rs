@@ -59,7 +59,8 @@ fn crash(world: &mut World, victim: Id) -> u64 {
     beyond_heartbeats(&world.sent)
 }
 
-fn beyond_heartbeats(sent: &BTreeMap<Kind, u64>) -> u64 {
+/// The frames that a change caused, among all that were `sent`.
+pub fn beyond_heartbeats(sent: &BTreeMap<Kind, u64>) -> u64 {
     let counts = |kind: &Kind| {
         !matches!(
             kind,

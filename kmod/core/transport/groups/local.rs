@@ -2,10 +2,10 @@
 
 use super::table::{Effect, Table};
 use crate::errno::Errno;
-use crate::map::Map;
 use crate::node::NodeId;
 use crate::transport::inbox::delivery;
 use crate::transport::ports::Ports;
+use crate::tree::Tree;
 use crate::uapi::{self, Address, Delivery};
 use crate::wire::data::{Change, Member, Name};
 
@@ -37,14 +37,20 @@ impl Membership {
 #[derive(Default)]
 pub(super) struct Local {
     /// By ticket.
-    memberships: Map<u32, Membership>,
+    memberships: Tree<u32, Membership>,
+    by_group: Tree<(Name, u32), ()>,
     last_ticket: u32,
-    /// Whether some membership may have a request to send.
-    pub(super) has_requests: bool,
+    /// The lowest ticket and the highest that may have a request to send.
+    unasked: Option<(u32, u32)>,
 }
 
 pub(super) fn address_of(member: &Member) -> Address {
     Address { node: member.node.get(), joined: member.joined, port: member.port }
+}
+
+fn include(range: &mut Option<(u32, u32)>, ticket: u32) {
+    let (low, high) = range.unwrap_or((ticket, ticket));
+    *range = Some((low.min(ticket), high.max(ticket)));
 }
 
 impl Local {
@@ -57,13 +63,13 @@ impl Local {
         quota: usize,
     ) -> Result<u32, Errno> {
         let mut after = None;
-        for (ticket, other) in self.memberships.iter().filter(|(_, it)| it.member.name == name) {
+        for other in self.of_group(name) {
             if other.uid != uid {
                 return Err(Errno::Denied);
             } else if other.member.port == port.port && other.leaving.is_none() {
                 return Err(Errno::Exists);
             } else if other.member.port == port.port {
-                after = Some(ticket);
+                after = Some(other.member.ticket);
             }
         }
         let ticket = self.last_ticket.checked_add(1).filter(|_| self.memberships.len() < quota);
@@ -71,42 +77,56 @@ impl Local {
         let member = Member { name, node, joined: port.joined, port: port.port, ticket };
         let membership =
             Membership { member, uid, listed: false, leaving: None, asked: false, after };
+        self.by_group.reserve(1)?;
         self.memberships.insert(ticket, membership)?;
-        (self.last_ticket, self.has_requests) = (ticket, true);
+        self.by_group.insert((name, ticket), ())?;
+        self.last_ticket = ticket;
+        include(&mut self.unasked, ticket);
         Ok(ticket)
     }
 
     /// Makes `port` leave one group, or all. Says whether it was in any.
     pub(super) fn leave(&mut self, port: u32, ticket: Option<u32>, reason: u32) -> bool {
-        let staying = self.memberships.iter_mut().filter(|(key, it)| {
-            it.member.port == port
-                && it.leaving.is_none()
-                && ticket.is_none_or(|ticket| ticket == *key)
-        });
-        let any = staying.map(|(_, it)| it.leaving = Some(reason)).count() > 0;
-        self.has_requests |= any;
-        any
+        let leave = |it: &mut Membership| {
+            let is_staying = it.member.port == port && it.leaving.is_none();
+            if is_staying {
+                it.leaving = Some(reason);
+                include(&mut self.unasked, it.member.ticket);
+            }
+            is_staying
+        };
+        match ticket {
+            Some(ticket) => self.memberships.get_mut(ticket).is_some_and(leave),
+            None => self.memberships.values_mut().map(leave).filter(|&left| left).count() > 0,
+        }
     }
 
     pub(super) fn any_listed(&self) -> bool {
-        self.memberships.iter().any(|(_, it)| it.listed)
+        self.memberships.from(0).any(|(_, it)| it.listed)
+    }
+
+    pub(super) fn has_requests(&self) -> bool {
+        self.unasked.is_some()
     }
 
     /// A new sequencer knows of no request.
     pub(super) fn ask_again(&mut self) {
-        self.memberships.iter_mut().for_each(|(_, it)| it.asked = false);
-        self.has_requests = !self.memberships.is_empty();
+        self.memberships.values_mut().for_each(|it| it.asked = false);
+        self.unasked = (!self.memberships.is_empty()).then_some((0, self.last_ticket));
     }
 
     /// Offers each request to `send`, until that has no more room.
     pub(super) fn ask(&mut self, mut send: impl FnMut(Change) -> bool) {
-        self.has_requests = self.has_requests
-            && !self.memberships.iter_mut().all(|(_, it)| {
-                it.request().is_none_or(|change| {
-                    it.asked = send(change);
-                    it.asked
-                })
-            });
+        while let Some((low, high)) = self.unasked {
+            let next = (self.memberships.from(low).take_while(|&(ticket, _)| ticket <= high))
+                .find_map(|(ticket, it)| Some((ticket, it.request()?)));
+            self.unasked = next.map(|(ticket, _)| (ticket, high));
+            let sent = next.filter(|&(_, change)| send(change));
+            let Some(asker) = sent.and_then(|(ticket, _)| self.memberships.get_mut(ticket)) else {
+                return;
+            };
+            asker.asked = true;
+        }
     }
 
     /// Tells the ports in a group of its change.
@@ -118,10 +138,9 @@ impl Local {
             ..delivery(kind, address_of(member), left.unwrap_or(0))
         };
         let kind = if left.is_some() { uapi::DELIVERY_LEFT } else { uapi::DELIVERY_JOINED };
-        let listening =
-            self.memberships.iter().filter(|(_, it)| it.listed && it.member.name == member.name);
-        for (ticket, listener) in listening {
-            ports.notify(listener.member.port, notice(kind, stamp, &member, ticket));
+        for listener in self.of_group(member.name).filter(|it| it.listed) {
+            ports
+                .notify(listener.member.port, notice(kind, stamp, &member, listener.member.ticket));
         }
 
         let Some(own) = self.memberships.get_mut(member.ticket).filter(|it| it.member == member)
@@ -129,18 +148,31 @@ impl Local {
             return;
         };
         if left.is_some() {
-            self.memberships.remove(member.ticket);
-            for (_, next) in
-                self.memberships.iter_mut().filter(|(_, it)| it.after == Some(member.ticket))
-            {
-                (next.after, self.has_requests) = (None, true);
-            }
-            return;
+            return self.forget(&member);
         }
         (own.listed, own.asked) = (true, false);
-        self.has_requests |= own.leaving.is_some();
-        for (stamp, elder) in table.members.iter().filter(|(_, it)| it.name == member.name) {
+        if own.leaving.is_some() {
+            include(&mut self.unasked, member.ticket);
+        }
+        for (stamp, elder) in table.members.of_group(member.name) {
             ports.notify(member.port, notice(kind, stamp, elder, member.ticket));
         }
+    }
+
+    fn forget(&mut self, member: &Member) {
+        self.memberships.remove(member.ticket);
+        self.by_group.remove((member.name, member.ticket));
+        let next = self.of_group(member.name).find(|it| it.after == Some(member.ticket));
+        let next = next.map(|it| it.member.ticket);
+        if let Some(next) = next.and_then(|ticket| self.memberships.get_mut(ticket)) {
+            next.after = None;
+            include(&mut self.unasked, next.member.ticket);
+        }
+    }
+
+    /// By rising ticket.
+    fn of_group(&self, name: Name) -> impl Iterator<Item = &Membership> {
+        let keys = self.by_group.from((name, 0)).take_while(move |((group, _), ())| *group == name);
+        keys.filter_map(|((_, ticket), ())| self.memberships.get(ticket))
     }
 }

@@ -6,6 +6,7 @@
 //! what has not happened yet, and repeating a change has no effect.
 
 mod local;
+mod rows;
 mod sequencer;
 mod table;
 
@@ -133,7 +134,7 @@ impl Groups {
 
     pub(super) fn owes(&self, to: NodeId) -> bool {
         self.sequencer.owes(to)
-            || (to == self.leader && (self.answer.is_some() || self.local.has_requests))
+            || (to == self.leader && (self.answer.is_some() || self.local.has_requests()))
     }
 
     /// Fills a segment for `to`.
@@ -147,9 +148,11 @@ impl Groups {
         self.sequencer.write(to, &self.table, send);
     }
 
-    /// All members of all groups, oldest first.
-    pub(super) fn entries(&self) -> impl Iterator<Item = GroupEntry> + '_ {
-        let whole = self.table.members.iter().filter(|_| self.table.lineage != 0);
+    /// The members of one group, or of all if the name is empty, oldest first.
+    pub(super) fn entries(&self, name: Name) -> impl Iterator<Item = GroupEntry> + '_ {
+        let all = name.starts_with(&[0]).then(|| self.table.members.since(0));
+        let chosen = all.into_iter().flatten().chain(self.table.members.of_group(name));
+        let whole = chosen.filter(|_| self.table.lineage != 0);
         whole.map(|(stamp, it)| GroupEntry {
             name: it.name,
             stamp,

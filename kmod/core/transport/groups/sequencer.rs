@@ -113,7 +113,7 @@ impl Sequencer {
             self.owed_commit.remove(to);
         }
         if let Some(next) = self.fetching.get_mut(to) {
-            for (stamp, &member) in table.members.from(*next) {
+            for (stamp, &member) in table.members.since(*next) {
                 if !send(Notice::Row { stamp, member }) {
                     return;
                 }

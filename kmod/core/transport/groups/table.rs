@@ -1,7 +1,7 @@
 //! This node's copy of the table of all groups' members, and the batch that may come next.
 
+use super::rows::Rows;
 use crate::host::{List, NoMemory};
-use crate::map::Map;
 use crate::node::NodeSet;
 use crate::uapi;
 use crate::view::View;
@@ -37,8 +37,7 @@ pub(super) struct Table {
     pub(super) index: u64,
     /// The last change that did.
     pub(super) stamp: u64,
-    /// By the stamp at which they joined.
-    pub(super) members: Map<u64, Member>,
+    pub(super) members: Rows,
     /// Batch `index + 1`. Some node may have applied it already.
     pub(super) pending: Option<Batch>,
 }
@@ -67,38 +66,33 @@ impl Table {
         }
     }
 
-    /// The nodes that have members from before they last left.
+    /// The nodes that have members from before they last left. No join is proposed while there are
+    /// any, so one member of a node speaks for all.
     pub(super) fn strangers(&self, view: &View) -> NodeSet {
         let stale = |it: &&Member| {
             !view.members.contains(it.node) || view.seats[it.node].joined != it.joined
         };
-        self.members.iter().map(|(_, member)| member).filter(stale).map(|it| it.node).collect()
+        self.members.firsts().filter(stale).map(|it| it.node).collect()
     }
 
     /// Has one more effect of `change`, unless it has none left.
     fn step(&mut self, change: Change) -> Option<Effect> {
         let stamp = self.stamp.saturating_add(1);
-        let find = |wanted: &dyn Fn(&Member) -> bool| {
-            self.members.iter().find(|(_, it)| wanted(it)).map(|(key, _)| key)
-        };
-        let (leaver, reason) = match change {
+        let (member, left) = match change {
             Change::Join { member } => {
-                let repeated =
-                    find(&|it| (it.node, it.ticket) == (member.node, member.ticket)).is_some();
-                if repeated || self.members.len() >= uapi::MAX_GROUP_MEMBERS {
-                    return None;
-                }
-                self.members.insert(stamp, member).ok()?;
-                self.stamp = stamp;
-                return Some(Effect { stamp, member, left: None });
+                let has_room = self.members.len() < uapi::MAX_GROUP_MEMBERS;
+                (has_room && self.members.insert(stamp, member) == Ok(true))
+                    .then_some((member, None))?
             }
             Change::Leave { node, ticket, reason } => {
-                (find(&|it| (it.node, it.ticket) == (node, ticket)), reason)
+                (self.members.remove(node, ticket)?, Some(reason))
             }
-            Change::Evict { nodes } => (find(&|it| nodes.contains(it.node)), uapi::GONE_NODE_LEFT),
+            Change::Evict { nodes } => {
+                let first = *self.members.firsts().find(|it| nodes.contains(it.node))?;
+                (self.members.remove(first.node, first.ticket)?, Some(uapi::GONE_NODE_LEFT))
+            }
         };
-        let member = self.members.remove(leaver?)?;
         self.stamp = stamp;
-        Some(Effect { stamp, member, left: Some(reason) })
+        Some(Effect { stamp, member, left })
     }
 }

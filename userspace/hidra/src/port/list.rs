@@ -5,7 +5,7 @@ use nix::errno::Errno;
 use serde::Serialize;
 
 use super::{Address, Gone};
-use crate::abi::{decode_name, non_zero};
+use crate::abi::{decode_name, encode_name, non_zero};
 use crate::{Error, Node, Result};
 
 /// One of this node's ports.
@@ -62,8 +62,17 @@ impl Node {
     /// Lists the members of all groups in the cluster, oldest first. Needs the permission to open
     /// a port.
     pub fn group_members(&self) -> Result<Vec<GroupMember>> {
+        self.list_members([0; uapi::NAME_BYTES])
+    }
+
+    /// Lists those of one group, likewise.
+    pub fn members_of(&self, group: &str) -> Result<Vec<GroupMember>> {
+        self.list_members(encode_name(group).ok_or_else(|| Error::InvalidGroupName(group.into()))?)
+    }
+
+    fn list_members(&self, name: [u8; uapi::NAME_BYTES]) -> Result<Vec<GroupMember>> {
         let entries =
-            self.handle.group_members().map_err(|errno| list_error("list groups", errno))?;
+            self.handle.group_members(name).map_err(|errno| list_error("list groups", errno))?;
         let member = |raw: &uapi::GroupEntry| GroupMember {
             group: decode_name(&raw.name),
             address: Address::from_abi(raw.address),

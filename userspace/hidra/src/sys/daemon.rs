@@ -17,7 +17,7 @@ use nix::Result;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, Flat, Message, Page, Received, Roster, MAX_PATHS};
+use super::{capped, whole_list, Flat, Message, Page, Received, Roster};
 use crate::BootTime;
 
 /// How long a new connection waits to be greeted.
@@ -185,30 +185,29 @@ impl Daemon {
 
     pub fn ports(&self) -> Result<Vec<uapi::PortEntry>> {
         let request = |capacity| uapi::PortList { entries: 0, capacity, count: 0 };
-        self.list(uapi::MAX_PORTS, request, |answer| answer.count)
+        self.list(request, |answer| answer.count)
     }
 
-    pub fn group_members(&self) -> Result<Vec<uapi::GroupEntry>> {
-        let request = |capacity| uapi::GroupList { entries: 0, capacity, count: 0 };
-        self.list(uapi::MAX_GROUP_MEMBERS, request, |answer| answer.count)
+    pub fn group_members(&self, name: [u8; uapi::NAME_BYTES]) -> Result<Vec<uapi::GroupEntry>> {
+        let request = |capacity| uapi::GroupList { entries: 0, capacity, count: 0, name };
+        self.list(request, |answer| answer.count)
     }
 
     pub fn links(&self) -> Result<Vec<uapi::LinkEntry>> {
         let request = |capacity| uapi::LinkList { entries: 0, capacity, count: 0 };
-        self.list(MAX_PATHS, request, |answer| answer.count)
+        self.list(request, |answer| answer.count)
     }
 
     fn list<R: Request, T: Plain + Clone>(
         &self,
-        most: usize,
-        request: fn(u32) -> R,
+        request: impl Fn(u32) -> R,
         count: fn(R) -> u32,
     ) -> Result<Vec<T>> {
-        let (mut list, mut request) = (vec![T::new_zeroed(); most], request(capped(most)));
-        let memory = Memory { output: list.as_mut_bytes(), ..Memory::default() };
-        self.ask(R::NR, &mut request, memory).outcome?;
-        list.truncate(count(request) as usize);
-        Ok(list)
+        whole_list(|room: &mut [T]| {
+            let mut request = request(capped(room.len()));
+            let memory = Memory { output: room.as_mut_bytes(), ..Memory::default() };
+            self.ask(R::NR, &mut request, memory).outcome.map(|()| count(request))
+        })
     }
 }
 

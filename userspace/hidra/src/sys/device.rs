@@ -12,7 +12,7 @@ use nix::{libc, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, Flat, Message, Page, Received, Roster, MAX_PATHS};
+use super::{capped, whole_list, Flat, Message, Page, Received, Roster};
 
 /// Where the module's device is.
 pub const PATH: &str = "/dev/hidra";
@@ -96,37 +96,34 @@ impl Device {
         Received::from_abi(&request, outcome)
     }
 
-    /// Makes the `PortList` request, with room for the most that there can be.
+    /// Makes the `PortList` request.
     pub fn ports(&self) -> Result<Vec<uapi::PortEntry>> {
-        let mut list = vec![uapi::PortEntry::new_zeroed(); uapi::MAX_PORTS];
-        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
-        let mut request = uapi::PortList { entries, capacity, count: 0 };
-        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
-        unsafe { self.ioctl(&mut request) }?;
-        list.truncate(request.count as usize);
-        Ok(list)
+        whole_list(|room: &mut [uapi::PortEntry]| {
+            let (entries, capacity) = (room.as_mut_ptr() as u64, capped(room.len()));
+            let mut request = uapi::PortList { entries, capacity, count: 0 };
+            // SAFETY: There is room for `capacity` entries, and any bytes are an entry.
+            unsafe { self.ioctl(&mut request) }.map(|()| request.count)
+        })
     }
 
-    /// Makes the `GroupList` request, likewise.
-    pub fn group_members(&self) -> Result<Vec<uapi::GroupEntry>> {
-        let mut list = vec![uapi::GroupEntry::new_zeroed(); uapi::MAX_GROUP_MEMBERS];
-        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
-        let mut request = uapi::GroupList { entries, capacity, count: 0 };
-        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
-        unsafe { self.ioctl(&mut request) }?;
-        list.truncate(request.count as usize);
-        Ok(list)
+    /// Makes the `GroupList` request.
+    pub fn group_members(&self, name: [u8; uapi::NAME_BYTES]) -> Result<Vec<uapi::GroupEntry>> {
+        whole_list(|room: &mut [uapi::GroupEntry]| {
+            let (entries, capacity) = (room.as_mut_ptr() as u64, capped(room.len()));
+            let mut request = uapi::GroupList { entries, capacity, count: 0, name };
+            // SAFETY: There is room for `capacity` entries, and any bytes are an entry.
+            unsafe { self.ioctl(&mut request) }.map(|()| request.count)
+        })
     }
 
-    /// Makes the `LinkList` request, likewise.
+    /// Makes the `LinkList` request.
     pub fn links(&self) -> Result<Vec<uapi::LinkEntry>> {
-        let mut list = vec![uapi::LinkEntry::new_zeroed(); MAX_PATHS];
-        let (entries, capacity) = (list.as_mut_ptr() as u64, capped(list.len()));
-        let mut request = uapi::LinkList { entries, capacity, count: 0 };
-        // SAFETY: `list` has room for `capacity` entries, and any bytes are an entry.
-        unsafe { self.ioctl(&mut request) }?;
-        list.truncate(request.count as usize);
-        Ok(list)
+        whole_list(|room: &mut [uapi::LinkEntry]| {
+            let (entries, capacity) = (room.as_mut_ptr() as u64, capped(room.len()));
+            let mut request = uapi::LinkList { entries, capacity, count: 0 };
+            // SAFETY: There is room for `capacity` entries, and any bytes are an entry.
+            unsafe { self.ioctl(&mut request) }.map(|()| request.count)
+        })
     }
 
     /// Takes the next event. The device must be open with `O_NONBLOCK`.

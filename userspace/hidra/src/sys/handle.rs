@@ -67,7 +67,7 @@ impl Handle {
         fn receive(buffer: &mut [u8], timeout_ns: u64) -> Received;
         fn watch(request: uapi::PortWatch) -> ();
         fn ports() -> Vec<uapi::PortEntry>;
-        fn group_members() -> Vec<uapi::GroupEntry>;
+        fn group_members(name: [u8; uapi::NAME_BYTES]) -> Vec<uapi::GroupEntry>;
     }
 }
 

@@ -24,7 +24,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use hidra_uapi::{self as uapi, Request};
+use hidra_uapi::{self as uapi, Plain, Request};
 use nix::errno::Errno;
 use nix::sys::mman::{self, MapFlags, ProtFlags};
 use nix::time::ClockId;
@@ -72,8 +72,18 @@ impl Roster {
     }
 }
 
-/// The most entries of a `LinkList`.
-const MAX_PATHS: usize = uapi::MAX_NODES * uapi::MAX_LINKS;
+/// Repeats a request for a list until all of it fits. `ask` returns how many entries there are.
+fn whole_list<T: Plain + Clone>(mut ask: impl FnMut(&mut [T]) -> Result<u32>) -> Result<Vec<T>> {
+    let mut list = vec![T::new_zeroed(); 32];
+    loop {
+        let count = ask(&mut list)? as usize;
+        if count <= list.len() {
+            list.truncate(count);
+            return Ok(list);
+        }
+        list.resize(2 * count, T::new_zeroed());
+    }
+}
 
 /// One message of a batch. It borrows its bytes.
 // INVARIANT: The first `length` bytes at `data` can be read for `'a`.

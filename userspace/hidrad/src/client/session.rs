@@ -106,7 +106,8 @@ impl Session {
             }),
             uapi::NR_GROUP_LIST => call.serve(|request: &mut uapi::GroupList, call| {
                 peer.require_port_user(node)?;
-                let list = node.transport(|path, _| Vec::from_iter(path.exchange.group_members()));
+                let name = request.name;
+                let list = node.transport(|path, _| Vec::from_iter(path.exchange.members_of(name)));
                 call.write_array(request.capacity, &list).map(|count| request.count = count)
             }),
             _ => Err(Errno::ENOTTY),
