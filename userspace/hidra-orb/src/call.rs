@@ -2,7 +2,7 @@
 
 use std::future::Future;
 use std::pin::Pin;
-use std::task::{ready, Context, Poll};
+use std::task::{Context, Poll};
 
 use hidra_orb_core::Selector;
 use serde::de::DeserializeOwned;
@@ -112,8 +112,11 @@ impl<T, E: From<Error>> Future for Call<T, E> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let read = self.read;
         let (orb, answer) = self.progress.as_mut().map_err(|error| error.clone())?;
-        let answer = ready!(Pin::new(answer).poll(context)).map_err(|_| unanswered())?;
-        Poll::Ready(read(orb.as_ref(), answer?))
+        let Poll::Ready(answer) = Pin::new(answer).poll(context) else {
+            orb.iter().for_each(|orb| orb.runtime().release_calls());
+            return Poll::Pending;
+        };
+        Poll::Ready(read(orb.as_ref(), answer.map_err(|_| unanswered())??))
     }
 }
 

@@ -91,14 +91,14 @@ impl Broker {
         self.replication.remove_if_spent(name).map(Replica::into_remains)
     }
 
-    /// Ends an `Execute` task.
+    /// Ends an `Execute` task. The tasks that waited for it start even before the next flush.
     pub fn executed(&mut self, name: &str, task: TaskId, outcome: Outcome, update: Option<Bytes>) {
         self.with_replica(name, |replica, post| replica.executed(post, task, outcome, update));
     }
 
-    /// Ends any other task.
+    /// Ends any other task, likewise.
     pub fn finish_task(&mut self, name: &str, task: TaskId) {
-        self.with_replica(name, |replica, _| replica.finish_task(task));
+        self.with_replica(name, |replica, post| replica.finish_task(post, task));
     }
 
     /// Makes a nested call for an `Execute` task. One `Answered` follows, unless it is refused.

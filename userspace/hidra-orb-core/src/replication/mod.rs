@@ -80,7 +80,6 @@ impl Replication {
 
     pub fn remove_if_spent(&mut self, name: &str) -> Option<Replica> {
         self.replicas.get(name).filter(|it| it.is_spent())?;
-        self.memberships.retain(|_, part| !matches!(part, Part::Replica(it) if it == name));
         self.replicas.remove(name)
     }
 
@@ -189,7 +188,11 @@ impl Replication {
             let Some(part) = self.agenda.next_due() else { return };
             let deadline = match &part {
                 Part::Replica(name) => self.replicas.get_mut(name).and_then(|replica| {
+                    let membership = replica.membership;
                     replica.advance(post, transport);
+                    if let (Some(left), None) = (membership, replica.membership) {
+                        self.memberships.remove(&left);
+                    }
                     replica.deadline()
                 }),
                 Part::Route(instance) => self.routes.get_mut(instance).and_then(|route| {

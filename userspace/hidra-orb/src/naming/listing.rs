@@ -39,7 +39,7 @@ impl Orb {
     ) -> Result<Vec<Binding>> {
         self.runtime().catch_up()?;
         let is_wanted = |name: &str| only.is_none_or(|only| only == name);
-        let members = Vec::from_iter(self.claimants()?.into_iter().filter(|it| is_wanted(&it.0)));
+        let members = self.claimants(only)?;
         let owners = BTreeSet::from_iter(members.iter().map(|&(_, owner)| owner));
         let ask =
             |owner| RootRef::at(self, owner).with_patience(Patience::Timeout(patience)).names();

@@ -13,7 +13,7 @@ mod owner;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hidra_orb_core::{name_in, Peer, MAX_NAME_BYTES};
+use hidra_orb_core::{group_of, name_in, Peer, MAX_NAME_BYTES};
 
 pub use self::claims::Claims;
 pub use self::listing::Binding;
@@ -102,7 +102,7 @@ impl Orb {
             if is_up_to_date {
                 self.runtime().catch_up()?;
             }
-            for (_, owner) in self.claimants()?.into_iter().filter(|it| it.0 == name) {
+            for (_, owner) in self.claimants(Some(name))? {
                 match ask(RootRef::at(self, owner)) {
                     Err(error) if matches!(error.kind(), ErrorKind::NotBound | ErrorKind::Gone) => {
                     }
@@ -116,9 +116,12 @@ impl Orb {
         Err(failure)
     }
 
-    /// The members of all names' groups as this node knows them, oldest first.
-    fn claimants(&self) -> Result<Vec<(String, Peer)>> {
-        let members = self.runtime().node.group_members().map_err(node_error)?.into_iter();
+    /// The members of one name's group or of all, as this node knows them, oldest first.
+    fn claimants(&self, only: Option<&str>) -> Result<Vec<(String, Peer)>> {
+        let node = &self.runtime().node;
+        let members =
+            only.map_or_else(|| node.group_members(), |it| node.members_of(&group_of(it)));
+        let members = members.map_err(node_error)?.into_iter();
         let claimant =
             |it: hidra::GroupMember| Some((name_in(&it.group)?.into(), peer_of(it.address)));
         Ok(members.filter_map(claimant).collect())

@@ -15,5 +15,5 @@ pub use self::execution::{draw, nested_call};
 pub use self::host::{Host, Replica};
 pub use self::inspect::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::start::Start;
-pub use self::tasks::Hosting;
+pub use self::tasks::{Chore, ChoreKind, Hosting, Report};
 pub use self::updates::{Draft, Replicated};

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use hidra_orb_core::replication::{Execution, Index, Outcome, Purpose, Step, Task, TaskId};
+use hidra_orb_core::Broker;
 
 use super::execution::{Executing, EXECUTING};
 use super::machine::Machine;
@@ -26,31 +28,84 @@ pub struct Hosting {
     pub(super) digests: HashMap<String, BTreeMap<Index, u64>>,
 }
 
-impl Runtime {
-    pub fn assign_task(&self, orb: Orb, name: String, id: TaskId, task: Task) {
-        self.run_on_worker(move || {
-            let runtime = orb.runtime();
-            let Some(machine) = runtime.machine(&name) else { return };
-            match task {
-                Task::Execute(execution) => {
-                    let (outcome, update) = match execute(&orb, (&name, id), &*machine, execution) {
-                        Ok((result, update)) => (Ok(result.into()), update.map(Into::into)),
-                        Err(error) => (Err(error), None),
-                    };
-                    runtime.with(|state| state.broker.executed(&name, id, outcome, update));
-                }
-                Task::Apply(updates) => {
-                    let apply = || updates.iter().try_for_each(|update| machine.apply(update));
-                    runtime.finish_task(&name, id, guarded(apply));
-                }
-                Task::Restore(image) => {
-                    runtime.finish_task(&name, id, guarded(|| machine.restore(&image)))
-                }
-                Task::Capture(purpose) => runtime.capture((&name, id), &*machine, purpose),
-            }
-        });
+/// A task, with the state that it is for.
+pub struct Chore {
+    name: String,
+    id: TaskId,
+    task: Task,
+    machine: Arc<dyn Machine>,
+}
+
+/// Chores of one kind take about as long as each other: they have one interface, and run one
+/// operation or else apply updates.
+pub type ChoreKind = (usize, Option<usize>);
+
+/// What the broker has yet to hear of a chore.
+pub struct Report {
+    name: String,
+    id: TaskId,
+    ending: Ending,
+}
+
+enum Ending {
+    Executed(Outcome, Option<Bytes>),
+    Finished(Result<()>),
+}
+
+impl Hosting {
+    pub fn chore(&self, name: String, id: TaskId, task: Task) -> Option<Chore> {
+        Some(Chore { machine: self.machines.get(&name)?.clone(), name, id, task })
+    }
+}
+
+impl Chore {
+    /// One that handles a whole state has none.
+    pub fn kind(&self) -> Option<ChoreKind> {
+        let interface = std::ptr::from_ref(self.machine.kind().0).addr();
+        match &self.task {
+            Task::Execute(execution) => Some((interface, Some(execution.operation))),
+            Task::Apply(_) => Some((interface, None)),
+            Task::Capture(_) | Task::Restore(_) => None,
+        }
     }
 
+    pub fn perform(self, orb: &Orb) -> Option<Report> {
+        let Self { name, id, task, machine } = self;
+        let ending = match task {
+            Task::Execute(execution) => match execute(orb, (&name, id), &*machine, execution) {
+                Ok((result, update)) => Ending::Executed(Ok(result.into()), update.map(Into::into)),
+                Err(error) => Ending::Executed(Err(error), None),
+            },
+            Task::Apply(updates) => {
+                Ending::Finished(guarded(|| updates.iter().try_for_each(|it| machine.apply(it))))
+            }
+            Task::Restore(image) => Ending::Finished(guarded(|| machine.restore(&image))),
+            Task::Capture(purpose) => {
+                orb.runtime().capture((&name, id), &*machine, purpose);
+                return None;
+            }
+        };
+        Some(Report { name, id, ending })
+    }
+}
+
+impl Report {
+    pub fn give_to(self, broker: &mut Broker) {
+        let Self { name, id, ending } = self;
+        match ending {
+            Ending::Executed(outcome, update) => broker.executed(&name, id, outcome, update),
+            Ending::Finished(outcome) => {
+                // A state that a task has failed on is unlike the others', so its replica ends.
+                if outcome.is_err() {
+                    broker.end_replica(&name, outcome);
+                }
+                broker.finish_task(&name, id);
+            }
+        }
+    }
+}
+
+impl Runtime {
     pub(super) fn nest(&self, name: &str, task: TaskId, step: Step) -> Outcome {
         let (waiter, answer) = oneshot::channel();
         self.with(|state| {
@@ -58,6 +113,7 @@ impl Runtime {
             state.hosting.waiters.insert((name.into(), task), waiter);
             Ok::<_, Error>(())
         })?;
+        self.relieve_this_thread();
         self.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
     }
 
@@ -73,19 +129,9 @@ impl Runtime {
         asked.and_then(|()| file.recv().ok()).ok_or(Error::refused(ErrorKind::Lost, message))?
     }
 
-    /// A state that a task has failed on is unlike the others', so its replica ends.
-    fn finish_task(&self, name: &str, id: TaskId, outcome: Result<()>) {
-        self.with(|state| {
-            state.broker.finish_task(name, id);
-            if outcome.is_err() {
-                state.broker.end_replica(name, outcome);
-            }
-        });
-    }
-
     fn capture(&self, (name, id): (&str, TaskId), machine: &dyn Machine, purpose: Purpose) {
         let capture = guarded(|| machine.capture());
-        self.finish_task(name, id, Ok(()));
+        self.with(|state| state.broker.finish_task(name, id));
         match purpose {
             Purpose::Seed(annals) => {
                 let image = capture.and_then(|capture| guarded(|| capture(annals)));

@@ -1,10 +1,12 @@
 //! Drives a broker over a port.
 //!
 //! Any thread that has an input for the broker takes the lock, and sends what results without
-//! waiting. One more thread, the pump, waits for the port, the node and the timer. Code of the
+//! waiting. The reader waits for the port, and the pump for the node and the timer. Code of the
 //! program's never runs with the lock held, since even dropping a reference needs it.
 
+mod errands;
 mod pump;
+mod reader;
 mod standing;
 mod transport;
 mod worker;
@@ -15,20 +17,21 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use hidra::{BootTime, Endpoint, Node, Port, PortOptions, Registration, StepFlags};
-use hidra_orb_core::replication::{Outcome, Task, TaskId};
+use hidra_orb_core::replication::Outcome;
 use hidra_orb_core::{Broker, CallId, Event, Job, ObjectId, Payload, Peer, Request};
 use hidra_orb_core::{Selector, Target, Time};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use threadpool::ThreadPool;
 
+use self::errands::Errands;
 use self::standing::Phase;
 pub use self::transport::{address_of, node_error, peer_of, Wire};
 pub use self::worker::{panicked, this};
 use crate::marshal::Values;
 use crate::naming::Claims;
 use crate::object::Patience;
-use crate::replica::Hosting;
+use crate::replica::{Chore, Hosting};
 use crate::root::{self, Root};
 use crate::servant::Serve;
 use crate::{Error, ErrorKind, Interface, Object, Options, Orb, Result};
@@ -37,6 +40,9 @@ use crate::{Error, ErrorKind, Interface, Object, Options, Orb, Result};
 pub const REBUILD_STEP: u32 = 100;
 /// A stopped process delays each view by this much. A late rebuild only collects later.
 const REBUILD_DEADLINE: Duration = Duration::from_millis(50);
+/// With so many calls unanswered, the next ones are held back so that they leave together: when a
+/// caller waits, when anything else is sent, or when the pump next looks.
+const CALLS_BEFORE_HOLDING: usize = 8;
 
 /// A call's result.
 pub type Answer = Result<Values>;
@@ -77,7 +83,10 @@ pub struct State {
     phase: Phase,
     /// How long the node may be without a lease before calls fail.
     grace: Duration,
-    pump: pump::Sleep,
+    /// When the first of the calls was made that are being held.
+    held_since: Option<Time>,
+    errands: Errands,
+    vigil: pump::Vigil,
 }
 
 /// What is left to do once the lock is released.
@@ -85,7 +94,8 @@ enum Effect {
     Run(Arc<dyn Serve>, Job),
     Answer(oneshot::Sender<Answer>, Result<Payload>),
     Retire(Arc<dyn Serve>),
-    Task(String, TaskId, Task),
+    Perform(Chore),
+    SummonRunner,
     Resume(oneshot::Sender<Outcome>, Outcome),
     Announce,
 }
@@ -112,7 +122,9 @@ impl Runtime {
             callers: HashMap::new(),
             phase: Phase::Serving,
             grace: standing::grace(&node.status()?),
-            pump: pump::Sleep::default(),
+            held_since: None,
+            errands: Errands::default(),
+            vigil: pump::Vigil::default(),
         };
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|it| failed(it.into()))?;
         let keeper = Arc::new_cyclic(|keeper| {
@@ -133,6 +145,7 @@ impl Runtime {
         let runtime = keeper.0.clone();
         let pump = thread::Builder::new().name("orb-pump".into());
         pump.spawn(move || runtime.pump()).map_err(failed)?;
+        keeper.0.clone().start_reader().map_err(failed)?;
         Ok(Orb(keeper))
     }
 
@@ -140,15 +153,41 @@ impl Runtime {
     pub fn with<R>(&self, input: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.state.lock();
         let outcome = input(&mut state);
+        self.settle(state);
+        outcome
+    }
+
+    /// Sends the calls that are being held.
+    pub fn release_calls(&self) {
+        let state = self.state.lock();
+        if state.held_since.is_some() {
+            self.settle(state);
+        }
+    }
+
+    fn settle(&self, mut state: MutexGuard<State>) {
+        state.held_since = None;
         // Even after the end, the replicas' servants have to catch up with their logs.
         state.broker.flush(now(), &mut Wire(self));
+        self.dispatch(state, |_| ());
+    }
+
+    /// Acts on the broker's events, and sends nothing. `last` runs before the lock is let go.
+    fn dispatch<R>(&self, mut state: MutexGuard<State>, last: impl FnOnce(&mut State) -> R) -> R {
+        let mut effects = Vec::from_iter(std::iter::from_fn(|| state.next_effect()));
+        effects.extend(state.errands.summon().then_some(Effect::SummonRunner));
+        let outcome = last(&mut state);
         self.rouse_pump(&mut state);
-        let effects = Vec::from_iter(std::iter::from_fn(|| state.next_effect()));
         drop(state);
-        if let Some(orb) = self.keeper.upgrade().map(Orb) {
+        if let Some(orb) = effects.first().and_then(|_| self.orb()) {
             effects.into_iter().for_each(|effect| self.carry_out(&orb, effect));
         }
         outcome
+    }
+
+    /// A handle, unless the program has dropped its last.
+    fn orb(&self) -> Option<Orb> {
+        self.keeper.upgrade().map(Orb)
     }
 
     pub fn export(&self, interface: &'static Interface, servant: Arc<dyn Serve>) -> Result<Target> {
@@ -184,24 +223,29 @@ impl Runtime {
         };
         let (now, (caller, answer)) = (now(), oneshot::channel());
         let deadline = now.saturating_add(timeout);
-        self.with(|state| {
-            self.check_standing(state)?;
-            let call = match (object.target(), object.identity()) {
-                (Some(target), _) => {
-                    let ancestors = worker::lineage();
-                    let request =
-                        Request { target, selector, arguments, is_oneway, deadline, ancestors };
-                    state.broker.call(now, request)
-                }
-                (None, identity) => {
-                    let identity = identity.expect("a nil reference has no ORB");
-                    let operation = (selector, arguments.bytes.into());
-                    state.broker.call_replicated(now, identity, operation, is_oneway, deadline)
-                }
-            };
-            state.callers.insert(call?, caller);
-            Ok(answer)
-        })
+        let mut state = self.state.lock();
+        self.check_standing(&state)?;
+        let call = match (object.target(), object.identity()) {
+            (Some(target), _) => {
+                let ancestors = worker::lineage();
+                let request =
+                    Request { target, selector, arguments, is_oneway, deadline, ancestors };
+                state.broker.call(now, request)
+            }
+            (None, identity) => {
+                let identity = identity.expect("a nil reference has no ORB");
+                let operation = (selector, arguments.bytes.into());
+                state.broker.call_replicated(now, identity, operation, is_oneway, deadline)
+            }
+        };
+        let answer = call.map(|call| state.callers.insert(call, caller)).map(|_| answer);
+        if is_oneway || state.callers.len() <= CALLS_BEFORE_HOLDING {
+            self.settle(state);
+        } else {
+            state.held_since.get_or_insert(now);
+            self.dispatch(state, |_| ());
+        }
+        answer
     }
 
     fn carry_out(&self, orb: &Orb, effect: Effect) {
@@ -212,7 +256,8 @@ impl Runtime {
                 let _ = caller.send(outcome.map(|result| Values::adopt(orb, result)));
             }
             Effect::Retire(servant) => self.run_on_worker(move || servant.handle_unreferenced()),
-            Effect::Task(name, id, task) => self.assign_task(orb.clone(), name, id, task),
+            Effect::Perform(chore) => self.assign_chore(orb.clone(), chore),
+            Effect::SummonRunner => self.summon_runner(orb.clone()),
             Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),
             Effect::Announce => _ = self.standing_changed.notify_all(),
         }
@@ -226,7 +271,9 @@ impl State {
             Event::Run(job) => Some(Effect::Run(self.servants.get(&job.object)?.clone(), job)),
             Event::Finished(call, it) => Some(Effect::Answer(self.callers.remove(&call)?, it)),
             Event::Unreferenced(object) => self.servants.remove(&object).map(Effect::Retire),
-            Event::Task(name, id, task) => Some(Effect::Task(name, id, task)),
+            Event::Task(name, id, task) => {
+                self.errands.sift(self.hosting.chore(name, id, task)?).map(Effect::Perform)
+            }
             Event::Answered(name, id, it) => {
                 Some(Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it))
             }

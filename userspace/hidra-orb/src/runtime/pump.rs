@@ -1,22 +1,26 @@
-//! The thread that waits for the port, the node and the timer.
+//! The thread that waits for the node and the timer, and for room to send.
 
 use std::os::fd::AsFd;
-use std::panic::{catch_unwind, AssertUnwindSafe};
 
-use hidra::{Delivery, EventKind, Gone, Inbox, Outcome, Registration, Wait};
+use hidra::{EventKind, Outcome, Registration};
 use hidra_orb_core::Time;
 use nix::errno::Errno;
 use nix::poll::{ppoll, PollFd, PollFlags};
 
-use super::standing::{grace, Phase};
-use super::{now, peer_of, Runtime, State};
-use crate::{Error, ErrorKind};
+use super::errands::SHIFT;
+use super::standing::{grace, Failure, Phase};
+use super::{now, Runtime, State};
 
-/// What the pump is waiting for, beyond input.
-#[derive(Clone, Copy, Default)]
-pub struct Sleep {
+/// What the pump is waiting for, beyond the node's events.
+#[derive(Default)]
+pub struct Vigil {
+    /// Zero while it is awake.
     until: Time,
     wants_writable: bool,
+    /// Whether errands ran or calls were held since it last slept. It then looks again soon, so
+    /// that the next ones need not wake it.
+    is_lively: bool,
+    step: Option<Step>,
 }
 
 /// A rebuild that a view is waiting for.
@@ -28,8 +32,6 @@ struct Step {
 
 struct Pump<'a> {
     runtime: &'a Runtime,
-    inbox: Inbox,
-    step: Option<Step>,
     check_in_at: Time,
     /// When the broker was last given the time.
     looked_at: Time,
@@ -38,29 +40,20 @@ struct Pump<'a> {
 impl Runtime {
     pub(super) fn pump(&self) {
         let check_in_at = self.options.check_in.map_or(Time::MAX, |_| Time::ZERO);
-        let pump = Pump {
-            runtime: self,
-            inbox: Inbox::default(),
-            step: None,
-            check_in_at,
-            looked_at: now(),
-        };
-        // Even after a bug, no caller may be left waiting.
-        let outcome = catch_unwind(AssertUnwindSafe(|| pump.run()));
-        let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into())).map_err(|cause| {
-            Error::refused(ErrorKind::Closed, format!("this ORB has ended: {cause}"))
-        });
-        self.end(outcome);
+        let pump = Pump { runtime: self, check_in_at, looked_at: now() };
+        self.end(Self::guarded(|| pump.run()));
     }
 
-    /// Wakes the pump if it is not waiting for what the broker now needs.
+    /// Wakes the pump if it is not waiting for what is now needed.
     pub(super) fn rouse_pump(&self, state: &mut State) {
-        let State { broker, pump, phase, .. } = state;
-        let is_needed = broker.deadline().is_some_and(|deadline| deadline < pump.until)
-            || (broker.is_blocked() && !pump.wants_writable)
+        let attend_at = state.attend_at();
+        let State { broker, vigil, phase, .. } = state;
+        vigil.is_lively |= attend_at.is_some();
+        let is_needed = attend_at.into_iter().chain(broker.deadline()).any(|it| it < vigil.until)
+            || (broker.is_blocked() && !vigil.wants_writable)
+            || vigil.step.as_ref().is_some_and(|it| broker.is_rebuilt(it.view, &it.members))
             || matches!(phase, Phase::Draining { .. });
-        if is_needed && pump.until != Time::ZERO {
-            *pump = Sleep::default();
+        if is_needed && std::mem::take(&mut vigil.until) != Time::ZERO {
             self.ring();
         }
     }
@@ -71,58 +64,83 @@ impl Runtime {
     }
 }
 
+impl State {
+    /// When a runner is to be relieved, or held calls are to be sent.
+    fn attend_at(&self) -> Option<Time> {
+        let relief = self.errands.busy_since().map(|since| since + 2 * SHIFT);
+        relief.into_iter().chain(self.held_since.map(|since| since + SHIFT)).min()
+    }
+}
+
 impl Pump<'_> {
     /// Returns when the ORB is closed.
-    fn run(mut self) -> Result<(), Box<dyn std::error::Error>> {
-        while let Some(sleep) = self.plan() {
-            let [port, node] = self.wait(sleep)?;
-            self.runtime.state.lock().pump = Sleep::default();
+    fn run(mut self) -> Result<(), Failure> {
+        let runtime = self.runtime;
+        while let Some((until, wants_writable)) = self.plan() {
+            let [has_events, is_writable] = self.wait(until, wants_writable)?;
+            runtime.state.lock().vigil.until = Time::ZERO;
             if now() >= self.check_in_at {
                 self.check_in()?;
             }
-            if !node.is_empty() {
+            if has_events {
                 self.read_events()?;
             }
-            self.read_port(port)?;
-            self.finish_step()?;
+            runtime.relieve_if_overdue();
+            let finished = runtime.with(|state| {
+                self.looked_at = now();
+                if is_writable {
+                    state.broker.handle_writable();
+                }
+                state.broker.handle_timeout(self.looked_at);
+                runtime.abandon_if_cut_off(self.looked_at, state);
+                state.vigil.step.take_if(|it| state.broker.is_rebuilt(it.view, &it.members))
+            });
+            if let Some(Step { registration, view, .. }) = finished {
+                runtime.node.complete_step(registration, view, Outcome::Done)?;
+            }
         }
         Ok(())
     }
 
-    /// What to wait for, unless the ORB is to end.
-    fn plan(&self) -> Option<Sleep> {
-        let (mut state, now) = (self.runtime.state.lock(), now());
+    /// Until when to wait, and whether for room to send, unless the ORB is to end.
+    fn plan(&self) -> Option<(Time, bool)> {
+        let (state, now) = (&mut *self.runtime.state.lock(), now());
         let phase_ends = match state.phase {
             Phase::Serving => Time::MAX,
             Phase::Draining { until } if now < until && !state.broker.is_idle() => until,
             Phase::Draining { .. } | Phase::Ended(_) => return None,
         };
+        let cut_off = Some(self.runtime.cut_off_at(state)).filter(|&time| time > self.looked_at);
+        let step = state.vigil.step.as_ref();
+        let rebuilt = step.filter(|it| state.broker.is_rebuilt(it.view, &it.members)).map(|_| now);
         // Waking now and then also spares the usual call the need to set the timer.
-        let cut_off = Some(self.runtime.cut_off_at(&state)).filter(|&time| time > self.looked_at);
-        let times = [Some(now + state.grace), cut_off, state.broker.deadline()];
+        let rest = if std::mem::take(&mut state.vigil.is_lively) { SHIFT } else { state.grace };
+        let times =
+            [Some(now + rest), cut_off, rebuilt, state.attend_at(), state.broker.deadline()];
         let until = times.into_iter().flatten().fold(phase_ends.min(self.check_in_at), Time::min);
-        state.pump = Sleep { until, wants_writable: state.broker.is_blocked() };
-        Some(state.pump)
+        (state.vigil.until, state.vigil.wants_writable) = (until, state.broker.is_blocked());
+        Some((until, state.vigil.wants_writable))
     }
 
-    /// What `poll` reports of the port and the node.
-    fn wait(&self, sleep: Sleep) -> nix::Result<[PollFlags; 2]> {
+    /// Says whether the node has events, and whether the port is writable.
+    fn wait(&self, until: Time, wants_writable: bool) -> nix::Result<[bool; 2]> {
         let Runtime { port, node, bell, .. } = self.runtime;
-        let writable = if sleep.wants_writable { PollFlags::POLLOUT } else { PollFlags::empty() };
         let mut fds = [
-            PollFd::new(port.as_fd(), PollFlags::POLLIN | writable),
-            PollFd::new(node.as_fd(), PollFlags::POLLIN),
             PollFd::new(bell.as_fd(), PollFlags::POLLIN),
+            PollFd::new(node.as_fd(), PollFlags::POLLIN),
+            PollFd::new(port.as_fd(), PollFlags::POLLOUT),
         ];
-        match ppoll(&mut fds, Some(sleep.until.saturating_sub(now()).into()), None) {
+        // Otherwise each message for the reader would stir this thread too.
+        let polled = &mut fds[..2 + usize::from(wants_writable)];
+        match ppoll(polled, Some(until.saturating_sub(now()).into()), None) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno),
         }
-        let [port, node, rung] = fds.map(|fd| fd.revents().unwrap_or(PollFlags::POLLERR));
-        if !rung.is_empty() {
+        let [has_rung, has_events, is_writable] = fds.map(|fd| fd.any() != Some(false));
+        if has_rung {
             bell.read()?;
         }
-        Ok([port, node])
+        Ok([has_events, is_writable])
     }
 
     fn check_in(&mut self) -> hidra::Result<()> {
@@ -140,7 +158,8 @@ impl Pump<'_> {
             match event.kind {
                 EventKind::RunStep { registration, view, .. } => {
                     let members = node.status()?.members.into_iter().map(|it| (it.id, it.joined));
-                    self.step = Some(Step { registration, view, members: members.collect() });
+                    let step = Step { registration, view, members: members.collect() };
+                    state.lock().vigil.step = Some(step);
                 }
                 EventKind::Charter { .. } => {
                     let grace = grace(&node.status()?);
@@ -155,63 +174,4 @@ impl Pump<'_> {
         }
         Ok(())
     }
-
-    fn read_port(&mut self, ready: PollFlags) -> Result<(), Box<dyn std::error::Error>> {
-        let runtime = self.runtime;
-        let has_input = !ready.difference(PollFlags::POLLOUT).is_empty();
-        let deliveries = match has_input.then(|| runtime.port.receive(&mut self.inbox, Wait::Never))
-        {
-            None | Some(Err(hidra::Error::TimedOut | hidra::Error::Interrupted)) => None,
-            Some(deliveries) => Some(deliveries?),
-        };
-        runtime.with(|state| {
-            let now = now();
-            self.looked_at = now;
-            for delivery in deliveries.into_iter().flatten() {
-                deliver(runtime, state, now, delivery)?;
-            }
-            if ready.contains(PollFlags::POLLOUT) {
-                state.broker.handle_writable();
-            }
-            state.broker.handle_timeout(now);
-            runtime.abandon_if_cut_off(now, state);
-            Ok(())
-        })
-    }
-
-    fn finish_step(&mut self) -> hidra::Result<()> {
-        let Runtime { node, state, .. } = self.runtime;
-        let is_done = |step: &mut Step| state.lock().broker.is_rebuilt(step.view, &step.members);
-        if let Some(Step { registration, view, .. }) = self.step.take_if(is_done) {
-            node.complete_step(registration, view, Outcome::Done)?;
-        }
-        Ok(())
-    }
-}
-
-fn deliver(runtime: &Runtime, state: &mut State, now: Time, it: Delivery) -> Result<(), String> {
-    let State { broker, claims, .. } = state;
-    let me = runtime.port.address();
-    match it {
-        Delivery::Message { from, bytes } => broker.handle_message(now, peer_of(from), bytes),
-        Delivery::Gone { address, reason } => {
-            if !matches!(reason, Gone::Closed | Gone::Died) {
-                broker.handle_fenced(peer_of(address));
-            }
-            broker.handle_gone(peer_of(address));
-        }
-        Delivery::Joined { membership, address, stamp } => {
-            claims.handle_joined(&runtime.port, membership, address == me);
-            broker.handle_joined(membership.as_raw(), peer_of(address), stamp);
-        }
-        Delivery::Left { membership, address, .. } if address == me => {
-            claims.handle_left(membership).into_iter().for_each(|target| broker.release(target));
-        }
-        Delivery::Left { membership, address, stamp, .. } => {
-            broker.handle_left(membership.as_raw(), peer_of(address), stamp);
-        }
-        Delivery::Fenced { reason } => return Err(format!("it was fenced, since {reason}")),
-        _ => {}
-    }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Whether the ORB may call and serve, and how it ends.
 
+use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::time::Duration;
 
 use hidra::Status;
@@ -14,6 +15,9 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 const LEASE_POLL: Duration = Duration::from_millis(10);
 
 const NO_QUORUM: &str = "this node has lost touch with the quorum; see `hidractl status`";
+
+/// Why one of the ORB's own threads cannot go on.
+pub type Failure = Box<dyn std::error::Error>;
 
 pub enum Phase {
     Serving,
@@ -91,8 +95,17 @@ impl Runtime {
         }
     }
 
+    /// Runs one of the ORB's own threads. Even after a bug, no caller may be left waiting.
+    pub(super) fn guarded(life: impl FnOnce() -> Result<(), Failure>) -> Result<()> {
+        let outcome = catch_unwind(AssertUnwindSafe(life));
+        outcome.unwrap_or_else(|_| Err("it panicked".into())).map_err(|cause| {
+            Error::refused(ErrorKind::Closed, format!("this ORB has ended: {cause}"))
+        })
+    }
+
     /// Closes the port, fails all calls and drops all servants.
     pub fn end(&self, outcome: Result<()>) {
+        self.release_calls();
         let servants = self.with(|state| {
             state.check_open().ok()?;
             // One that is fenced is closed already.

@@ -49,8 +49,8 @@ impl Transport for Wire<'_> {
 
     fn members(&self, group: &str) -> Vec<Peer> {
         // Likewise, only if the ORB is about to end.
-        let members = self.0.node.group_members().unwrap_or_default().into_iter();
-        members.filter(|it| it.group == group).map(|it| peer_of(it.address)).collect()
+        let members = self.0.node.members_of(group).unwrap_or_default();
+        members.into_iter().map(|it| peer_of(it.address)).collect()
     }
 }
 

@@ -30,14 +30,25 @@ impl Replica {
             }
             _ => {}
         }
+        self.keep_working(post);
     }
 
-    pub fn finish_task(&mut self, task: TaskId) {
+    pub fn finish_task(&mut self, post: &mut Post, task: TaskId) {
         if let (Some(Sequel::Restored), Role::Following(follower)) =
             (self.copy.work.finish(task), &mut self.role)
         {
             follower.is_restoring = false;
         }
+        self.keep_working(post);
+    }
+
+    /// Starts the next tasks ahead of [`Self::advance`], so that the records of many can share a
+    /// message.
+    fn keep_working(&mut self, post: &mut Post) {
+        if let Role::Leading(serializer) = &mut self.role {
+            serializer.grant(&mut self.copy, post);
+        }
+        self.start_tasks(post);
     }
 
     pub fn nest(&mut self, post: &mut Post, task: TaskId, step: Step) -> Result<(), Error> {

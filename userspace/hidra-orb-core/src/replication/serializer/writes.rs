@@ -79,7 +79,7 @@ impl Serializer {
     }
 
     /// Starts the invocations that conflict with none before them.
-    pub(super) fn grant(&mut self, copy: &mut Copy, post: &mut Post) {
+    pub fn grant(&mut self, copy: &mut Copy, post: &mut Post) {
         while !self.is_congested(copy) {
             let Some((operation, roi)) = self.schedule.start_class() else { break };
             // One that expired has its outcome already.
