@@ -5,7 +5,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long debug-image test-debug soak overload chaos endurance seeds replay orb-seeds orb-replay mutants model fuzz clean
+.PHONY: demo module tools lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -117,6 +117,13 @@ orb-replay:
 chaos: lab-image
 	@$(CARGO) run --quiet --release --bin hidra-chaos -- $(OPERATIONS:%=--operations %) \
 		$(FAULTS:%=--faults %) $(SEED:%=--seed %)
+
+# ONLY names the benchmarks to run, with commas between them.
+bench: TOOLS += hidra-bench hidra-probe
+bench:
+	@scripts/setup/sysroot
+	@$(MAKE) --no-print-directory -j2 module tools TOOLS="$(TOOLS)"
+	@$(TOOLCHAIN) scripts/bench $(ONLY:%=--only %)
 
 endurance:
 	$(CARGO) run --release --bin endurance

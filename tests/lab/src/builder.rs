@@ -24,6 +24,7 @@ pub struct Builder {
     pub(crate) mtu: Option<u16>,
     pub(crate) links: &'static [Link],
     pub(crate) watchdog: bool,
+    pub(crate) insecure: bool,
     pub(crate) image: PathBuf,
     pub(crate) kernel_args: Vec<String>,
     pub(crate) bare: bool,
@@ -42,6 +43,7 @@ impl Lab {
             mtu: None,
             links: &[Link::First],
             watchdog: false,
+            insecure: false,
             image: image(),
             kernel_args: Vec::new(),
             bare: false,
@@ -85,6 +87,11 @@ impl Builder {
     /// Gives each guest a hardware watchdog, and has the cluster fence with it.
     pub fn watchdog(self) -> Self {
         Self { watchdog: true, ..self }
+    }
+
+    /// Forms the cluster without a key.
+    pub fn insecure(self) -> Self {
+        Self { insecure: true, ..self }
     }
 
     /// Boots the `vmlinux` and `initrd` of this folder.

@@ -38,15 +38,16 @@ impl Lab {
     /// Writes `/etc/hidra/hidra.toml`, in which guest I is node I, and the key that all guests
     /// share. Says whether it did: a guest that has them on its disk keeps them.
     pub fn configure(&self, node: usize) -> Result<bool> {
+        let print_key = if self.options.insecure { "echo" } else { &format!("base64 {KEY_FILE}") };
         let script = format!(
             "[ ! -e {CONFIG_FILE} ] || exit 0
             {} >/dev/null
-            base64 {KEY_FILE}",
+            {print_key}",
             self.init_script()
         );
         let own_key = self.sh(node, &script)?;
-        if own_key.is_empty() {
-            return Ok(false);
+        if own_key.is_empty() || self.options.insecure {
+            return Ok(!own_key.is_empty());
         }
         let key = self.key.lock().unwrap().get_or_insert(own_key).clone();
         self.sh(node, &format!("echo '{key}' | base64 -d >{KEY_FILE}; sync"))?;
@@ -69,6 +70,9 @@ impl Lab {
         }
         if self.options.watchdog {
             script += &format!(" --watchdog {:?}", WATCHDOG_TIMEOUT * slowdown());
+        }
+        if self.options.insecure {
+            script += " --insecure";
         }
         script
     }

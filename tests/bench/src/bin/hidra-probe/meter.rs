@@ -1,0 +1,46 @@
+//! Turning work into samples.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+/// What happens in this time is not counted, since the emulator is still translating code.
+const WARM_UP: Duration = Duration::from_millis(500);
+const INTERVAL: Duration = Duration::from_millis(100);
+/// How long one round of a measurement takes.
+pub const ROUND: Duration = Duration::from_secs(2);
+
+/// Measures a rate, in each interval.
+#[derive(Default)]
+pub struct Meter {
+    /// When the first work was done, and when the present interval began.
+    times: Option<(Instant, Instant)>,
+    amount: usize,
+    pub per_second: Vec<f64>,
+}
+
+impl Meter {
+    /// Counts work, and says whether the round goes on.
+    pub fn add(&mut self, amount: usize) -> bool {
+        let now = Instant::now();
+        let (first, began) = self.times.get_or_insert((now, now));
+        self.amount += amount;
+        if now - *began >= INTERVAL {
+            let rate = std::mem::take(&mut self.amount) as f64 / (now - *began).as_secs_f64();
+            self.per_second.extend((*began - *first >= WARM_UP).then_some(rate));
+            *began = now;
+        }
+        now - *first < ROUND
+    }
+}
+
+/// Repeats `action` for a round, and returns how many microseconds it took each time.
+pub fn latencies(mut action: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
+    let (first, mut samples) = (Instant::now(), Vec::new());
+    while first.elapsed() < ROUND || samples.is_empty() {
+        let began = Instant::now();
+        action()?;
+        samples.extend((began - first >= WARM_UP).then(|| began.elapsed().as_secs_f64() * 1e6));
+    }
+    Ok(samples)
+}

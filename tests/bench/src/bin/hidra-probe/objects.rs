@@ -1,0 +1,142 @@
+//! Many replicated objects, and slow operations.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::Result;
+use hidra::Node;
+use hidra_orb::{Call, Draft, Host, Options, Orb, Reference, Replicated, Start};
+
+use crate::meter::Meter;
+use crate::report;
+
+hidra_orb::include_idl!("tally");
+
+const IN_FLIGHT: usize = 64;
+const SLOW_MS: u32 = 10;
+/// As many as one replica has threads.
+const SLOW_IN_FLIGHT: usize = 16;
+/// The floors and commits of the last calls have been sent by then.
+const SETTLING: Duration = Duration::from_secs(1);
+
+type AsyncTally = <TallyRef as Reference>::Async;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run a replica of each of so many objects
+    Host {
+        count: usize,
+        #[arg(long)]
+        create: bool,
+    },
+    /// Print the writes a second to them all in turn, and then the frames that a second's idleness
+    /// costs. On a line of input, write once to each, and print a line
+    Calls { count: usize },
+    /// Print the slow writes a second
+    Slow {
+        #[arg(long)]
+        compatible: bool,
+    },
+}
+
+struct Count(u64);
+
+impl Replicated for Count {
+    type Update = ();
+    type Snapshot = u64;
+
+    fn apply(&mut self, (): ()) {
+        self.0 += 1;
+    }
+
+    fn snapshot(&self) -> u64 {
+        self.0
+    }
+
+    fn restore(count: u64) -> Self {
+        Self(count)
+    }
+}
+
+impl Tally for Draft<Count> {
+    fn add(&mut self) -> hidra_orb::Result<()> {
+        self.checkpoint(());
+        Ok(())
+    }
+
+    fn add_alone(&mut self, milliseconds: u32) -> hidra_orb::Result<()> {
+        self.add_together(milliseconds)
+    }
+
+    fn add_together(&self, milliseconds: u32) -> hidra_orb::Result<()> {
+        thread::sleep(Duration::from_millis(milliseconds.into()));
+        self.checkpoint(());
+        Ok(())
+    }
+}
+
+impl Command {
+    pub fn run(&self) -> Result<()> {
+        match *self {
+            Self::Host { count, create } => host(count, create),
+            Self::Calls { count } => call_all(&resolve(count)?),
+            Self::Slow { compatible } => {
+                let add = if compatible { AsyncTally::add_together } else { AsyncTally::add_alone };
+                let tally = resolve(1)?.remove(0);
+                report(&rates(SLOW_IN_FLIGHT, std::iter::repeat_with(|| add(&tally, SLOW_MS)))?)
+            }
+        }
+    }
+}
+
+fn name(number: usize) -> String {
+    format!("tally-{number}")
+}
+
+fn host(count: usize, is_new: bool) -> Result<()> {
+    let host = Host::open_with(Options::default().check_in(Duration::from_secs(30)))?;
+    let start = || if is_new { Start::create(Count(0)) } else { Start::join() };
+    let replicas =
+        (0..count).map(|it| host.replicate_by_updates::<TallyRef, _>(&name(it), start()));
+    let replicas = replicas.collect::<Result<Vec<_>, _>>()?;
+    replicas.iter().try_for_each(|replica| replica.wait_until_current())?;
+    println!("ready");
+    Ok(replicas.iter().try_for_each(|replica| replica.wait())?)
+}
+
+fn resolve(count: usize) -> Result<Vec<AsyncTally>> {
+    let orb = Orb::open()?;
+    (0..count).map(|it| Ok(orb.resolve::<TallyRef>(&name(it))?.to_async())).collect()
+}
+
+fn call_all(objects: &[AsyncTally]) -> Result<()> {
+    let once_each = || Vec::from_iter(objects.iter().map(|it| it.add())).into_iter();
+    once_each().try_for_each(Call::wait)?;
+    report(&rates(IN_FLIGHT, objects.iter().cycle().map(|it| it.add()))?)?;
+
+    let node = Node::open()?;
+    let frames = || node.counters().map(|it| it.data_frames_sent + it.data_frames_received);
+    thread::sleep(SETTLING);
+    let (before, began) = (frames()?, Instant::now());
+    thread::sleep(SETTLING);
+    report(&[(frames()? - before) as f64 / began.elapsed().as_secs_f64()])?;
+
+    for _ in io::stdin().lines() {
+        once_each().try_for_each(Call::wait)?;
+        println!("answered");
+    }
+    Ok(())
+}
+
+fn rates(in_flight: usize, mut calls: impl Iterator<Item = Call<()>>) -> Result<Vec<f64>> {
+    let (mut window, mut meter) =
+        (VecDeque::from_iter(calls.by_ref().take(in_flight)), Meter::default());
+    while let Some(call) = window.pop_front() {
+        call.wait()?;
+        if meter.add(1) {
+            window.extend(calls.next());
+        }
+    }
+    Ok(meter.per_second)
+}
