@@ -132,16 +132,18 @@ impl FileOperations for Descriptor {
             uapi::NR_PORT_CLOSE..=uapi::NR_GROUP_LEAVE => self.port()?.ioctl(call, may_block),
             uapi::NR_PORT_LIST => call.serve(|request: &mut uapi::PortList| {
                 node.admit_caller()?;
-                let list = node.transport(|path, _| collect(|| path.exchange.ports()))?;
-                request.count = user::write_array(request.entries, request.capacity, &list)?;
-                Ok(())
+                let list;
+                (list, request.count) =
+                    node.transport(|path, _| head(|| path.exchange.ports(), request.capacity))?;
+                user::write_array(request.entries, request.capacity, &list).map(drop)
             }),
             uapi::NR_GROUP_LIST => call.serve(|request: &mut uapi::GroupList| {
                 node.admit_caller()?;
-                let name = request.name;
-                let list = node.transport(|path, _| collect(|| path.exchange.members_of(name)))?;
-                request.count = user::write_array(request.entries, request.capacity, &list)?;
-                Ok(())
+                let uapi::GroupList { name, capacity, .. } = *request;
+                let list;
+                (list, request.count) =
+                    node.transport(|path, _| head(|| path.exchange.members_of(name), capacity))?;
+                user::write_array(request.entries, capacity, &list).map(drop)
             }),
             uapi::NR_LINK_LIST => call.serve(|request: &mut uapi::LinkList| {
                 // The room comes first, since a spinlock guards the entries.
@@ -213,10 +215,18 @@ impl Drop for Descriptor {
     }
 }
 
-fn collect<I: Iterator>(items: impl Fn() -> I) -> Result<List<I::Item>, NoMemory> {
-    let mut list = List::default();
-    list.reserve(items().count())?;
-    items().try_for_each(|item| list.push(item)).map(|()| list)
+/// The first `capacity` items, and how many there are in all.
+fn head<I: Iterator>(items: impl Fn() -> I, capacity: u32) -> Result<(List<I::Item>, u32)> {
+    let (mut list, mut count) = (List::default(), 0u32);
+    // Plain loops, since the symbols of `count` and `try_for_each` here are too long for objtool.
+    for _ in items() {
+        count = count.saturating_add(1);
+    }
+    list.reserve(count.min(capacity) as usize)?;
+    for (_, item) in (0..capacity).zip(items()) {
+        list.push(item)?;
+    }
+    Ok((list, count))
 }
 
 fn require_admin() -> Result {

@@ -92,9 +92,9 @@ fn segments_and_records() {
     let ack = Ack { next: 1, latest: 2, kept: 0 };
     let bare = Segment { view: 9, since: 4, ack, load: None };
     check(bare, "00000009 00000004 00000001 00000002 00");
-    let load = Some(Load { sequence: 5, transmission: 6, records: &[] });
+    let load = Some(Load { sequence: 5, transmission: 6, is_followed: true, records: &[] });
     let fullest = Segment { ack: Ack { kept: 2, ..ack }, load, ..bare };
-    check(fullest, "00000009 00000004 00000001 00000002 01 Z02 00000005 00000006");
+    check(fullest, "00000009 00000004 00000001 00000002 03 Z02 00000005 00000006");
     assert_eq!(HEADER_BYTES + encode(&fullest).len() + TAG_BYTES, data::OVERHEAD_BYTES);
 
     let flow = Flow { from: 0x10001, to: 5 };

@@ -86,11 +86,11 @@ impl Peer {
     pub(super) fn poll(
         &mut self,
         now: Instant,
-        view: u32,
+        (view, mtu): (u32, usize),
         links: Links,
         tally: &mut Tally,
     ) -> Option<(Segment<'_>, Links)> {
-        let (load, attempt) = self.sender.poll(now).unzip();
+        let (load, attempt) = self.sender.poll(now, self.outflows.backlog() >= mtu).unzip();
         if load.is_none() && now < self.receiver.deadline() {
             return None;
         }

@@ -259,7 +259,8 @@ impl Seat {
             self.retry_soon(now);
         }
         let peer = self.peers[id].as_deref_mut()?;
-        let Some((segment, via)) = peer.poll(now, self.view.number(), carrier.links, tally) else {
+        let terms = (self.view.number(), self.settings.mtu);
+        let Some((segment, via)) = peer.poll(now, terms, carrier.links, tally) else {
             self.deadline = self.deadline.min(peer.deadline());
             return None;
         };

@@ -11,6 +11,10 @@ pub const OVERHEAD_BYTES: usize = HEADER_BYTES + 41 + TAG_BYTES;
 /// What [`Record::Messages`] and [`Record::Fragment`] add to their bytes, at most.
 pub const RECORD_HEADER_BYTES: usize = 15;
 
+/// The flags of a segment.
+const HAS_KEPT: u8 = 1;
+const IS_FOLLOWED: u8 = 2;
+
 /// The body of a data frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Segment<'a> {
@@ -42,6 +46,8 @@ pub struct Load<'a> {
     pub sequence: u32,
     /// It counts repetitions too, so an acknowledgement says which copy arrived.
     pub transmission: u32,
+    /// Another segment is right behind it, so its acknowledgement may wait. On the wire, a flag.
+    pub is_followed: bool,
     /// Whole records.
     pub records: &'a [u8],
 }
@@ -141,7 +147,9 @@ impl<'a> Field<'a> for Segment<'a> {
     fn write(&self, writer: &mut Writer<'_>) {
         let Ack { next, latest, kept } = self.ack;
         [self.view, self.since, next, latest].iter().for_each(|field| writer.put(field));
-        writer.put(&(kept != 0));
+        let flag = |flag, is_set| if is_set { flag } else { 0u8 };
+        let is_followed = self.load.is_some_and(|load| load.is_followed);
+        writer.put(&(flag(HAS_KEPT, kept != 0) | flag(IS_FOLLOWED, is_followed)));
         if kept != 0 {
             writer.put(&kept);
         }
@@ -155,11 +163,16 @@ impl<'a> Field<'a> for Segment<'a> {
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let (view, since, next, latest) =
             (reader.get()?, reader.get()?, reader.get()?, reader.get()?);
-        let kept = if reader.get()? { reader.get()? } else { 0 };
+        let flags: u8 = reader.get()?;
+        if flags > HAS_KEPT | IS_FOLLOWED {
+            return Err(Malformed);
+        }
+        let kept = if flags & HAS_KEPT != 0 { reader.get()? } else { 0 };
         let mut load = None;
         if !reader.0.is_empty() {
             let (sequence, transmission) = (reader.get()?, reader.get()?);
-            load = Some(Load { sequence, transmission, records: core::mem::take(&mut reader.0) });
+            let (is_followed, records) = (flags & IS_FOLLOWED != 0, core::mem::take(&mut reader.0));
+            load = Some(Load { sequence, transmission, is_followed, records });
         }
         Ok(Self { view, since, ack: Ack { next, latest, kept }, load })
     }

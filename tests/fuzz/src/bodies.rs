@@ -47,7 +47,8 @@ fn data(mut body: Reader<'_>) -> Result<(), Malformed> {
     let bytes = encode(&segment);
     let again: Segment<'_> = round_trip(&mut Reader(&bytes)).expect("it was just written");
     let fields = |Segment { view, since, ack, load }: Segment<'_>| {
-        let load = load.map(|it| (it.sequence, it.transmission, it.records.to_vec()));
+        let load =
+            load.map(|it| (it.sequence, it.transmission, it.is_followed, it.records.to_vec()));
         (view, since, ack.next, ack.latest, ack.kept, load)
     };
     assert_eq!(fields(again), fields(segment));

@@ -206,9 +206,10 @@ impl Transport for Wire<'_> {
         self.0.membership(self.1.node).lease_page().view as u32
     }
 
-    fn send(&mut self, to: Peer, messages: &[&[u8]]) -> Result<usize, Refusal> {
-        let messages = Vec::from_iter(messages.iter().map(|bytes| bytes.to_vec()));
-        let sent = self.0.send(self.1, port_of(to), &messages);
+    fn send(&mut self, messages: &[(Peer, &[u8])]) -> Result<usize, Refusal> {
+        let (to, messages): (Vec<_>, Vec<_>) =
+            messages.iter().map(|&(to, bytes)| (port_of(to), bytes.to_vec())).unzip();
+        let sent = self.0.send_each(self.1, to, &messages);
         sent.map(|count| count as usize).map_err(|errno| match errno {
             Errno::WouldBlock => Refusal::Blocked,
             Errno::NodeGone | Errno::UnknownNode => Refusal::Absent,

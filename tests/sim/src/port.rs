@@ -69,12 +69,22 @@ impl World {
 
     /// Tries once to send messages, and returns how many were accepted.
     pub fn send(&mut self, from: Port, to: Port, messages: &[Vec<u8>]) -> Result<u32, Errno> {
-        let outgoing = |(place, bytes): (usize, &Vec<u8>)| Outgoing {
+        self.send_each(from, std::iter::repeat(to), messages)
+    }
+
+    /// Likewise, with an address for each message.
+    pub fn send_each(
+        &mut self,
+        from: Port,
+        to: impl IntoIterator<Item = Port>,
+        messages: &[Vec<u8>],
+    ) -> Result<u32, Errno> {
+        let outgoing = |(place, (bytes, to)): (usize, (&Vec<u8>, Port))| Outgoing {
             to: to.into(),
             length: bytes.len() as u32,
             data: place as u64,
         };
-        let outgoing: Vec<_> = messages.iter().enumerate().map(outgoing).collect();
+        let outgoing: Vec<_> = messages.iter().zip(to).enumerate().map(outgoing).collect();
         let mut memory = Buffers { messages, received: Vec::new() };
         transport::send(&mut Locking(self, from.node), &mut memory, from.number, &outgoing)
     }

@@ -179,11 +179,25 @@ impl Outbox {
         }
     }
 
-    pub fn retry(&mut self, peers: BTreeSet<Peer>) {
+    pub fn retry(&mut self, peers: impl IntoIterator<Item = Peer>) {
         self.due.extend(peers);
     }
 
-    pub fn next_due(&mut self) -> Option<Peer> {
+    /// What may be sent now, in order, and to whom.
+    pub fn next_batch(&mut self) -> Vec<(Peer, Ticket)> {
+        let mut batch = Vec::new();
+        while batch.len() < BATCH {
+            let Some(peer) = self.next_due() else { break };
+            batch.extend(self.ready(peer).take(BATCH - batch.len()).map(|ticket| (peer, ticket)));
+        }
+        batch
+    }
+
+    pub fn bytes(&self, ticket: Ticket) -> &[u8] {
+        &self.parcels[&ticket].bytes
+    }
+
+    fn next_due(&mut self) -> Option<Peer> {
         let peer = self.due.pop_first()?;
         // No news of its end would come to clear it away.
         if self.lines.get(&peer).is_some_and(|line| !line.is_watched && line.bytes == 0) {
@@ -192,17 +206,16 @@ impl Outbox {
         Some(peer)
     }
 
-    /// What may be sent to a peer now, in order.
-    pub fn ready(&self, peer: Peer) -> (Vec<Ticket>, Vec<&[u8]>) {
-        let Some(line) = self.lines.get(&peer) else { return Default::default() };
-        let parcel = |ticket: &Ticket| (*ticket, &self.parcels[ticket]);
-        let notices = line.notices.iter().map(parcel);
-        let mut window = line.window;
-        let calls = line.calls.iter().map(parcel).take_while(|(_, it)| {
-            window += it.window_cost();
-            it.unconfirmed.is_empty() && window <= limits::ONEWAY_WINDOW
-        });
-        notices.chain(calls).take(BATCH).map(|(ticket, it)| (ticket, &it.bytes[..])).unzip()
+    fn ready(&self, peer: Peer) -> impl Iterator<Item = Ticket> + '_ {
+        self.lines.get(&peer).into_iter().flat_map(|line| {
+            let (parcels, mut window) = (&self.parcels, line.window);
+            let calls = line.calls.iter().take_while(move |ticket| {
+                let parcel = &parcels[ticket];
+                window += parcel.window_cost();
+                parcel.unconfirmed.is_empty() && window <= limits::ONEWAY_WINDOW
+            });
+            line.notices.iter().chain(calls).copied()
+        })
     }
 
     pub fn is_crowded(&self, peer: Peer) -> bool {

@@ -14,5 +14,6 @@ use crate::time::Span;
 const WINDOW: u32 = u128::BITS;
 /// Close to the wrap, so that every channel that is used at all goes through it.
 const FIRST_SEQUENCE: u32 = u32::MAX - 20;
-/// How long an acknowledgement waits for a reply to ride on.
-const ACK_DELAY: Span = Span::millis(2);
+/// How long an acknowledgement waits for a reply to ride on. It spans many round trips, so that a
+/// conversation seldom needs the driver's timer.
+const ACK_DELAY: Span = Span::millis(8);

@@ -27,8 +27,9 @@ impl Receiver {
             self.ack.latest = load.transmission;
         }
         let ahead = load.sequence.wrapping_sub(self.ack.next);
-        let alone = ahead == 0 && self.ack.kept == 0 && self.ack_at == Instant::NEVER;
-        self.ack_at = if alone { now.plus(ACK_DELAY) } else { Instant::ZERO };
+        let is_alone = self.ack_at == Instant::NEVER;
+        let may_wait = ahead == 0 && self.ack.kept == 0 && (is_alone || load.is_followed);
+        self.ack_at = if may_wait { self.ack_at.min(now.plus(ACK_DELAY)) } else { Instant::ZERO };
 
         if (1..WINDOW).contains(&ahead) && self.kept.get(load.sequence).is_none() {
             let mut records = List::default();

@@ -12,6 +12,8 @@ const REORDERING: u64 = 3;
 /// With so many segments on their way an acknowledgement is sure to come, so a segment that would
 /// not be full waits for it and gathers more.
 const ENOUGH_IN_FLIGHT: u32 = 4;
+/// The most segments of a burst that share an acknowledgement.
+const MAX_STRIDE: u32 = 32;
 /// A channel is only stalled after so many timeouts in a row, which a pause of this node is not.
 const STALL_TIMEOUTS: u32 = 8;
 
@@ -108,8 +110,8 @@ impl Sender {
         Ok(())
     }
 
-    /// The next segment to send.
-    pub(crate) fn poll(&mut self, now: Instant) -> Option<(Load<'_>, Attempt)> {
+    /// The next segment to send. `has_more` says that the records for a full one wait behind it.
+    pub(crate) fn poll(&mut self, now: Instant, has_more: bool) -> Option<(Load<'_>, Attempt)> {
         if self.due == 0 || (self.in_flight >= self.pace.window() && !self.probe) {
             return None;
         }
@@ -137,6 +139,11 @@ impl Sender {
                 segment.tries = segment.tries.min((place != 0).into());
             }
         }
+        // Two acknowledgements for each window keep it from running empty.
+        let stride = (self.pace.window() / 2).min(MAX_STRIDE);
+        let ends_stride = self.transmissions.checked_rem(stride.into()).is_none_or(|it| it == 0);
+        let is_followed =
+            has_more && attempt == Attempt::First && !ends_stride && self.wants_segment(true);
         let segment = self.segments.get_mut(place)?;
         segment.tries = segment.tries.saturating_add(1);
         (segment.transmission, segment.sent_at) = (self.transmissions, now);
@@ -145,7 +152,7 @@ impl Sender {
         }
         let (sequence, transmission) =
             (self.first.wrapping_add(place as u32), self.transmissions as u32);
-        Some((Load { sequence, transmission, records: &segment.records }, attempt))
+        Some((Load { sequence, transmission, is_followed, records: &segment.records }, attempt))
     }
 
     pub(crate) fn handle_ack(&mut self, now: Instant, ack: Ack) {

@@ -256,7 +256,7 @@ impl Workload for Replicas {
             Event::Task(name, id, task) => self.begin_task(world, process, object(&name), id, task),
             Event::Answered(name, id, outcome) => {
                 self.nested.push(outcome.map(drop));
-                self.proceed(process, object(&name), id);
+                self.proceed(world, process, object(&name), id);
             }
             Event::Finished(call, outcome) => {
                 let (serial, is_oneway) = self.calls.remove(&(process.peer(), call)).unwrap();
@@ -282,8 +282,8 @@ impl Workload for Replicas {
                 process.plan(world.now() + world.rng.u64(..pause), Chore::Whim);
             }
             Chore::Whim => {}
-            Chore::Proceed(object, id) => self.proceed(process, object, id),
-            Chore::Finish(object, id, task) => self.finish(process, object, id, task),
+            Chore::Proceed(object, id) => self.proceed(world, process, object, id),
+            Chore::Finish(object, id, task) => self.finish(world, process, object, id, task),
         }
     }
 

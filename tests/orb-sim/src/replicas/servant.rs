@@ -84,7 +84,13 @@ impl Replicas {
     }
 
     /// Takes an execution to its next nested call, or to its end.
-    pub(super) fn proceed(&mut self, process: &mut Process, object: Object, id: TaskId) {
+    pub(super) fn proceed(
+        &mut self,
+        world: &World,
+        process: &mut Process,
+        object: Object,
+        id: TaskId,
+    ) {
         let servant = self.servants.get_mut(&(process.slot, object)).unwrap();
         let run = servant.running.get_mut(&id).unwrap().as_mut().unwrap();
         let Write { serial, operation, nonce, .. } = run.write;
@@ -111,13 +117,20 @@ impl Replicas {
         let Run { write, journal, .. } = servant.running.remove(&id).unwrap().unwrap();
         let outcome: Outcome = journal.close().map(|()| encode(&write));
         let update = outcome.clone().ok().filter(|_| operation != GET);
-        process.broker.executed(NAMES[object], id, outcome, update);
+        process.broker.executed(process.now(world), (NAMES[object], id), outcome, update);
     }
 
-    pub(super) fn finish(&mut self, process: &mut Process, object: Object, id: TaskId, task: Task) {
+    pub(super) fn finish(
+        &mut self,
+        world: &World,
+        process: &mut Process,
+        object: Object,
+        id: TaskId,
+        task: Task,
+    ) {
         let servant = self.servants.get_mut(&(process.slot, object)).unwrap();
         servant.running.remove(&id);
-        process.broker.finish_task(NAMES[object], id);
+        process.broker.finish_task(process.now(world), (NAMES[object], id));
         match task {
             Task::Apply(updates) => {
                 for update in updates {

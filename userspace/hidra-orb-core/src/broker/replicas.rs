@@ -92,12 +92,20 @@ impl Broker {
     }
 
     /// Ends an `Execute` task. The tasks that waited for it start even before the next flush.
-    pub fn executed(&mut self, name: &str, task: TaskId, outcome: Outcome, update: Option<Bytes>) {
+    pub fn executed(
+        &mut self,
+        now: Time,
+        (name, task): (&str, TaskId),
+        outcome: Outcome,
+        update: Option<Bytes>,
+    ) {
+        self.now = now;
         self.with_replica(name, |replica, post| replica.executed(post, task, outcome, update));
     }
 
     /// Ends any other task, likewise.
-    pub fn finish_task(&mut self, name: &str, task: TaskId) {
+    pub fn finish_task(&mut self, now: Time, (name, task): (&str, TaskId)) {
+        self.now = now;
         self.with_replica(name, |replica, post| replica.finish_task(post, task));
     }
 

@@ -30,8 +30,9 @@ pub enum Refusal {
 pub trait Transport {
     /// The number of the node's latest view.
     fn view(&self) -> u32;
-    /// Sends messages in order, without waiting, and returns how many were accepted.
-    fn send(&mut self, to: Peer, messages: &[&[u8]]) -> Result<usize, Refusal>;
+    /// Sends messages in order, without waiting, and returns how many were accepted. A refusal is
+    /// about the first.
+    fn send(&mut self, messages: &[(Peer, &[u8])]) -> Result<usize, Refusal>;
     /// Whether the port holds a lease in an open view, at this very moment.
     fn may_serve(&self) -> bool;
     /// Whether the node with this id is in the view.
@@ -76,14 +77,14 @@ impl Broker {
     pub fn flush(&mut self, now: Time, transport: &mut impl Transport) {
         self.now = now;
         self.replicate(|it, post| it.advance(post, transport));
-        while let Some(peer) = self.outbox.next_due() {
-            let (tickets, messages) = self.outbox.ready(peer);
-            if tickets.is_empty() {
-                continue;
-            }
+        while let batch @ &[(peer, _), ..] = &self.outbox.next_batch()[..] {
+            let messages = batch.iter().map(|&(to, ticket)| (to, self.outbox.bytes(ticket)));
             let view = transport.view();
-            match transport.send(peer, &messages) {
-                Ok(count) => tickets[..count].iter().for_each(|&ticket| self.handle_sent(ticket)),
+            let sent = transport.send(&Vec::from_iter(messages));
+            let (accepted, rest) = batch.split_at(sent.unwrap_or(0));
+            self.outbox.retry(rest.iter().map(|it| it.0).filter(|&to| sent.is_ok() || to != peer));
+            match sent {
+                Ok(_) => accepted.iter().for_each(|&(_, ticket)| self.handle_sent(ticket)),
                 Err(Refusal::Closed) => self.handle_refused(peer),
                 // A peer that joined in a later view than this node has seen is alive.
                 Err(Refusal::Absent) if peer.joined <= view => self.handle_refused(peer),

@@ -144,6 +144,7 @@ impl Orb {
     /// Writes a snapshot file of a replicated object, with every write that has returned. Of one
     /// that is dormant, it is the newest state that is present, which may lack some.
     pub fn save(&self, name: &str, file: &mut impl Write) -> Result<()> {
+        crate::naming::check_name(name)?;
         let bindings = self.bindings_of(Some(name), self.runtime().options.timeout)?;
         let binding = bindings.first().ok_or_else(|| crate::naming::not_bound(name))?;
         let source = RootRef::at(self, crate::runtime::peer_of(binding.address)).save(name)?;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hidra_orb_core::replication::{Execution, Index, Outcome, Purpose, Step, Task, TaskId};
-use hidra_orb_core::Broker;
+use hidra_orb_core::{Broker, Time};
 
 use super::execution::{Executing, EXECUTING};
 use super::machine::Machine;
 use super::snapshot;
 use crate::marshal::{Format, Values};
-use crate::runtime::{panicked, Runtime};
+use crate::runtime::{now, panicked, Runtime};
 use crate::servant::Request;
 use crate::{Completion, Error, ErrorKind, Orb, Result};
 
@@ -90,16 +90,16 @@ impl Chore {
 }
 
 impl Report {
-    pub fn give_to(self, broker: &mut Broker) {
+    pub fn give_to(self, broker: &mut Broker, now: Time) {
         let Self { name, id, ending } = self;
         match ending {
-            Ending::Executed(outcome, update) => broker.executed(&name, id, outcome, update),
+            Ending::Executed(outcome, update) => broker.executed(now, (&name, id), outcome, update),
             Ending::Finished(outcome) => {
                 // A state that a task has failed on is unlike the others', so its replica ends.
                 if outcome.is_err() {
                     broker.end_replica(&name, outcome);
                 }
-                broker.finish_task(&name, id);
+                broker.finish_task(now, (&name, id));
             }
         }
     }
@@ -131,7 +131,7 @@ impl Runtime {
 
     fn capture(&self, (name, id): (&str, TaskId), machine: &dyn Machine, purpose: Purpose) {
         let capture = guarded(|| machine.capture());
-        self.with(|state| state.broker.finish_task(name, id));
+        self.with(|state| state.broker.finish_task(now(), (name, id)));
         match purpose {
             Purpose::Seed(annals) => {
                 let image = capture.and_then(|capture| guarded(|| capture(annals)));

@@ -6,6 +6,7 @@
 //! the pump *relieves* its runner: others take over the port and the rest of the errands.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ pub const SHIFT: Duration = Duration::from_millis(5);
 #[derive(Default)]
 pub struct Errands {
     quick: BTreeSet<ChoreKind>,
+    /// The kinds that have made a runner wait for the port. However quick, they are no errands.
+    waiters: BTreeSet<ChoreKind>,
     queue: VecDeque<Chore>,
     runner: Option<Runner>,
     /// Whether a worker has been asked to become the runner.
@@ -62,6 +65,10 @@ impl Errands {
         Some(self.runner.as_ref()?.busy?.0)
     }
 
+    fn latest_kind(&self) -> Option<ChoreKind> {
+        self.runner.as_ref()?.busy?.1
+    }
+
     fn claim(&mut self, is_reader: bool) -> bool {
         let is_free = self.runner.is_none();
         self.runner.get_or_insert(Runner { thread: thread::current().id(), is_reader, busy: None });
@@ -83,13 +90,14 @@ impl Errands {
 }
 
 impl State {
-    fn conclude(&mut self, kind: Option<ChoreKind>, took: Duration, report: Option<Report>) {
-        match kind {
-            Some(kind) if took < QUICK => _ = self.errands.quick.insert(kind),
-            Some(kind) => _ = self.errands.quick.remove(&kind),
+    fn conclude(&mut self, kind: Option<ChoreKind>, ran: Range<Time>, report: Option<Report>) {
+        let Errands { quick, waiters, .. } = &mut self.errands;
+        match kind.filter(|kind| !waiters.contains(kind)) {
+            Some(kind) if ran.end - ran.start < QUICK => _ = quick.insert(kind),
+            Some(kind) => _ = quick.remove(&kind),
             None => {}
         }
-        report.into_iter().for_each(|report| report.give_to(&mut self.broker));
+        report.into_iter().for_each(|report| report.give_to(&mut self.broker, ran.end));
     }
 }
 
@@ -97,8 +105,8 @@ impl Runtime {
     pub(super) fn assign_chore(&self, orb: Orb, chore: Chore) {
         self.run_on_worker(move || {
             let (kind, began) = (chore.kind(), now());
-            let (report, took) = (chore.perform(&orb), now() - began);
-            orb.runtime().with(|state| state.conclude(kind, took, report));
+            let report = chore.perform(&orb);
+            orb.runtime().with(|state| state.conclude(kind, began..now(), report));
         });
     }
 
@@ -130,8 +138,8 @@ impl Runtime {
             };
             let (kind, began) = (errand.kind(), time);
             let report = errand.perform(&orb);
-            (time, state) = (now(), self.state.lock());
-            state.conclude(kind, time - began, report);
+            (state, time) = (self.state.lock(), now());
+            state.conclude(kind, began..time, report);
         }
         state.errands.strays -= usize::from(is_reader);
         self.settle(state);
@@ -140,14 +148,18 @@ impl Runtime {
 
     /// For a thread that is about to wait for the port.
     pub fn relieve_this_thread(&self) {
-        self.relieve(|errands| errands.is_runner(thread::current().id()));
+        self.relieve(|errands| {
+            let is_runner = errands.is_runner(thread::current().id());
+            errands.waiters.extend(errands.latest_kind().filter(|_| is_runner));
+            is_runner
+        });
     }
 
     pub(super) fn relieve_if_overdue(&self) {
         self.relieve(|errands| errands.busy_since().is_some_and(|it| now() >= it + 2 * SHIFT));
     }
 
-    fn relieve(&self, is_due: impl FnOnce(&Errands) -> bool) {
+    fn relieve(&self, is_due: impl FnOnce(&mut Errands) -> bool) {
         let mut state = self.state.lock();
         let errands = &mut state.errands;
         let Some(runner) = is_due(errands).then(|| errands.runner.take()).flatten() else { return };

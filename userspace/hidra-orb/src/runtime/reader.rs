@@ -15,6 +15,8 @@ impl Runtime {
         let read = move || {
             if let Err(error) = Self::guarded(|| self.read()) {
                 self.end(Err(error));
+                // The replicas' last tasks may be queued behind it.
+                self.relieve_this_thread();
             }
         };
         thread::Builder::new().name("orb-reader".into()).spawn(read).map(drop)

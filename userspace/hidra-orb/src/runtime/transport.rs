@@ -13,8 +13,9 @@ impl Transport for Wire<'_> {
         self.0.port.lease().map_or(0, |lease| lease.view)
     }
 
-    fn send(&mut self, to: Peer, messages: &[&[u8]]) -> Result<usize, Refusal> {
-        let messages = Vec::from_iter(messages.iter().map(|it| Message::new(address_of(to), it)));
+    fn send(&mut self, messages: &[(Peer, &[u8])]) -> Result<usize, Refusal> {
+        let messages = messages.iter().map(|&(to, bytes)| Message::new(address_of(to), bytes));
+        let messages = Vec::from_iter(messages);
         let sent = match self.0.port.send_many(&messages, Wait::Never) {
             // A daemon may have sent them and then died, so no caller may hear that it did not.
             Err(hidra::Error::Fenced) if self.0.port.backend() == Backend::Daemon => {
