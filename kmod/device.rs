@@ -217,13 +217,9 @@ impl Drop for Descriptor {
 
 /// The first `capacity` items, and how many there are in all.
 fn head<I: Iterator>(items: impl Fn() -> I, capacity: u32) -> Result<(List<I::Item>, u32)> {
-    let (mut list, mut count) = (List::default(), 0u32);
-    // Plain loops, since the symbols of `count` and `try_for_each` here are too long for objtool.
-    for _ in items() {
-        count = count.saturating_add(1);
-    }
+    let (mut list, count) = (List::default(), items().count() as u32);
     list.reserve(count.min(capacity) as usize)?;
-    for (_, item) in (0..capacity).zip(items()) {
+    for item in items().take(capacity as usize) {
         list.push(item)?;
     }
     Ok((list, count))

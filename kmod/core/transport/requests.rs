@@ -131,7 +131,8 @@ impl<T> Exchange<T> {
 
     /// The entries of `GroupList`.
     pub fn members_of(&self, name: Name) -> impl Iterator<Item = uapi::GroupEntry> + '_ {
-        self.seat.iter().flat_map(move |seat| seat.groups.entries(name))
+        let from = move |stamp| self.seat.as_ref()?.groups.entry_from(name, stamp);
+        core::iter::successors(from(0), move |last| from(last.stamp.checked_add(1)?))
     }
 
     /// The flow from `port` to `to`. The first call starts it, and has to wait.

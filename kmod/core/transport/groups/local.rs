@@ -154,7 +154,7 @@ impl Local {
         if own.leaving.is_some() {
             include(&mut self.unasked, member.ticket);
         }
-        for (stamp, elder) in table.members.of_group(member.name) {
+        for (stamp, elder) in table.members.of_group(member.name, 0) {
             ports.notify(member.port, notice(kind, stamp, elder, member.ticket));
         }
     }

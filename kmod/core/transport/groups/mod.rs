@@ -148,17 +148,14 @@ impl Groups {
         self.sequencer.write(to, &self.table, send);
     }
 
-    /// The members of one group, or of all if the name is empty, oldest first.
-    pub(super) fn entries(&self, name: Name) -> impl Iterator<Item = GroupEntry> + '_ {
-        let all = name.starts_with(&[0]).then(|| self.table.members.since(0));
-        let chosen = all.into_iter().flatten().chain(self.table.members.of_group(name));
-        let whole = chosen.filter(|_| self.table.lineage != 0);
-        whole.map(|(stamp, it)| GroupEntry {
-            name: it.name,
-            stamp,
-            address: address_of(it),
-            reserved: 0,
-        })
+    /// The oldest member from `stamp` on, of one group, or of any if the name is empty.
+    pub(super) fn entry_from(&self, name: Name, stamp: u64) -> Option<GroupEntry> {
+        let members = Some(&self.table.members).filter(|_| self.table.lineage != 0)?;
+        let (stamp, member) = match name.starts_with(&[0]) {
+            true => members.since(stamp).next(),
+            false => members.of_group(name, stamp).next(),
+        }?;
+        Some(GroupEntry { name: member.name, stamp, address: address_of(member), reserved: 0 })
     }
 
     fn consider<T>(

@@ -47,9 +47,10 @@ impl Rows {
         self.by_age.from(stamp)
     }
 
-    /// Oldest first.
-    pub(super) fn of_group(&self, name: Name) -> impl Iterator<Item = (u64, &Member)> {
-        let keys = self.by_group.from((name, 0)).take_while(move |((group, _), ())| *group == name);
+    /// The same, of one group.
+    pub(super) fn of_group(&self, name: Name, stamp: u64) -> impl Iterator<Item = (u64, &Member)> {
+        let keys =
+            self.by_group.from((name, stamp)).take_while(move |((group, _), ())| *group == name);
         keys.filter_map(|((_, stamp), ())| Some((stamp, self.by_age.get(stamp)?)))
     }
 
