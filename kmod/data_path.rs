@@ -9,6 +9,7 @@
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
+use crate::errno::Errno;
 use crate::host::List;
 use crate::local::LocalNode;
 use crate::network::{Network, Plane};
@@ -20,6 +21,8 @@ use crate::uapi::MAX_MTU;
 
 /// The most frames taken in before they are acknowledged and the lock is let go.
 const BATCH_FRAMES: usize = 32;
+/// The room for frames that are built together, and then sent together. Each loop then runs warm.
+const BURST_BYTES: usize = 56 << 10;
 
 /// Who reads the data sockets.
 #[pin_data]
@@ -61,7 +64,7 @@ impl DataPath {
         Ok(Self {
             exchange: Exchange::new()?,
             network: None,
-            buffer: List::zeroed(MAX_MTU as usize)?,
+            buffer: List::zeroed(BURST_BYTES)?,
             alarm: Instant::NEVER,
             node_is_up: false,
         })
@@ -80,21 +83,28 @@ impl DataPath {
     fn flush(&mut self) -> u64 {
         let mut failures = 0u64;
         loop {
-            self.spread_news();
-            let Some(transmit) = self.exchange.poll_transmit(sys::now(), &mut self.buffer) else {
-                break;
-            };
-            // A frame that fails counts as lost, and is repeated.
-            let send = |network: &Network| network.send(Plane::Data, &transmit, &self.buffer);
-            failures = failures.saturating_add(self.network.as_ref().map_or(1, send));
-        }
-        self.spread_news();
-        failures
-    }
-
-    fn spread_news(&mut self) {
-        while let Some((line, state)) = self.exchange.poll_news() {
-            line.report(state.valid_until);
+            let (mut burst, mut room) = ([None; BATCH_FRAMES], &mut self.buffer[..]);
+            let (now, mut is_drained) = (sys::now(), false);
+            for place in &mut burst {
+                let Some(frame) = room.get_mut(..MAX_MTU as usize) else { break };
+                let Some(transmit) = self.exchange.poll_transmit(now, frame) else {
+                    is_drained = true;
+                    break;
+                };
+                let Some((frame, rest)) = room.split_at_mut_checked(transmit.length) else { break };
+                (*place, room) = (Some((transmit, &*frame)), rest);
+            }
+            while let Some((line, state)) = self.exchange.poll_news() {
+                line.report(state.valid_until);
+            }
+            for (transmit, frame) in burst.iter().map_while(Option::as_ref) {
+                // A frame that fails counts as lost, and is repeated.
+                let send = |network: &Network| network.send(Plane::Data, transmit, frame);
+                failures = failures.saturating_add(self.network.as_ref().map_or(1, send));
+            }
+            if is_drained {
+                return failures;
+            }
         }
     }
 }
@@ -145,6 +155,24 @@ impl Shared for &LocalNode {
 
     fn with<R>(&mut self, action: impl FnOnce(&mut Exchange<PortLine>, Instant) -> R) -> R {
         self.transport(|path, now| action(&mut path.exchange, now))
+    }
+
+    /// If this leaves anything to do, the thread is due anyway.
+    fn begin<R>(
+        &mut self,
+        action: impl FnOnce(&mut Exchange<PortLine>, Instant) -> Result<R, Errno>,
+    ) -> Result<R, Errno> {
+        let mut path = self.data_path.lock();
+        let now = self.prepare(&mut path);
+        action(&mut path.exchange, now).inspect_err(|_| self.conclude(&mut path, now))
+    }
+
+    fn end<R>(&mut self, action: impl FnOnce(&mut Exchange<PortLine>, Instant) -> R) -> R {
+        let mut path = self.data_path.lock();
+        let now = sys::now();
+        let outcome = action(&mut path.exchange, now);
+        self.conclude(&mut path, now);
+        outcome
     }
 }
 

@@ -5,8 +5,8 @@
 //!
 //! A driver keeps the [`Exchange`] under a lock that may sleep, apart from the membership. With the
 //! lock held it calls [`Exchange::observe`] and [`Exchange::handle_timeout`], does what it came
-//! for, and then drains [`Exchange::poll_news`], [`Exchange::poll_transmit`] and the news again.
-//! News comes first so that a port's page says that it is fenced before any frame does.
+//! for, and then drains [`Exchange::poll_transmit`] and [`Exchange::poll_news`]. It spreads the news
+//! before it sends the frames, so that a port's page says that it is fenced before any frame does.
 
 mod carrier;
 mod channel;

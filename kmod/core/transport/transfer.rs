@@ -20,6 +20,20 @@ pub trait Shared {
 
     /// Runs `action` with the lock held, and does all that a driver does before and after.
     fn with<R>(&mut self, action: impl FnOnce(&mut Exchange<Self::Token>, Instant) -> R) -> R;
+
+    /// The first hold of a request. If it succeeds, [`Self::end`] follows, so a driver may leave
+    /// until then what it does after.
+    fn begin<R>(
+        &mut self,
+        action: impl FnOnce(&mut Exchange<Self::Token>, Instant) -> Result<R, Errno>,
+    ) -> Result<R, Errno> {
+        self.with(action)
+    }
+
+    /// A later hold, for which a driver may skip what it does before.
+    fn end<R>(&mut self, action: impl FnOnce(&mut Exchange<Self::Token>, Instant) -> R) -> R {
+        self.with(action)
+    }
 }
 
 /// The memory that a request's addresses point into.
@@ -48,9 +62,9 @@ pub fn send(
     let mut sent = 0usize;
     while let Some(rest @ [_, ..]) = messages.get(sent..) {
         let outcome =
-            node.with(|exchange, now| exchange.admit(now, port, rest)).and_then(|permit| {
+            node.begin(|exchange, now| exchange.admit(now, port, rest)).and_then(|permit| {
                 let packed = pack(memory, rest.get(..permit.count).unwrap_or_default());
-                node.with(|exchange, now| exchange.submit(now, permit, packed))
+                node.end(|exchange, now| exchange.submit(now, permit, packed))
             });
         match outcome {
             Ok(count) => sent = sent.saturating_add(count),
@@ -72,7 +86,7 @@ pub fn receive(
     let limit =
         if request.limit == 0 { uapi::MAX_BATCH } else { request.limit.min(uapi::MAX_BATCH) };
     (request.count, request.length) = (0, 0);
-    let mut next = Some(node.with(|exchange, _| exchange.ports.lend(port))?);
+    let mut next = Some(node.begin(|exchange, _| exchange.ports.lend(port))?);
     while let Some(loan) = next {
         let room = request.capacity.saturating_sub(request.length) as usize;
         let portion = loan.portion(room, limit.saturating_sub(request.count));
@@ -92,7 +106,7 @@ pub fn receive(
         request.count = request.count.saturating_add(portion.count);
         request.length = request.length.saturating_add(portion.bytes as u32);
         let more = request.count < limit && portion.bytes == loan.bytes().len();
-        next = node.with(|exchange, now| {
+        next = node.end(|exchange, now| {
             exchange.take_back(now, port, loan, portion);
             more.then(|| exchange.ports.lend(port).ok()).flatten()
         });
