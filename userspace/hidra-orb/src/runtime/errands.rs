@@ -16,9 +16,12 @@ use super::{now, Runtime, State};
 use crate::replica::{Chore, ChoreKind, Report};
 use crate::{Error, ErrorKind, Orb};
 
-const QUICK: Duration = Duration::from_micros(250);
-/// A runner stops after this long, and is relieved after twice as long.
-pub const SHIFT: Duration = Duration::from_millis(5);
+/// A task is quick if it takes less than so many hand-overs, within these bounds.
+const HAND_OVERS: u32 = 4;
+const LEAST_QUICK: Duration = Duration::from_micros(250);
+const MOST_QUICK: Duration = Duration::from_micros(2_500);
+/// A runner stops after so many times that, and is relieved after twice as long.
+const SHIFT: u32 = 20;
 
 #[derive(Default)]
 pub struct Errands {
@@ -31,6 +34,10 @@ pub struct Errands {
     is_summoned: bool,
     /// How many former readers are still in an errand. They are no part of the pool.
     strays: usize,
+    /// How many chores are with workers.
+    handed_over: usize,
+    /// How long one has lately taken to reach an idle worker.
+    hand_over: Duration,
 }
 
 struct Runner {
@@ -41,6 +48,14 @@ struct Runner {
 }
 
 impl Errands {
+    fn quick_limit(&self) -> Duration {
+        (HAND_OVERS * self.hand_over).clamp(LEAST_QUICK, MOST_QUICK)
+    }
+
+    pub(super) fn shift(&self) -> Duration {
+        SHIFT * self.quick_limit()
+    }
+
     /// Keeps a chore that is an errand, and gives back any other.
     pub(super) fn sift(&mut self, chore: Chore) -> Option<Chore> {
         if !chore.kind().is_some_and(|kind| self.quick.contains(&kind)) {
@@ -83,7 +98,7 @@ impl Errands {
     fn take(&mut self, now: Time) -> Option<Chore> {
         let runner = self.runner.take()?;
         let since = runner.busy.map_or(now, |(since, _)| since);
-        let errand = (now < since + SHIFT).then(|| self.queue.pop_front())??;
+        let errand = (now < since + self.shift()).then(|| self.queue.pop_front())??;
         self.runner = Some(Runner { busy: Some((since, errand.kind())), ..runner });
         Some(errand)
     }
@@ -91,22 +106,36 @@ impl Errands {
 
 impl State {
     fn conclude(&mut self, kind: Option<ChoreKind>, ran: Range<Time>, report: Option<Report>) {
+        let limit = self.errands.quick_limit();
         let Errands { quick, waiters, .. } = &mut self.errands;
         match kind.filter(|kind| !waiters.contains(kind)) {
-            Some(kind) if ran.end - ran.start < QUICK => _ = quick.insert(kind),
+            Some(kind) if ran.end - ran.start < limit => _ = quick.insert(kind),
             Some(kind) => _ = quick.remove(&kind),
             None => {}
         }
-        report.into_iter().for_each(|report| report.give_to(&mut self.broker, ran.end));
+        report.into_iter().for_each(|report| report.give_to(&mut self.broker, now()));
     }
 }
 
 impl Runtime {
     pub(super) fn assign_chore(&self, orb: Orb, chore: Chore) {
+        let assigned = now();
+        let mut state = self.state.lock();
+        state.errands.handed_over += 1;
+        let is_alone = state.errands.handed_over == 1;
+        drop(state);
         self.run_on_worker(move || {
             let (kind, began) = (chore.kind(), now());
             let report = chore.perform(&orb);
-            orb.runtime().with(|state| state.conclude(kind, began..now(), report));
+            let ran = began..now();
+            orb.runtime().with(|state| {
+                let Errands { handed_over, hand_over, .. } = &mut state.errands;
+                *handed_over -= 1;
+                if is_alone {
+                    *hand_over = (*hand_over * 3 + (began - assigned).min(MOST_QUICK)) / 4;
+                }
+                state.conclude(kind, ran, report);
+            });
         });
     }
 
@@ -156,7 +185,9 @@ impl Runtime {
     }
 
     pub(super) fn relieve_if_overdue(&self) {
-        self.relieve(|errands| errands.busy_since().is_some_and(|it| now() >= it + 2 * SHIFT));
+        self.relieve(|errands| {
+            errands.busy_since().is_some_and(|it| now() >= it + 2 * errands.shift())
+        });
     }
 
     fn relieve(&self, is_due: impl FnOnce(&mut Errands) -> bool) {

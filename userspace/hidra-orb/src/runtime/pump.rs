@@ -7,7 +7,6 @@ use hidra_orb_core::Time;
 use nix::errno::Errno;
 use nix::poll::{ppoll, PollFd, PollFlags};
 
-use super::errands::SHIFT;
 use super::standing::{grace, Failure, Phase};
 use super::{now, Runtime, State};
 
@@ -67,8 +66,9 @@ impl Runtime {
 impl State {
     /// When a runner is to be relieved, or held calls are to be sent.
     fn attend_at(&self) -> Option<Time> {
-        let relief = self.errands.busy_since().map(|since| since + 2 * SHIFT);
-        relief.into_iter().chain(self.held_since.map(|since| since + SHIFT)).min()
+        let shift = self.errands.shift();
+        let relief = self.errands.busy_since().map(|since| since + 2 * shift);
+        relief.into_iter().chain(self.held_since.map(|since| since + shift)).min()
     }
 }
 
@@ -114,7 +114,8 @@ impl Pump<'_> {
         let step = state.vigil.step.as_ref();
         let rebuilt = step.filter(|it| state.broker.is_rebuilt(it.view, &it.members)).map(|_| now);
         // Waking now and then also spares the usual call the need to set the timer.
-        let rest = if std::mem::take(&mut state.vigil.is_lively) { SHIFT } else { state.grace };
+        let is_lively = std::mem::take(&mut state.vigil.is_lively);
+        let rest = if is_lively { state.errands.shift() } else { state.grace };
         let times =
             [Some(now + rest), cut_off, rebuilt, state.attend_at(), state.broker.deadline()];
         let until = times.into_iter().flatten().fold(phase_ends.min(self.check_in_at), Time::min);
