@@ -60,6 +60,10 @@ pub enum ErrorKind {
     Diverged,
     /// A replicated object cannot do that.
     Unsupported,
+    /// The replicas of a checked object did not agree in time, so it has stopped for good.
+    Halted,
+    /// A transaction found an object busy with another, and was undone.
+    Conflict,
     /// A cause that this release has no name for.
     #[serde(other)]
     Other,

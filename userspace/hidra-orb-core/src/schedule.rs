@@ -40,6 +40,11 @@ impl<T> Schedule<T> {
         self.waiting.entry(operation).or_default().insert((Reverse(depth), self.arrivals), call);
     }
 
+    /// Keeps only some of an operation's waiting calls.
+    pub fn retain(&mut self, operation: usize, keep: impl Fn(&T) -> bool) {
+        self.waiting.entry(operation).or_default().retain(|_, call| keep(call));
+    }
+
     /// Starts the first call that may start.
     pub fn start(&mut self) -> Option<T> {
         self.start_class().map(|(_, call)| call)

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::Broker;
 use crate::replication::{Identity, Index, Invocation, Origin, Outcome, Post, Remains, Replica};
-use crate::replication::{Replication, Stage, Status, Step, TaskId};
+use crate::replication::{Phase, Product, Replication, Stage, Status, Step, TaskId};
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer, Selector, Time, Transport};
 
 impl Broker {
@@ -17,7 +17,7 @@ impl Broker {
         is_oneway: bool,
         deadline: Time,
     ) -> Result<CallId, Error> {
-        let invocation = Invocation { selector, arguments, lineage: Vec::new() };
+        let invocation = Invocation { selector, arguments, lineage: Vec::new(), phase: Phase::Whole };
         if invocation.bytes() > limits::REPLICATED_BYTES {
             return Err(Error::refused(ErrorKind::TooLarge, "the arguments exceed 4 MiB"));
         }
@@ -92,15 +92,9 @@ impl Broker {
     }
 
     /// Ends an `Execute` task. The tasks that waited for it start even before the next flush.
-    pub fn executed(
-        &mut self,
-        now: Time,
-        (name, task): (&str, TaskId),
-        outcome: Outcome,
-        update: Option<Bytes>,
-    ) {
+    pub fn executed(&mut self, now: Time, (name, task): (&str, TaskId), product: Product) {
         self.now = now;
-        self.with_replica(name, |replica, post| replica.executed(post, task, outcome, update));
+        self.with_replica(name, |replica, post| replica.executed(post, task, product));
     }
 
     /// Ends any other task, likewise.
@@ -110,13 +104,24 @@ impl Broker {
     }
 
     /// Makes a nested call for an `Execute` task. One `Answered` follows, unless it is refused.
-    pub fn nest(&mut self, name: &str, task: TaskId, step: Step) -> Result<(), Error> {
+    pub fn nest(
+        &mut self,
+        now: Time,
+        (name, task): (&str, TaskId),
+        step: Step,
+    ) -> Result<(), Error> {
+        self.now = now;
         self.with_replica(name, |replica, post| replica.nest(post, task, step)).unwrap_or(Ok(()))
     }
 
     /// Gives a replica the image that a `Capture` task was to make.
     pub fn seed(&mut self, name: &str, task: TaskId, image: Outcome) {
         self.with_replica(name, |replica, post| replica.seed(post, task, image));
+    }
+
+    /// Gives a replica the digest that one was to take.
+    pub fn audited(&mut self, name: &str, index: Index, digest: u64) {
+        self.with_replica(name, |replica, post| replica.audited(post, index, digest));
     }
 
     /// Asks for a `Capture` task, if the replica has a state.

@@ -3,9 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Identity, Index, Invocation, Outcome, Record, Roi, Seat, Session, Step};
+use super::record::{Child, Effect, Identity, Index, Invocation, Outcome, Phase, Record, Rerun};
+use super::record::{Roi, Seat, Session, Step};
+use super::Style;
 use crate::Peer;
 
 /// The results that a session may still ask for.
@@ -29,6 +32,21 @@ impl Intent {
     pub fn open_step(&self) -> Option<&Step> {
         self.steps.last().filter(|step| step.answer.is_none())
     }
+
+    /// The verdict for the next participant that is in doubt. Unless another has been told to
+    /// commit, it is to abort.
+    pub fn untold(&self) -> Option<Child> {
+        let (mut in_doubt, mut verdict) = (Vec::new(), Phase::Abort);
+        for Step { child, answer, .. } in &self.steps {
+            if child.phase.is_verdict() {
+                in_doubt.retain(|&target| *target != child.target);
+                verdict = if in_doubt.is_empty() { Phase::Abort } else { child.phase };
+            } else if let (Phase::Prepare, Some(Ok(_))) = (child.phase, answer) {
+                in_doubt.push(&child.target);
+            }
+        }
+        in_doubt.first().map(|&target| Child::verdict(target.clone(), verdict))
+    }
 }
 
 /// What is known of an invocation.
@@ -44,6 +62,7 @@ pub enum Precedent<'a> {
 pub struct Annals {
     pub instance: u64,
     pub min_replicas: usize,
+    pub style: Style,
     /// The index of the last record.
     pub end: Index,
     pub epoch: u64,
@@ -54,12 +73,17 @@ pub struct Annals {
     pub intents: BTreeMap<Roi, Intent>,
     /// The objects that may retain results for this one.
     pub callees: BTreeSet<Identity>,
+    /// The coordinator whose verdict it awaits, and the update that depends on that.
+    pub prepared: Option<(Session, Option<Bytes>)>,
+    /// Why it has stopped for good.
+    pub halted: Option<String>,
     sessions: BTreeMap<Session, Retained>,
 }
 
 impl Annals {
-    pub fn new(instance: u64, min_replicas: usize) -> Self {
-        Self { instance, min_replicas, ..Self::default() }
+    pub fn new(instance: u64, min_replicas: usize, style: Style) -> Self {
+        let min_replicas = min_replicas.max(style.checks().map_or(0, |(k, _)| k + 1));
+        Self { instance, min_replicas, style, ..Self::default() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -73,8 +97,13 @@ impl Annals {
                 (self.epoch, self.roster) = (*epoch, seats.clone());
                 (self.roster_index, self.roster_stamp) = (self.end, *stamp);
             }
-            Record::Outcome { roi, floor, outcome, .. } => {
+            Record::Outcome { roi, floor, outcome, effect } => {
                 self.intents.remove(roi);
+                match effect {
+                    Effect::Prepare(it) => self.prepared = Some((roi.session.clone(), it.clone())),
+                    Effect::Commit | Effect::Abort => self.prepared = None,
+                    Effect::None | Effect::Update(_) | Effect::Rerun { .. } => {}
+                }
                 let retained = self.raise_floor(&roi.session, *floor);
                 if roi.sequence >= retained.floor {
                     retained.results.insert(roi.sequence, outcome.clone());
@@ -99,7 +128,12 @@ impl Annals {
             Record::Floor { session, floor } => _ = self.raise_floor(session, *floor),
             Record::Close { client } => _ = self.sessions.remove(&Session::Client(*client)),
             Record::Audit => {}
+            Record::Halt { reason } => _ = self.halted.get_or_insert_with(|| reason.clone()),
         }
+    }
+
+    pub fn rerun(&self, roi: &Roi, invocation: &Invocation, draws: Vec<Bytes>) -> Rerun {
+        Rerun { invocation: (!self.intents.contains_key(roi)).then(|| invocation.clone()), draws }
     }
 
     pub fn precedent(&self, roi: &Roi) -> Precedent<'_> {

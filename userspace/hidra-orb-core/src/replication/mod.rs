@@ -1,4 +1,4 @@
-//! Replicated objects, coordinator-cohort. `docs/replication.md` has the protocol.
+//! Replicated objects. `docs/replication.md` has the protocol.
 //!
 //! An ORB has a [`Replica`] for each object that it hosts, and a [`Route`] for each that it calls.
 
@@ -12,6 +12,7 @@ mod record;
 mod replica;
 mod serializer;
 mod status;
+mod style;
 mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -20,10 +21,11 @@ use self::agenda::Agenda;
 use self::client::{Purpose as CallPurpose, Route};
 pub use self::journal::{Journal, Replay};
 pub(crate) use self::post::{Errand, Post};
-pub use self::record::{Child, Identity, Index, Invocation, Outcome, Step};
+pub use self::record::{Identity, Index, Invocation, Outcome, Phase, Product, Step};
 pub(crate) use self::replica::Replica;
 pub use self::replica::{Execution, Purpose, Task, TaskId};
 pub use self::status::{Origin, Remains, Stage, Status};
+pub use self::style::Style;
 use self::wire::Absence;
 pub(crate) use self::wire::{Note, Query, Reply, Standing};
 use crate::wire::Message;

@@ -17,7 +17,7 @@ pub enum Errand {
         roi: Roi,
         floor: u64,
         invocation: Invocation,
-        /// An earlier serializer may have sent it.
+        /// It waits for a dormant object, as one must that an earlier serializer may have sent.
         is_repeated: bool,
     },
     Forget {

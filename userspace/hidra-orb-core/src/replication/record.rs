@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
 
 use crate::{Error, Peer, Selector};
 
@@ -40,6 +41,25 @@ pub struct Roi {
     pub sequence: u64,
 }
 
+/// A call's part in a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// None.
+    Whole,
+    /// The operation runs, and its update waits for the verdict.
+    Prepare,
+    /// The verdict that applies it.
+    Commit,
+    /// The one that drops it.
+    Abort,
+}
+
+impl Phase {
+    pub(super) fn is_verdict(self) -> bool {
+        matches!(self, Self::Commit | Self::Abort)
+    }
+}
+
 /// A call to a replicated object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invocation {
@@ -49,6 +69,8 @@ pub struct Invocation {
     pub arguments: Bytes,
     /// The instances of the objects whose invocations wait for this one.
     pub lineage: Vec<u64>,
+    /// Its part in a transaction.
+    pub phase: Phase,
 }
 
 /// A nested call.
@@ -60,6 +82,14 @@ pub struct Child {
     pub selector: Selector,
     /// Its arguments.
     pub arguments: Bytes,
+    /// Its part in a transaction.
+    pub phase: Phase,
+}
+
+impl Child {
+    pub(super) fn verdict(target: Identity, phase: Phase) -> Self {
+        Self { target, selector: Selector::Fingerprint(0), arguments: Bytes::new(), phase }
+    }
 }
 
 /// What an invocation did up to one nested call.
@@ -75,10 +105,62 @@ pub struct Step {
 
 impl Step {
     pub(super) fn bytes(&self) -> usize {
-        let draws = self.draws.iter().map(|draw| draw.len() + size_of::<u64>()).sum::<usize>();
         let values = self.child.arguments.len() + self.answer.as_ref().map_or(0, outcome_bytes);
-        OVERHEAD_BYTES + draws + values
+        OVERHEAD_BYTES + draw_bytes(&self.draws) + values
     }
+}
+
+/// What an execution has come to. It has changed nothing yet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Product {
+    pub(super) outcome: Outcome,
+    pub(super) update: Option<Bytes>,
+    /// What it drew after its last nested call.
+    pub(super) draws: Vec<Bytes>,
+}
+
+impl Product {
+    pub(super) fn failure(error: Error) -> Self {
+        Self { outcome: Err(error), update: None, draws: Vec::new() }
+    }
+
+    /// The size of its largest part.
+    pub(super) fn largest_bytes(&self) -> usize {
+        let update = self.update.as_ref().map_or(0, Bytes::len);
+        outcome_bytes(&self.outcome).max(update).max(draw_bytes(&self.draws))
+    }
+
+    pub(super) fn digest(&self) -> u64 {
+        digest(&(&self.outcome, &self.update))
+    }
+}
+
+/// What another replica needs, beyond the annals, to run an invocation as the serializer has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rerun {
+    /// It is left out if it has an intent.
+    pub invocation: Option<Invocation>,
+    /// What it drew after the intent's steps.
+    pub draws: Vec<Bytes>,
+}
+
+impl Rerun {
+    pub(super) fn bytes(&self) -> usize {
+        self.invocation.as_ref().map_or(0, Invocation::bytes) + draw_bytes(&self.draws)
+    }
+}
+
+/// What an invocation does to each replica's state. Variants are only ever added at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effect {
+    None,
+    Update(Bytes),
+    /// Each runs it for itself, and must come to a product with this digest.
+    Rerun { rerun: Rerun, digest: u64 },
+    /// Each keeps the update until the verdict.
+    Prepare(Option<Bytes>),
+    Commit,
+    Abort,
 }
 
 /// A current replica.
@@ -96,8 +178,8 @@ pub enum Record {
     /// These are the replicas, oldest first. The first is the serializer of `epoch`. Each was in the
     /// group at `stamp`.
     Roster { epoch: u64, stamp: u64, seats: Vec<Seat> },
-    /// An invocation is over. Its result and its update are one record, so no replica has only one.
-    Outcome { roi: Roi, floor: u64, outcome: Outcome, update: Option<Bytes> },
+    /// An invocation is over. Its result and its effect are one record, so no replica has only one.
+    Outcome { roi: Roi, floor: u64, outcome: Outcome, effect: Effect },
     /// An invocation is about to make a nested call, whose sequence is this record's index. Its
     /// first intent also has the invocation itself.
     Intent { roi: Roi, invocation: Option<Invocation>, step: Step },
@@ -109,6 +191,8 @@ pub enum Record {
     Close { client: Peer },
     /// Each replica takes a digest of its state here.
     Audit,
+    /// The object runs no call from here on.
+    Halt { reason: String },
 }
 
 impl Record {
@@ -116,9 +200,15 @@ impl Record {
     pub(super) fn bytes(&self) -> usize {
         let values = match self {
             Self::Roster { seats, .. } => seats.len() * size_of::<Seat>() * 2,
-            Self::Outcome { outcome, update, .. } => {
-                outcome_bytes(outcome) + update.as_ref().map_or(0, Bytes::len)
+            Self::Outcome { outcome, effect, .. } => {
+                let effect = match effect {
+                    Effect::Update(update) | Effect::Prepare(Some(update)) => update.len(),
+                    Effect::Rerun { rerun, .. } => rerun.bytes(),
+                    Effect::None | Effect::Prepare(None) | Effect::Commit | Effect::Abort => 0,
+                };
+                outcome_bytes(outcome) + effect
             }
+            Self::Halt { reason } => reason.len(),
             Self::Intent { invocation, step, .. } => {
                 invocation.as_ref().map_or(0, Invocation::bytes) + step.bytes()
             }
@@ -138,4 +228,13 @@ impl Invocation {
 
 pub(super) fn outcome_bytes(outcome: &Outcome) -> usize {
     outcome.as_ref().map_or_else(|error| error.message().len(), Bytes::len)
+}
+
+fn draw_bytes(draws: &[Bytes]) -> usize {
+    draws.iter().map(|draw| draw.len() + size_of::<u64>()).sum()
+}
+
+/// Enough to tell a fault, though not a forgery.
+pub(super) fn digest(value: &impl Serialize) -> u64 {
+    XxHash64::oneshot(0, &postcard::to_stdvec(value).expect("its parts have known lengths"))
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::annals::Annals;
 use super::record::Index;
+use super::Style;
 use crate::{Error, Peer};
 
 /// Where a replica comes from. Each `seed` must be random.
@@ -14,6 +15,8 @@ pub enum Origin {
         seed: u64,
         /// How many replicas a write needs.
         min_replicas: usize,
+        /// How it is replicated.
+        style: Style,
     },
     /// It has no state, and waits to be given one.
     Join {
@@ -77,4 +80,10 @@ pub struct Status {
     pub retained_results: usize,
     /// How many invocations have made nested calls, and are not over.
     pub intents: usize,
+    /// How the object is replicated.
+    pub style: Style,
+    /// The name of the object whose verdict it awaits.
+    pub prepared_for: Option<String>,
+    /// Why the object has stopped for good.
+    pub halted: Option<String>,
 }

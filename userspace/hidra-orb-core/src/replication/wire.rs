@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Index, Invocation, Outcome, Record, Roi, Step};
+use super::record::{Index, Invocation, Outcome, Product, Record, Rerun, Roi, Step};
 use crate::{CallId, Error, Peer};
 
 /// From a client to a replica.
@@ -69,8 +69,10 @@ pub struct Location {
     pub roster_index: Index,
     pub serializer: Peer,
     pub replicas: Vec<Peer>,
-    /// The fingerprints of the `local` operations.
+    /// The fingerprints of the `local` operations that need no record.
     pub locals: Vec<u64>,
+    /// Whether those too are for the serializer.
+    pub has_primary: bool,
 }
 
 /// What a member of an object's group is.
@@ -141,8 +143,10 @@ pub enum Order {
     Answer { roi: Roi, outcome: Outcome },
     /// Part of an image of `total` bytes: the annals, and then a snapshot.
     Seed { offset: u64, total: u64, bytes: Bytes },
-    /// No image could be made.
+    /// It cannot be made a replica.
     Dismiss(Error),
+    /// It is to run an invocation up to its next nested call or its end, and report a digest.
+    Check { round: u64, roi: Roi, rerun: Rerun },
 }
 
 /// What a replica tells its serializer.
@@ -153,9 +157,13 @@ pub enum Progress {
     /// An invocation that it coordinates wants to make a nested call.
     Nest { roi: Roi, step: Step },
     /// One is over.
-    Executed { roi: Roi, outcome: Outcome, update: Option<Bytes> },
+    Executed { roi: Roi, product: Product },
     /// It has so much of the image.
     Seeded { offset: u64 },
+    /// The answer to `Check`.
+    Checked { round: u64, digest: u64 },
+    /// Its state's digest at an `Audit`, if the object is checked.
+    Audited { index: Index, digest: u64 },
 }
 
 /// How far a replica is.

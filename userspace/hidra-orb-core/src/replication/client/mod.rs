@@ -186,10 +186,11 @@ impl Route {
             if is_read && self.oneways.first().is_some_and(|&oneway| oneway < call) {
                 break;
             }
-            let Some((peer, epoch)) = self.finder.choose(post.me, is_read) else {
+            let is_for_any = is_read && !self.finder.has_primary();
+            let Some((peer, epoch)) = self.finder.choose(post.me, is_for_any) else {
                 return self.search(post, transport);
             };
-            self.send(post, call, peer, (!is_read).then_some(epoch));
+            self.send(post, call, peer, (!is_for_any).then_some(epoch));
         }
         None
     }

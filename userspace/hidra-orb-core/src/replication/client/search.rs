@@ -71,6 +71,10 @@ impl Finder {
         matches!((selector, &self.location), (Selector::Fingerprint(it), Some(at)) if at.locals.contains(it))
     }
 
+    pub fn has_primary(&self) -> bool {
+        self.location.as_ref().is_some_and(|location| location.has_primary)
+    }
+
     /// The replica for a call, and the epoch. A read goes to the nearest.
     pub fn choose(&self, me: Peer, is_read: bool) -> Option<(Peer, u64)> {
         let &Location { epoch, serializer, .. } = self.location.as_ref()?;

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+
 use super::group::Group;
-use super::work::{Purpose, Work};
+use super::work::{Purpose, Script, Sequel, Work};
 use crate::replication::annals::Annals;
 use crate::replication::log::Log;
 use crate::replication::post::Post;
-use crate::replication::record::{Identity, Index, Invocation, Outcome, Record};
+use crate::replication::record::{Effect, Identity, Index, Invocation, Outcome, Record, Rerun, Roi};
 use crate::replication::wire::Reply;
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer};
 
@@ -26,6 +28,14 @@ impl Pledge {
     }
 }
 
+/// A call to a `local` operation.
+pub struct Read {
+    pub caller: Peer,
+    pub call: CallId,
+    pub operation: usize,
+    pub invocation: Invocation,
+}
+
 pub struct Copy {
     pub interface: &'static Interface,
     pub group: Group,
@@ -37,6 +47,10 @@ pub struct Copy {
     /// The last record on which what a read sees depends.
     pub last_change: Index,
     pub work: Work,
+    /// The reads that wait for a transaction's verdict.
+    pub parked: Vec<Read>,
+    /// It has held a record that its servant cannot run.
+    pub mismatch: Option<Error>,
     /// By the index that each waits for, and then in order.
     pledges: BTreeMap<(Index, u64), Pledge>,
     pledged: u64,
@@ -52,6 +66,8 @@ impl Copy {
             commit: 0,
             last_change: 0,
             work: Work::new(interface),
+            parked: Vec::new(),
+            mismatch: None,
             pledges: BTreeMap::new(),
             pledged: 0,
         }
@@ -78,20 +94,72 @@ impl Copy {
         Err(Error::refused(ErrorKind::Cycle, message))
     }
 
+    /// The error for a call to an object that has halted.
+    pub fn halted(&self) -> Option<Error> {
+        let message = format!("{:?} has halted: {}", self.group.name, self.annals.halted.as_ref()?);
+        Some(Error::refused(ErrorKind::Halted, message))
+    }
+
     pub fn append(&mut self, record: Record) {
-        self.annals.enter(&record);
-        let index = self.annals.end;
-        match &record {
-            Record::Outcome { update: Some(update), .. } => {
-                self.work.apply(index, update.clone());
-                self.last_change = index;
+        if let Record::Outcome { roi, effect: Effect::Rerun { rerun, digest }, .. } = &record {
+            let (end, bytes, digest) = (self.annals.end + 1, record.bytes(), *digest);
+            let sequel = Sequel::Rerun { end, bytes, digest };
+            if let Err(error) = self.rerun(roi, rerun.clone(), sequel) {
+                self.mismatch = Some(error);
             }
+            self.last_change = end;
+        }
+        self.append_executed(record, None);
+    }
+
+    /// Appends a record without running its invocation. `update` is what that has made here.
+    pub fn append_executed(&mut self, record: Record, update: Option<Bytes>) {
+        let index = self.annals.end + 1;
+        let update = match &record {
+            Record::Outcome { effect: Effect::Update(update), .. } => Some(update.clone()),
+            Record::Outcome { effect: Effect::Commit, .. } => {
+                self.annals.prepared.as_ref().and_then(|(_, update)| update.clone())
+            }
+            _ => update,
+        };
+        self.annals.enter(&record);
+        if let Some(update) = update {
+            self.work.apply(index, update);
+            self.last_change = index;
+        }
+        match record {
             // A new replica must not answer before the others are sure to wait for it.
             Record::Roster { .. } => self.last_change = index,
             Record::Audit => _ = self.work.capture(Purpose::Audit(index)),
+            Record::Outcome { effect: Effect::Commit | Effect::Abort, .. } => {
+                std::mem::take(&mut self.parked).into_iter().for_each(|read| self.read(read));
+            }
             _ => {}
         }
         self.log.push(record);
+    }
+
+    /// Runs an invocation as the serializer has, on the state at the end of the log.
+    pub fn rerun(&mut self, roi: &Roi, rerun: Rerun, sequel: Sequel) -> Result<(), Error> {
+        let intent = self.annals.intents.get(roi);
+        let invocation = rerun.invocation.or_else(|| Some(intent?.invocation.clone()));
+        let invocation = invocation.ok_or_else(|| Error::failed("the invocation is unknown"))?;
+        let operation = self.interface.select(&invocation.selector)?;
+        let steps = intent.map(|intent| intent.steps.clone()).unwrap_or_default();
+        self.work.execute(operation, Script { invocation, steps, draws: rerun.draws }, sequel);
+        Ok(())
+    }
+
+    /// Every committed record is held here, so the read sees it. It may see more, and then waits.
+    /// A transaction that is prepared here may have committed elsewhere, so it waits for that too.
+    pub fn read(&mut self, read: Read) {
+        if self.annals.prepared.is_some() {
+            return self.parked.push(read);
+        }
+        let Read { caller, call, operation, invocation } = read;
+        let seen = self.last_change.saturating_sub(self.annals.style.slack());
+        let script = Script::new(invocation, Vec::new());
+        self.work.execute(operation, script, Sequel::Read { caller, call, seen });
     }
 
     pub fn pledge(&mut self, index: Index, pledge: Pledge) {

@@ -1,7 +1,8 @@
 //! A cohort: it holds the serializer's records, and coordinates what that grants it.
 
-use super::{Replica, Role, Sequel};
+use super::{Replica, Role, Script, Sequel};
 use crate::replication::post::Post;
+use crate::replication::record::Product;
 use crate::replication::wire::{Ack, Note, Order, Progress};
 use crate::{Error, Peer};
 
@@ -50,15 +51,21 @@ impl Replica {
                 match self.copy.interface.select(&invocation.selector) {
                     Ok(operation) => {
                         let sequel = Sequel::Write { epoch, roi };
-                        self.copy.work.execute(operation, invocation, steps, sequel);
+                        self.copy.work.execute(operation, Script::new(invocation, steps), sequel);
                     }
                     Err(error) => {
                         let error =
                             if steps.is_empty() { error } else { Error::failed(error.message()) };
                         let progress =
-                            Progress::Executed { roi, outcome: Err(error), update: None };
+                            Progress::Executed { roi, product: Product::failure(error) };
                         self.tell_serializer(post, epoch, progress);
                     }
+                }
+            }
+            Order::Check { round, roi, rerun } => {
+                // It leaves, and another checks in its place.
+                if let Err(error) = self.copy.rerun(&roi, rerun, Sequel::Check { epoch, round }) {
+                    self.end(post, Err(error));
                 }
             }
             Order::Answer { roi, outcome } => self.resume_nested_call(post, &roi, outcome),

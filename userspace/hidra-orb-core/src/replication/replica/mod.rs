@@ -15,10 +15,10 @@ pub use self::copy::{Copy, Pledge};
 use self::following::Follower;
 use self::seeking::Seeker;
 use self::takeover::Successor;
-pub use self::work::{Execution, Purpose, Sequel, Task, TaskId};
+pub use self::work::{Execution, Purpose, Script, Sequel, Task, TaskId};
 use super::annals::Annals;
 use super::post::Post;
-use super::record::Roi;
+use super::record::{Roi, Session};
 use super::serializer::Serializer;
 use super::status::{Origin, Remains, Stage, Status};
 use super::wire::{Absence, Credentials, Kind, Note, Reply, Standing};
@@ -64,8 +64,8 @@ impl Replica {
     pub fn new(name: String, interface: &'static Interface, format: u32, origin: Origin) -> Self {
         let seeking = Role::Seeking(Seeker::default());
         let (id, annals, role) = match origin {
-            Origin::Create { seed, min_replicas } => {
-                (seed, Annals::new(seed, min_replicas), Role::Founding)
+            Origin::Create { seed, min_replicas, style } => {
+                (seed, Annals::new(seed, min_replicas, style), Role::Founding)
             }
             Origin::Join { seed } => (seed, Annals::default(), seeking),
             Origin::Return(Remains { id, annals }) => (id, *annals, seeking),
@@ -178,6 +178,7 @@ impl Replica {
         self.copy.renege(|_| true).for_each(drop);
         self.abandon_nested_calls(post);
         self.locators.clear();
+        self.copy.parked.clear();
         for client in std::mem::take(&mut self.callers) {
             if let Role::Leading(it) = &former {
                 post.reply(client, self.copy.identity(), Reply::Deposed { epoch: it.epoch() });
@@ -210,6 +211,12 @@ impl Replica {
             logged: log.len(),
             retained_results: annals.retained_results(),
             intents: annals.intents.len(),
+            style: annals.style,
+            prepared_for: annals.prepared.as_ref().map(|(coordinator, _)| match coordinator {
+                Session::Object(object) => object.name.clone(),
+                Session::Client(peer) => peer.to_string(),
+            }),
+            halted: annals.halted.clone(),
         }
     }
 
@@ -276,6 +283,7 @@ impl Replica {
                 }
                 _ => {}
             }
+            self.copy.mismatch.take().into_iter().for_each(|error| self.end(post, Err(error)));
         }
     }
 

@@ -1,8 +1,9 @@
 //! What a replica does for clients.
 
-use super::{Pledge, Replica, Role, Sequel};
+use super::copy::Read;
+use super::{Copy, Pledge, Replica, Role};
 use crate::replication::post::Post;
-use crate::replication::record::{Identity, Invocation};
+use crate::replication::record::{Identity, Invocation, Session};
 use crate::replication::serializer::Request;
 use crate::replication::status::Stage;
 use crate::replication::wire::{Absence, Location, Query, Reply};
@@ -29,6 +30,14 @@ impl Replica {
                 Query::Write { call, epoch, roi, floor, patience_us, invocation },
                 Role::Leading(it),
             ) if it.epoch() == epoch => {
+                let Copy { annals, interface, .. } = &self.copy;
+                let is_local = |index: usize| interface.operations[index].is_local;
+                if annals.style.has_primary()
+                    && roi.session == Session::Client(from)
+                    && interface.select(&invocation.selector).is_ok_and(is_local)
+                {
+                    return self.handle_read(from, call, invocation);
+                }
                 let deadline = post.now + Time::from_micros(patience_us);
                 let request = Request { caller: (from, call), roi, floor, deadline, invocation };
                 it.handle_write(&mut self.copy, post, request);
@@ -45,13 +54,15 @@ impl Replica {
         let annals = &self.copy.annals;
         self.locators.retain(|&client, &mut after| {
             if annals.epoch > after {
-                let operations = self.copy.interface.operations.iter();
+                let is_checked = annals.style.checks().is_some();
+                let operations = self.copy.interface.operations.iter().filter(|_| !is_checked);
                 let location = Location {
                     epoch: annals.epoch,
                     roster_index: annals.roster_index,
                     serializer: annals.roster[0].peer,
                     replicas: annals.roster.iter().map(|seat| seat.peer).collect(),
                     locals: operations.filter(|it| it.is_local).map(|it| it.fingerprint).collect(),
+                    has_primary: annals.style.has_primary(),
                 };
                 post.reply(client, self.copy.identity(), Reply::Located(location));
             }
@@ -59,23 +70,19 @@ impl Replica {
         });
     }
 
-    /// Every committed record is held here, so the read sees it. It may see more, and then waits.
     fn handle_read(&mut self, caller: Peer, call: CallId, invocation: Invocation) {
         let copy = &mut self.copy;
         let operation = copy.select(&invocation).and_then(|operation| {
             if !copy.interface.operations[operation].is_local {
                 Err(Error::refused(ErrorKind::Mismatch, "the operation is not local here"))
-            } else if copy.work.len() >= limits::JOBS {
+            } else if copy.work.len() + copy.parked.len() >= limits::JOBS {
                 Err(Error::refused(ErrorKind::Busy, "the replica has too many calls waiting"))
             } else {
                 Ok(operation)
             }
         });
         match operation {
-            Ok(operation) => {
-                let sequel = Sequel::Read { caller, call, seen: copy.last_change };
-                copy.work.execute(operation, invocation, Vec::new(), sequel);
-            }
+            Ok(operation) => copy.read(Read { caller, call, operation, invocation }),
             Err(error) => {
                 copy.pledge(0, Pledge { caller, call, outcome: Err(error), is_write: false })
             }

@@ -1,32 +1,38 @@
 //! Handing tasks to the driver, and taking what comes of them.
 
-use bytes::Bytes;
-
 use super::{Pledge, Purpose, Replica, Role, Sequel, Task, TaskId};
 use crate::replication::post::Post;
-use crate::replication::record::{outcome_bytes, Index, Outcome, Record, Roi, Step};
+use crate::replication::record::{digest, Index, Outcome, Product, Record, Roi, Step};
 use crate::replication::wire::Progress;
 use crate::{limits, Completion, Error, ErrorKind, Event};
 
 impl Replica {
-    pub fn executed(
-        &mut self,
-        post: &mut Post,
-        task: TaskId,
-        outcome: Outcome,
-        update: Option<Bytes>,
-    ) {
-        let bytes = outcome_bytes(&outcome).max(update.as_ref().map_or(0, Bytes::len));
-        let (outcome, update) = match bytes > limits::REPLICATED_BYTES {
-            true => (Err(too_large("the result or the update exceeds 4 MiB")), None),
-            false => (outcome, update),
-        };
+    pub fn executed(&mut self, post: &mut Post, task: TaskId, mut product: Product) {
+        if !self.copy.annals.style.reruns() {
+            product.draws.clear();
+        }
+        if product.largest_bytes() > limits::REPLICATED_BYTES {
+            let message = "the result, the update or what was drawn exceeds 4 MiB";
+            product =
+                Product::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
+        }
         match self.copy.work.finish(task) {
             Some(Sequel::Read { caller, call, seen }) if self.is_current(post.me) => {
+                let outcome = product.outcome;
                 self.copy.pledge(seen, Pledge { caller, call, outcome, is_write: false });
             }
             Some(Sequel::Write { epoch, roi }) => {
-                self.tell_serializer(post, epoch, Progress::Executed { roi, outcome, update });
+                self.tell_serializer(post, epoch, Progress::Executed { roi, product });
+            }
+            Some(Sequel::Check { epoch, round }) => {
+                let digest = product.digest();
+                self.tell_serializer(post, epoch, Progress::Checked { round, digest });
+            }
+            Some(Sequel::Rerun { end, bytes, digest }) => {
+                if product.digest() != digest {
+                    self.end(post, Err(out_of_step()));
+                }
+                self.copy.work.apply_first((end, bytes), product.update);
             }
             _ => {}
         }
@@ -52,19 +58,33 @@ impl Replica {
     }
 
     pub fn nest(&mut self, post: &mut Post, task: TaskId, step: Step) -> Result<(), Error> {
-        let Some(Sequel::Write { epoch, roi }) = self.copy.work.sequel(task) else {
-            let message = "a local operation of a replicated object may make no call";
-            return Err(Error::refused(ErrorKind::Unsupported, message));
+        match self.copy.work.sequel(task) {
+            Some(Sequel::Write { epoch, roi }) => {
+                let (epoch, roi) = (*epoch, roi.clone());
+                if self.tell_serializer(post, epoch, Progress::Nest { roi: roi.clone(), step }) {
+                    self.nesting.insert(roi, task);
+                    return Ok(());
+                }
+            }
+            // Only the serializer's execution goes on from here.
+            Some(&Sequel::Check { epoch, round }) => {
+                self.copy.work.disown(task);
+                let digest = digest(&step.child);
+                self.tell_serializer(post, epoch, Progress::Checked { round, digest });
+            }
+            _ => {}
+        }
+        Err(superseded())
+    }
+
+    pub fn audited(&mut self, post: &mut Post, index: Index, digest: u64) {
+        let epoch = match &self.role {
+            Role::Following(follower) => follower.epoch,
+            _ => self.copy.annals.epoch,
         };
-        if step.bytes() > limits::REPLICATED_BYTES {
-            return Err(Error::refused(ErrorKind::TooLarge, "the arguments exceed 4 MiB"));
+        if self.copy.annals.style.checks().is_some() {
+            self.tell_serializer(post, epoch, Progress::Audited { index, digest });
         }
-        let (epoch, roi) = (*epoch, roi.clone());
-        if !self.tell_serializer(post, epoch, Progress::Nest { roi: roi.clone(), step }) {
-            return Err(superseded());
-        }
-        self.nesting.insert(roi, task);
-        Ok(())
     }
 
     /// This object's nested call is over.
@@ -121,10 +141,13 @@ impl Replica {
 
     fn is_wanted(&self, task: TaskId) -> bool {
         match (self.copy.work.sequel(task), &self.role) {
+            (Some(Sequel::Rerun { .. }), _) => true,
             (_, Role::Ended(_)) => false,
-            (Some(Sequel::Write { epoch, .. }), Role::Following(it)) => it.epoch == *epoch,
-            (Some(Sequel::Write { epoch, .. }), Role::Leading(it)) => it.epoch() == *epoch,
-            (Some(Sequel::Write { .. }), _) => false,
+            (Some(Sequel::Write { epoch, .. } | Sequel::Check { epoch, .. }), role) => match role {
+                Role::Following(it) => it.epoch == *epoch,
+                Role::Leading(it) => it.epoch() == *epoch,
+                _ => false,
+            },
             _ => true,
         }
     }
@@ -135,6 +158,8 @@ fn superseded() -> Error {
     Error::new(ErrorKind::Closed, Completion::MayHaveRun, message)
 }
 
-fn too_large(message: &str) -> Error {
-    Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message)
+fn out_of_step() -> Error {
+    let message = "an operation had another result or update here than on the serializer; pass \
+                   what varies through `draw`, and keep hash maps out of updates";
+    Error::new(ErrorKind::Diverged, Completion::Ran, message)
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::replication::record::{Index, Invocation, Roi, Step, OVERHEAD_BYTES};
+use crate::replication::record::{Index, Invocation, Phase, Roi, Step, OVERHEAD_BYTES};
 use crate::replication::Journal;
 use crate::schedule::{Schedule, ALONE};
 use crate::{CallId, Interface, Peer, Selector};
@@ -47,7 +47,7 @@ pub struct Execution {
 pub enum Purpose {
     /// A new replica. The snapshot is to be appended to these bytes, and given to `seed`.
     Seed(Vec<u8>),
-    /// The digest at this index.
+    /// The digest at this index, which is to be given to `audited`.
     Audit(Index),
     /// The driver asked for it.
     Save,
@@ -66,12 +66,36 @@ pub enum Sequel {
         epoch: u64,
         roi: Roi,
     },
+    /// A digest for that serializer.
+    Check {
+        epoch: u64,
+        round: u64,
+    },
+    /// Applying its update, as the effect of the record at `end`.
+    Rerun {
+        end: Index,
+        bytes: usize,
+        digest: u64,
+    },
     Applied {
         end: Index,
         bytes: usize,
     },
     Restored,
     Nothing,
+}
+
+/// An invocation, with what earlier executions have called and drawn.
+pub struct Script {
+    pub invocation: Invocation,
+    pub steps: Vec<Step>,
+    pub draws: Vec<Bytes>,
+}
+
+impl Script {
+    pub fn new(invocation: Invocation, steps: Vec<Step>) -> Self {
+        Self { invocation, steps, draws: Vec::new() }
+    }
 }
 
 pub struct Work {
@@ -102,25 +126,35 @@ impl Work {
     }
 
     pub fn apply(&mut self, index: Index, update: Bytes) {
-        if self.backlog == 0 {
-            self.applied = index - 1;
-        }
-        self.backlog += cost(&update);
+        self.fall_behind(index, cost(&update));
         self.updates.push(update);
         self.last_update = index;
     }
 
-    pub fn execute(
-        &mut self,
-        operation: usize,
-        call: Invocation,
-        steps: Vec<Step>,
-        sequel: Sequel,
-    ) {
-        let (is_json, journal) = (matches!(call.selector, Selector::Name(_)), Journal::new(steps));
-        let execution = Execution { operation, is_json, arguments: call.arguments, journal };
+    pub fn execute(&mut self, operation: usize, script: Script, sequel: Sequel) {
+        let Script { invocation: Invocation { selector, arguments, phase, .. }, steps, draws } =
+            script;
+        let ban = if self.schedule.interface().operations[operation].is_local {
+            Some("a local operation of a replicated object may make no call")
+        } else {
+            (phase == Phase::Prepare).then_some("an operation in a transaction may make no call")
+        };
+        let (is_json, journal) =
+            (matches!(selector, Selector::Name(_)), Journal::new(steps, draws, ban));
+        let task = Task::Execute(Execution { operation, is_json, arguments, journal });
         self.seal_updates();
-        self.push(operation, Task::Execute(execution), sequel);
+        if let Sequel::Rerun { end, bytes, .. } = sequel {
+            self.fall_behind(end, bytes);
+            self.push(ALONE, task, sequel);
+        } else {
+            self.push(operation, task, sequel);
+        }
+    }
+
+    /// Applies the update of a rerun that has just ended, ahead of all that waits.
+    pub fn apply_first(&mut self, (end, bytes): (Index, usize), update: Option<Bytes>) {
+        let id = self.enrol(ALONE, Sequel::Applied { end, bytes });
+        self.schedule.push_nested(ALONE, 1, (id, Task::Apply(update.into_iter().collect())));
     }
 
     pub fn capture(&mut self, purpose: Purpose) -> TaskId {
@@ -144,6 +178,11 @@ impl Work {
 
     pub fn sequel(&self, task: TaskId) -> Option<&Sequel> {
         self.tasks.get(&task).map(|(_, sequel)| sequel)
+    }
+
+    /// Has nothing follow the end of a task.
+    pub fn disown(&mut self, task: TaskId) {
+        self.tasks.entry(task).and_modify(|(_, sequel)| *sequel = Sequel::Nothing);
     }
 
     pub fn finish(&mut self, task: TaskId) -> Option<Sequel> {
@@ -180,12 +219,23 @@ impl Work {
         }
     }
 
+    fn fall_behind(&mut self, index: Index, bytes: usize) {
+        if self.backlog == 0 {
+            self.applied = index - 1;
+        }
+        self.backlog += bytes;
+    }
+
     fn push(&mut self, class: usize, task: Task, sequel: Sequel) -> TaskId {
-        self.last_task += 1;
-        let id = TaskId(self.last_task);
-        self.tasks.insert(id, (class, sequel));
+        let id = self.enrol(class, sequel);
         self.schedule.push_back(class, (id, task));
         id
+    }
+
+    fn enrol(&mut self, class: usize, sequel: Sequel) -> TaskId {
+        self.last_task += 1;
+        self.tasks.insert(TaskId(self.last_task), (class, sequel));
+        TaskId(self.last_task)
     }
 }
 

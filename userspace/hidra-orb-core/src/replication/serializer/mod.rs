@@ -3,21 +3,24 @@
 //! Nothing here has to survive it. Its successor finds the results and the open intents in the
 //! annals, and clients send the rest again.
 
+mod checking;
 mod cohorts;
 mod nesting;
 mod seeding;
+mod transactions;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 
+use self::checking::{Checking, Output};
 use self::cohorts::Cohorts;
 use self::seeding::Seeding;
 pub use self::writes::Request;
-use self::writes::{expired, Write};
+use self::writes::{expired, Stage, Write};
 use super::post::{Errand, Post};
-use super::record::{Index, Outcome, Record, Roi, Seat};
+use super::record::{Index, Outcome, Record, Roi, Seat, Session};
 use super::replica::{Copy, Pledge};
 use super::wire::Progress;
 use crate::schedule::Schedule;
@@ -32,6 +35,9 @@ pub struct Serializer {
     /// The bytes of their arguments.
     bytes: usize,
     schedule: Schedule<Roi>,
+    /// Those of them that are to prepare.
+    preparing: BTreeSet<Roi>,
+    checking: Checking,
     /// How many of them each replica is coordinating.
     loads: BTreeMap<Peer, usize>,
     /// The deadlines of the nested calls that wait in it.
@@ -60,6 +66,8 @@ impl Serializer {
             writes: BTreeMap::new(),
             bytes: 0,
             schedule: Schedule::new(copy.interface),
+            preparing: BTreeSet::new(),
+            checking: Checking::default(),
             loads: BTreeMap::new(),
             expiries: BTreeSet::new(),
             errands: VecDeque::new(),
@@ -81,15 +89,24 @@ impl Serializer {
             Progress::Ack(ack) => self.cohorts.handle_ack(from, ack),
             Progress::Seeded { offset } => self.handle_seeded(from, offset),
             Progress::Nest { roi, step } if self.coordinates(from, &roi) => {
-                self.handle_nest(copy, post, roi, step);
+                self.submit(copy, post, roi, Output::Call(step));
             }
-            Progress::Executed { roi, outcome, update } if self.coordinates(from, &roi) => {
-                self.conclude(copy, post, &roi, outcome, update);
+            Progress::Executed { roi, product } if self.coordinates(from, &roi) => {
+                self.submit(copy, post, roi, Output::End(product));
             }
             Progress::Nest { roi, .. } => {
                 self.answer_coordinator(copy, post, from, roi, Err(expired()))
             }
-            Progress::Executed { .. } => {}
+            Progress::Executed { roi, .. } => {
+                if self.writes.get(&roi).is_some_and(|write| write.stage == Stage::Void) {
+                    self.unassign(&roi, Stage::Granted);
+                    self.execute(copy, post, &roi);
+                }
+            }
+            Progress::Checked { round, digest } => {
+                self.handle_checked(copy, post, (from, round), digest);
+            }
+            Progress::Audited { index, digest } => self.handle_audited(from, index, digest),
         }
     }
 
@@ -102,6 +119,7 @@ impl Serializer {
             seats.retain(|seat| seat.peer != peer);
             self.seat(copy, seats);
             self.replace_coordinator(copy, post, peer);
+            self.replace_checker(copy, post, peer);
         }
     }
 
@@ -124,6 +142,7 @@ impl Serializer {
         self.expire_writes(copy, post);
         self.settle(copy);
         self.advance_seeding(copy, post);
+        self.advance_checking(copy, post);
         self.grant(copy, post);
         if copy.has_enough_replicas() {
             self.withheld.drain(..).for_each(|pledge| copy.pledge(copy.annals.end, pledge));
@@ -136,7 +155,8 @@ impl Serializer {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.expiries.first().map(|it| it.0).into_iter().chain(self.cohorts.deadline()).min()
+        let expiry = self.expiries.first().map(|it| it.0);
+        [expiry, self.cohorts.deadline(), self.checking.deadline()].into_iter().flatten().min()
     }
 
     /// Commits what every current replica holds, and drops what no replica lacks.
@@ -152,12 +172,17 @@ impl Serializer {
         }
     }
 
-    /// Replies once all that is in the log now is committed.
-    fn answer(&mut self, copy: &mut Copy, (caller, call): (Peer, CallId), outcome: Outcome) {
-        let pledge = Pledge { caller, call, outcome, is_write: true };
+    /// Replies once all that is in the log now is committed. Only a program's reply may be ahead of
+    /// that, since another object would build on what can be lost.
+    fn answer(&mut self, copy: &mut Copy, roi: &Roi, caller: (Peer, CallId), outcome: Outcome) {
+        let pledge = Pledge { caller: caller.0, call: caller.1, outcome, is_write: true };
+        let slack = match roi.session {
+            Session::Client(_) => copy.annals.style.slack(),
+            Session::Object(_) => 0,
+        };
         match pledge.needs_replicas() && !copy.has_enough_replicas() {
             true => self.withheld.push(pledge),
-            false => copy.pledge(copy.annals.end, pledge),
+            false => copy.pledge(copy.annals.end.saturating_sub(slack), pledge),
         }
     }
 }

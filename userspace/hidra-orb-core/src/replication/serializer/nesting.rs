@@ -8,16 +8,14 @@ use crate::replication::record::{Identity, Invocation, Outcome, Record, Roi, Ses
 use crate::replication::replica::Copy;
 use crate::replication::wire::Order;
 use crate::schedule::ALONE;
-use crate::{limits, Error, ErrorKind, Peer, Time};
+use crate::{Peer, Time};
 
 impl Serializer {
     /// The invocations with intents had their grants, so they are compatible, and come first.
     pub(super) fn inherit_intents(&mut self, copy: &mut Copy, post: &mut Post) {
         for (roi, intent) in copy.annals.intents.clone() {
-            // A replica that lacks the operation reports that as its outcome.
-            let operation = copy.interface.select(&intent.invocation.selector);
             let write = Write {
-                operation: operation.clone().unwrap_or(ALONE),
+                operation: copy.interface.select(&intent.invocation.selector).unwrap_or(ALONE),
                 invocation: intent.invocation,
                 floor: 0,
                 deadline: Time::MAX,
@@ -25,34 +23,20 @@ impl Serializer {
                 stage: Stage::Granted,
             };
             self.bytes += write.invocation.bytes();
-            self.schedule.begin(write.operation);
+            self.schedule.begin(write.class(copy.annals.style));
             self.writes.insert(roi.clone(), write);
             self.call_child(copy, &roi, true);
-            match operation {
-                Ok(_) => self.execute(copy, post, &roi),
-                Err(error) => self.conclude(copy, post, &roi, Err(Error::failed(error)), None),
-            }
+            self.execute(copy, post, &roi);
         }
         for target in copy.annals.callees.clone() {
             self.release_results(copy, target);
         }
     }
 
-    pub(super) fn handle_nest(&mut self, copy: &mut Copy, post: &mut Post, roi: Roi, step: Step) {
+    pub(super) fn handle_nest(&mut self, copy: &mut Copy, roi: Roi, step: Step) {
         let Some(write) = self.writes.get(&roi) else { return };
-        let intent = copy.annals.intents.get(&roi);
-        let recorded = intent.map_or(0, |intent| intent.steps.iter().map(Step::bytes).sum());
-        // Whoever runs it again gets all of this in one message, and meets the same refusal.
-        if recorded + step.bytes() > limits::REPLICATED_BYTES {
-            let message = "the nested calls of one invocation exceed 4 MiB";
-            return self.pass_on(
-                copy,
-                post,
-                roi,
-                Err(Error::refused(ErrorKind::TooLarge, message)),
-            );
-        }
-        let invocation = intent.is_none().then(|| write.invocation.clone());
+        let is_first = !copy.annals.intents.contains_key(&roi);
+        let invocation = is_first.then(|| write.invocation.clone());
         copy.append(Record::Intent { roi: roi.clone(), invocation, step });
         self.call_child(copy, &roi, false);
     }
@@ -80,6 +64,7 @@ impl Serializer {
     fn pass_on(&mut self, copy: &mut Copy, post: &mut Post, roi: Roi, outcome: Outcome) {
         match self.writes.get(&roi).map(|write| write.stage) {
             Some(Stage::Running { coordinator }) => {
+                self.checking.expect_report(copy, post.now, &roi);
                 self.answer_coordinator(copy, post, coordinator, roi, outcome);
             }
             _ => self.execute(copy, post, &roi),
@@ -113,8 +98,10 @@ impl Serializer {
                 selector: child.selector,
                 arguments: child.arguments,
                 lineage,
+                phase: child.phase,
             },
-            is_repeated,
+            // A participant that is dormant must still hear the verdict when it wakes.
+            is_repeated: is_repeated || child.phase.is_verdict(),
         };
         self.errands.push_back((copy.annals.end, errand));
     }

@@ -1,16 +1,19 @@
 //! Making a new replica, one at a time, while writes go on.
 //!
 //! It gets an image of the annals and the state at one index, and then the log from there. Commits
-//! wait for it only from the record that seats it, which is written once it has caught up.
+//! wait for it only from the record that seats it, which is written once it has caught up. In a
+//! checked object all must first agree on the state, or a corrupt one could gain a witness.
+
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
 use super::Serializer;
 use crate::replication::post::Post;
-use crate::replication::record::{Index, Outcome, Seat};
+use crate::replication::record::{Index, Outcome, Record, Seat};
 use crate::replication::replica::{Copy, Purpose, TaskId};
 use crate::replication::wire::{Note, Order, Standing};
-use crate::Peer;
+use crate::{Error, Peer};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// How far the image may be sent ahead of the learner.
@@ -27,6 +30,7 @@ enum Transfer {
     Capturing(TaskId),
     Sending { image: Bytes, sent: usize, received: usize },
     Sent,
+    Auditing { index: Index, digests: BTreeMap<Peer, u64> },
 }
 
 impl Seeding {
@@ -37,18 +41,21 @@ impl Seeding {
 
 impl Serializer {
     pub fn handle_image(&mut self, copy: &mut Copy, post: &mut Post, task: TaskId, image: Outcome) {
-        let Some(Seeding { seat, transfer, .. }) = &mut self.seeding else { return };
+        let Some(Seeding { transfer, .. }) = &mut self.seeding else { return };
         match image {
             _ if !matches!(transfer, Transfer::Capturing(capture) if *capture == task) => {}
             Ok(image) => *transfer = Transfer::Sending { image, sent: 0, received: 0 },
             // The state here is still good, and may be the only one.
-            Err(error) => {
-                let order = Order::Dismiss(error);
-                copy.group.send(post, seat.peer, Note::Order { epoch: self.epoch, order });
-                copy.group.set_standing(seat.peer, Standing::Foreign);
-                self.cohorts.remove(seat.peer);
-                self.seeding = None;
+            Err(error) => self.dismiss_learner(copy, post, error),
+        }
+    }
+
+    pub(super) fn handle_audited(&mut self, from: Peer, at: Index, digest: u64) {
+        match self.seeding.as_mut().map(|seeding| &mut seeding.transfer) {
+            Some(Transfer::Auditing { index, digests }) if *index == at => {
+                digests.insert(from, digest);
             }
+            _ => {}
         }
     }
 
@@ -61,6 +68,9 @@ impl Serializer {
     }
 
     pub(super) fn advance_seeding(&mut self, copy: &mut Copy, post: &mut Post) {
+        if let Some(error) = copy.halted() {
+            return self.dismiss_learner(copy, post, error);
+        }
         let Some(Seeding { seat, index, transfer }) = &mut self.seeding else {
             return self.begin_seeding(copy);
         };
@@ -77,11 +87,34 @@ impl Serializer {
             }
         }
         // Should it succeed this one, it must have every record that another may lack.
-        if copy.commit >= *index && self.cohorts.has_caught_up(seat.peer, copy) {
-            let seats = [&copy.annals.roster[..], &[*seat]].concat();
-            self.seeding = None;
-            self.seat(copy, seats);
+        if copy.commit < *index || !self.cohorts.has_caught_up(seat.peer, copy) {
+            return;
         }
+        let seats = [&copy.annals.roster[..], &[*seat]].concat();
+        if let Transfer::Auditing { digests, .. } = transfer {
+            let digest_of = |seat: &Seat| Some((seat.peer, *digests.get(&seat.peer)?));
+            let Some(digests) = seats.iter().map(digest_of).collect::<Option<Vec<_>>>() else {
+                return;
+            };
+            if let Some((peer, _)) = digests.iter().find(|(_, digest)| *digest != digests[0].1) {
+                self.halt(copy, post, format!("{} and {peer} had different states", post.me));
+                return self.advance_seeding(copy, post);
+            }
+        } else if copy.annals.style.checks().is_some() {
+            copy.append(Record::Audit);
+            *transfer = Transfer::Auditing { index: copy.annals.end, digests: BTreeMap::new() };
+            return;
+        }
+        self.seeding = None;
+        self.seat(copy, seats);
+    }
+
+    fn dismiss_learner(&mut self, copy: &mut Copy, post: &mut Post, error: Error) {
+        let Some(learner) = self.seeding.take().map(|seeding| seeding.learner()) else { return };
+        let order = Order::Dismiss(error);
+        copy.group.send(post, learner, Note::Order { epoch: self.epoch, order });
+        copy.group.set_standing(learner, Standing::Foreign);
+        self.cohorts.remove(learner);
     }
 
     /// The last roster must be committed first, so that all agree on who is oldest.
