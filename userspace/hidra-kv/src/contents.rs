@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use hidra_orb::{CallError, Draft, Replicated, Result};
+use hidra_orb::{draw, CallError, Draft, Replicated, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{store, Differs, Held, NotANumber, NotFound, NotHeld, Store};
@@ -162,7 +162,7 @@ impl Store for Draft<Contents> {
 }
 
 fn now_us() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64)
+    draw(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64))
 }
 
 fn expiry(ttl_ms: u32) -> u64 {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hidra_kv::{Contents, StoreRef};
-use hidra_orb::{Host, Options, Replica, Start};
+use hidra_orb::{Host, Options, Replica, Start, Style};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("new"))]
@@ -21,6 +21,9 @@ pub struct Args {
     /// The new store refuses writes while it has fewer replicas
     #[arg(long, value_name = "N", requires = "new", value_parser = clap::value_parser!(u8).range(1..))]
     min_replicas: Option<u8>,
+    /// How the new store is replicated: coordinator-cohort, active, passive, asynchronous:MAX_LOSS or checked:K
+    #[arg(long, requires = "new", value_parser = style)]
+    style: Option<Style>,
     /// The others go on without this replica if it stands still for so long
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = humantime::parse_duration)]
     check_in: Duration,
@@ -33,6 +36,7 @@ pub fn run(name: &str, args: &Args) -> Result<()> {
         None => Start::join(),
     };
     let start = start.min_replicas(args.min_replicas.unwrap_or(1).into());
+    let start = start.style(args.style.unwrap_or_default());
     let host = Host::open_with(Options::default().check_in(args.check_in))?;
     let replica = host.replicate_by_updates::<StoreRef, _>(name, start)?;
     if !args.create && args.restore.is_none() {
@@ -41,6 +45,10 @@ pub fn run(name: &str, args: &Args) -> Result<()> {
     replica.wait_until_current()?;
     println!("serving {name}");
     replica.wait().with_context(|| rescue(&replica))
+}
+
+fn style(text: &str) -> Result<Style, String> {
+    text.parse().map_err(|error: hidra_orb::Error| error.message().into())
 }
 
 /// A replica that was replaced may have writes that no other has.

@@ -28,6 +28,7 @@ mod subject;
 mod values;
 
 pub use hidra;
+pub use hidra_orb_core::replication::Style;
 pub use hidra_orb_core::{Completion, Error, ErrorKind, Interface, Operation, MAX_NAME_BYTES};
 
 pub use self::call::{Call, CallError};
@@ -37,7 +38,7 @@ pub use self::object::Object;
 pub use self::options::Options;
 pub use self::orb::Orb;
 pub use self::reference::Reference;
-pub use self::replica::{draw, Draft, Host, Replica, Replicated, Start};
+pub use self::replica::{atomically, draw, Draft, Host, Replica, Replicated, Start};
 pub use self::replica::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::runtime::{this, REBUILD_STEP};
 pub use self::servant::Skeleton;

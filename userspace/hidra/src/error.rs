@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use crate::config::NodeAddress;
 use crate::keys::KeyError;
-use crate::{Address, Backend, Endpoint, NodeId, NodeSet, MAX_STEP};
+use crate::{Address, Backend, Endpoint, Gone, NodeId, NodeSet, MAX_STEP};
 
 /// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -136,6 +136,10 @@ pub enum Error {
     TimedOut,
     #[error("the message is larger than 16 MiB; split it")]
     MessageTooLarge,
+    #[error("the broadcast is larger than 4 MiB; split it")]
+    BroadcastTooLarge,
+    #[error("this member is out of its group for good, since {0}; join again")]
+    Expelled(Gone),
     #[error("there is no node {0} in the configuration; check the id")]
     UnknownNode(NodeId),
     #[error("node {0} is not in the view, or has left it since the address was made; see `hidractl status`")]

@@ -2,8 +2,8 @@
 //!
 //! A [`Node`] is a handle on this host's cluster node. It reads the view and the lease, follows
 //! events, and registers reconfiguration steps. A [`Port`] exchanges messages with ports on other
-//! nodes, and joins groups. Both work alike whether the kernel module or `hidrad` runs the node;
-//! [`Endpoint`] says how it is found.
+//! nodes, and joins groups. A [`Broadcast`] sends to a whole group, in one order. All work alike
+//! whether the kernel module or `hidrad` runs the node; [`Endpoint`] says how it is found.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -24,6 +24,7 @@
 
 #[macro_use]
 mod abi;
+mod broadcast;
 pub mod config;
 mod counters;
 mod endpoint;
@@ -46,6 +47,7 @@ mod time;
 mod up;
 mod watchdog;
 
+pub use self::broadcast::{Broadcast, BroadcastOptions, Broadcasts, MAX_BROADCAST_BYTES};
 pub use self::counters::Counters;
 pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result, SocketProblem, StateProblem, WatchdogProblem};

@@ -64,6 +64,9 @@ enum Command {
     Ports,
     /// List the members of all groups in the cluster
     Groups,
+    /// Send to a group in one order, or listen to it
+    #[command(subcommand)]
+    Broadcast(broadcast::Command),
     /// Run a command on exactly one node, and on another when that fails
     Elect(elect::Args),
     /// List the named objects and their replicas, or look at one
@@ -94,6 +97,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Ping(args) => ping::run(&args, format)?,
         Command::Ports => ports::run(format)?,
         Command::Groups => groups::run(format)?,
+        Command::Broadcast(command) => broadcast::run(&command, format)?,
         Command::Elect(args) => return elect::run(&args),
         Command::Objects(args) => objects::run(&args, format)?,
         Command::Call(args) => return call::run(&args, format),

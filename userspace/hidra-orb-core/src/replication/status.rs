@@ -87,3 +87,13 @@ pub struct Status {
     /// Why the object has stopped for good.
     pub halted: Option<String>,
 }
+
+impl Status {
+    /// How many records a serializer has that may have been answered, and are not committed.
+    pub fn at_risk(&self) -> Index {
+        match self.stage {
+            Stage::Serializer => (self.end - self.commit).min(self.style.slack()),
+            _ => 0,
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use hidra_orb_core::replication::{Child, Journal, Outcome, Replay, TaskId};
+use hidra_orb_core::replication::{Journal, Outcome, Replay, TaskId};
 use hidra_orb_core::Selector;
 use serde::de::DeserializeOwned;
 use serde::Serialize;
@@ -23,8 +23,8 @@ scoped_tls::scoped_thread_local!(pub static EXECUTING: Executing);
 /// A value that may differ from run to run, such as the time or a random number.
 ///
 /// A replicated operation that has made a nested call runs again if its replica dies, and must then
-/// make the same calls. What their arguments depend on must come through here, and is the same
-/// each time. An operation without nested calls has no need of this.
+/// make the same calls. In the active and checked styles, every operation runs on several replicas,
+/// and must come to the same. What comes through here is the same each time.
 ///
 /// # Panics
 ///
@@ -44,18 +44,29 @@ pub fn draw<T: Serialize + DeserializeOwned>(make: impl FnOnce() -> T) -> T {
 
 /// Makes a call and waits for it, if this thread is running an operation of a replicated object.
 pub fn nested_call(object: &Object, selector: &Selector, arguments: &[u8]) -> Option<Outcome> {
-    let call = |Executing { orb, name, task, journal }: &Executing| {
-        let target = object.identity().cloned().ok_or_else(|| {
+    let call = |executing: &Executing| {
+        let Some(target) = object.identity().cloned() else {
             let message = "a replicated object can only call replicated objects exactly once";
-            object.orb().err().unwrap_or(Error::refused(ErrorKind::Unsupported, message))
-        })?;
-        let child =
-            Child { target, selector: selector.clone(), arguments: arguments.to_vec().into() };
-        let replay = journal.borrow_mut().call(child);
-        match replay {
-            Replay::Known(outcome) => outcome,
-            Replay::New(step) => orb.runtime().nest(name, *task, step),
-        }
+            let error = object.orb().err().unwrap_or(Error::refused(ErrorKind::Unsupported, message));
+            return Err(executing.journal.borrow_mut().refuse(error));
+        };
+        let arguments = arguments.to_vec().into();
+        let replay = executing.journal.borrow_mut().call(target, selector.clone(), arguments);
+        executing.follow(replay)
     };
     EXECUTING.is_set().then(|| EXECUTING.with(call))
+}
+
+impl Executing {
+    /// The outcome of a nested call, which it makes unless an earlier execution has.
+    pub(super) fn follow(&self, replay: Replay) -> Outcome {
+        match replay {
+            Replay::Known(outcome) => outcome,
+            Replay::New(step) => {
+                let outcome = self.orb.runtime().nest(&self.name, self.task, step);
+                self.journal.borrow_mut().answered(&outcome);
+                outcome
+            }
+        }
+    }
 }

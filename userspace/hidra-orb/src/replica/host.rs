@@ -14,7 +14,7 @@ use super::updates::ByUpdates;
 use super::whole::Whole;
 use super::{snapshot, Draft, ReplicaRole, Replicated, Start};
 use crate::naming::check_name;
-use crate::{Error, ErrorKind, Operation, Options, Orb, Result, Skeleton};
+use crate::{Error, ErrorKind, Operation, Options, Orb, Result, Skeleton, Style};
 
 /// A replica that stands still for this long is fenced, since writes wait for it.
 const CHECK_IN: Duration = Duration::from_secs(2);
@@ -96,6 +96,10 @@ impl Host {
         start: Start<S>,
     ) -> Result<Replica> {
         check_name(name)?;
+        if let Style::Checked { k: 0, .. } | Style::Checked { patience_ms: 0, .. } = start.style {
+            let message = "a checked object needs a `k` and a patience of at least 1";
+            return Err(Error::refused(ErrorKind::BadValue, message));
+        }
         if let Some(file) = &start.snapshot {
             snapshot::read(&*machine, file)
                 .map_err(|it| Error::refused(ErrorKind::BadValue, it))?;
@@ -104,7 +108,7 @@ impl Host {
         let seed = getrandom::u64().map_err(|it| Error::refused(ErrorKind::Other, it))?.max(1);
         let is_new = is_new || start.snapshot.is_some();
         let origin = match is_new {
-            true => Origin::Create { seed, min_replicas: start.min_replicas },
+            true => Origin::Create { seed, min_replicas: start.min_replicas, style: start.style },
             false => Origin::Join { seed },
         };
         let orb = self.0.orb.lock().clone().expect("the host is not dropped");

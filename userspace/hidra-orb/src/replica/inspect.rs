@@ -1,19 +1,15 @@
 //! Looking at a replicated object from outside.
 
-use std::io::Write;
 use std::time::Instant;
 
-use bytes::Bytes;
 use hidra::Address;
 use hidra_orb_core::replication::{Index, Stage, Status};
 use hidra_orb_core::Peer;
 use serde::Serialize;
 
-use crate::call::call;
 use crate::root::RootRef;
 use crate::runtime::{address_of, Runtime};
-use crate::servant::{Request, Response, Servant};
-use crate::{Error, ErrorKind, Interface, Object, Operation, Orb, Reference, Result, Skeleton};
+use crate::{Error, ErrorKind, Orb, Result, Style};
 
 /// What a replica is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -60,6 +56,10 @@ pub enum Availability {
     Dormant,
     /// No replica that answered has its state.
     Lost,
+    /// It is checked, and has too few replicas for any call.
+    Suspended,
+    /// It is checked, and has stopped for good.
+    Halted,
 }
 
 /// The replicas of an object.
@@ -70,6 +70,14 @@ pub struct Replicas {
     pub state: Availability,
     /// How many a write needs.
     pub min_replicas: usize,
+    /// How it is replicated.
+    pub style: Style,
+    /// How many writes at most have been answered, and would be lost with an asynchronous primary.
+    pub at_risk: u64,
+    /// The object whose transaction it is prepared for. No call runs meanwhile.
+    pub prepared_for: Option<String>,
+    /// Why it has halted.
+    pub halted: Option<String>,
     /// Those that answered, the serializer first.
     pub replicas: Vec<ReplicaStatus>,
 }
@@ -109,10 +117,13 @@ impl Replicas {
         reports.sort_by_key(|(_, it)| (ReplicaRole::from(&it.stage) as u8, u64::MAX - it.end));
         let end = reports.iter().map(|(_, it)| it.end).max().unwrap_or(0);
         let first = reports.first().map(|(_, report)| report);
+        let style = first.map(|it| it.style).unwrap_or_default();
         let state = match first {
-            Some(it) if it.stage.is_current() && it.replicas.len() < it.min_replicas => {
-                Availability::ReadOnly
-            }
+            Some(it) if it.stage.is_current() && it.halted.is_some() => Availability::Halted,
+            Some(it) if it.stage.is_current() && it.replicas.len() < it.min_replicas => match style {
+                Style::Checked { .. } => Availability::Suspended,
+                _ => Availability::ReadOnly,
+            },
             Some(it) if it.stage.is_current() => Availability::Serving,
             _ if end > 0 => Availability::Dormant,
             _ => Availability::Lost,
@@ -125,8 +136,15 @@ impl Replicas {
             retained_results: report.retained_results,
             intents: report.intents,
         };
-        let min_replicas = first.map_or(0, |it| it.min_replicas);
-        Self { state, min_replicas, replicas: reports.iter().map(status).collect() }
+        Self {
+            state,
+            min_replicas: first.map_or(0, |it| it.min_replicas),
+            style,
+            at_risk: first.map_or(0, Status::at_risk),
+            prepared_for: first.and_then(|it| it.prepared_for.clone()),
+            halted: first.and_then(|it| it.halted.clone()),
+            replicas: reports.iter().map(status).collect(),
+        }
     }
 }
 
@@ -139,31 +157,6 @@ impl Orb {
             Ok(Digest { address: address_of(peer), applied, digest })
         };
         replicas.into_iter().map(digest).collect()
-    }
-
-    /// Writes a snapshot file of a replicated object, with every write that has returned. Of one
-    /// that is dormant, it is the newest state that is present, which may lack some.
-    pub fn save(&self, name: &str, file: &mut impl Write) -> Result<()> {
-        crate::naming::check_name(name)?;
-        let bindings = self.bindings_of(Some(name), self.runtime().options.timeout)?;
-        let binding = bindings.first().ok_or_else(|| crate::naming::not_bound(name))?;
-        let source = RootRef::at(self, crate::runtime::peer_of(binding.address)).save(name)?;
-        let mut offset = 0;
-        loop {
-            let part: Bytes = call::<_, Error>(&source, 0, &offset).wait()?;
-            if part.is_empty() {
-                return Ok(());
-            }
-            offset += part.len();
-            let unwritten = |error| format!("cannot write the snapshot: {error}");
-            file.write_all(&part).map_err(|it| Error::refused(ErrorKind::Other, unwritten(it)))?;
-        }
-    }
-
-    /// An object from which a snapshot of this ORB's replica can be read, for as long as it is held.
-    pub(crate) fn offer_snapshot(&self, name: &str) -> Result<Object> {
-        self.runtime().machine(name).ok_or_else(|| not_replicated(name))?;
-        self.export::<Download, _>(self.runtime().save(name)?).map(|download| download.0)
     }
 }
 
@@ -190,39 +183,6 @@ impl Runtime {
     }
 }
 
-fn not_replicated(name: &str) -> Error {
+pub(super) fn not_replicated(name: &str) -> Error {
     Error::refused(ErrorKind::Unsupported, format!("{name:?} is not replicated"))
-}
-
-#[derive(Clone)]
-struct Download(Object);
-
-impl Reference for Download {
-    type Async = Self;
-
-    const INTERFACE: &'static Interface = &Interface::new(
-        "IDL:hidra/Download:1.0",
-        "Download",
-        &[],
-        &[Operation::new("read", "", 0)],
-    );
-
-    fn object(&self) -> &Object {
-        &self.0
-    }
-
-    fn from_object_unchecked(object: Object) -> Self {
-        Self(object)
-    }
-}
-
-impl Skeleton<Bytes> for Download {
-    fn dispatch(servant: &Servant<Bytes>, request: &Request) -> Response {
-        const PART_BYTES: usize = 1 << 20;
-        request.answer(|offset: usize| {
-            let file = servant.shared();
-            let start = offset.min(file.len());
-            Ok::<_, Error>(file.slice(start..file.len().min(start + PART_BYTES)))
-        })
-    }
 }

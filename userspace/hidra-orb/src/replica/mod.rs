@@ -5,9 +5,11 @@ mod host;
 mod inspect;
 mod lifetime;
 mod machine;
+mod saving;
 mod snapshot;
 mod start;
 mod tasks;
+mod transaction;
 mod updates;
 mod whole;
 
@@ -16,4 +18,5 @@ pub use self::host::{Host, Replica};
 pub use self::inspect::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::start::Start;
 pub use self::tasks::{Chore, ChoreKind, Hosting, Report};
+pub use self::transaction::atomically;
 pub use self::updates::{Draft, Replicated};

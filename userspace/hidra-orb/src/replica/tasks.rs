@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use hidra_orb_core::replication::{Execution, Index, Outcome, Purpose, Step, Task, TaskId};
+use hidra_orb_core::replication::{Execution, Index, Outcome, Product, Purpose, Step, Task, TaskId};
 use hidra_orb_core::{Broker, Time};
 
 use super::execution::{Executing, EXECUTING};
@@ -48,7 +47,7 @@ pub struct Report {
 }
 
 enum Ending {
-    Executed(Outcome, Option<Bytes>),
+    Executed(Product),
     Finished(Result<()>),
 }
 
@@ -72,10 +71,7 @@ impl Chore {
     pub fn perform(self, orb: &Orb) -> Option<Report> {
         let Self { name, id, task, machine } = self;
         let ending = match task {
-            Task::Execute(execution) => match execute(orb, (&name, id), &*machine, execution) {
-                Ok((result, update)) => Ending::Executed(Ok(result.into()), update.map(Into::into)),
-                Err(error) => Ending::Executed(Err(error), None),
-            },
+            Task::Execute(it) => Ending::Executed(execute(orb, (&name, id), &*machine, it)),
             Task::Apply(updates) => {
                 Ending::Finished(guarded(|| updates.iter().try_for_each(|it| machine.apply(it))))
             }
@@ -93,7 +89,7 @@ impl Report {
     pub fn give_to(self, broker: &mut Broker, now: Time) {
         let Self { name, id, ending } = self;
         match ending {
-            Ending::Executed(outcome, update) => broker.executed(now, (&name, id), outcome, update),
+            Ending::Executed(product) => broker.executed(now, (&name, id), product),
             Ending::Finished(outcome) => {
                 // A state that a task has failed on is unlike the others', so its replica ends.
                 if outcome.is_err() {
@@ -109,7 +105,7 @@ impl Runtime {
     pub(super) fn nest(&self, name: &str, task: TaskId, step: Step) -> Outcome {
         let (waiter, answer) = oneshot::channel();
         self.with(|state| {
-            state.broker.nest(name, task, step)?;
+            state.broker.nest(now(), (name, task), step)?;
             state.hosting.waiters.insert((name.into(), task), waiter);
             Ok::<_, Error>(())
         })?;
@@ -144,6 +140,7 @@ impl Runtime {
                     let digests = state.hosting.digests.entry(name.into()).or_default();
                     digests.insert(index, digest);
                     (digests.len() > DIGESTS).then(|| digests.pop_first());
+                    state.broker.audited(name, index, digest);
                 });
                 self.standing_changed.notify_all();
             }
@@ -156,22 +153,24 @@ impl Runtime {
     }
 }
 
-/// The result and the update. A failed execution has no update, so it has changed nothing here.
+/// A failed execution has no update, so it has changed nothing here.
 fn execute(
     orb: &Orb,
     (name, task): (&str, TaskId),
     machine: &dyn Machine,
     Execution { operation, is_json, arguments, journal }: Execution,
-) -> Result<(Vec<u8>, Option<Vec<u8>>)> {
+) -> Product {
     let format = if is_json { Format::Json } else { Format::Postcard };
     let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
     let request = Request { orb: None, operation, format, arguments };
     let executing =
         Executing { orb: orb.clone(), name: name.into(), task, journal: journal.into() };
     let executed = guarded(|| EXECUTING.set(&executing, || machine.execute(&request)));
-    executing.journal.borrow().close()?;
-    let (response, update) = executed?;
-    Ok((response.0?.bytes, update))
+    let journal = executing.journal.into_inner();
+    match executed.and_then(|(response, update)| Ok((response.0?.bytes, update))) {
+        Ok((result, update)) => journal.close(Ok(result.into()), update.map(Into::into)),
+        Err(error) => journal.close(Err(error), None),
+    }
 }
 
 fn guarded<T>(action: impl FnOnce() -> Result<T, String>) -> Result<T> {

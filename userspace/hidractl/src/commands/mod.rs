@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod broadcast;
 pub mod call;
 pub mod check;
 pub mod down;

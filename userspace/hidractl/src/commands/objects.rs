@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use hidra::Address;
-use hidra_orb::{Binding, Digest, Object, Options, Orb};
+use hidra_orb::{Binding, Digest, Object, Options, Orb, Replicas};
 use serde::Serialize;
 
 use crate::output::{printable, table, Format};
@@ -27,8 +27,11 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     let orb = Orb::open_with(Options::default().timeout(timeout))?;
     let Some(name) = &args.name else {
         let bindings = orb.bindings(timeout)?;
-        let header = ["NAME", "INTERFACE", "NODE", "ADDRESS", "STATE", "ROLE", "LAG"];
-        return format.print(&bindings, || table(header, bindings.iter().flat_map(rows)));
+        let header = ["NAME", "INTERFACE", "NODE", "ADDRESS", "STATE", "ROLE", "LAG", "STYLE"];
+        return format.print(&bindings, || {
+            let remarks = String::from_iter(bindings.iter().filter_map(remark));
+            table(header, bindings.iter().flat_map(rows)) + &remarks
+        });
     };
     if args.compare {
         return compare(&orb.digests(name)?, format);
@@ -42,8 +45,8 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
 }
 
 /// One for each replica.
-fn rows(Binding { name, interface, address, replication, .. }: &Binding) -> Vec<[String; 7]> {
-    let row = |address: Address, [state, role, lag]: [String; 3]| {
+fn rows(Binding { name, interface, address, replication, .. }: &Binding) -> Vec<[String; 8]> {
+    let row = |address: Address, [state, role, lag, style]: [String; 4]| {
         let interface = interface.as_deref().map_or("(no answer)".into(), printable);
         [
             printable(name),
@@ -53,13 +56,26 @@ fn rows(Binding { name, interface, address, replication, .. }: &Binding) -> Vec<
             state,
             role,
             lag,
+            style,
         ]
     };
-    let Some(object) = replication else { return vec![row(*address, ["-"; 3].map(Into::into))] };
+    let Some(object) = replication else { return vec![row(*address, ["-"; 4].map(Into::into))] };
+    let (state, style) = (word(object.state), object.style.to_string());
     let replicas = object.replicas.iter();
     replicas
-        .map(|it| row(it.address, [word(object.state), word(it.role), it.lag.to_string()]))
+        .map(|it| row(it.address, [state.clone(), word(it.role), it.lag.to_string(), style.clone()]))
         .collect()
+}
+
+/// A line for an object that needs attention.
+fn remark(Binding { name, replication, .. }: &Binding) -> Option<String> {
+    let text = match replication.as_ref()? {
+        Replicas { halted: Some(reason), .. } => format!("has halted: {reason}"),
+        Replicas { prepared_for: Some(it), .. } => format!("waits for the verdict of {it}"),
+        Replicas { at_risk: 0, .. } => return None,
+        Replicas { at_risk, .. } => format!("would lose up to {at_risk} writes with its primary"),
+    };
+    Some(format!("\n{} {}", printable(name), printable(&text)))
 }
 
 /// What JSON calls it.

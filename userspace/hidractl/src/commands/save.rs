@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
+use hidra::NodeId;
 use hidra_orb::{Options, Orb};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::output::Format;
-use crate::values::duration;
+use crate::values::{duration, up_to_max_nodes};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,18 +21,25 @@ pub struct Args {
     /// Replace the file if it exists
     #[arg(long)]
     force: bool,
+    /// Save the replica on this node, whatever the others have
+    #[arg(long, value_name = "ID", value_parser = up_to_max_nodes())]
+    node: Option<NodeId>,
     /// How long a replica has for each answer
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = duration)]
     timeout: Duration,
 }
 
-pub fn run(Args { name, file, force, timeout }: &Args, format: Format) -> Result<()> {
+pub fn run(Args { name, file, force, node, timeout }: &Args, format: Format) -> Result<()> {
     ensure!(*force || !file.exists(), "{} exists; choose another, or pass --force", file.display());
     let unwritten = || format!("cannot write {}", file.display());
     // The file appears whole or not at all.
     let mut draft =
         NamedTempFile::new_in(file.parent().unwrap_or(Path::new("."))).with_context(unwritten)?;
-    Orb::open_with(Options::default().timeout(*timeout))?.save(name, &mut draft)?;
+    let orb = Orb::open_with(Options::default().timeout(*timeout))?;
+    match *node {
+        Some(node) => orb.save_from(name, node, &mut draft)?,
+        None => orb.save(name, &mut draft)?,
+    }
     draft.as_file().sync_all().with_context(unwritten)?;
     let saved = if *force { draft.persist(file) } else { draft.persist_noclobber(file) };
     let bytes = saved.with_context(unwritten)?.metadata()?.len();

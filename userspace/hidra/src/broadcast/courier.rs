@@ -1,0 +1,134 @@
+//! Drives a member over a port, on a thread of its own, so that the group need not wait for the
+//! program.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use hidra_broadcast_core::{Change, Member};
+use nix::errno::Errno;
+use nix::poll::{ppoll, PollFd, PollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use parking_lot::{Condvar, Mutex};
+
+use crate::{Address, Delivery, Error, Gone, Inbox, Port, Result, Wait};
+
+/// How soon a refused send is tried again. A port is writable or not as a whole, so `poll` cannot
+/// tell when one peer has room.
+const RETRY_DELAY: Duration = Duration::from_millis(1);
+/// It checks in so many times within its patience.
+const CHECK_INS: u32 = 4;
+
+pub struct Courier {
+    pub port: Port,
+    pub state: Mutex<State>,
+    /// The member has delivered something, or has ended.
+    pub progress: Condvar,
+    /// Wakes the thread.
+    bell: EventFd,
+    patience: Duration,
+}
+
+pub struct State {
+    pub member: Member<Address, Gone>,
+    is_stalled: bool,
+    /// Whether the program has read all since the last check-in, or had little to read.
+    has_kept_up: bool,
+    ending: Option<Gone>,
+}
+
+impl State {
+    pub fn check_open(&self) -> Result<()> {
+        self.ending.map_or(Ok(()), |reason| Err(Error::Expelled(reason)))
+    }
+}
+
+impl Courier {
+    pub fn new(port: Port, patience: Duration) -> io::Result<Self> {
+        let member = Member::new(port.address());
+        let state = State { member, is_stalled: false, has_kept_up: true, ending: None };
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        Ok(Self { port, state: state.into(), progress: Condvar::new(), bell, patience })
+    }
+
+    pub fn run(&self) {
+        self.end(self.serve().unwrap_or(Gone::NodeLeft));
+    }
+
+    pub fn flush(&self, state: &mut State) {
+        state.has_kept_up |= !state.member.is_congested();
+        let mut post = |to, bytes: &[u8]| self.port.send(to, bytes, Wait::Never).is_ok();
+        let is_stalled = !state.member.flush(&mut post);
+        if is_stalled > std::mem::replace(&mut state.is_stalled, is_stalled) {
+            self.ring();
+        }
+        self.progress.notify_all();
+    }
+
+    pub fn end(&self, reason: Gone) {
+        self.state.lock().ending.get_or_insert(reason);
+        // It fails only if the port has ended already.
+        let _ = self.port.close();
+        self.progress.notify_all();
+        self.ring();
+    }
+
+    /// Returns why the port has ended.
+    fn serve(&self) -> Result<Gone> {
+        let (mut inbox, mut checked_in) = (Inbox::default(), Instant::now());
+        let period = (self.patience / CHECK_INS).min(Duration::from_secs(1));
+        let mut rest = period;
+        loop {
+            self.await_port(rest)?;
+            let deliveries = match self.port.receive(&mut inbox, Wait::Never) {
+                Err(Error::TimedOut | Error::Interrupted) => None,
+                received => Some(received?),
+            };
+            let mut state = self.state.lock();
+            deliveries.into_iter().flatten().for_each(|delivery| handle(&mut state, delivery));
+            self.flush(&mut state);
+            if let Some(reason) = state.ending {
+                return Ok(reason);
+            }
+            if checked_in.elapsed() >= period {
+                checked_in = Instant::now();
+                // If it is too late, the port's last delivery says so.
+                let _ = std::mem::take(&mut state.has_kept_up).then(|| self.port.check_in());
+            }
+            rest = period.saturating_sub(checked_in.elapsed());
+            rest = if state.is_stalled { rest.min(RETRY_DELAY) } else { rest };
+        }
+    }
+
+    fn await_port(&self, limit: Duration) -> Result<()> {
+        let mut fds = [self.bell.as_fd(), self.port.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let polled = ppoll(&mut fds, Some(limit.into()), None).and_then(|_| match fds[0].any() {
+            Some(true) => self.bell.read().map(drop),
+            _ => Ok(()),
+        });
+        match polled {
+            Ok(()) | Err(Errno::EINTR) => Ok(()),
+            Err(errno) => Err(Error::general("wait for the port", errno)),
+        }
+    }
+
+    fn ring(&self) {
+        // It fails only if it has rung 2^64 times.
+        let _ = self.bell.write(1);
+    }
+}
+
+fn handle(State { member, ending, .. }: &mut State, delivery: Delivery) {
+    match delivery {
+        Delivery::Message { from, bytes } => member.handle_message(from, bytes),
+        Delivery::Joined { address, stamp, .. } => {
+            member.handle_change(Change { address, stamp, departure: None });
+        }
+        Delivery::Left { address, stamp, reason, .. } => {
+            member.handle_change(Change { address, stamp, departure: Some(reason) });
+        }
+        Delivery::Fenced { reason } => _ = ending.get_or_insert(reason),
+        // The group reports it too.
+        Delivery::Gone { .. } => {}
+    }
+}
