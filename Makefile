@@ -107,11 +107,12 @@ replay:
 	$(CARGO) run --release --bin hidra-sim -- replay $(SEED)
 
 ORB_SEEDS ?= 50000
+WORKLOAD ?= objects
 orb-seeds:
-	$(CARGO) run --release --bin hidra-orb-sim -- run $(ORB_SEEDS)
+	$(CARGO) run --release --bin hidra-orb-sim -- run $(ORB_SEEDS) --workload $(WORKLOAD)
 
 orb-replay:
-	$(CARGO) run --release --bin hidra-orb-sim -- replay $(SEED)
+	$(CARGO) run --release --bin hidra-orb-sim -- replay $(SEED) --workload $(WORKLOAD)
 
 # It takes OPERATIONS, FAULTS and SEED.
 chaos: lab-image

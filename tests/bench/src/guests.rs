@@ -10,7 +10,7 @@ use crate::row::Platform;
 use crate::site::{Program, Site, PATIENCE};
 
 /// etcd sets aside 128 MiB for its log.
-const MEMORY_MIB: u32 = 1024;
+pub const MEMORY_MIB: u32 = 1024;
 
 pub struct Guests(pub Lab);
 

@@ -1,6 +1,7 @@
 //! `make bench`: runs HIDRA and its peers in turn. `docs/performance.md` has the method.
 
 mod chart;
+mod corosync;
 mod guests;
 mod native;
 mod results;

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
 use hidra::config::Config;
 use hidra::keys::Keys;
-use hidra::{Backend, DownReason, Endpoint, Node, NodeId, Port, PortOptions, Status, UpOptions};
+use hidra::{Broadcast, BroadcastOptions, Backend, DownReason, Endpoint, Node, NodeId, Port, PortOptions, Status, UpOptions};
 use hidra_orb::{Host, Options, Orb};
 use nix::sched::{setns, CloneFlags};
 use nix::sys::signal::Signal;
@@ -167,6 +168,12 @@ impl Cluster {
     pub fn host(&self, id: NodeId) -> hidra::Result<Host> {
         let options = Options::default().timeout(PATIENCE).check_in(PATIENCE);
         self.at(id, |endpoint| Host::open_with(options.endpoint(endpoint.clone())))
+    }
+
+    /// A new member of a broadcast group on a node.
+    pub fn broadcast(&self, id: NodeId, group: &str, patience: Duration) -> hidra::Result<Broadcast> {
+        let options = BroadcastOptions::default().patience(patience);
+        self.at(id, |endpoint| Broadcast::join_with(group, options.endpoint(endpoint.clone())))
     }
 
     /// Brings a node up. If it is blank, it has no vote until the others admit it.

@@ -2,12 +2,23 @@
 
 use hidra_core::config::Timing;
 use hidra_core::time::Span;
+use hidra_orb_core::replication::Style;
 use hidra_sim::network::{Flaw, Weather};
 use hidra_sim::{Id, Setup, MS, US};
 
 use crate::holders::{self, Holders};
-use crate::replicas::{self, Replicas};
+use crate::members::{self, Members};
+use crate::replicas::{self, Replicas, VAULT};
 use crate::{Cluster, Workload};
+
+/// One of each.
+pub const STYLES: [Style; 5] = [
+    Style::CoordinatorCohort,
+    Style::Active,
+    Style::Passive,
+    Style::Asynchronous { max_loss: 3 },
+    Style::checked(1),
+];
 
 /// Passes references among crashing holders, and panics if an invariant breaks.
 pub fn run_references(seed: u64, verbose: bool) -> Cluster<Holders> {
@@ -19,18 +30,8 @@ pub fn run_references(seed: u64, verbose: bool) -> Cluster<Holders> {
 }
 
 /// Calls replicated objects, and panics if an invariant breaks. Says which objects are left.
-pub fn run_replicas(seed: u64, verbose: bool) -> (Cluster<Replicas>, [bool; 2]) {
-    let mut replicas =
-        Replicas::new(&[0, 1, 2], [&[2, 1, 0][..], &[3, 2], &[1, 2, 3, 0]][seed as usize % 3]);
-    replicas.min_replicas = if seed % 7 == 0 { 2 } else { 1 };
-    replicas.padding = if seed % 50 == 0 { 300_000 } else { 0 };
-    replicas.has_whims = true;
-    let mut cluster = draw_cluster(seed, replicas);
-    cluster.world.verbose = verbose;
-    cluster.run_for(5 * MS);
-    cluster.suffer();
-    let is_left = replicas::wind_down(&mut cluster);
-    (cluster, is_left)
+pub fn run_replicas(seed: u64, verbose: bool) -> (Cluster<Replicas>, [bool; 3]) {
+    run_objects(seed, verbose, draw_replicas(seed, Style::default()))
 }
 
 /// Runs one seed. One in four also passes references around.
@@ -39,6 +40,46 @@ pub fn run(seed: u64, verbose: bool) {
     if seed % 4 == 0 {
         drop(run_references(seed / 4, verbose));
     }
+}
+
+/// The same objects and checks, in another style.
+pub fn run_style(style: Style, seed: u64, verbose: bool) -> (Cluster<Replicas>, [bool; 3]) {
+    run_objects(seed, verbose, draw_replicas(seed, style))
+}
+
+/// Likewise with transactions, in each style by turns.
+pub fn run_transactions(seed: u64, verbose: bool) -> (Cluster<Replicas>, [bool; 3]) {
+    let mut replicas = draw_replicas(seed, STYLES[seed as usize % STYLES.len()]);
+    (replicas.hosts[VAULT], replicas.has_qualms) = (vec![3, 1, 0], true);
+    run_objects(seed, verbose, replicas)
+}
+
+/// Broadcasts among crashing members, and panics if an invariant breaks.
+pub fn run_broadcast(seed: u64, verbose: bool) -> Cluster<Members> {
+    let mut cluster = draw_cluster(seed, Members::default());
+    cluster.world.verbose = verbose;
+    cluster.suffer();
+    members::wind_down(&mut cluster);
+    cluster
+}
+
+fn draw_replicas(seed: u64, style: Style) -> Replicas {
+    let mut replicas =
+        Replicas::new(&[0, 1, 2], [&[2, 1, 0][..], &[3, 2], &[1, 2, 3, 0]][seed as usize % 3]);
+    let is_checked = matches!(style, Style::Checked { .. });
+    replicas.min_replicas = if is_checked || seed % 7 == 0 { 2 } else { 1 };
+    replicas.padding = if seed % 50 == 0 { 300_000 } else { 0 };
+    (replicas.style, replicas.has_whims) = (style, true);
+    replicas
+}
+
+fn run_objects(seed: u64, verbose: bool, replicas: Replicas) -> (Cluster<Replicas>, [bool; 3]) {
+    let mut cluster = draw_cluster(seed, replicas);
+    cluster.world.verbose = verbose;
+    cluster.run_for(5 * MS);
+    cluster.suffer();
+    let is_left = replicas::wind_down(&mut cluster);
+    (cluster, is_left)
 }
 
 fn draw_cluster<W: Workload>(seed: u64, workload: W) -> Cluster<W> {

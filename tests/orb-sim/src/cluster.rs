@@ -21,6 +21,8 @@ pub trait Workload {
     fn handle(&mut self, world: &mut World, process: &mut Process<Self::Task>, event: Event);
     /// The time of one of its tasks has come.
     fn run(&mut self, world: &mut World, process: &mut Process<Self::Task>, task: Self::Task);
+    /// It has read from its port.
+    fn attend(&mut self, _: &mut World, _: &mut Process<Self::Task>) {}
     /// It has had a turn.
     fn inspect(&mut self, _: &World, _: &Process<Self::Task>) {}
     /// Its port is fenced, and it may keep something for its next.
@@ -179,6 +181,7 @@ impl<W: Workload> Cluster<W> {
                 workload.salvage(world, process);
                 return self.close_port(slot);
             };
+            workload.attend(world, process);
             process.do_step(world);
             process.flush(world);
             is_busy = has_read;

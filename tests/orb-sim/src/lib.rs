@@ -6,6 +6,7 @@
 pub mod chaos;
 mod cluster;
 pub mod holders;
+pub mod members;
 mod process;
 pub mod replicas;
 

@@ -7,7 +7,7 @@ use hidra_core::errno::Errno;
 use hidra_core::membership::{Cursor, Owner};
 use hidra_core::time::Instant;
 use hidra_core::transport::PortState;
-use hidra_core::uapi::{self, GroupJoin, GroupLeave, PortCheckIn, StepComplete, StepRegister};
+use hidra_core::uapi::{self, Delivery, GroupJoin, GroupLeave, PortCheckIn, StepComplete, StepRegister};
 use hidra_orb_core::replication::Origin;
 use hidra_orb_core::{Broker, Error, Interface, Peer, Refusal, Transport};
 use hidra_sim::port::Port;
@@ -28,6 +28,8 @@ pub struct Process<T> {
     pub stopped_until: Time,
     /// Whether it has read that its port is fenced.
     pub is_fenced: bool,
+    /// The deliveries for a program that has no use for the broker.
+    pub mail: Option<Vec<(Delivery, Vec<u8>)>>,
     /// When its machine is next woken for it.
     pub(crate) alarm: Time,
     check_in_ms: u32,
@@ -55,6 +57,7 @@ impl<T> Process<T> {
             broker: Broker::new(peer_of(port), root, world.rng.u64(..1000)),
             stopped_until: 0,
             is_fenced: false,
+            mail: None,
             alarm: Time::MAX,
             check_in_ms,
             check_in_at: if check_in_ms == 0 { Time::MAX } else { 0 },
@@ -116,6 +119,10 @@ impl<T> Process<T> {
         }
         let capacity = world.rng.u32(..2_000);
         for (delivery, bytes) in world.receive(self.port, capacity).ok()? {
+            if let Some(mail) = self.mail.as_mut().filter(|_| delivery.kind != uapi::DELIVERY_FENCED) {
+                mail.push((delivery, bytes));
+                continue;
+            }
             let peer = peer_of(delivery.address.into());
             match delivery.kind {
                 uapi::DELIVERY_MESSAGE => self.broker.handle_message(now, peer, &bytes),
@@ -148,6 +155,11 @@ impl<T> Process<T> {
     ) {
         // It ends at once if the port is fenced.
         let _ = self.broker.host(name, (interface, 0), origin, &mut Wire(world, self.port));
+    }
+
+    /// Its port, for a program that has no use for the broker.
+    pub fn transport<'a>(&self, world: &'a mut World) -> impl Transport + 'a {
+        Wire(world, self.port)
     }
 
     pub(crate) fn flush(&mut self, world: &mut World) {
@@ -191,7 +203,7 @@ fn owner_of(port: Port) -> Owner {
     Owner(port.number.into())
 }
 
-fn peer_of(Port { node, joined, number }: Port) -> Peer {
+pub(crate) fn peer_of(Port { node, joined, number }: Port) -> Peer {
     Peer { node, joined, port: number }
 }
 

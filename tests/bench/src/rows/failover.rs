@@ -1,11 +1,11 @@
 //! From the moment that the switch cuts a node off, until a program on another has its new view.
 
-use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
 use hidra_lab::Preset;
 
+use crate::corosync;
 use crate::guests::Guests;
 use crate::row::{Platform, Row, Series, Target};
 use crate::site::{Program, Site, NODES};
@@ -34,7 +34,7 @@ pub fn fast(name: &str) -> Result<Vec<Row>> {
 fn compare(name: &str, guests: &Guests, totem: &str, target: f64) -> Result<Vec<Row>> {
     let hidra = Series::new("HIDRA", suffer(guests, "exec hidra-probe step")?);
     guests.0.on_each(|node| guests.0.sh(node, "hidractl down"))?;
-    let _daemons = start_corosync(guests, totem)?;
+    let _daemons = corosync::start(guests, totem)?;
     let corosync = Series::new("Corosync", suffer(guests, "exec cpg")?);
     let row = Row::new(name, "ms", Platform::Emulated, hidra);
     Ok(vec![row.against(vec![corosync], Target::AtMost(target))])
@@ -72,25 +72,6 @@ fn await_members(
             return Ok(line.arrived);
         }
     }
-}
-
-fn start_corosync(guests: &Guests, totem: &str) -> Result<Vec<Box<dyn Program>>> {
-    let mut config = format!(
-        "totem {{\nversion: 2\ncluster_name: bench\n{totem}\n}}
-        logging {{\nto_stderr: no\nto_syslog: no\n}}
-        quorum {{\nprovider: corosync_votequorum\n}}
-        nodelist {{\n"
-    );
-    for node in NODES {
-        let address = guests.address(node);
-        writeln!(config, "node {{\nname: node{node}\nnodeid: {node}\nring0_addr: {address}\n}}")?;
-    }
-    config += "}\n";
-    let start = |node| {
-        guests.0.put(node, config.as_bytes(), "/etc/corosync/corosync.conf", 0o644)?;
-        guests.spawn(node, "exec corosync -f")
-    };
-    NODES.into_iter().map(start).collect()
 }
 
 /// Each guest spins, and floods the next. Returns each node's worst lateness, unless a view changed.

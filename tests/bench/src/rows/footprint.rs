@@ -6,6 +6,7 @@ use anyhow::{ensure, Result};
 use hidra_guest_tests::{Cluster, Node, Timing};
 use hidra_lab::Lab;
 
+use crate::guests::MEMORY_MIB;
 use crate::row::{Platform::Emulated, Row, Series};
 
 const WATCH: Duration = Duration::from_secs(10);
@@ -13,7 +14,7 @@ const MOST_MIB: f64 = 4.0;
 
 /// The cluster has a key, as it does by default.
 pub fn idle(name: &str) -> Result<Vec<Row>> {
-    let cluster = Cluster::boot(Lab::builder(), Timing::Default)?;
+    let cluster = Cluster::boot(Lab::builder().memory_mib(MEMORY_MIB), Timing::Default)?;
     let times = || cluster.nodes().map(seconds_run).collect::<Result<Vec<_>>>();
     let (before, began) = (times()?, Instant::now());
     std::thread::sleep(WATCH);

@@ -1,5 +1,6 @@
 //! The benchmarks. Each starts its own nodes, and yields one row or a few.
 
+mod broadcast;
 mod failover;
 mod footprint;
 mod objects;
@@ -27,6 +28,9 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("write-rate-native", store::write_rate),
     ("read-rate-native", store::read_rate),
     ("process-failover-native", store::process_failover),
+    ("broadcast", broadcast::rate),
+    ("styles", store::styles),
+    ("styles-native", store::styles),
     ("idle", footprint::idle),
     ("view-change", scale::view_changes),
     ("encryption", transport::encryption),

@@ -15,11 +15,13 @@ const PEER_PORT: u16 = 23800;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Hidra,
+    /// With this style.
+    Hidra(&'static str),
     Etcd,
 }
 
-const CONTENDERS: [(&str, Kind); 2] = [("hidra-kv", Kind::Hidra), ("etcd", Kind::Etcd)];
+const CONTENDERS: [(&str, Kind); 2] = [("hidra-kv", Kind::Hidra(STYLES[0])), ("etcd", Kind::Etcd)];
+const STYLES: [&str; 5] = ["coordinator-cohort", "active", "passive", "asynchronous:64", "checked:1"];
 
 struct Store<'a> {
     site: &'a dyn Site,
@@ -36,8 +38,10 @@ impl<'a> Store<'a> {
 
     fn serve(&mut self, node: usize, is_new: bool) -> Result<()> {
         let server = match self.kind {
-            Kind::Hidra if is_new && node == 1 => self.site.serve(node, "hidra-kv serve --create"),
-            Kind::Hidra => self.site.serve(node, "hidra-kv serve 2>/dev/null"),
+            Kind::Hidra(style) if is_new && node == 1 => {
+                self.site.serve(node, &format!("hidra-kv serve --create --style {style}"))
+            }
+            Kind::Hidra(_) => self.site.serve(node, "hidra-kv serve 2>/dev/null"),
             Kind::Etcd => self.site.spawn(node, &self.etcd_script(node, is_new)),
         };
         self.servers.insert(node, server?);
@@ -60,7 +64,7 @@ impl<'a> Store<'a> {
     /// The arguments of a probe that calls the server on its own node.
     fn client(&self, node: usize, load: &str) -> String {
         match self.kind {
-            Kind::Hidra => format!("kv {load}"),
+            Kind::Hidra(_) => format!("kv {load}"),
             Kind::Etcd => format!("etcd {}:{CLIENT_PORT} {load}", self.site.address(node)),
         }
     }
@@ -101,15 +105,22 @@ fn site_of(name: &str) -> Result<Box<dyn Site>> {
 }
 
 /// The client is on the leader's node, which is the best place with either store.
+fn measure(site: &dyn Site, kind: Kind, load: &str) -> Result<Vec<f64>> {
+    let store = Store::start(site, kind)?;
+    let leader = store.leader()?;
+    let samples = site.probe(leader, &store.client(leader, load))?;
+    store.stop().map(|()| samples)
+}
+
+fn gaps(site: &dyn Site, (label, kind): (&str, Kind)) -> Result<Series> {
+    let mut store = Store::start(site, kind)?;
+    let gaps = (0..FAULTS).map(|_| store.kill_leader_under_writes()).collect::<Result<Vec<_>>>()?;
+    store.stop().map(|()| Series::new(label, gaps.concat()))
+}
+
 fn compare(name: &str, unit: &str, target: Target) -> Result<Vec<Row>> {
-    let site = site_of(name)?;
-    let [hidra, etcd] = in_turn(CONTENDERS, |&kind| {
-        let store = Store::start(&*site, kind)?;
-        let leader = store.leader()?;
-        let samples =
-            site.probe(leader, &store.client(leader, name.trim_end_matches("-native")))?;
-        store.stop().map(|()| samples)
-    })?;
+    let (site, load) = (site_of(name)?, name.trim_end_matches("-native"));
+    let [hidra, etcd] = in_turn(CONTENDERS, |&kind| measure(&*site, kind, load))?;
     Ok(vec![Row::new(name, unit, site.platform(), hidra).against(vec![etcd], target)])
 }
 
@@ -127,12 +138,17 @@ pub fn read_rate(name: &str) -> Result<Vec<Row>> {
 
 pub fn process_failover(name: &str) -> Result<Vec<Row>> {
     let site = site_of(name)?;
-    let [hidra, etcd] = CONTENDERS.map(|(label, kind)| {
-        let mut store = Store::start(&*site, kind)?;
-        let gaps =
-            (0..FAULTS).map(|_| store.kill_leader_under_writes()).collect::<Result<Vec<_>>>()?;
-        store.stop().map(|()| Series::new(label, gaps.concat()))
-    });
+    let [hidra, etcd] = CONTENDERS.map(|contender| gaps(&*site, contender));
     let row = Row::new(name, "ms", site.platform(), hidra?);
     Ok(vec![row.against(vec![etcd?], Target::AtMost(1.0 / 100.0))])
+}
+
+pub fn styles(name: &str) -> Result<Vec<Row>> {
+    let (site, styles) = (site_of(name)?, STYLES.map(|style| (style, Kind::Hidra(style))));
+    let latencies = in_turn(styles, |&kind| measure(&*site, kind, "write-latency"))?;
+    let gaps = styles.into_iter().map(|style| gaps(&*site, style)).collect::<Result<_>>()?;
+    let row = |suffix, unit, mut all: Vec<Series>| {
+        Row::new(&format!("{name}-{suffix}"), unit, site.platform(), all.remove(0)).showing(all)
+    };
+    Ok(vec![row("latency", "us", latencies.into()), row("failover", "ms", gaps)])
 }

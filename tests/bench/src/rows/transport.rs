@@ -1,9 +1,9 @@
 //! Messages from guest 1 to guest 2.
 
 use anyhow::Result;
-use hidra_lab::{Builder, Rule};
+use hidra_lab::{Builder, Lab, Rule};
 
-use crate::guests::Guests;
+use crate::guests::{Guests, MEMORY_MIB};
 use crate::row::{Platform::Emulated, Row, Target};
 use crate::site::{in_turn, Site};
 
@@ -93,7 +93,7 @@ pub fn loss(name: &str) -> Result<Vec<Row>> {
 
 /// Keys are chosen when a cluster is made, so there are two. The one that waits is nearly idle.
 pub fn encryption(name: &str) -> Result<Vec<Row>> {
-    let (keyed, plain) = (boot(hidra_lab::Lab::builder())?, boot(Guests::builder())?);
+    let (keyed, plain) = (boot(Lab::builder().memory_mib(MEMORY_MIB))?, boot(Guests::builder())?);
     let row = |suffix, unit, measure: fn(&Guests, &str) -> Result<Vec<f64>>| {
         let contenders = [("with a key", &keyed), ("without", &plain)];
         let [keyed, plain] = in_turn(contenders, |guests| measure(guests, "hidra"))?;

@@ -1,5 +1,6 @@
 //! What every backend must do. It is one program, so that a guest can run it too.
 
+mod broadcast;
 mod charter;
 mod departures;
 mod groups;

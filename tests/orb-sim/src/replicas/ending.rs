@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use hidra_orb_core::replication::Style;
 use hidra_sim::MS;
 
-use super::{child_of, Object, Replicas, BANK, LEDGER, SWAP, TRANSFER};
+use super::{child_of, Object, Replicas, Write, BANK, LEDGER, OBJECTS, VAULT};
+use super::{ATOMIC_TRANSFER, SWAP, TRANSFER};
 use crate::Cluster;
 
 /// Without faults, an object must wake if it can, and all must drain. Says which objects are left.
-pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 2] {
+pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
     cluster.workload.has_whims = false;
     cluster.workload.gated.clear();
     let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
@@ -18,7 +20,7 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 2] {
     cluster.run_for(200 * MS);
     for &slot in &slots {
         cluster.act(slot, |replicas, world, process| {
-            for object in [BANK, LEDGER] {
+            for object in OBJECTS {
                 if replicas.hosts[object].contains(&slot)
                     && process.broker.is_replica_spent(super::NAMES[object])
                 {
@@ -27,14 +29,14 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 2] {
             }
         });
     }
-    let is_ledger_left = await_recovery(cluster, LEDGER, false);
-    let is_left = [await_recovery(cluster, BANK, !is_ledger_left), is_ledger_left];
+    let [ledger, vault] = [LEDGER, VAULT].map(|callee| await_recovery(cluster, callee, false));
+    let is_left = [await_recovery(cluster, BANK, !(ledger && vault)), ledger, vault];
     cluster.expect("invariant 15: a call never ended", |it| it.workload.calls.is_empty());
-    if is_left == [true; 2] {
+    if is_left == [true; 3] {
         drain(cluster, slots[0]);
     }
     cluster.expect("invariant 15: a servant never caught up", |cluster| {
-        let mut statuses = [BANK, LEDGER].into_iter().flat_map(|it| cluster.workload.statuses(it));
+        let mut statuses = OBJECTS.into_iter().flat_map(|it| cluster.workload.statuses(it));
         statuses.all(|it| it.applied == it.end || it.intents > 0)
     });
     cluster.workload.check_history(is_left);
@@ -65,10 +67,10 @@ fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object, is_callee_gon
 fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
     // A floor that was sent while an object was dormant is made good by the next call.
     let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
-    let mut last = Vec::new();
+    let (objects, mut last) = (cluster.workload.objects(), Vec::new());
     for (slot, call) in slots
         .iter()
-        .flat_map(|&it| [(it, (BANK, SWAP)), (it, (LEDGER, SWAP))])
+        .flat_map(|&slot| objects.iter().map(move |&object| (slot, (object, SWAP))))
         .chain([(slot, (BANK, TRANSFER))])
     {
         let timeout = Duration::from_secs(30);
@@ -79,30 +81,37 @@ fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
     cluster.expect("invariant 15: a last call never ended", |it| it.workload.calls.is_empty());
     let replicas = &cluster.workload;
     let has_enough =
-        [BANK, LEDGER].map(|it| replicas.statuses(it).count() >= replicas.min_replicas);
+        objects.iter().all(|&it| replicas.statuses(it).count() >= replicas.min_replicas);
     for serial in last {
         let end = &replicas.history.calls[&serial].end;
         assert!(
-            matches!(end, Some((_, Ok(_)))) || has_enough != [true; 2],
+            matches!(end, Some((_, Ok(_)))) || !has_enough,
             "invariant 15: {end:?}"
         );
     }
     cluster.expect("invariant 15: results, intents or records are left", |cluster| {
-        let mut statuses = [BANK, LEDGER].into_iter().flat_map(|it| cluster.workload.statuses(it));
-        statuses.all(|it| (it.retained_results, it.intents, it.logged) == (0, 0, 0))
+        let mut statuses = OBJECTS.into_iter().flat_map(|it| cluster.workload.statuses(it));
+        statuses.all(|it| (it.retained_results, it.intents, it.logged) == (0, 0, 0) && it.prepared_for.is_none())
             && cluster.processes().all(|process| process.broker.is_empty())
     });
 }
 
 impl Replicas {
-    fn check_history(&self, is_left: [bool; 2]) {
-        let [bank, ledger] = [BANK, LEDGER].map(|object| {
+    fn check_history(&self, is_left: [bool; 3]) {
+        let [bank, ledger, vault] = OBJECTS.map(|object| {
             let states = self.servants.iter().filter(|it| it.0 .1 == object).map(|it| it.1.state);
             let is_settled =
                 is_left[object] && self.statuses(object).all(|it| it.applied == it.end);
-            self.history.check(object, states.max().filter(|_| is_settled))
+            match (self.style, states.max().filter(|_| is_settled)) {
+                // What it had lost cannot be told from what it had kept.
+                (Style::Asynchronous { .. }, None) => Vec::new(),
+                (Style::Asynchronous { max_loss }, last) => {
+                    self.history.check(object, last, max_loss as usize)
+                }
+                (_, last) => self.history.check(object, last, 0),
+            }
         });
-        if is_left != [true; 2] {
+        if is_left != [true; 3] {
             return;
         }
         // A transfer that has reached the ledger is completed, with the number that it passed.
@@ -117,5 +126,20 @@ impl Replicas {
                 );
             }
         }
+        self.check_transactions([&bank, &ledger, &vault]);
+    }
+
+    /// What one participant gives, the other gets, so the total is kept. They agree on the order too.
+    fn check_transactions(&self, writes: [&[Write]; 3]) {
+        let [mut bank, mut ledger, vault] = writes.map(|writes| {
+            let parent = |it: &Write| if it.serial < child_of(1, 1) { it.serial } else { it.serial >> 34 };
+            let transfers = writes.iter().map(|it| (parent(it), it.nonce));
+            let is_atomic = |it: &(u64, u64)| self.history.calls[&it.0].operation == ATOMIC_TRANSFER;
+            Vec::from_iter(transfers.filter(is_atomic))
+        });
+        assert_eq!(ledger, vault, "invariant 18: the participants differ");
+        bank.sort_unstable();
+        ledger.sort_unstable();
+        assert_eq!(bank, ledger, "invariant 18: the coordinator differs from its participants");
     }
 }

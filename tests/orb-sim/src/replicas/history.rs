@@ -78,7 +78,8 @@ impl History {
     }
 
     /// Checks one object's calls, and returns its writes. `last` is its state, if it has survived.
-    pub fn check(&self, object: Object, last: Option<State>) -> Vec<Write> {
+    /// An answer may tell of a state that is lost, if that is no more than `max_loss` writes astray.
+    pub fn check(&self, object: Object, last: Option<State>, max_loss: usize) -> Vec<Write> {
         let calls = || self.calls.iter().filter(move |(_, call)| call.object == object);
         let answers =
             || calls().filter_map(|(_, call)| Some((call, *call.end.as_ref()?.1.as_ref().ok()?)));
@@ -98,6 +99,17 @@ impl History {
             lengths.insert(state, place + 1);
         }
 
+        let astray = |answer: &Write| {
+            let is_lost = |state: &State| !lengths.contains_key(state);
+            let lost = |state| self.writes(state).iter().filter(|it| is_lost(&it.0)).count();
+            match self.homes.get(answer) {
+                Some(&home) if is_lost(&home) => lost(home),
+                Some(_) => 0,
+                None if is_lost(&answer.seen) => lost(answer.seen) + usize::from(answer.operation != GET),
+                None => usize::from(answer.operation != GET),
+            }
+        };
+
         // Each call's place in the order, with reads between the writes.
         let mut order = Vec::new();
         for (serial, call) in calls() {
@@ -106,6 +118,7 @@ impl History {
                 Some((_, Err(error))) if error.completion() == Completion::DidNotRun => {
                     assert!(place.is_none(), "invariant 12: call {serial} ran, despite {error}");
                 }
+                Some((_, Ok(answer))) if (1..=max_loss).contains(&astray(answer)) => {}
                 Some((ended, Ok(answer))) => {
                     let seen = lengths.get(&answer.seen).copied();
                     let seen =

@@ -1,4 +1,4 @@
-//! Programs that host replicas of two objects, a bank and the ledger that it calls, and call both.
+//! Programs that host replicas of a bank and of the objects that it calls, and call them all.
 
 mod ending;
 mod history;
@@ -8,7 +8,7 @@ mod watch;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hidra_orb_core::replication::{Identity, Origin, Remains, Status, Task, TaskId};
+use hidra_orb_core::replication::{Identity, Origin, Remains, Status, Style, Task, TaskId};
 use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
 use hidra_sim::{World, MS};
 
@@ -21,14 +21,17 @@ use crate::{Slot, Workload};
 
 type Process = crate::Process<Chore>;
 
-/// One of the two objects.
+/// One of the objects.
 pub type Object = usize;
-/// The object whose transfers call the other.
+/// The one whose transfers call the others.
 pub const BANK: Object = 0;
-/// The other.
+/// The one that all its transfers call.
 pub const LEDGER: Object = 1;
+/// The other party to its transactions. It exists only if it is given hosts.
+pub const VAULT: Object = 2;
+const OBJECTS: [Object; 3] = [BANK, LEDGER, VAULT];
 /// Their names.
-pub const NAMES: [&str; 2] = ["bank", "ledger"];
+pub const NAMES: [&str; 3] = ["bank", "ledger", "vault"];
 
 /// A write that is concurrent with itself, and with `TRANSFER`.
 pub const ADD: usize = 0;
@@ -42,6 +45,8 @@ pub const TRANSFER: usize = 3;
 pub const CARELESS_TRANSFER: usize = 4;
 /// A write that calls itself on the other object.
 pub const LOOP: usize = 5;
+/// A write that draws a number, and passes it to the ledger and the vault in one transaction.
+pub const ATOMIC_TRANSFER: usize = 6;
 
 const ACCOUNT: Interface = Interface::new(
     "IDL:Account:1.0",
@@ -54,6 +59,7 @@ const ACCOUNT: Interface = Interface::new(
         Operation::new("transfer", "", 3).concurrent(&[0, 3]),
         Operation::new("careless_transfer", "", 4),
         Operation::new("loop", "", 5),
+        Operation::new("atomic_transfer", "", 6).concurrent(&[6]),
     ],
 );
 
@@ -74,9 +80,13 @@ pub struct Replicas {
     /// Whether the replicas of each name are checked against each other.
     pub is_watching: bool,
     /// The slots that host each object. The first creates it.
-    pub hosts: [Vec<Slot>; 2],
+    pub hosts: [Vec<Slot>; 3],
     /// How many replicas a write needs.
     pub min_replicas: usize,
+    /// How all objects are replicated.
+    pub style: Style,
+    /// Whether some transactions abort of their own accord.
+    pub has_qualms: bool,
     /// How many bytes a snapshot has beyond its state.
     pub padding: usize,
     /// The calls whose executions are held up.
@@ -87,14 +97,14 @@ pub struct Replicas {
     pub nested: Vec<Result<(), Error>>,
     /// What callers saw.
     pub history: History,
-    identities: [Identity; 2],
-    is_created: [bool; 2],
+    identities: [Identity; 3],
+    is_created: [bool; 3],
     servants: BTreeMap<(Slot, Object), Servant>,
     /// The replicas whose processes are between two ports.
     remains: BTreeMap<(Slot, Object), Remains>,
     /// Which servant each port had.
     lives: BTreeMap<(Peer, Object), u64>,
-    watches: [Watch; 2],
+    watches: [Watch; 3],
     at_the_gate: Vec<(Slot, Object, TaskId)>,
     /// The serial number of each call under way, and whether it is one-way.
     calls: BTreeMap<(Peer, CallId), (u64, bool)>,
@@ -109,22 +119,24 @@ impl Replicas {
         Self {
             has_whims: false,
             is_watching: true,
-            hosts: [bank.into(), ledger.into()],
+            hosts: [bank.into(), ledger.into(), Vec::new()],
             min_replicas: 1,
+            style: Style::default(),
+            has_qualms: false,
             padding: 0,
             gated: BTreeSet::new(),
             executions: Vec::new(),
             nested: Vec::new(),
             history: History::default(),
-            identities: [BANK, LEDGER].map(identity),
-            is_created: [false; 2],
+            identities: OBJECTS.map(identity),
+            is_created: [false; 3],
             servants: BTreeMap::new(),
             remains: BTreeMap::new(),
             lives: BTreeMap::new(),
             watches: Default::default(),
             at_the_gate: Vec::new(),
             calls: BTreeMap::new(),
-            last_life: 2,
+            last_life: OBJECTS.len() as u64,
         }
     }
 
@@ -212,8 +224,17 @@ impl Replicas {
         self.watches[object].statuses.values()
     }
 
+    /// Flips a bit of the state in a slot's servant.
+    pub fn corrupt(&mut self, slot: Slot, object: Object) {
+        self.servants.entry((slot, object)).and_modify(|servant| servant.state ^= 1);
+    }
+
+    fn objects(&self) -> &'static [Object] {
+        &OBJECTS[..if self.hosts[VAULT].is_empty() { 2 } else { 3 }]
+    }
+
     fn improvise(&mut self, world: &mut World, process: &mut Process) {
-        let (object, me) = (world.rng.usize(..2), process.peer());
+        let (object, me) = (world.rng.usize(..self.objects().len()), process.peer());
         let status = process.broker.replica_status(NAMES[object]);
         if status.is_some() && process.broker.is_replica_spent(NAMES[object]) {
             self.host(world, process, object, None);
@@ -221,8 +242,11 @@ impl Replicas {
             world.say(format_args!("{me} retires its {}", NAMES[object]));
             self.retire(process, object);
         } else if self.calls.keys().filter(|call| call.0 == me).count() < 4 {
-            let operation =
-                [ADD, ADD, SWAP, GET, GET, GET, [TRANSFER, SWAP][object]][world.rng.usize(..7)];
+            let operation = match [ADD, ADD, SWAP, GET, GET, GET, TRANSFER][world.rng.usize(..7)] {
+                TRANSFER if object != BANK => SWAP,
+                ADD | SWAP if object == BANK && self.objects().contains(&VAULT) => ATOMIC_TRANSFER,
+                operation => operation,
+            };
             let timeout = Duration::from_millis([1, 30, 3_000, 3_000][world.rng.usize(..4)]);
             let is_oneway = operation != GET && world.rng.u32(..10) == 0;
             self.call(world, process, (object, operation), is_oneway, timeout);
@@ -237,12 +261,12 @@ impl Workload for Replicas {
     const CHECK_IN_MS: u32 = 100;
 
     fn start(&mut self, world: &mut World, process: &mut Process) {
-        for object in [BANK, LEDGER] {
+        for object in OBJECTS {
             if self.hosts[object].contains(&process.slot) {
                 let is_first = self.hosts[object][0] == process.slot;
                 let creates = is_first && !std::mem::replace(&mut self.is_created[object], true);
                 let (seed, min_replicas) = (self.identities[object].instance, self.min_replicas);
-                let created = creates.then_some(Origin::Create { seed, min_replicas });
+                let created = creates.then_some(Origin::Create { seed, min_replicas, style: self.style });
                 let origin = self.remains.remove(&(process.slot, object)).map(Origin::Return);
                 self.host(world, process, object, origin.or(created));
             }
@@ -255,6 +279,7 @@ impl Workload for Replicas {
         match event {
             Event::Task(name, id, task) => self.begin_task(world, process, object(&name), id, task),
             Event::Answered(name, id, outcome) => {
+                self.run_of(process, object(&name), id).journal.answered(&outcome);
                 self.nested.push(outcome.map(drop));
                 self.proceed(world, process, object(&name), id);
             }
@@ -317,7 +342,7 @@ impl Workload for Replicas {
             status
                 .is_some_and(|it| !matches!(it.stage, hidra_orb_core::replication::Stage::Ended(_)))
         };
-        for object in Vec::from_iter([BANK, LEDGER].into_iter().filter(going_on)) {
+        for object in Vec::from_iter(OBJECTS.into_iter().filter(going_on)) {
             process.broker.end_replica(NAMES[object], fenced());
             while !process.broker.is_replica_spent(NAMES[object]) {
                 process.flush(world);
@@ -344,7 +369,7 @@ impl Workload for Replicas {
             let current = self.statuses(object).filter(|it| it.stage.is_current());
             self.hosts[object].contains(&slot) && current.count() < 2
         };
-        is_last(BANK) || is_last(LEDGER)
+        OBJECTS.into_iter().any(is_last)
     }
 
     fn end(&mut self, peer: Peer) {

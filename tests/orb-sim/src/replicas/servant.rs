@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use hidra_orb_core::replication::{
-    Child, Execution, Journal, Outcome, Purpose, Replay, Task, TaskId,
-};
-use hidra_orb_core::Selector;
+use hidra_orb_core::replication::{Execution, Journal, Outcome, Purpose, Replay, Task, TaskId};
+use hidra_orb_core::{Error, Selector};
 use hidra_sim::{World, MS};
 use serde::de::DeserializeOwned;
 use serde::Serialize;
 
 use super::history::{State, Write};
 use super::{Chore, Object, Process, Replicas, ACCOUNT, ADD, BANK, GET, LEDGER, LOOP, NAMES, SWAP};
-use super::{CARELESS_TRANSFER, TRANSFER};
+use super::{ATOMIC_TRANSFER, CARELESS_TRANSFER, TRANSFER, VAULT};
 
 /// One replica's servant.
 #[derive(Default)]
@@ -28,9 +26,11 @@ pub struct Servant {
 /// An execution.
 pub struct Run {
     write: Write,
-    journal: Journal,
+    pub journal: Journal,
     /// How many nested calls it has made.
     calls: u64,
+    /// Whether its transaction, if any, commits.
+    verdict: Option<Result<(), Error>>,
 }
 
 /// The serial number of a call's `n`th nested call, from 1.
@@ -70,9 +70,12 @@ impl Replicas {
                 let recalled = journal.recall().filter(|_| operation != CARELESS_TRANSFER);
                 let nonce = recalled.map(|it| decode(&it)).or(given).unwrap_or(world.rng.u64(..));
                 journal.drew(encode(&nonce));
+                if operation == ATOMIC_TRANSFER {
+                    journal.begin_transaction().unwrap();
+                }
                 let (execution, seen) = (self.executions.len(), servant.state);
                 let write = Write { serial, operation, execution, nonce, seen };
-                servant.running.insert(id, Some(Run { write, journal, calls: 0 }));
+                servant.running.insert(id, Some(Run { write, journal, calls: 0, verdict: None }));
                 self.executions.push((process.slot, write));
                 process.plan(later, Chore::Proceed(object, id));
             }
@@ -99,25 +102,45 @@ impl Replicas {
         }
         let children: &[_] = match operation {
             TRANSFER | CARELESS_TRANSFER => &[(LEDGER, ADD), (LEDGER, SWAP)],
+            ATOMIC_TRANSFER => &[(LEDGER, SWAP), (VAULT, SWAP)],
             LOOP => &[([LEDGER, BANK][object], LOOP)],
             _ => &[],
         };
-        while let Some(&(target, operation)) = children.get(run.calls as usize) {
-            run.calls += 1;
-            let child = Child {
-                target: self.identities[target].clone(),
-                selector: Selector::Fingerprint(operation as u64),
-                arguments: encode(&(child_of(serial % (1 << 30), run.calls), Some(nonce))),
+        let (task, now) = ((NAMES[object], id), process.now(world));
+        loop {
+            let replay = if let Some(&(target, operation)) = children.get(run.calls as usize) {
+                run.calls += 1;
+                let arguments = encode(&(child_of(serial % (1 << 30), run.calls), Some(nonce)));
+                let selector = Selector::Fingerprint(operation as u64);
+                Some(run.journal.call(self.identities[target].clone(), selector, arguments))
+            } else {
+                let wants_commit = operation != ATOMIC_TRANSFER || !self.has_qualms || nonce % 5 > 0;
+                let qualm = wants_commit.then_some(()).ok_or_else(|| Error::failed("no"));
+                run.verdict.get_or_insert_with(|| run.journal.decide(wants_commit).and(qualm));
+                run.journal.tell_verdict()
             };
-            let Replay::New(step) = run.journal.call(child) else { continue };
-            if process.broker.nest(NAMES[object], id, step).is_ok() {
-                return;
+            match replay {
+                Some(Replay::Known(_)) => {}
+                Some(Replay::New(step)) => match process.broker.nest(now, task, step) {
+                    Ok(()) => return,
+                    Err(error) => run.journal.answered(&Err(error)),
+                },
+                None => break,
             }
         }
-        let Run { write, journal, .. } = servant.running.remove(&id).unwrap().unwrap();
-        let outcome: Outcome = journal.close().map(|()| encode(&write));
+        let Run { mut write, mut journal, verdict, .. } =
+            servant.running.remove(&id).unwrap().unwrap();
+        // An execution that only repeats the serializer's goes by that one's number.
+        write.execution = journal.recall().map_or(write.execution, |it| decode(&it));
+        journal.drew(encode(&write.execution));
+        let outcome: Outcome = verdict.unwrap().map(|()| encode(&write));
         let update = outcome.clone().ok().filter(|_| operation != GET);
-        process.broker.executed(process.now(world), (NAMES[object], id), outcome, update);
+        process.broker.executed(now, task, journal.close(outcome, update));
+    }
+
+    pub(super) fn run_of(&mut self, process: &Process, object: Object, id: TaskId) -> &mut Run {
+        let servant = self.servants.get_mut(&(process.slot, object)).unwrap();
+        servant.running.get_mut(&id).unwrap().as_mut().unwrap()
     }
 
     pub(super) fn finish(
@@ -142,6 +165,9 @@ impl Replicas {
                 image.extend(encode::<Vec<u8>>(&servant.state));
                 image.resize(image.len() + self.padding, 0);
                 process.broker.seed(NAMES[object], id, Ok(image.into()));
+            }
+            Task::Capture(Purpose::Audit(index)) => {
+                process.broker.audited(NAMES[object], index, servant.state as u64);
             }
             Task::Capture(_) | Task::Execute(_) => {}
         }

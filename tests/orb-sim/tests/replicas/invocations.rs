@@ -130,7 +130,7 @@ fn i6_an_object_that_is_created_anew_neither_passes_for_the_old_one_nor_wipes_it
     let write = scene.ask(CLIENT, BANK, SWAP).unwrap();
     scene.isolate(&[0, 1, 2]);
     scene.workload.is_watching = false;
-    let anew = Some(Origin::Create { seed: 99, min_replicas: 1 });
+    let anew = Some(Origin::Create { seed: 99, min_replicas: 1, style: Default::default() });
     scene.act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, anew));
     scene.await_stage(OTHER_CLIENT, BANK, Stage::Serializer);
     assert_eq!(failure(scene.ask(CLIENT, BANK, GET)).1, DidNotRun);

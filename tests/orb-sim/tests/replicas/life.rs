@@ -42,7 +42,7 @@ fn a_write_is_neither_taken_nor_answered_with_too_few_replicas() {
 #[test]
 fn a_name_in_use_is_not_created_again() {
     let mut scene = Scene::new();
-    let anew = Some(Origin::Create { seed: 99, min_replicas: 1 });
+    let anew = Some(Origin::Create { seed: 99, min_replicas: 1, style: Default::default() });
     scene.act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, anew));
     scene.await_status(
         OTHER_CLIENT,

@@ -5,6 +5,8 @@ mod failures;
 mod invocations;
 mod life;
 mod seeds;
+mod styles;
+mod transactions;
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -170,7 +172,7 @@ impl Scene {
     #[track_caller]
     fn end(mut self) {
         self.world.network.heal();
-        assert_eq!(wind_down(&mut self), [true; 2]);
+        assert_eq!(wind_down(&mut self), [true; 3]);
     }
 }
 

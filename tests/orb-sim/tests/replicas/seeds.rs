@@ -11,7 +11,7 @@ fn a_thousand_seeds_keep_the_invariants() {
 #[test]
 fn the_seeds_mostly_keep_their_objects_and_run_calls_again_elsewhere() {
     let runs = Vec::from_iter((0..30).map(|seed| chaos::run_replicas(seed, false)));
-    assert!(runs.iter().filter(|(_, is_left)| *is_left == [true; 2]).count() >= 20);
+    assert!(runs.iter().filter(|(_, is_left)| *is_left == [true; 3]).count() >= 20);
     let repeated = runs.iter().filter(|(cluster, _)| {
         let mut serials = Vec::from_iter(cluster.workload.executions.iter().map(|it| it.1.serial));
         serials.sort_unstable();

@@ -1,6 +1,7 @@
 //! `hidra-probe`: the benchmark's programs, which run on the nodes. A server prints a line once it
 //! is ready, and a measurement prints its samples as one line of JSON.
 
+mod broadcast;
 mod etcd;
 mod lines;
 mod meter;
@@ -28,6 +29,8 @@ enum Command {
     /// Many objects, and slow ones
     #[command(subcommand)]
     Objects(objects::Command),
+    /// Flood a group of three, and count what is delivered
+    Broadcast,
     /// Do a step of every view, and print the number of members once that is open
     Step,
     /// Time the view changes that a goodbye causes among the nodes of these namespaces
@@ -40,6 +43,7 @@ fn main() -> Result<()> {
         Command::Kv(load) => load.run(&mut store::Kv::connect()?),
         Command::Etcd { address, load } => load.run(&mut etcd::Etcd::connect(address)?),
         Command::Objects(command) => command.run(),
+        Command::Broadcast => broadcast::flood(),
         Command::Step => views::take_steps(),
         Command::Views(args) => views::time_goodbyes(&args),
     }

@@ -1,10 +1,13 @@
 //! The ORB, with code that the IDL compiler made.
 
+mod account;
 mod calls;
 mod names;
 mod references;
 mod replicas;
+mod styles;
 mod till;
+mod transactions;
 mod vault;
 
 mod idl {
