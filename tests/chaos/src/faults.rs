@@ -83,7 +83,7 @@ fn serve(cluster: &Cluster, id: usize, flags: &str) -> Result<Process> {
     Ok(server)
 }
 
-fn await_writes(load: &Load) -> Result<()> {
+pub fn await_writes(load: &Load) -> Result<()> {
     let goal = load.written.load(SeqCst) + WRITES;
     eventually("more writes", || Ok((load.written.load(SeqCst) >= goal).then_some(())))
 }

@@ -12,7 +12,7 @@ use hidra_guest_tests::{Cluster, Timing};
 use hidra_lab::Lab;
 
 use self::client::Load;
-use self::faults::{Store, FAULTS};
+use self::faults::{await_writes, Store, FAULTS};
 
 const NODES: [usize; 3] = [1, 2, 3];
 const CLIENTS_PER_NODE: usize = 2;
@@ -28,8 +28,7 @@ pub fn run(seed: u64, operations: u64, faults: usize) -> Result<()> {
             scope.spawn(move || client::run(node, load, dice))
         };
         let clients = Vec::from_iter(NODES.repeat(CLIENTS_PER_NODE).into_iter().map(start));
-        let is_enough = |struck| struck >= faults && load.answered.load(SeqCst) >= operations;
-        let struck = strike(&mut store, &load, &mut dice, is_enough);
+        let struck = strike(&mut store, &load, &mut dice, (operations, faults));
         load.is_over.store(true, SeqCst);
         // A client on a paused guest would never end.
         let struck = cluster.repair().and(struck).inspect_err(|_| cluster.testify());
@@ -48,17 +47,22 @@ pub fn run(seed: u64, operations: u64, faults: usize) -> Result<()> {
     Ok(())
 }
 
-/// Each round has every kind of fault once. Half of them hit the serializer.
+/// Spreads the faults among the operations. Each round has every kind once, and half of them hit the
+/// serializer.
 fn strike(
     store: &mut Store,
     load: &Load,
     dice: &mut fastrand::Rng,
-    is_enough: impl Fn(usize) -> bool,
+    (operations, faults): (u64, usize),
 ) -> Result<usize> {
     let (mut struck, mut round) = (0, FAULTS);
     loop {
+        let due = operations * (struck as u64 + 1) / (faults as u64 + 1);
+        while load.answered.load(SeqCst) < due {
+            await_writes(load)?;
+        }
         let serializer = store.await_whole()?;
-        if is_enough(struck) {
+        if struck == faults {
             return Ok(struck);
         } else if struck % round.len() == 0 {
             dice.shuffle(&mut round);

@@ -11,7 +11,10 @@ use std::time::Duration;
 use anyhow::{bail, ensure, Context, Result};
 use hidra::config::Config;
 use hidra::keys::Keys;
-use hidra::{Broadcast, BroadcastOptions, Backend, DownReason, Endpoint, Node, NodeId, Port, PortOptions, Status, UpOptions};
+use hidra::{
+    Backend, Broadcast, BroadcastOptions, DownReason, Endpoint, Node, NodeId, Port, PortOptions,
+    Status, UpOptions,
+};
 use hidra_orb::{Host, Options, Orb};
 use nix::sched::{setns, CloneFlags};
 use nix::sys::signal::Signal;
@@ -171,7 +174,12 @@ impl Cluster {
     }
 
     /// A new member of a broadcast group on a node.
-    pub fn broadcast(&self, id: NodeId, group: &str, patience: Duration) -> hidra::Result<Broadcast> {
+    pub fn broadcast(
+        &self,
+        id: NodeId,
+        group: &str,
+        patience: Duration,
+    ) -> hidra::Result<Broadcast> {
         let options = BroadcastOptions::default().patience(patience);
         self.at(id, |endpoint| Broadcast::join_with(group, options.endpoint(endpoint.clone())))
     }

@@ -56,7 +56,8 @@ pub fn run_transactions(seed: u64, verbose: bool) -> (Cluster<Replicas>, [bool; 
 
 /// Broadcasts among crashing members, and panics if an invariant breaks.
 pub fn run_broadcast(seed: u64, verbose: bool) -> Cluster<Members> {
-    let mut cluster = draw_cluster(seed, Members::default());
+    let mut cluster =
+        draw_cluster(seed, Members { are_heavy: seed % 25 == 0, ..Members::default() });
     cluster.world.verbose = verbose;
     cluster.suffer();
     members::wind_down(&mut cluster);

@@ -4,6 +4,7 @@
 //! stays, all the rest of it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use hidra_broadcast_core::{Change, Event, Member, UNREAD_BYTES, WINDOW_BYTES};
 use hidra_core::uapi;
@@ -14,6 +15,8 @@ use crate::process::peer_of;
 use crate::{Cluster, Workload};
 
 type Process = crate::Process<Chore>;
+
+const LARGE_BYTES: usize = 100_000;
 
 /// One thing that was delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +50,8 @@ pub struct Program {
 pub struct Members {
     /// Whether they do nothing of their own accord.
     pub are_quiet: bool,
+    /// Whether they send so much, and doze so often, that they hold each other up.
+    pub are_heavy: bool,
     /// Those that live.
     pub programs: BTreeMap<Peer, Program>,
     /// What each has delivered from its own joining on, even those that have died.
@@ -83,45 +88,62 @@ impl Members {
             world.say(format_args!("{me} delivers {items:?}"));
             self.delivered.entry(me).and_modify(|delivered| delivered.extend(items));
         }
-        let most = UNREAD_BYTES + 2 * WINDOW_BYTES * self.delivered.len();
-        assert!(bytes <= most, "invariant 20: {me} had {bytes} bytes unread");
+        assert!(bytes <= UNREAD_BYTES + self.in_flight(), "invariant 20: {me} had {bytes} unread");
     }
 
-    /// Lays the members' stretches over each other, oldest first, and returns the whole sequence.
-    fn check_order(&self) -> Vec<Item> {
+    /// The most that all senders so far can have on the way, and can have had when that was acknowledged.
+    fn in_flight(&self) -> usize {
+        2 * (WINDOW_BYTES + LARGE_BYTES) * (self.delivered.len() + self.programs.len())
+    }
+
+    /// Lays the members' stretches over each other, oldest first, and returns the whole sequence. It
+    /// has `None` where all members died before they delivered the next one's joining.
+    fn check_order(&self) -> Vec<Option<Item>> {
         let stamp = |item: &Item| if let Item::Change(it) = item { Some(it.stamp) } else { None };
         let mut stretches = Vec::from_iter(&self.delivered);
         stretches.sort_by_key(|(_, items)| stamp(&items[0]));
-        let mut all: Vec<Item> = Vec::new();
+        let (mut all, mut ends) = (Vec::new(), BTreeMap::new());
         for (peer, items) in stretches {
-            // All older members may have died before they delivered its joining.
-            let start = all.iter().position(|it| *it == items[0]).unwrap_or(all.len());
-            let first_difference = all[start..].iter().zip(items).find(|(left, right)| left != right);
-            assert!(first_difference.is_none(), "invariant 19: {peer} has {first_difference:?}");
+            let items = Vec::from_iter(items.iter().copied().map(Some));
+            let start = all.iter().position(|it| *it == items[0]).unwrap_or_else(|| {
+                all.push(None);
+                all.len()
+            });
+            let difference = all[start..].iter().zip(&items).find(|(left, right)| left != right);
+            assert!(difference.is_none(), "invariant 19: {peer} has {difference:?}");
             all.extend(items.get(all.len() - start..).unwrap_or_default());
-            let is_whole = start + items.len() == all.len();
-            assert!(is_whole || !self.programs.contains_key(peer), "invariant 20: {peer} lacks some");
+            ends.insert(peer, start + items.len());
         }
-        assert!(all.iter().filter_map(stamp).is_sorted(), "invariant 19: changes are out of order");
+        let stamps = all.iter().flatten().filter_map(stamp);
+        assert!(stamps.is_sorted(), "invariant 19: changes are out of order");
+        for peer in self.programs.keys() {
+            assert_eq!(ends[peer], all.len(), "invariant 20: {peer} lacks some");
+        }
         all
     }
 
     fn check(&self) {
-        let mut next = HashMap::new();
-        let all = self.check_order();
-        for &item in &all {
+        // The numbers that each sender's next message may have.
+        let mut next = HashMap::<Peer, Range<u64>>::new();
+        for item in self.check_order() {
             match item {
-                Item::Message(from, number) => {
-                    let expected = next.insert(from, Some(number + 1));
-                    // Its first messages may have died with all who knew of them.
-                    let is_next = expected.is_none_or(|expected| expected == Some(number));
+                None => {
+                    next.values_mut().filter(|it| !it.is_empty()).for_each(|it| it.end = u64::MAX)
+                }
+                Some(Item::Message(from, number)) => {
+                    let expected = next.insert(from, number + 1..number + 2);
+                    let is_next = expected.as_ref().is_none_or(|it| it.contains(&number));
                     assert!(is_next, "invariant 19: {item:?} came for {expected:?}");
                 }
-                Item::Change(it) => _ = next.insert(it.address, it.departure.is_none().then_some(0)),
+                Some(Item::Change(it)) => {
+                    _ = next.insert(it.address, 0..it.departure.is_none().into())
+                }
             }
         }
         for (peer, program) in &self.programs {
-            let own = self.delivered[peer].iter().filter(|it| matches!(it, Item::Message(from, _) if from == peer));
+            let own = self.delivered[peer]
+                .iter()
+                .filter(|it| matches!(it, Item::Message(from, _) if from == peer));
             assert_eq!(own.count() as u64, program.sent, "invariant 20: {peer} lost its own");
         }
     }
@@ -131,6 +153,9 @@ impl Members {
 pub fn wind_down(cluster: &mut Cluster<Members>) {
     cluster.workload.are_quiet = true;
     cluster.workload.programs.values_mut().for_each(|program| program.dozes_until = 0);
+    for slot in Vec::from_iter(cluster.processes().map(|process| process.slot)) {
+        cluster.act(slot, |_, _, _| {});
+    }
     cluster.expect("invariant 20: a message was never delivered", |it| {
         it.workload.programs.values().all(|it| it.member.has_joined() && it.member.is_drained())
     });
@@ -161,7 +186,11 @@ impl Workload for Members {
         match chore {
             Chore::Whim if !self.are_quiet => {
                 for _ in 0..world.rng.u32(..4) {
-                    self.send(me, if world.rng.u32(..400) == 0 { 100_000 } else { 8 });
+                    let is_large = world.rng.u32(..400) < if self.are_heavy { 40 } else { 1 };
+                    self.send(me, if is_large { LARGE_BYTES } else { 8 });
+                }
+                if self.are_heavy && world.rng.u32(..100) == 0 {
+                    self.programs.get_mut(&me).unwrap().dozes_until = world.now() + 300 * MS;
                 }
                 let pause = [MS / 5, 10 * MS][world.rng.usize(..2)];
                 process.plan(world.now() + world.rng.u64(..pause), Chore::Whim);
@@ -186,14 +215,19 @@ impl Workload for Members {
             }
         }
         let (now, mut transport) = (world.now(), process.transport(world));
-        let is_done = program.member.flush(&mut |to, bytes: &[u8]| transport.send(&[(to, bytes)]).is_ok());
+        let is_done =
+            program.member.flush(&mut |to, bytes: &[u8]| transport.send(&[(to, bytes)]).is_ok());
         drop(transport);
-        if (!is_done || program.member.is_congested()) && !std::mem::replace(&mut program.is_retrying, true) {
+        if (!is_done || program.member.is_congested())
+            && !std::mem::replace(&mut program.is_retrying, true)
+        {
             process.plan(now + MS, Chore::Retry);
         }
+        let logged = program.member.logged_bytes();
         if now >= program.dozes_until {
             self.read(world, me);
         }
+        assert!(logged <= self.in_flight(), "invariant 20: {me} has {logged} bytes in its log");
     }
 
     fn end(&mut self, peer: Peer) {

@@ -7,7 +7,9 @@ use hidra_core::errno::Errno;
 use hidra_core::membership::{Cursor, Owner};
 use hidra_core::time::Instant;
 use hidra_core::transport::PortState;
-use hidra_core::uapi::{self, Delivery, GroupJoin, GroupLeave, PortCheckIn, StepComplete, StepRegister};
+use hidra_core::uapi::{
+    self, Delivery, GroupJoin, GroupLeave, PortCheckIn, StepComplete, StepRegister,
+};
 use hidra_orb_core::replication::Origin;
 use hidra_orb_core::{Broker, Error, Interface, Peer, Refusal, Transport};
 use hidra_sim::port::Port;
@@ -119,7 +121,9 @@ impl<T> Process<T> {
         }
         let capacity = world.rng.u32(..2_000);
         for (delivery, bytes) in world.receive(self.port, capacity).ok()? {
-            if let Some(mail) = self.mail.as_mut().filter(|_| delivery.kind != uapi::DELIVERY_FENCED) {
+            if let Some(mail) =
+                self.mail.as_mut().filter(|_| delivery.kind != uapi::DELIVERY_FENCED)
+            {
                 mail.push((delivery, bytes));
                 continue;
             }

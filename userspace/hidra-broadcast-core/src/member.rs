@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::log::Log;
 use crate::outgoing::Outgoing;
 use crate::sequencer::Sequencer;
-use crate::wire::{Append, Content, Message, OVERHEAD_BYTES};
+use crate::wire::{Append, Content, Entry, Message, OVERHEAD_BYTES};
 use crate::{Batch, Index, Post, Stamp, UNREAD_BYTES};
 
 /// A change of the group, as a node reports it to a port.
@@ -104,6 +104,11 @@ impl<A: Copy + Ord, R: Copy> Member<A, R> {
         !self.unread.is_empty()
     }
 
+    /// How much it holds of what it has yet to deliver.
+    pub fn logged_bytes(&self) -> usize {
+        self.log.entries.iter().map(Entry::bytes).sum()
+    }
+
     /// Takes all that it has delivered.
     pub fn take_events(&mut self) -> Vec<Event<A, R>> {
         self.unread_bytes = 0;
@@ -152,7 +157,9 @@ impl<A: Copy + Ord, R: Copy> Member<A, R> {
                 Role::Joining => return true,
                 &mut Role::Following { sequencer, matched, ref mut acknowledged } => {
                     let mut send = |message: Message| post(sequencer, &message.encode());
-                    if *acknowledged < matched && !is_congested {
+                    // It may also be waiting for its node to report a change.
+                    let keeps_up = !is_congested && log.start >= self.stable;
+                    if *acknowledged < matched && keeps_up {
                         if !send(Message::Held(matched)) {
                             return false;
                         }
@@ -216,6 +223,7 @@ impl<A: Copy + Ord, R: Copy> Member<A, R> {
             }
         }
         changes.for_each(|change| sequencer.handle_change(&mut self.log, change));
+        sequencer.await_all(&self.log);
         (self.epoch, self.role) = (epoch, Role::Leading(sequencer));
         self.outgoing.handle_new_sequencer();
     }

@@ -51,6 +51,12 @@ impl<A: Copy + Ord> Sequencer<A> {
         self.seats.values_mut().filter(|it| it.stamp == sender).for_each(|it| it.batches += 1);
     }
 
+    /// A joiner may still hold an earlier sequencer's log, and could succeed with that. So nothing
+    /// more is stable, even ahead of its joining, until it has taken this one's.
+    pub fn await_all(&mut self, log: &Log) {
+        self.seats.values_mut().for_each(|seat| seat.held = log.start);
+    }
+
     pub fn handle_change<R: Copy>(&mut self, log: &mut Log, change: Change<A, R>) {
         self.count(log.end(), change);
         log.entries.push_back(Entry { epoch: self.epoch, content: Content::Change(change.stamp) });
@@ -70,7 +76,9 @@ impl<A: Copy + Ord> Sequencer<A> {
 
     /// It counts itself like any other, so that the group waits for its program too.
     pub fn hold(&mut self, log: &Log) {
-        self.seats.entry(self.me).and_modify(|seat| (seat.held, seat.sent) = (log.end(), log.end()));
+        self.seats
+            .entry(self.me)
+            .and_modify(|seat| (seat.held, seat.sent) = (log.end(), log.end()));
     }
 
     /// Up to where every member holds the log.
@@ -85,7 +93,8 @@ impl<A: Copy + Ord> Sequencer<A> {
             while seat.sent < log.end() || seat.told < stable {
                 let (after, entries) = (seat.sent, log.after(seat.sent));
                 let end = after + entries.len() as Index;
-                let append = Append { epoch: self.epoch, after, is_first: seat.is_new, entries, stable };
+                let append =
+                    Append { epoch: self.epoch, after, is_first: seat.is_new, entries, stable };
                 if !post(address, &Message::Append(append).encode()) {
                     is_done = false;
                     break;

@@ -10,7 +10,10 @@ pub const OVERHEAD_BYTES: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Content {
-    Messages { sender: Stamp, batch: Batch },
+    Messages {
+        sender: Stamp,
+        batch: Batch,
+    },
     /// Each member has the change itself from its node.
     Change(Stamp),
 }
@@ -38,7 +41,10 @@ pub struct Append {
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
     /// To the sequencer: a batch, and how many its sender has made before.
-    Submit { number: u64, batch: Batch },
+    Submit {
+        number: u64,
+        batch: Batch,
+    },
     Append(Append),
     /// To the sequencer: how much of its log the sender holds.
     Held(Index),

@@ -21,7 +21,8 @@ enum Kind {
 }
 
 const CONTENDERS: [(&str, Kind); 2] = [("hidra-kv", Kind::Hidra(STYLES[0])), ("etcd", Kind::Etcd)];
-const STYLES: [&str; 5] = ["coordinator-cohort", "active", "passive", "asynchronous:64", "checked:1"];
+const STYLES: [&str; 5] =
+    ["coordinator-cohort", "active", "passive", "asynchronous:64", "checked:1"];
 
 struct Store<'a> {
     site: &'a dyn Site,

@@ -25,7 +25,9 @@ fn read(group: &Broadcast, mut is_last: impl FnMut(&Item) -> bool) -> Result<Vec
         for delivery in received.iter() {
             items.push(match delivery {
                 Delivery::Message { from, bytes } => (from, Some(bytes.to_vec())),
-                Delivery::Joined { address, .. } | Delivery::Left { address, .. } => (address, None),
+                Delivery::Joined { address, .. } | Delivery::Left { address, .. } => {
+                    (address, None)
+                }
                 _ => unreachable!(),
             });
             if items.last().is_some_and(&mut is_last) {
@@ -99,9 +101,15 @@ fn hidractl_sends_and_listens() -> Result<()> {
     let mut input = tempfile::tempfile()?;
     input.write_all(b"second\r\n\n\x1b[2Jlast")?;
     input.rewind()?;
-    assert!(cluster.hidractl(3)?.args(["broadcast", "send", "news"]).stdin(input).status()?.success());
+    assert!(cluster
+        .hidractl(3)?
+        .args(["broadcast", "send", "news"])
+        .stdin(input)
+        .status()?
+        .success());
     let said = Vec::from_iter(lines.filter_map(|it| Some(it.split_once(' ')?.1.to_owned())));
-    let messages = Vec::from_iter(said.iter().filter(|it| *it != "joined" && !it.starts_with("left")));
+    let messages =
+        Vec::from_iter(said.iter().filter(|it| *it != "joined" && !it.starts_with("left")));
     assert_eq!(messages, ["first", "second", "", "\\u{1b}[2Jlast"]);
     cluster.refuses(1, &format!("broadcast listen {}", "x".repeat(59)), "cannot name a group")
 }

@@ -84,15 +84,13 @@ fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
         objects.iter().all(|&it| replicas.statuses(it).count() >= replicas.min_replicas);
     for serial in last {
         let end = &replicas.history.calls[&serial].end;
-        assert!(
-            matches!(end, Some((_, Ok(_)))) || !has_enough,
-            "invariant 15: {end:?}"
-        );
+        assert!(matches!(end, Some((_, Ok(_)))) || !has_enough, "invariant 15: {end:?}");
     }
     cluster.expect("invariant 15: results, intents or records are left", |cluster| {
         let mut statuses = OBJECTS.into_iter().flat_map(|it| cluster.workload.statuses(it));
-        statuses.all(|it| (it.retained_results, it.intents, it.logged) == (0, 0, 0) && it.prepared_for.is_none())
-            && cluster.processes().all(|process| process.broker.is_empty())
+        statuses.all(|it| {
+            (it.retained_results, it.intents, it.logged) == (0, 0, 0) && it.prepared_for.is_none()
+        }) && cluster.processes().all(|process| process.broker.is_empty())
     });
 }
 
@@ -132,9 +130,11 @@ impl Replicas {
     /// What one participant gives, the other gets, so the total is kept. They agree on the order too.
     fn check_transactions(&self, writes: [&[Write]; 3]) {
         let [mut bank, mut ledger, vault] = writes.map(|writes| {
-            let parent = |it: &Write| if it.serial < child_of(1, 1) { it.serial } else { it.serial >> 34 };
+            let parent =
+                |it: &Write| if it.serial < child_of(1, 1) { it.serial } else { it.serial >> 34 };
             let transfers = writes.iter().map(|it| (parent(it), it.nonce));
-            let is_atomic = |it: &(u64, u64)| self.history.calls[&it.0].operation == ATOMIC_TRANSFER;
+            let is_atomic =
+                |it: &(u64, u64)| self.history.calls[&it.0].operation == ATOMIC_TRANSFER;
             Vec::from_iter(transfers.filter(is_atomic))
         });
         assert_eq!(ledger, vault, "invariant 18: the participants differ");

@@ -105,7 +105,9 @@ impl History {
             match self.homes.get(answer) {
                 Some(&home) if is_lost(&home) => lost(home),
                 Some(_) => 0,
-                None if is_lost(&answer.seen) => lost(answer.seen) + usize::from(answer.operation != GET),
+                None if is_lost(&answer.seen) => {
+                    lost(answer.seen) + usize::from(answer.operation != GET)
+                }
                 None => usize::from(answer.operation != GET),
             }
         };

@@ -266,7 +266,8 @@ impl Workload for Replicas {
                 let is_first = self.hosts[object][0] == process.slot;
                 let creates = is_first && !std::mem::replace(&mut self.is_created[object], true);
                 let (seed, min_replicas) = (self.identities[object].instance, self.min_replicas);
-                let created = creates.then_some(Origin::Create { seed, min_replicas, style: self.style });
+                let created =
+                    creates.then_some(Origin::Create { seed, min_replicas, style: self.style });
                 let origin = self.remains.remove(&(process.slot, object)).map(Origin::Return);
                 self.host(world, process, object, origin.or(created));
             }

@@ -114,7 +114,8 @@ impl Replicas {
                 let selector = Selector::Fingerprint(operation as u64);
                 Some(run.journal.call(self.identities[target].clone(), selector, arguments))
             } else {
-                let wants_commit = operation != ATOMIC_TRANSFER || !self.has_qualms || nonce % 5 > 0;
+                let wants_commit =
+                    operation != ATOMIC_TRANSFER || !self.has_qualms || nonce % 5 > 0;
                 let qualm = wants_commit.then_some(()).ok_or_else(|| Error::failed("no"));
                 run.verdict.get_or_insert_with(|| run.journal.decide(wants_commit).and(qualm));
                 run.journal.tell_verdict()

@@ -139,7 +139,7 @@ fn case_8_all_replicas_die_and_the_client_is_told() {
     [0, 1, 2].into_iter().for_each(|slot| scene.kill(slot));
     assert_eq!(failure(scene.outcome(call)), (ErrorKind::Lost, MayHaveRun));
     assert_eq!(failure(scene.ask(CLIENT, BANK, SWAP)), (ErrorKind::Lost, DidNotRun));
-    assert_eq!(wind_down(&mut scene), [false, true]);
+    assert_eq!(wind_down(&mut scene), [false, true, true]);
 }
 
 #[test]

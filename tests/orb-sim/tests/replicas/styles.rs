@@ -145,3 +145,30 @@ fn a_corrupt_checked_replica_gets_no_witness_by_seeding_one() {
     scene.await_status(2, BANK, |it| it.halted.as_ref().is_some_and(|it| it.contains("states")));
     assert!(!scene.status(1, BANK).stage.is_current());
 }
+
+#[test]
+fn a_corrupt_checked_replica_is_found_out_when_all_wake_together() {
+    let mut scene = Scene::styled(Style::checked(1));
+    let agreed = [(); 2].map(|()| scene.ask(CLIENT, BANK, SWAP).unwrap());
+    scene.run_for(500 * MS);
+    scene.workload.is_watching = false;
+    // The replica with the greatest id resumes, and that is the last to have started.
+    scene.workload.corrupt(2, BANK);
+    (0..3).for_each(|slot| scene.stop(slot, 1_000 * MS));
+    scene.run_for(2_000 * MS);
+    assert_eq!(failure(scene.ask(CLIENT, BANK, GET)).0, ErrorKind::Halted);
+    assert_eq!([0, 1].map(|slot| scene.effects(slot, BANK)), [agreed; 2]);
+}
+
+#[test]
+fn an_outage_of_the_network_does_not_halt_a_checked_object() {
+    let mut scene = Scene::styled(Style::Checked { k: 1, patience_ms: 1_000 });
+    let call = scene.call_gated(CLIENT, BANK, SWAP);
+    (1..=7).for_each(|id| scene.world.network.partition(&[id], &Vec::from_iter(id + 1..=7)));
+    scene.release(call);
+    scene.run_for(3_900 * MS);
+    scene.world.network.heal();
+    scene.run_for(3_000 * MS);
+    scene.spawn(CLIENT);
+    scene.ask(CLIENT, BANK, SWAP).unwrap();
+}

@@ -28,7 +28,9 @@ fn seeds_keep_transactions_atomic_in_each_style() {
     assert_eq!(try_seeds(0..150, "orb-replay WORKLOAD=transactions", run), []);
     let commits = |seed| {
         let calls = chaos::run_transactions(seed, false).0.workload.history.calls.into_values();
-        calls.filter(|it| it.operation == ATOMIC_TRANSFER && matches!(it.end, Some((_, Ok(_))))).count()
+        calls
+            .filter(|it| it.operation == ATOMIC_TRANSFER && matches!(it.end, Some((_, Ok(_)))))
+            .count()
     };
     assert!((0..5).map(commits).sum::<usize>() >= 10);
 }

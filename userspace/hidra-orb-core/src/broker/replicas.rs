@@ -17,7 +17,8 @@ impl Broker {
         is_oneway: bool,
         deadline: Time,
     ) -> Result<CallId, Error> {
-        let invocation = Invocation { selector, arguments, lineage: Vec::new(), phase: Phase::Whole };
+        let invocation =
+            Invocation { selector, arguments, lineage: Vec::new(), phase: Phase::Whole };
         if invocation.bytes() > limits::REPLICATED_BYTES {
             return Err(Error::refused(ErrorKind::TooLarge, "the arguments exceed 4 MiB"));
         }

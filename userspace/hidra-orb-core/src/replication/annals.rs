@@ -36,7 +36,7 @@ impl Intent {
     /// The verdict for the next participant that is in doubt. Unless another has been told to
     /// commit, it is to abort.
     pub fn untold(&self) -> Option<Child> {
-        let (mut in_doubt, mut verdict) = (Vec::new(), Phase::Abort);
+        let (mut in_doubt, mut verdict) = (Vec::<&Identity>::new(), Phase::Abort);
         for Step { child, answer, .. } in &self.steps {
             if child.phase.is_verdict() {
                 in_doubt.retain(|&target| *target != child.target);
@@ -77,6 +77,8 @@ pub struct Annals {
     pub prepared: Option<(Session, Option<Bytes>)>,
     /// Why it has stopped for good.
     pub halted: Option<String>,
+    /// The epoch and index of the last record that changed the state. Together they name the state.
+    pub last_effect: (u64, Index),
     sessions: BTreeMap<Session, Retained>,
 }
 
@@ -103,6 +105,9 @@ impl Annals {
                     Effect::Prepare(it) => self.prepared = Some((roi.session.clone(), it.clone())),
                     Effect::Commit | Effect::Abort => self.prepared = None,
                     Effect::None | Effect::Update(_) | Effect::Rerun { .. } => {}
+                }
+                if let Effect::Update(_) | Effect::Rerun { .. } | Effect::Commit = effect {
+                    self.last_effect = (self.epoch, self.end);
                 }
                 let retained = self.raise_floor(&roi.session, *floor);
                 if roi.sequence >= retained.floor {

@@ -156,7 +156,10 @@ pub enum Effect {
     None,
     Update(Bytes),
     /// Each runs it for itself, and must come to a product with this digest.
-    Rerun { rerun: Rerun, digest: u64 },
+    Rerun {
+        rerun: Rerun,
+        digest: u64,
+    },
     /// Each keeps the update until the verdict.
     Prepare(Option<Bytes>),
     Commit,

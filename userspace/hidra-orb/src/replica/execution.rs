@@ -47,7 +47,8 @@ pub fn nested_call(object: &Object, selector: &Selector, arguments: &[u8]) -> Op
     let call = |executing: &Executing| {
         let Some(target) = object.identity().cloned() else {
             let message = "a replicated object can only call replicated objects exactly once";
-            let error = object.orb().err().unwrap_or(Error::refused(ErrorKind::Unsupported, message));
+            let error =
+                object.orb().err().unwrap_or(Error::refused(ErrorKind::Unsupported, message));
             return Err(executing.journal.borrow_mut().refuse(error));
         };
         let arguments = arguments.to_vec().into();

@@ -120,7 +120,8 @@ impl Replicas {
         let style = first.map(|it| it.style).unwrap_or_default();
         let state = match first {
             Some(it) if it.stage.is_current() && it.halted.is_some() => Availability::Halted,
-            Some(it) if it.stage.is_current() && it.replicas.len() < it.min_replicas => match style {
+            Some(it) if it.stage.is_current() && it.replicas.len() < it.min_replicas => match style
+            {
                 Style::Checked { .. } => Availability::Suspended,
                 _ => Availability::ReadOnly,
             },

@@ -12,7 +12,9 @@ use crate::naming::{check_name, not_bound};
 use crate::root::RootRef;
 use crate::runtime::peer_of;
 use crate::servant::{Request, Response, Servant};
-use crate::{Error, ErrorKind, Interface, Object, Operation, Orb, Reference, Result, Skeleton, Style};
+use crate::{
+    Error, ErrorKind, Interface, Object, Operation, Orb, Reference, Result, Skeleton, Style,
+};
 
 impl Orb {
     /// Writes a snapshot file of a replicated object, with every write that has returned. Of one
@@ -22,7 +24,11 @@ impl Orb {
         let object = self.replicas(name)?;
         let is_awake = !matches!(object.state, Availability::Dormant | Availability::Lost);
         let source = match object.style {
-            Style::Checked { k, .. } if is_awake => agreed(&self.digests(name)?, k)?,
+            Style::Checked { k, .. } if is_awake => {
+                let (digests, enough) = (self.digests(name)?, usize::from(k) + 1);
+                let is_sound = object.halted.is_none();
+                agreed(&digests, if is_sound { enough.min(digests.len()) } else { enough })?
+            }
             _ => object.replicas[0].address,
         };
         self.download(name, source, file)
@@ -66,11 +72,10 @@ impl Orb {
     }
 }
 
-/// A replica whose state all have, or more than can be wrong.
-fn agreed(digests: &[Digest], k: u8) -> Result<Address> {
-    let enough = digests.len().min(usize::from(k) + 1);
+/// A replica whose state `enough` of them have.
+fn agreed(digests: &[Digest], enough: usize) -> Result<Address> {
     let witnesses = |it: &Digest| digests.iter().filter(|other| other.digest == it.digest).count();
-    let message = "the replicas differ, and too few agree to tell which is right; save each with \
+    let message = "too few replicas agree to tell which is right; save each with \
                    `hidractl save --node`, and compare them";
     let source = digests.iter().find(|it| witnesses(it) >= enough);
     source.map(|it| it.address).ok_or(Error::refused(ErrorKind::Halted, message))

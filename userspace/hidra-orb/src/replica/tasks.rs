@@ -1,10 +1,13 @@
 //! Running the broker's tasks on the replicas' states.
 
 use std::collections::{BTreeMap, HashMap};
-use std::panic::{catch_unwind, AssertUnwindSafe};
+use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::sync::Arc;
+use std::thread;
 
-use hidra_orb_core::replication::{Execution, Index, Outcome, Product, Purpose, Step, Task, TaskId};
+use hidra_orb_core::replication::{
+    Execution, Index, Outcome, Product, Purpose, Step, Task, TaskId,
+};
 use hidra_orb_core::{Broker, Time};
 
 use super::execution::{Executing, EXECUTING};
@@ -104,11 +107,16 @@ impl Report {
 impl Runtime {
     pub(super) fn nest(&self, name: &str, task: TaskId, step: Step) -> Outcome {
         let (waiter, answer) = oneshot::channel();
-        self.with(|state| {
+        let nested = self.with(|state| {
             state.broker.nest(now(), (name, task), step)?;
             state.hosting.waiters.insert((name.into(), task), waiter);
             Ok::<_, Error>(())
-        })?;
+        });
+        // The execution counts for nothing from here on. One that retried would hold up its replica.
+        if nested.is_err() && cfg!(panic = "unwind") && !thread::panicking() {
+            resume_unwind(Box::new("this execution is void"));
+        }
+        nested?;
         self.relieve_this_thread();
         self.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
     }
@@ -134,7 +142,10 @@ impl Runtime {
                 self.with(|state| state.broker.seed(name, id, image.map(Into::into)));
             }
             Purpose::Audit(index) => {
-                let Ok(bytes) = capture.and_then(|it| guarded(|| it(Vec::new()))) else { return };
+                let Ok(bytes) = capture.and_then(|it| guarded(|| it(Vec::new()))) else {
+                    // To a checked object, that is a state unlike the others.
+                    return self.with(|state| state.broker.audited(name, index, 0));
+                };
                 let digest = snapshot::digest(&bytes);
                 self.with(|state| {
                     let digests = state.hosting.digests.entry(name.into()).or_default();

@@ -16,8 +16,11 @@ use crate::{Address, Delivery, Error, Gone, Inbox, Port, Result, Wait};
 /// How soon a refused send is tried again. A port is writable or not as a whole, so `poll` cannot
 /// tell when one peer has room.
 const RETRY_DELAY: Duration = Duration::from_millis(1);
-/// It checks in so many times within its patience.
-const CHECK_INS: u32 = 4;
+
+/// How often a member with this patience checks in.
+pub fn period(patience: Duration) -> Duration {
+    (patience / 4).clamp(RETRY_DELAY, Duration::from_secs(1))
+}
 
 pub struct Courier {
     pub port: Port,
@@ -59,7 +62,7 @@ impl Courier {
         state.has_kept_up |= !state.member.is_congested();
         let mut post = |to, bytes: &[u8]| self.port.send(to, bytes, Wait::Never).is_ok();
         let is_stalled = !state.member.flush(&mut post);
-        if is_stalled > std::mem::replace(&mut state.is_stalled, is_stalled) {
+        if !std::mem::replace(&mut state.is_stalled, is_stalled) && is_stalled {
             self.ring();
         }
         self.progress.notify_all();
@@ -76,7 +79,7 @@ impl Courier {
     /// Returns why the port has ended.
     fn serve(&self) -> Result<Gone> {
         let (mut inbox, mut checked_in) = (Inbox::default(), Instant::now());
-        let period = (self.patience / CHECK_INS).min(Duration::from_secs(1));
+        let period = period(self.patience);
         let mut rest = period;
         loop {
             self.await_port(rest)?;
@@ -101,7 +104,8 @@ impl Courier {
     }
 
     fn await_port(&self, limit: Duration) -> Result<()> {
-        let mut fds = [self.bell.as_fd(), self.port.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut fds =
+            [self.bell.as_fd(), self.port.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let polled = ppoll(&mut fds, Some(limit.into()), None).and_then(|_| match fds[0].any() {
             Some(true) => self.bell.read().map(drop),
             _ => Ok(()),

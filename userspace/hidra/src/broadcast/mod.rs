@@ -10,13 +10,17 @@ use hidra_broadcast_core::{Change, Event, Member};
 use parking_lot::MutexGuard;
 
 use self::courier::{Courier, State};
-use crate::{Address, Delivery, Endpoint, Error, Gone, Membership, Port, PortOptions, Result, Wait};
+use crate::{
+    Address, Delivery, Endpoint, Error, Gone, Membership, Port, PortOptions, Result, Wait,
+};
 
 /// The largest message of a [`Broadcast`]: 4 MiB.
 pub const MAX_BROADCAST_BYTES: usize = hidra_broadcast_core::MAX_MESSAGE_BYTES;
 
 /// It keeps plain members, which would never acknowledge, out of the group.
 const GROUP_PREFIX: &str = "cast:";
+/// A joiner that the sequencer cannot reach holds up the group, so it gives up in the end.
+const JOIN_PATIENCE: Duration = Duration::from_secs(15);
 
 /// How to join a [`Broadcast`].
 #[derive(Clone, Debug)]
@@ -48,8 +52,9 @@ impl BroadcastOptions {
 /// A member of a group in which all deliver the same messages and changes, in the same order. What
 /// any member has delivered, even one that then dies, all that stay deliver too.
 ///
-/// Each member must receive, and gets its own messages too. Threads may share it. Dropping it leaves
-/// the group at once, so [`flush`](Self::flush) first.
+/// Each member must receive, and gets its own messages too. [`send`](Self::send) and
+/// [`flush`](Self::flush) can be waiting for just that, so receive on another thread, or else give
+/// them a time limit and receive when it passes. Dropping it leaves the group at once.
 ///
 /// ```no_run
 /// use hidra::{Broadcast, Delivery, Wait};
@@ -79,7 +84,8 @@ pub struct Broadcasts {
 
 impl Broadcast {
     /// Joins the group with this name, of up to 58 bytes, which needs what [`Port::open`] needs. It
-    /// returns once the joining has its place in the order.
+    /// returns once the joining has its place in the order, or with [`Error::TimedOut`] after 15
+    /// seconds or its patience, whichever is longer.
     pub fn join(name: &str) -> Result<Self> {
         Self::join_with(name, BroadcastOptions::default())
     }
@@ -88,13 +94,17 @@ impl Broadcast {
     pub fn join_with(name: &str, options: BroadcastOptions) -> Result<Self> {
         let BroadcastOptions { endpoint, patience } = options;
         let endpoint = endpoint.map_or_else(Endpoint::find, Ok)?;
-        let port = Port::open_at(&endpoint, PortOptions::default().check_in(patience))?;
+        let promise = patience.saturating_add(courier::period(patience));
+        let port = Port::open_at(&endpoint, PortOptions::default().check_in(promise))?;
         let membership = port.join(&format!("{GROUP_PREFIX}{name}"))?;
         let failed = |error| Error::System { action: "start the broadcast's thread", error };
         let courier = Arc::new(Courier::new(port, patience).map_err(failed)?);
         let broadcast = Self { courier: courier.clone(), membership };
-        thread::Builder::new().name("broadcast".into()).spawn(move || courier.run()).map_err(failed)?;
-        drop(broadcast.await_member(Wait::Forever, Member::has_joined)?);
+        thread::Builder::new()
+            .name("broadcast".into())
+            .spawn(move || courier.run())
+            .map_err(failed)?;
+        drop(broadcast.await_member(patience.max(JOIN_PATIENCE).into(), Member::has_joined)?);
         Ok(broadcast)
     }
 
@@ -171,9 +181,10 @@ impl Broadcasts {
         let membership = self.membership;
         self.events.iter().flat_map(move |event| {
             let (messages, change) = match *event {
-                Event::Messages(from, ref batch) => {
-                    (Some(batch.messages().map(move |bytes| Delivery::Message { from, bytes })), None)
-                }
+                Event::Messages(from, ref batch) => (
+                    Some(batch.messages().map(move |bytes| Delivery::Message { from, bytes })),
+                    None,
+                ),
                 Event::Change(Change { address, stamp, departure: None }) => {
                     (None, Some(Delivery::Joined { membership, address, stamp }))
                 }

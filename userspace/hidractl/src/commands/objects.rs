@@ -63,7 +63,9 @@ fn rows(Binding { name, interface, address, replication, .. }: &Binding) -> Vec<
     let (state, style) = (word(object.state), object.style.to_string());
     let replicas = object.replicas.iter();
     replicas
-        .map(|it| row(it.address, [state.clone(), word(it.role), it.lag.to_string(), style.clone()]))
+        .map(|it| {
+            row(it.address, [state.clone(), word(it.role), it.lag.to_string(), style.clone()])
+        })
         .collect()
 }
 

@@ -26,7 +26,8 @@ pub fn flood() -> Result<()> {
     }
     let sender = group.clone();
     thread::spawn(move || while sender.send(&MESSAGE, Wait::Forever).is_ok() {});
-    let (mut meter, messages) = (Meter::default(), || count(|it| matches!(it, Delivery::Message { .. })));
+    let (mut meter, messages) =
+        (Meter::default(), || count(|it| matches!(it, Delivery::Message { .. })));
     while meter.add(messages()?) {}
     report(&meter.per_second)?;
     loop {

@@ -14,7 +14,12 @@ use super::vault_idl::vault::{Account, AccountRef, Overdrawn};
 pub struct Balance(pub Arc<AtomicI64>);
 
 /// Starts a replica, and waits until it is current.
-pub fn host(cluster: &Cluster, id: NodeId, name: &str, start: Start<Balance>) -> anyhow::Result<Host> {
+pub fn host(
+    cluster: &Cluster,
+    id: NodeId,
+    name: &str,
+    start: Start<Balance>,
+) -> anyhow::Result<Host> {
     let host = cluster.host(id)?;
     host.replicate_by_updates::<AccountRef, _>(name, start)?.wait_until_current()?;
     Ok(host)

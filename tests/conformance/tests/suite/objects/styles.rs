@@ -102,7 +102,7 @@ fn a_flipped_bit_halts_a_checked_object_whose_agreed_state_can_be_saved() -> Res
     assert_eq!(cluster.run(3, "call restored balance")?, "40\n");
 
     drop(third);
-    until("a tie", || Ok(cluster.attempt(3, &save)?.1.contains("too few agree")))?;
+    until("a tie", || Ok(cluster.attempt(3, &save)?.1.contains("too few replicas agree")))?;
     cluster.run(3, &format!("{save} --node 2"))?;
     drop((first, second));
     Ok(())

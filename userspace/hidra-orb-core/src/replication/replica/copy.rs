@@ -9,7 +9,9 @@ use super::work::{Purpose, Script, Sequel, Work};
 use crate::replication::annals::Annals;
 use crate::replication::log::Log;
 use crate::replication::post::Post;
-use crate::replication::record::{Effect, Identity, Index, Invocation, Outcome, Record, Rerun, Roi};
+use crate::replication::record::{
+    Effect, Identity, Index, Invocation, Outcome, Record, Rerun, Roi,
+};
 use crate::replication::wire::Reply;
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer};
 

@@ -28,8 +28,8 @@ impl Follower {
         }
     }
 
-    pub fn restoring(serializer: Peer, epoch: u64) -> Self {
-        Self { is_restoring: true, ..Self::new(serializer, epoch) }
+    pub fn seeded(serializer: Peer, epoch: u64, is_restoring: bool) -> Self {
+        Self { is_restoring, ..Self::new(serializer, epoch) }
     }
 }
 
@@ -56,8 +56,7 @@ impl Replica {
                     Err(error) => {
                         let error =
                             if steps.is_empty() { error } else { Error::failed(error.message()) };
-                        let progress =
-                            Progress::Executed { roi, product: Product::failure(error) };
+                        let progress = Progress::Executed { roi, product: Product::failure(error) };
                         self.tell_serializer(post, epoch, progress);
                     }
                 }

@@ -132,6 +132,7 @@ impl Replica {
             Role::Following(_) | Role::Leading(_) | Role::Ended(_) => {}
         }
         if let Role::Leading(serializer) = &mut self.role {
+            serializer.excuse_outage(&self.copy, post.now, || transport.may_serve());
             serializer.advance(&mut self.copy, post);
         }
         self.acknowledge(post);

@@ -113,10 +113,16 @@ impl Replica {
             let message = "the serializer's release is not compatible with this one";
             return self.end(post, Err(Error::refused(ErrorKind::Mismatch, message)));
         };
-        self.copy.work.restore(image.slice_ref(snapshot));
+        // A checked replica keeps a state that ought to be the same, and so remains a witness.
+        let is_kept = annals.style.checks().is_some()
+            && self.has_state()
+            && self.copy.annals.last_effect == annals.last_effect;
+        if !is_kept {
+            self.copy.work.restore(image.slice_ref(snapshot));
+        }
         (self.copy.log, self.copy.commit) = (Log::starting_after(annals.end), 0);
         self.copy.annals = annals;
-        self.role = Role::Following(Follower::restoring(from, epoch));
+        self.role = Role::Following(Follower::seeded(from, epoch, !is_kept));
     }
 
     /// One that is not seated keeps its state, since a record that it never got may have seated it.

@@ -34,6 +34,8 @@ pub(super) struct Checking {
     round: u64,
     /// An invocation that has its grant, and waits until there are enough replicas.
     suspended: Option<Roi>,
+    /// Whether the lease was lacking when the time last ran out.
+    was_cut_off: bool,
 }
 
 impl Checking {
@@ -101,6 +103,16 @@ impl Serializer {
     pub(super) fn replace_checker(&mut self, copy: &mut Copy, post: &mut Post, peer: Peer) {
         if let Some((roi, output)) = self.take_check(|check| check.awaited.contains(&peer)) {
             self.submit(copy, post, roi, output);
+        }
+    }
+
+    /// Lateness that the network may have caused is no fault, so it allows the whole time again.
+    pub fn excuse_outage(&mut self, copy: &Copy, now: Time, has_lease: impl FnOnce() -> bool) {
+        if let Some((roi, _)) = self.checking.due.clone().filter(|&(_, due)| due <= now) {
+            let is_cut_off = !has_lease();
+            if std::mem::replace(&mut self.checking.was_cut_off, is_cut_off) || is_cut_off {
+                self.checking.expect_report(copy, now, &roi);
+            }
         }
     }
 

@@ -41,12 +41,16 @@ impl Seeding {
 
 impl Serializer {
     pub fn handle_image(&mut self, copy: &mut Copy, post: &mut Post, task: TaskId, image: Outcome) {
-        let Some(Seeding { transfer, .. }) = &mut self.seeding else { return };
+        let Some(Seeding { seat, transfer, .. }) = &mut self.seeding else { return };
         match image {
             _ if !matches!(transfer, Transfer::Capturing(capture) if *capture == task) => {}
             Ok(image) => *transfer = Transfer::Sending { image, sent: 0, received: 0 },
             // The state here is still good, and may be the only one.
-            Err(error) => self.dismiss_learner(copy, post, error),
+            Err(error) => {
+                let learner = seat.peer;
+                self.seeding = None;
+                self.dismiss(copy, post, learner, error);
+            }
         }
     }
 
@@ -69,7 +73,11 @@ impl Serializer {
 
     pub(super) fn advance_seeding(&mut self, copy: &mut Copy, post: &mut Post) {
         if let Some(error) = copy.halted() {
-            return self.dismiss_learner(copy, post, error);
+            let mut learner = self.seeding.take().map(|seeding| seeding.seat);
+            while let Some(seat) = learner.take().or_else(|| seeker(copy)) {
+                self.dismiss(copy, post, seat.peer, error.clone());
+            }
+            return;
         }
         let Some(Seeding { seat, index, transfer }) = &mut self.seeding else {
             return self.begin_seeding(copy);
@@ -109,8 +117,7 @@ impl Serializer {
         self.seat(copy, seats);
     }
 
-    fn dismiss_learner(&mut self, copy: &mut Copy, post: &mut Post, error: Error) {
-        let Some(learner) = self.seeding.take().map(|seeding| seeding.learner()) else { return };
+    fn dismiss(&mut self, copy: &mut Copy, post: &mut Post, learner: Peer, error: Error) {
         let order = Order::Dismiss(error);
         copy.group.send(post, learner, Note::Order { epoch: self.epoch, order });
         copy.group.set_standing(learner, Standing::Foreign);
@@ -119,20 +126,23 @@ impl Serializer {
 
     /// The last roster must be committed first, so that all agree on who is oldest.
     fn begin_seeding(&mut self, copy: &mut Copy) {
-        let seeker = |(peer, standing): (Peer, &Standing)| match *standing {
-            Standing::Blank { replica } => Some(Seat { peer, replica }),
-            Standing::Suspect { instance, credentials } if instance == copy.annals.instance => {
-                Some(Seat { peer, replica: credentials.replica })
-            }
-            _ => None,
-        };
-        let members = copy.group.members.iter().filter(|member| !copy.annals.seats(member.peer));
-        let seat = members.filter_map(|it| Some((it.peer, it.standing.as_ref()?))).find_map(seeker);
-        if let Some(seat) = seat.filter(|_| copy.commit >= copy.annals.roster_index) {
+        if let Some(seat) = seeker(copy).filter(|_| copy.commit >= copy.annals.roster_index) {
             let index = copy.annals.end;
             let task = copy.work.capture(Purpose::Seed(copy.annals.encode()));
             self.cohorts.expect(seat.peer, index);
             self.seeding = Some(Seeding { seat, index, transfer: Transfer::Capturing(task) });
         }
     }
+}
+
+/// The oldest member that waits for the state.
+fn seeker(copy: &Copy) -> Option<Seat> {
+    let mut members = copy.group.members.iter().filter(|member| !copy.annals.seats(member.peer));
+    members.find_map(|member| match *member.standing.as_ref()? {
+        Standing::Blank { replica } => Some(Seat { peer: member.peer, replica }),
+        Standing::Suspect { instance, credentials } if instance == copy.annals.instance => {
+            Some(Seat { peer: member.peer, replica: credentials.replica })
+        }
+        _ => None,
+    })
 }

@@ -8,10 +8,10 @@ use bytes::Bytes;
 
 use super::writes::{Request, Stage};
 use super::Serializer;
-use crate::replication::annals::Intent;
+use crate::replication::annals::{Intent, Precedent};
 use crate::replication::post::Post;
 use crate::replication::record::{Effect, Phase, Roi, Step};
-use crate::replication::replica::Copy;
+use crate::replication::replica::{Copy, Pledge};
 use crate::schedule::ALONE;
 use crate::{Error, ErrorKind};
 
@@ -25,23 +25,26 @@ impl Serializer {
         }
         let refused = std::mem::take(&mut self.preparing);
         self.schedule.retain(ALONE, |roi| !refused.contains(roi));
-        let message = format!("{:?} is busy with another transaction or nested call", copy.group.name);
+        let message =
+            format!("{:?} is busy with another transaction or nested call", copy.group.name);
         for roi in refused {
             self.fail(copy, post, &roi, Error::refused(ErrorKind::Conflict, &message));
         }
     }
 
-    /// A verdict waits in no line, and is never refused.
+    /// A verdict waits in no line and for no more replicas, since other participants wait for it.
     pub(super) fn handle_verdict(&mut self, copy: &mut Copy, post: &mut Post, request: Request) {
-        let Request { caller, roi, floor, invocation, .. } = request;
-        let is_awaited = copy.annals.prepared.as_ref().is_some_and(|it| it.0 == roi.session);
+        let Request { caller: (caller, call), roi, floor, invocation, .. } = request;
+        let is_awaited = copy.annals.prepared.as_ref().is_some_and(|it| it.0 == roi.session)
+            && matches!(copy.annals.precedent(&roi), Precedent::Unknown);
         let effect = match invocation.phase {
             _ if !is_awaited => Effect::None,
             Phase::Commit => Effect::Commit,
             _ => Effect::Abort,
         };
         self.record(copy, post, (&roi, floor), Ok(Bytes::new()), (effect, None));
-        self.answer(copy, &roi, caller, Ok(Bytes::new()));
+        let pledge = Pledge { caller, call, outcome: Ok(Bytes::new()), is_write: false };
+        copy.pledge(copy.annals.end, pledge);
     }
 
     /// An invocation may not end while a participant is in doubt, whatever has become of its

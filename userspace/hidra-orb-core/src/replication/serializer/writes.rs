@@ -5,7 +5,9 @@ use bytes::Bytes;
 use super::Serializer;
 use crate::replication::annals::{Intent, Precedent};
 use crate::replication::post::Post;
-use crate::replication::record::{Effect, Invocation, Outcome, Phase, Product, Record, Roi, Session};
+use crate::replication::record::{
+    Effect, Invocation, Outcome, Phase, Product, Record, Roi, Session,
+};
 use crate::replication::replica::{Copy, Script, Sequel};
 use crate::replication::wire::Order;
 use crate::replication::Style;
@@ -57,6 +59,8 @@ impl Serializer {
     pub fn handle_write(&mut self, copy: &mut Copy, post: &mut Post, request: Request) {
         if let Some(write) = self.writes.get_mut(&request.roi) {
             return write.callers.push(request.caller);
+        } else if request.invocation.phase.is_verdict() {
+            return self.handle_verdict(copy, post, request);
         }
         let known = match copy.annals.precedent(&request.roi) {
             Precedent::Recorded(outcome) => Some(outcome.clone()),
@@ -68,8 +72,6 @@ impl Serializer {
         };
         if let Some(outcome) = known {
             return self.answer(copy, &request.roi, request.caller, outcome);
-        } else if request.invocation.phase.is_verdict() {
-            return self.handle_verdict(copy, post, request);
         }
         let Request { caller, roi, floor, deadline, invocation } = request;
         match self.admit(copy, &invocation) {
