@@ -104,7 +104,7 @@ fn all_keep_one_order_and_lose_nothing() {
                     process.sent += 1;
                 }),
                 26..=200 => group.step(me, None),
-                _ if from >= 1 && slow >> (from * MEMBERS + me) & 1 == 1 => {}
+                _ if from >= 1 && (slow >> (from * MEMBERS + me)) & 1 == 1 => {}
                 _ => group.step(me, Some(from)),
             }
         }

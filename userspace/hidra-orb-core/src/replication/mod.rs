@@ -10,6 +10,8 @@ mod log;
 mod post;
 mod record;
 mod replica;
+#[cfg(test)]
+mod samples;
 mod serializer;
 mod status;
 mod style;

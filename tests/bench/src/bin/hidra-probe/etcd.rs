@@ -124,10 +124,12 @@ impl Client for Etcd {
     }
 
     fn write_persistently(&mut self) -> Result<()> {
+        // An earlier attempt still counts, since on guests a write can outlast the time to retry.
+        let mut attempts = tokio::task::JoinSet::new();
         loop {
-            let written = answer::<()>(self.begin_write()?.response);
-            let attempt = async { tokio::time::timeout(RETRY, written).await };
-            if let Ok(Ok(())) = self.runtime.block_on(attempt) {
+            attempts.spawn_on(answer::<()>(self.begin_write()?.response), self.runtime.handle());
+            let next = async { tokio::time::timeout(RETRY, attempts.join_next()).await };
+            if let Ok(Some(Ok(Ok(())))) = self.runtime.block_on(next) {
                 return Ok(());
             }
         }

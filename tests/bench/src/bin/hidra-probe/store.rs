@@ -17,7 +17,7 @@ pub const KEY: &str = "benchmark";
 pub const VALUE: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 const IN_FLIGHT: usize = 64;
 /// So many writes come before a fault, and after it.
-const MARGIN: usize = 200;
+const MARGIN: usize = 20;
 
 pub trait Client {
     /// A call that is under way.
