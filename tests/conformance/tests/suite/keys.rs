@@ -129,7 +129,7 @@ fn an_insecure_cluster_works_and_takes_no_keys_while_it_runs() -> Result<()> {
 }
 
 /// Each command's exit status, in an order that they can run in. One without runs until stopped.
-const COMMANDS: [(&str, Option<i32>); 22] = [
+const COMMANDS: [(&str, Option<i32>); 23] = [
     ("init --name other --config other.toml 127.0.0.1:7400", Some(0)),
     ("keygen", Some(1)),
     ("keygen --rotate", Some(0)),
@@ -146,6 +146,7 @@ const COMMANDS: [(&str, Option<i32>); 22] = [
     ("ping 1 --count 1", Some(0)),
     ("ports", Some(0)),
     ("groups", Some(0)),
+    ("broadcast send news hello", Some(0)),
     ("objects --timeout 90", Some(0)),
     ("call none add", Some(1)),
     ("save none file", Some(1)),
