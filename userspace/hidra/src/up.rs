@@ -57,7 +57,7 @@ impl Node {
             Some(DownReason::Fenced) => return Err(Error::AwaitingReset),
             Some(_) => {}
         }
-        let present = sys::interfaces().map_err(|errno| Error::general("list the NICs", errno))?;
+        let present = interfaces()?;
         let plan = Plan::new(config, options, &present)?;
         let mut request = plan.request(options)?;
         let state = plan.open_state()?;
@@ -70,9 +70,19 @@ impl Node {
         }
         let keys = keys.as_ref().map_or(&[][..], Keys::to_abi);
         self.handle.up(request, &config.roster(), keys, &state).map_err(|it| plan.explain(it))?;
-        let [interface, second_interface] = plan.interfaces.map(Option::<&_>::cloned);
-        Ok(Started { node: plan.ours.id, interface, second_interface })
+        Ok(plan.choice())
     }
+}
+
+impl Config {
+    /// What [`Node::up`] would choose on this host, or why no node or NIC fits. It changes nothing.
+    pub fn locate(&self, options: &UpOptions) -> Result<Started> {
+        Ok(Plan::new(self, options, &interfaces()?)?.choice())
+    }
+}
+
+fn interfaces() -> Result<Vec<Interface>> {
+    sys::interfaces().map_err(|errno| Error::general("list the NICs", errno))
 }
 
 /// What the configuration means for this host.
@@ -92,6 +102,11 @@ impl<'a> Plan<'a> {
         interfaces.iter().flatten().try_for_each(|it| check_mtu(it, config.mtu()))?;
         let state = options.state.clone().unwrap_or_else(|| config.state_dir().join(STATE_FILE));
         Ok(Self { config, ours, present, interfaces, state })
+    }
+
+    fn choice(&self) -> Started {
+        let [interface, second_interface] = self.interfaces.map(Option::<&_>::cloned);
+        Started { node: self.ours.id, interface, second_interface }
     }
 
     fn request(&self, options: &UpOptions) -> Result<uapi::Up> {

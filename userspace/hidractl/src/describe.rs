@@ -18,7 +18,7 @@ pub fn timed_event(event: &Event) -> String {
     format!("{when}  {}", happening(event.kind))
 }
 
-fn happening(kind: EventKind) -> String {
+pub fn happening(kind: EventKind) -> String {
     match kind {
         EventKind::Missed { count } => format!("{count} events are no longer remembered"),
         EventKind::Up { node, incarnation } => format!("node {node} up, incarnation {incarnation}"),

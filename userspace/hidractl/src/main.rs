@@ -6,13 +6,15 @@ mod advice;
 mod charter;
 mod commands;
 mod describe;
+mod exporter;
 mod signals;
+mod timeline;
 mod values;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::*;
 use crate::output::Format;
@@ -53,7 +55,13 @@ enum Command {
     /// Show this node's counters
     Stats,
     /// Show why each view changed, and how long each step took
-    History,
+    History(history::Args),
+    /// Show members, links, steps and objects, and keep them up to date
+    Top(top::Args),
+    /// Print or serve metrics for Prometheus
+    Metrics(metrics::Args),
+    /// Check the kernel, module, NICs, frame size, keys and timing, and say what to do
+    Doctor(doctor::Args),
     /// Wait until this node is in an open view
     Wait(wait::Args),
     /// Run a command at one step of every reconfiguration
@@ -75,12 +83,14 @@ enum Command {
     Call(call::Args),
     /// Write a replicated object's state to a file
     Save(save::Args),
+    /// Print a shell's script for completing these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {
     let format = if cli.json { Format::Json } else { Format::Text };
     match cli.command.unwrap_or(Command::Status) {
-        Command::Init(args) => init::run(&args)?,
+        Command::Init(args) => init::run(args)?,
         Command::Keygen(args) => keygen::run(&args, format)?,
         Command::Check(args) => check::run(&args, format)?,
         Command::Up(args) => up::run(args, format)?,
@@ -91,7 +101,10 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Links => links::run(format)?,
         Command::Watch(args) => watch::run(&args, format)?,
         Command::Stats => stats::run(format)?,
-        Command::History => history::run(format)?,
+        Command::History(args) => history::run(&args, format)?,
+        Command::Top(args) => top::run(&args, format)?,
+        Command::Metrics(args) => metrics::run(&args)?,
+        Command::Doctor(args) => return doctor::run(&args, format),
         Command::Wait(args) => wait::run(&args, format)?,
         Command::Step(args) => step::run(&args)?,
         Command::Ping(args) => ping::run(&args, format)?,
@@ -102,6 +115,12 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Objects(args) => objects::run(&args, format)?,
         Command::Call(args) => return call::run(&args, format),
         Command::Save(args) => save::run(&args, format)?,
+        Command::Completions { shell } => {
+            // The generator would panic at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hidractl", &mut script);
+            output::say(String::from_utf8(script)?)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

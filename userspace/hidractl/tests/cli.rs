@@ -1,8 +1,10 @@
 //! What `hidractl` does without a node.
 
 use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{json, Value};
 use tempfile::TempDir;
@@ -211,12 +213,97 @@ fn init_writes_nothing_for_a_cluster_that_cannot_run() {
     host.fails(&format!("{INIT} 02-00-00-00-00-01"), 1, "collides with node 2");
     host.fails("init --name lab 020000000001", 1, "--interface");
     host.fails(&format!("{INIT} --second-addresses 020000000101"), 1, "each of the 2 nodes");
-    host.fails(&format!("{INIT} --witness 3"), 1, "from 1 to 2");
+    host.fails(&format!("{INIT} --witness 3"), 1, "one of 1 2");
     host.fails(&format!("{INIT} --watchdog 1.5"), 1, "whole seconds");
     assert!(!host.key_file().exists());
     let many: Vec<_> = (0..127).map(|n| format!("0400000000{n:02x}")).collect();
     host.fails(&format!("{INIT} {}", many.join(" ")), 1, "at most 128 nodes");
     host.fails("check", 1, "hidra.toml: no such file; write one with `hidractl init`");
+}
+
+const COROSYNC: &str = include_str!("corosync.conf");
+const ANSWERS: &str = "02-00-00-00-00-0A\r\n\r\n020000000002\n020000000003\neth1\n";
+
+/// What `init --from` says on stderr, and whether it succeeded.
+fn import(host: &Host, corosync: &str, options: &str, answers: &str) -> (String, bool) {
+    let [file, input] = ["corosync.conf", "answers"].map(|name| host.0.path().join(name));
+    fs::write(&file, corosync).and(fs::write(&input, answers)).unwrap();
+    let mut command = host.command(format!("init --from {} {options}", file.display()).trim());
+    let output = command.stdin(fs::File::open(input).unwrap()).output().unwrap();
+    (String::from_utf8(output.stderr).unwrap(), output.status.success())
+}
+
+#[test]
+fn init_carries_over_a_corosync_cluster_and_names_what_it_leaves() {
+    let saved = format!("\u{feff}{}", COROSYNC.replace('\n', " \r\n\r\n").replace("node", "Node"));
+    for (corosync, options, answers) in [
+        (COROSYNC, "", ANSWERS),
+        (&saved, "--interface eth1 02000000000a 020000000002 020000000003", ""),
+    ] {
+        let host = Host::new();
+        let (said, has_succeeded) = import(&host, corosync, options, answers);
+        assert!(has_succeeded && !said.contains("c2VjcmV0"), "{said}");
+        for part in ["192.0.2.9 is now node 2", "totem.token (a silent", "totem.interface.link"] {
+            assert!(said.contains(part), "no {part} in {said}");
+        }
+        assert_eq!(said.contains("address of node 7 (mx-a, 2001:db8::7): "), options.is_empty());
+        let config = host.checked();
+        assert_eq!(json!([config["name"], config["tie_breaker"]]), json!(["mail", 7]));
+        let nodes = config["nodes"].as_array().unwrap().iter();
+        let nodes = nodes.map(|it| json!([it["id"], it["votes"], it["address"], it["interface"]]));
+        let node = |id, votes, last| json!([id, votes, format!("02:00:00:00:00:{last}"), "eth1"]);
+        assert!(nodes.eq([node(1, 1, "02"), node(2, 1, "03"), node(7, 2, "0a")]), "{config}");
+    }
+}
+
+#[test]
+fn an_import_that_cannot_be_whole_says_why_and_writes_nothing() {
+    let host = Host::new();
+    for (from, to, answers, expected) in [
+        ("", "", "020000000001\n", "the input ended"),
+        ("", "", "eth1\n", "is not an address"),
+        ("nodeid: 1", "nodeid: 7", ANSWERS, "the same nodeid"),
+        ("quorum_votes: 2", "quorum_votes: 256", ANSWERS, "line 22: quorum_votes must be"),
+        ("version: 2", "version 2", ANSWERS, "line 3: expected `key: value`"),
+        ("quorum {", "quorum {\nmore {", ANSWERS, "lacks its `}`"),
+        ("quorum {", &"a {\n".repeat(9), ANSWERS, "deeper than 8"),
+        ("nodelist", "list", ANSWERS, "no nodelist"),
+        ("node: 7", "node: 8", ANSWERS, "names no node"),
+    ] {
+        let (said, has_succeeded) = import(&host, &COROSYNC.replacen(from, to, 1), "", answers);
+        assert!(!has_succeeded && said.contains(expected), "no {expected} in {said}");
+        assert!(!host.config().exists() && !host.key_file().exists());
+    }
+}
+
+#[test]
+fn doctor_goes_on_without_a_node_or_a_configuration() {
+    let host = Host::new();
+    let output = host.command("doctor").env("HIDRA_SOCKET", host.key_file()).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(text.contains("backend        failure") && text.contains("hidractl init"), "{text}");
+}
+
+#[test]
+fn the_exporter_answers_a_scrape_that_finds_no_node_with_the_cause() {
+    let host = Host::new();
+    let mut command = host.command("metrics --listen 127.0.0.1:0");
+    command.env("HIDRA_SOCKET", host.key_file()).stderr(Stdio::piped());
+    let mut exporter = command.spawn().unwrap();
+    let greeting = BufReader::new(exporter.stderr.take().unwrap()).lines().next();
+    let get = |path| {
+        let address = greeting.as_ref()?.as_ref().ok()?.split('/').nth(2)?;
+        let _idler = TcpStream::connect(address).ok()?;
+        let mut stream = TcpStream::connect(address).ok()?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        io::read_to_string(stream).ok()
+    };
+    let answers = ["/metrics", "/"].map(get).map(Option::unwrap_or_default);
+    exporter.kill().unwrap();
+    exporter.wait().unwrap();
+    assert!(answers[0].contains(" 503 ") && answers[0].contains("hidrad"), "{answers:?}");
+    assert!(answers[1].contains(" 404 "), "{answers:?}");
 }
 
 #[test]

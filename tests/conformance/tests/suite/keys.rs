@@ -129,7 +129,7 @@ fn an_insecure_cluster_works_and_takes_no_keys_while_it_runs() -> Result<()> {
 }
 
 /// Each command's exit status, in an order that they can run in. One without runs until stopped.
-const COMMANDS: [(&str, Option<i32>); 23] = [
+const COMMANDS: [(&str, Option<i32>); 27] = [
     ("init --name other --config other.toml 127.0.0.1:7400", Some(0)),
     ("keygen", Some(1)),
     ("keygen --rotate", Some(0)),
@@ -143,6 +143,10 @@ const COMMANDS: [(&str, Option<i32>); 23] = [
     ("links", Some(0)),
     ("stats", Some(0)),
     ("history", Some(0)),
+    ("top --count 1", Some(0)),
+    ("metrics", Some(0)),
+    ("doctor", Some(0)),
+    ("completions bash", Some(0)),
     ("ping 1 --count 1", Some(0)),
     ("ports", Some(0)),
     ("groups", Some(0)),

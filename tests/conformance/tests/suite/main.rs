@@ -13,6 +13,7 @@ mod objects;
 mod quorum;
 mod tools;
 mod waiting;
+mod watching;
 
 /// Bytes that differ with the seed, and from place to place.
 fn payload(seed: usize, length: usize) -> Vec<u8> {

@@ -16,7 +16,7 @@ pub fn run(format: Format) -> Result<()> {
     })
 }
 
-fn render(links: &[Link], mtu: u32) -> String {
+pub fn render(links: &[Link], mtu: u32) -> String {
     let header = ["NODE", "LINK", "STATE", "ROUND TRIP", "LOST", "FRAME", "IT HEARS"];
     let mut text = table(header, links.iter().map(row));
     let faults = links.iter().flat_map(|path| [fault(path, mtu), deafness(path, links)]).flatten();
@@ -48,7 +48,7 @@ fn row(path: &Link) -> [String; 7] {
 }
 
 /// What is wrong between this node and the other. Silence is plain from the table.
-fn fault(path: &Link, mtu: u32) -> Option<String> {
+pub fn fault(path: &Link, mtu: u32) -> Option<String> {
     let Link { node, link, frame_bytes, .. } = path;
     let fault = match (path.inbound, path.outbound) {
         (true, false) => format!("is one-way: node {node} is heard, but does not answer this node; check the switch, its filters, and that node's address in the configuration"),
@@ -60,7 +60,7 @@ fn fault(path: &Link, mtu: u32) -> Option<String> {
 }
 
 /// The third nodes that this one hears on the link, and the other does not.
-fn deafness(path: &Link, links: &[Link]) -> Option<String> {
+pub fn deafness(path: &Link, links: &[Link]) -> Option<String> {
     let is_heard_here = |it: &&Link| it.link == path.link && it.inbound && it.node != path.node;
     let heard: NodeSet = links.iter().filter(is_heard_here).map(|it| it.node).collect();
     let missed = heard - path.hears;

@@ -10,6 +10,9 @@ use serde::Serialize;
 use crate::output::{printable, table, Format};
 use crate::values::duration;
 
+const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE_TO_COMPARE: Duration = Duration::from_secs(120);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Show this object's operations
@@ -23,15 +26,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, format: Format) -> Result<()> {
-    let timeout = args.timeout.unwrap_or(Duration::from_secs(if args.compare { 120 } else { 2 }));
+    let timeout = args.timeout.unwrap_or(if args.compare { PATIENCE_TO_COMPARE } else { PATIENCE });
     let orb = Orb::open_with(Options::default().timeout(timeout))?;
     let Some(name) = &args.name else {
         let bindings = orb.bindings(timeout)?;
-        let header = ["NAME", "INTERFACE", "NODE", "ADDRESS", "STATE", "ROLE", "LAG", "STYLE"];
-        return format.print(&bindings, || {
-            let remarks = String::from_iter(bindings.iter().filter_map(remark));
-            table(header, bindings.iter().flat_map(rows)) + &remarks
-        });
+        return format.print(&bindings, || render(&bindings));
     };
     if args.compare {
         return compare(&orb.digests(name)?, format);
@@ -42,6 +41,17 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
         let lines = String::from_iter(operations.map(|signature| format!("    {signature};\n")));
         format!("interface {} {{\n{lines}}};", printable(&interface.name))
     })
+}
+
+/// All named objects, for a command that must not wait long for them.
+pub fn survey() -> Result<Vec<Binding>> {
+    Ok(Orb::open_with(Options::default().timeout(PATIENCE))?.bindings(PATIENCE)?)
+}
+
+pub fn render(bindings: &[Binding]) -> String {
+    let header = ["NAME", "INTERFACE", "NODE", "ADDRESS", "STATE", "ROLE", "LAG", "STYLE"];
+    let remarks = String::from_iter(bindings.iter().filter_map(remark));
+    table(header, bindings.iter().flat_map(rows)) + &remarks
 }
 
 /// One for each replica.
@@ -81,7 +91,7 @@ fn remark(Binding { name, replication, .. }: &Binding) -> Option<String> {
 }
 
 /// What JSON calls it.
-fn word(variant: impl Serialize) -> String {
+pub fn word(variant: impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().into()
 }
 

@@ -26,6 +26,11 @@ impl Report {
         Ok(Self { version: node.version()?, why, status })
     }
 
+    /// All of it, for a person.
+    pub fn text(&self) -> String {
+        format!("backend  {}\n{}", self.version.backend, render(&self.status, self.why.as_deref()))
+    }
+
     /// The view that a command led to, or else what it waits for.
     pub fn progress(&self) -> String {
         let status = &self.status;
@@ -39,10 +44,7 @@ impl Report {
 pub fn run(format: Format) -> Result<()> {
     let node = Node::open()?;
     let report = Report::new(&node, node.status()?)?;
-    format.print(&report, || {
-        let text = render(&report.status, report.why.as_deref());
-        format!("backend  {}\n{text}", report.version.backend)
-    })
+    format.print(&report, || report.text())
 }
 
 fn render(status: &Status, why: Option<&str>) -> String {
@@ -102,7 +104,7 @@ fn settings(status: &Status) -> [String; 4] {
     ]
 }
 
-fn warnings(status: &Status) -> impl Iterator<Item = String> {
+pub fn warnings(status: &Status) -> impl Iterator<Item = String> {
     // Without a quorum, a mismatch is the reason given for that.
     let mismatch = advice::mismatch(status).filter(|_| status.quorate);
     let is_stale = status.charter_differs && !status.charter_pending;

@@ -8,7 +8,7 @@ mod replicas;
 mod styles;
 mod till;
 mod transactions;
-mod vault;
+pub mod vault;
 
 mod idl {
     hidra_orb::include_idl!("shop");
@@ -18,7 +18,7 @@ mod other_idl {
     hidra_orb::include_idl!("other_shop");
 }
 
-mod vault_idl {
+pub mod vault_idl {
     hidra_orb::include_idl!("vault");
 }
 

@@ -1,15 +1,19 @@
 //! `hidractl init`: writes a commented configuration file, and a key file beside it.
 
+mod corosync;
+
+use std::fmt::Display;
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
 use hidra::config::{self, Config, ConfigError, NodeAddress, Preset};
 use hidra::keys::{KeyError, Keys};
-use hidra::{Backend, NodeId, MAX_NODES};
+use hidra::{Backend, NodeId, NodeSet, MAX_NODES};
 
 use super::check;
 use crate::output::say;
@@ -18,8 +22,11 @@ use crate::values::{duration, up_to_max_nodes, ConfigFile};
 #[derive(clap::Args)]
 pub struct Args {
     /// The cluster's name
-    #[arg(long)]
-    name: String,
+    #[arg(long, required_unless_present = "from")]
+    name: Option<String>,
+    /// Take the name, nodes, ids and votes from a corosync.conf, and ask for what is not given
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
     /// The private NIC, which MAC addresses need
     #[arg(long)]
     interface: Option<String>,
@@ -46,23 +53,93 @@ pub struct Args {
     /// Replace the configuration file if it exists. A key file is always kept
     #[arg(long)]
     force: bool,
-    /// The MAC address of each node (IP:port for the daemon). They get the ids 1, 2, ...
-    #[arg(required = true, value_name = "ADDRESS")]
+    /// The MAC address of each node (IP:port for the daemon), for the ids 1, 2, ... or in the order
+    /// of the corosync.conf
+    #[arg(required_unless_present = "from", value_name = "ADDRESS")]
     addresses: Vec<NodeAddress>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let count = args.addresses.len();
+/// What can be known of a cluster without its addresses.
+struct Cluster {
+    name: Option<String>,
+    seats: Vec<Seat>,
+    tie_breaker: NodeId,
+}
+
+struct Seat {
+    id: NodeId,
+    votes: u8,
+    /// What the operator knows the node by, if anything. It is one printable line.
+    label: String,
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    let path = args.file.path.display();
+    ensure!(
+        args.force || args.file.path.symlink_metadata().is_err(),
+        "{path} exists; edit it, or replace it with --force"
+    );
+    let cluster = match args.from.clone() {
+        Some(file) => import(&file, &mut args)?,
+        None => {
+            let seat = |id| Seat { id, votes: 1, label: String::new() };
+            let seats = (1..).take(args.addresses.len()).map(seat).collect();
+            Cluster { name: None, seats, tie_breaker: 1 }
+        }
+    };
+    create(&args, &cluster)
+}
+
+/// Reads a `corosync.conf`, and completes `args` from it and from the operator.
+fn import(file: &Path, args: &mut Args) -> Result<Cluster> {
+    let corosync::Import { cluster, remarks } =
+        corosync::read(file).with_context(|| file.display().to_string())?;
+    remarks.iter().for_each(|remark| note!("{remark}"));
+    if args.name.is_none() && cluster.name.is_none() {
+        args.name = Some(ask("The cluster's name")?);
+    }
+    if args.addresses.is_empty() {
+        for Seat { id, label, .. } in &cluster.seats {
+            args.addresses.push(ask(&format!("The private MAC address of node {id} ({label})"))?);
+        }
+        if args.interface.is_none() && args.addresses[0].backend() == Backend::Module {
+            args.interface = Some(ask("The name of the private NIC")?);
+        }
+    }
+    Ok(cluster)
+}
+
+/// Asks until the answer makes sense. Answers from a script get no second try.
+fn ask<T: FromStr<Err: Display>>(question: &str) -> Result<T> {
+    loop {
+        write!(io::stderr(), "{question}: ")?;
+        let mut answer = String::new();
+        while answer.trim().is_empty() {
+            let length = io::stdin().read_line(&mut answer)?;
+            ensure!(length > 0, "the input ended before an answer, and nothing was written");
+        }
+        match answer.trim().parse() {
+            Ok(value) => return Ok(value),
+            Err(error) if io::stdin().is_terminal() => note!("{error}"),
+            Err(error) => bail!("{error}"),
+        }
+    }
+}
+
+fn create(args: &Args, cluster: &Cluster) -> Result<()> {
+    let count = cluster.seats.len();
     ensure!(count <= MAX_NODES as usize, "a cluster has at most {MAX_NODES} nodes");
+    ensure!(args.addresses.len() == count, "give one address for each of the {count} nodes");
     ensure!(
         [0, count].contains(&args.second_addresses.len()),
         "--second-addresses needs one address for each of the {count} nodes"
     );
+    let ids = NodeSet::from_iter(cluster.seats.iter().map(|seat| seat.id));
     ensure!(
-        args.witness.iter().all(|&id| id as usize <= count),
-        "--witness needs the id of a node, from 1 to {count}"
+        args.witness.iter().all(|&id| ids.contains(id)),
+        "--witness needs the id of a node: one of {ids}"
     );
-    let text = render(args);
+    let text = render(args, cluster);
     let config = match text.parse::<Config>() {
         // A position in a file that was never written would only confuse.
         Err(ConfigError::Invalid { message, .. }) => bail!(message),
@@ -73,10 +150,6 @@ pub fn run(args: &Args) -> Result<()> {
         "MAC addresses need an interface; name the private NIC with --interface"
     );
     let path = args.file.path.display();
-    ensure!(
-        args.force || args.file.path.symlink_metadata().is_err(),
-        "{path} exists; edit it, or replace it with --force"
-    );
     let key_file = config.key_file().map(|name| args.file.path.with_file_name(name));
     let outcome = match key_file {
         None => format!("Wrote {path}. Copy it"),
@@ -117,12 +190,13 @@ fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {
     fs::File::open(directory)?.sync_all()
 }
 
-fn render(args: &Args) -> String {
+fn render(args: &Args, cluster: &Cluster) -> String {
     let quoted = |text: &str| toml::Value::from(text).to_string();
     let mut text = format!(
-        include_str!("init.toml.in"),
+        include_str!("hidra.toml.in"),
         version = config::FILE_VERSION,
-        name = quoted(&args.name),
+        name = quoted(args.name.as_deref().or(cluster.name.as_deref()).unwrap_or_default()),
+        tie_breaker = cluster.tie_breaker,
         interface = match &args.interface {
             Some(interface) => format!("interface = {}", quoted(interface)),
             None => "#interface = \"eth1\"".into(),
@@ -140,13 +214,14 @@ fn render(args: &Args) -> String {
         device = config::DEFAULT_WATCHDOG,
         timeout = args.watchdog.unwrap_or(Duration::from_secs(5)),
     );
-    for (index, address) in args.addresses.iter().enumerate() {
-        let id = index as NodeId + 1;
-        text += &format!("\n[[node]]\nid = {id}\naddress = \"{address}\"\n");
+    for (index, Seat { id, votes, label }) in cluster.seats.iter().enumerate() {
+        text += "\n";
+        text.extend((!label.is_empty()).then(|| format!("# {label}\n")));
+        text += &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", args.addresses[index]);
         let second = args.second_addresses.get(index);
         text.extend(second.map(|second| format!("second_address = \"{second}\"\n")));
-        text += "votes = 1\n";
-        text.extend(args.witness.contains(&id).then_some("witness = true\n"));
+        text += &format!("votes = {votes}\n");
+        text.extend(args.witness.contains(id).then_some("witness = true\n"));
     }
     text
 }

@@ -1,0 +1,160 @@
+//! What a `corosync.conf` says of a cluster's name, nodes and votes.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{bail, ensure, Context, Result};
+use hidra::{NodeId, MAX_NODES};
+
+use super::{Cluster, Seat};
+use crate::output::printable;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_DEPTH: usize = 8;
+const MAX_NAME_BYTES: usize = 255;
+const NODE_SECTION: &str = "nodelist.node";
+
+/// The settings that have a counterpart which only the operator can choose.
+const COUNTERPARTS: [(&str, &str); 6] = [
+    ("nodelist.node.ring1_addr", "give --second-addresses for a second link"),
+    ("quorum.device.", "add a node with `witness = true` in its place"),
+    ("quorum.two_node", "of two nodes, only the tie-breaker goes on alone; add a witness"),
+    ("resources.watchdog_device", "see --watchdog"),
+    ("totem.netmtu", "see --mtu"),
+    ("totem.token", "a silent node is out after one lease; see --preset"),
+];
+
+pub struct Import {
+    pub cluster: Cluster,
+    /// What was changed or left behind.
+    pub remarks: Vec<String>,
+}
+
+/// A `node` section.
+#[derive(Default)]
+struct Listed {
+    id: Option<u32>,
+    votes: Option<u8>,
+    name: Option<String>,
+    address: Option<String>,
+}
+
+#[derive(Default)]
+struct Settings {
+    name: Option<String>,
+    nodes: Vec<Listed>,
+    breaks_ties: bool,
+    tie_breaker: Option<String>,
+    /// Only their paths, since a value may be a secret.
+    others: BTreeSet<String>,
+}
+
+pub fn read(path: &Path) -> Result<Import> {
+    let mut text = String::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
+    parse(&text)?.import()
+}
+
+fn parse(text: &str) -> Result<Settings> {
+    let (mut settings, mut sections) = (Settings::default(), Vec::new());
+    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        settings.take(line.trim(), &mut sections).with_context(|| format!("line {number}"))?;
+    }
+    ensure!(sections.is_empty(), "the section {} lacks its `}}`", printable(&sections.join(".")));
+    Ok(settings)
+}
+
+fn name(text: &str) -> Result<String> {
+    ensure!(text.len() <= MAX_NAME_BYTES, "a name is longer than {MAX_NAME_BYTES} bytes");
+    ensure!(!text.contains(['{', '}']), "a brace must end its line");
+    Ok(text.trim().to_lowercase())
+}
+
+impl Settings {
+    fn take(&mut self, line: &str, sections: &mut Vec<String>) -> Result<()> {
+        if line.is_empty() || line.starts_with('#') {
+        } else if line == "}" {
+            sections.pop().context("this `}` closes nothing")?;
+        } else if let Some(section) = line.strip_suffix('{') {
+            ensure!(sections.len() < MAX_DEPTH, "sections nest deeper than {MAX_DEPTH}");
+            sections.push(name(section)?);
+            self.nodes.extend((sections.join(".") == NODE_SECTION).then(Listed::default));
+        } else {
+            let (key, value) = line.split_once(':').context("expected `key: value`, or a brace")?;
+            self.set(&sections.join("."), &name(key)?, value.trim())?;
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, section: &str, key: &str, value: &str) -> Result<()> {
+        match (section, key, self.nodes.last_mut()) {
+            ("totem", "cluster_name", _) => self.name = Some(value.into()),
+            ("quorum", "auto_tie_breaker", _) => self.breaks_ties = value != "0",
+            ("quorum", "auto_tie_breaker_node", _) => self.tie_breaker = Some(value.to_lowercase()),
+            (NODE_SECTION, "nodeid", Some(node)) => {
+                node.id = Some(value.parse().context("nodeid is no number")?);
+            }
+            (NODE_SECTION, "quorum_votes", Some(node)) => {
+                node.votes = Some(value.parse().context("quorum_votes must be from 0 to 255")?);
+            }
+            (NODE_SECTION, "name", Some(node)) => node.name = Some(value.into()),
+            (NODE_SECTION, "ring0_addr", Some(node)) => node.address = Some(value.into()),
+            _ => _ = self.others.insert(format!("{section}.{key}")),
+        }
+        Ok(())
+    }
+
+    fn import(self) -> Result<Import> {
+        ensure!(!self.nodes.is_empty(), "it has no nodelist; write the cluster without --from");
+        ensure!(self.nodes.len() <= MAX_NODES as usize, "a cluster has at most {MAX_NODES} nodes");
+        let old_ids = Vec::from_iter(self.nodes.iter().map(|node| node.id));
+        let taken = BTreeSet::from_iter(old_ids.iter().flatten());
+        ensure!(taken.len() == old_ids.iter().flatten().count(), "two nodes have the same nodeid");
+
+        let mut free = (1..=MAX_NODES).filter(|id| !taken.contains(id));
+        let (mut seats, mut remarks) = (Vec::new(), Vec::new());
+        for Listed { id: old_id, votes, name, address } in self.nodes {
+            let label = printable(&Vec::from_iter(name.into_iter().chain(address)).join(", "));
+            let id = old_id.filter(|id| (1..=MAX_NODES).contains(id)).or_else(|| free.next());
+            let id = id.context("no id is left")?;
+            if old_id != Some(id) {
+                remarks.push(format!("{label} is now node {id}: ids run from 1 to {MAX_NODES}"));
+            }
+            seats.push(Seat { id, votes: votes.unwrap_or(1), label });
+        }
+        let renamed = old_ids.iter().copied().zip(seats.iter().map(|seat| seat.id));
+        let setting = self.tie_breaker.as_deref().filter(|_| self.breaks_ties);
+        let tie_breaker = tie_breaker(setting, renamed)?;
+        remarks
+            .push(format!("when the votes split evenly, only node {tie_breaker}'s half goes on"));
+        remarks.extend(self.others.iter().map(|path| left_behind(path)));
+        Ok(Import { cluster: Cluster { name: self.name, seats, tie_breaker }, remarks })
+    }
+}
+
+/// `ids` has each node's old id and its new one.
+fn tie_breaker(
+    setting: Option<&str>,
+    mut ids: impl Iterator<Item = (Option<u32>, NodeId)>,
+) -> Result<NodeId> {
+    // Corosync takes a list, and falls back on its later nodes.
+    let chosen = match setting.and_then(|list| list.split_whitespace().next()) {
+        None | Some("lowest") => ids.min_by_key(|&(old, _)| old.unwrap_or(u32::MAX)),
+        Some("highest") => ids.max(),
+        Some(first) => ids.find(|&(old, _)| old.is_some() && old == first.parse().ok()),
+    };
+    let Some((_, id)) = chosen else {
+        bail!("auto_tie_breaker_node names no node of the nodelist")
+    };
+    Ok(id)
+}
+
+fn left_behind(path: &str) -> String {
+    let matches = |known: &str| path == known || (known.ends_with('.') && path.starts_with(known));
+    let advice = COUNTERPARTS.iter().find(|(known, _)| matches(known));
+    let advice = advice.map(|(_, advice)| format!(" ({advice})")).unwrap_or_default();
+    format!("left behind: {}{advice}", printable(path))
+}
