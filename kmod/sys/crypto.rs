@@ -14,34 +14,32 @@ extern "C" {
     fn hidra_gcm_key_new() -> *mut c_void;
     fn hidra_hmac_update(context: *mut bindings::hmac_sha256_ctx, data: *const u8, length: usize);
     fn hidra_wipe(secret: *mut u8, length: usize);
-    fn aes_gcm_preparekey(key: *mut c_void, raw: *const u8, length: usize, tag: usize) -> c_int;
-    fn aes_gcm_encrypt(
-        output: *mut u8,
-        input: *const u8,
+    fn hidra_gcm_set_key(key: *mut c_void, secret: *const u8) -> bool;
+    fn hidra_gcm_seal(
+        key: *const c_void,
+        nonce: *const u8,
+        header: *const u8,
+        header_length: usize,
+        payload: *mut u8,
         length: usize,
         tag: *mut u8,
+    );
+    fn hidra_gcm_open(
+        key: *const c_void,
+        nonce: *const u8,
         header: *const u8,
         header_length: usize,
-        nonce: *const u8,
-        key: *const c_void,
-    );
-    fn aes_gcm_decrypt(
-        output: *mut u8,
-        input: *const u8,
+        payload: *mut u8,
         length: usize,
         tag: *const u8,
-        header: *const u8,
-        header_length: usize,
-        nonce: *const u8,
-        key: *const c_void,
-    ) -> c_int;
+    ) -> bool;
 }
 
 /// AES-256-GCM. Until it has a key it opens nothing, and seals only zeros.
 ///
 /// # Invariants
 ///
-/// It owns `key`, a `struct aes_gcm_key` on the heap, which has been prepared if `is_keyed`.
+/// It owns `key`, the library's struct on the heap, which has been prepared if `is_keyed`.
 pub struct Aead {
     key: NonNull<c_void>,
     is_keyed: bool,
@@ -63,7 +61,7 @@ impl Aead {
     /// Replaces the key.
     pub fn set_key(&mut self, key: &[u8; 32]) {
         // SAFETY: The struct is ours, and the call reads 32 bytes.
-        self.is_keyed = unsafe { aes_gcm_preparekey(self.key.as_ptr(), key.as_ptr(), 32, 16) } == 0;
+        self.is_keyed = unsafe { hidra_gcm_set_key(self.key.as_ptr(), key.as_ptr()) };
     }
 
     /// Encrypts `payload` in place. The tag covers `header` too.
@@ -73,20 +71,10 @@ impl Aead {
             payload.fill(0);
             return tag;
         }
-        let (data, length) = (payload.as_mut_ptr(), payload.len());
-        // SAFETY: The key is prepared for 16-byte tags, and the library allows work in place.
-        unsafe {
-            aes_gcm_encrypt(
-                data,
-                data,
-                length,
-                tag.as_mut_ptr(),
-                header.as_ptr(),
-                header.len(),
-                nonce.as_ptr(),
-                self.key.as_ptr(),
-            )
-        };
+        let (key, data, length) = (self.key.as_ptr(), payload.as_mut_ptr(), payload.len());
+        let (nonce, head) = (nonce.as_ptr(), header.as_ptr());
+        // SAFETY: The key is prepared, nonce and tag have their sizes, and the rest their lengths.
+        unsafe { hidra_gcm_seal(key, nonce, head, header.len(), data, length, tag.as_mut_ptr()) };
         tag
     }
 
@@ -98,21 +86,11 @@ impl Aead {
         payload: &mut [u8],
         tag: &[u8; 16],
     ) -> bool {
-        let (data, length) = (payload.as_mut_ptr(), payload.len());
+        let (key, data, length) = (self.key.as_ptr(), payload.as_mut_ptr(), payload.len());
+        let (nonce, head, tag) = (nonce.as_ptr(), header.as_ptr(), tag.as_ptr());
         // SAFETY: As in `seal`.
-        let decrypt = || unsafe {
-            aes_gcm_decrypt(
-                data,
-                data,
-                length,
-                tag.as_ptr(),
-                header.as_ptr(),
-                header.len(),
-                nonce.as_ptr(),
-                self.key.as_ptr(),
-            )
-        };
-        self.is_keyed && decrypt() == 0
+        self.is_keyed
+            && unsafe { hidra_gcm_open(key, nonce, head, header.len(), data, length, tag) }
     }
 }
 

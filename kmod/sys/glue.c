@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Kernel calls and fields that the Rust bindings do not reach. */
 
-#include <crypto/aes-gcm.h>
 #include <crypto/sha2.h>
 #include <linux/delay.h>
 #include <linux/etherdevice.h>
@@ -59,7 +58,6 @@ int hidra_watchdog_feed(struct file *file);
 u64 hidra_boottime_offset(void);
 unsigned int hidra_online_cpus(void);
 void hidra_pause_ms(unsigned int milliseconds);
-struct aes_gcm_key *hidra_gcm_key_new(void);
 void hidra_hmac_update(struct hmac_sha256_ctx *context, const u8 *data, size_t length);
 void hidra_wipe(u8 *secret, size_t length);
 void hidra_call_handler(hidra_handler *handler, struct hidra_client *client,
@@ -230,11 +228,6 @@ unsigned int hidra_online_cpus(void)
 void hidra_pause_ms(unsigned int milliseconds)
 {
 	mdelay(milliseconds);
-}
-
-struct aes_gcm_key *hidra_gcm_key_new(void)
-{
-	return kzalloc(sizeof(struct aes_gcm_key), GFP_KERNEL | __GFP_NOWARN);
 }
 
 void hidra_hmac_update(struct hmac_sha256_ctx *context, const u8 *data, size_t length)
