@@ -16,6 +16,9 @@ export CARGO_TARGET_DIR=$PWD/target RUST_BACKTRACE=0
 export CARGO_INCREMENTAL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=256
 cd tree || exit
 
+# What else to build than its programs.
+targets=()
+
 # build_mutant PACKAGE [FILE ORIGINAL REPLACEMENT]...
 # Builds a package into $CARGO_TARGET_DIR/release, with these edits. Files are named from kmod/core.
 build_mutant() {
@@ -30,7 +33,7 @@ build_mutant() {
         printf '%s\n' "${source/"$2"/"$3"}" >"$file"
         shift 3
     done
-    quietly cargo build --release -p "$package" || die "the mutant of ${!intact[*]} does not build"
+    quietly cargo build --release -p "$package" "${targets[@]}" || die "the mutant of ${!intact[*]} does not build"
     for file in "${!intact[@]}"; do
         printf '%s\n' "${intact[$file]}" >"$file"
     done
