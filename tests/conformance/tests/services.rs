@@ -91,6 +91,20 @@ fn the_store_answers_each_command_through_a_death_and_a_stop() -> Result<()> {
 }
 
 #[test]
+fn a_store_that_version_1_saved_opens_whole() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let file = cluster.file("saved");
+    std::fs::write(&file, include_bytes!("../../frozen/kv-1.snapshot"))?;
+    let _server =
+        Running::start(cluster.program(1, "hidra-kv")?.args(["serve", "--restore"]).arg(file))?;
+    await_replicas(&cluster, "kv", 1)?;
+    // The file also has a lock, which has expired.
+    let answer = cluster.program(2, "hidra-kv")?.args(["get", "colour"]).output()?;
+    assert_eq!(answer.stdout, b"red\n");
+    Ok(())
+}
+
+#[test]
 fn the_examples_do_what_their_headers_say() -> Result<()> {
     let cluster = Cluster::start()?;
     let firsts = [start(&cluster, 1, "buffer", "create")?, start(&cluster, 1, "bank", "create")?];

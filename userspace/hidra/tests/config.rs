@@ -214,3 +214,24 @@ fn a_file_that_is_not_a_configuration_is_refused() {
     std::fs::write(&path, b"\xff\xfev\0").unwrap();
     assert!(matches!(Config::load(&path), Err(ConfigError::NotUtf8)));
 }
+
+#[test]
+fn a_file_of_version_1_keeps_its_meaning() {
+    let config: Config = include_str!("../../../tests/frozen/hidra-1.toml").parse().unwrap();
+    let (watchdog, key_file) = (config.watchdog().unwrap(), config.key_file().unwrap());
+    let paths = [key_file, config.state_dir(), &watchdog.device].map(|it| it.to_str().unwrap());
+    assert_eq!(paths, ["/etc/hidra/other.key", "/srv/hidra", "/dev/watchdog1"]);
+    let times = [config.heartbeat(), config.lease(), watchdog.timeout];
+    assert_eq!(times, [10, 200, 3000].map(Duration::from_millis));
+    let settings = (config.name(), config.mtu(), config.tie_breaker(), config.port_group());
+    assert_eq!(settings, ("frozen", 9000, 5, Some("hidra")));
+    let nodes = config.nodes().iter().map(|it| {
+        let nics = [&it.interface, &it.second_interface].map(|name| name.as_deref().unwrap());
+        let addresses = format!("{} {}", it.address, it.second_address.unwrap());
+        format!("{} {addresses} {} {} {}", it.id, it.votes, it.witness, nics.join(" "))
+    });
+    assert!(nodes.eq([
+        "5 02:00:00:00:00:05 02:00:00:00:01:05 2 false a b",
+        "128 02:00:00:00:00:80 02:00:00:00:01:80 1 true eth1 eth2",
+    ]));
+}
