@@ -89,8 +89,8 @@ impl Aead {
         let (key, data, length) = (self.key.as_ptr(), payload.as_mut_ptr(), payload.len());
         let (nonce, head, tag) = (nonce.as_ptr(), header.as_ptr(), tag.as_ptr());
         // SAFETY: As in `seal`.
-        self.is_keyed
-            && unsafe { hidra_gcm_open(key, nonce, head, header.len(), data, length, tag) }
+        let open = || unsafe { hidra_gcm_open(key, nonce, head, header.len(), data, length, tag) };
+        self.is_keyed && open()
     }
 }
 

@@ -285,6 +285,15 @@ fn doctor_goes_on_without_a_node_or_a_configuration() {
     assert!(text.contains("backend        failure") && text.contains("hidractl init"), "{text}");
 }
 
+/// Asks the server that `greeting` names, behind a client that says nothing.
+fn get(greeting: &str, path: &str) -> Option<String> {
+    let address = greeting.split('/').nth(2)?;
+    let _idler = TcpStream::connect(address).ok()?;
+    let mut stream = TcpStream::connect(address).ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+    io::read_to_string(stream).ok()
+}
+
 #[test]
 fn the_exporter_answers_a_scrape_that_finds_no_node_with_the_cause() {
     let host = Host::new();
@@ -292,14 +301,8 @@ fn the_exporter_answers_a_scrape_that_finds_no_node_with_the_cause() {
     command.env("HIDRA_SOCKET", host.key_file()).stderr(Stdio::piped());
     let mut exporter = command.spawn().unwrap();
     let greeting = BufReader::new(exporter.stderr.take().unwrap()).lines().next();
-    let get = |path| {
-        let address = greeting.as_ref()?.as_ref().ok()?.split('/').nth(2)?;
-        let _idler = TcpStream::connect(address).ok()?;
-        let mut stream = TcpStream::connect(address).ok()?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
-        io::read_to_string(stream).ok()
-    };
-    let answers = ["/metrics", "/"].map(get).map(Option::unwrap_or_default);
+    let greeting = greeting.and_then(Result::ok).unwrap_or_default();
+    let answers = ["/metrics", "/"].map(|path| get(&greeting, path).unwrap_or_default());
     exporter.kill().unwrap();
     exporter.wait().unwrap();
     assert!(answers[0].contains(" 503 ") && answers[0].contains("hidrad"), "{answers:?}");
