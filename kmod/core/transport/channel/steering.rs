@@ -55,6 +55,9 @@ impl Steering {
         } else if let Some(left) = self.doubted.checked_sub(1) {
             self.doubted = left;
             links
+        } else if self.inbound != self.outbound {
+            // Each may work one way only. Replies would then hide that these are lost.
+            links
         } else {
             Links::of(self.inbound)
         }
