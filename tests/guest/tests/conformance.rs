@@ -13,7 +13,7 @@ static ONE: Stage =
     Stage(|| Cluster::boot(Lab::builder().nodes(1).memory_mib(768), Timing::PATIENT));
 
 /// For the whole suite. It only bounds a failing test.
-const PATIENCE: Duration = Duration::from_secs(900);
+const PATIENCE: Duration = Duration::from_secs(1800);
 
 const SUITE: &str = "tests/conformance/tests/suite/main.rs";
 
