@@ -35,6 +35,12 @@ fn seeds_keep_transactions_atomic_in_each_style() {
     assert!((0..5).map(commits).sum::<usize>() >= 10);
 }
 
+/// In this seed the last call to one participant ends while an older one to the other is open.
+#[test]
+fn an_open_call_to_one_object_holds_back_no_results_at_another() {
+    assert_eq!(chaos::run_transactions(1400, false).1, [true; 3]);
+}
+
 /// There are two prepares and two commits, with three records each, and then the outcome.
 #[test]
 fn a_transfer_keeps_the_total_whoever_crashes_after_whichever_record() {

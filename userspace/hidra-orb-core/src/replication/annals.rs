@@ -151,9 +151,10 @@ impl Annals {
         }
     }
 
-    /// The floor of this object's own session with others.
-    pub fn floor(&self) -> u64 {
-        let open = self.intents.values().filter(|intent| intent.open_step().is_some());
+    /// The floor of this object's own session with `callee`, whose results no call to another holds back.
+    pub fn floor(&self, callee: &Identity) -> u64 {
+        let is_to_callee = |step: &Step| step.child.target == *callee;
+        let open = self.intents.values().filter(|it| it.open_step().is_some_and(is_to_callee));
         open.map(|intent| intent.sequence).min().unwrap_or(self.end + 1)
     }
 

@@ -91,9 +91,9 @@ impl Serializer {
         let lineage = [&intent.invocation.lineage[..], &[copy.annals.instance]].concat();
         let errand = Errand::Call {
             parent: (copy.group.name.clone(), parent.clone()),
+            floor: copy.annals.floor(&child.target),
             target: child.target,
             roi: Roi { session: Session::Object(copy.identity()), sequence: intent.sequence },
-            floor: copy.annals.floor(),
             invocation: Invocation {
                 selector: child.selector,
                 arguments: child.arguments,
@@ -107,7 +107,7 @@ impl Serializer {
     }
 
     fn release_results(&mut self, copy: &Copy, target: Identity) {
-        let (session, floor) = (Session::Object(copy.identity()), copy.annals.floor());
+        let (session, floor) = (Session::Object(copy.identity()), copy.annals.floor(&target));
         self.errands.push_back((copy.annals.end, Errand::Forget { target, session, floor }));
     }
 }
