@@ -1,7 +1,7 @@
 /*
  * A client of Corosync's process groups. It prints the group's size whenever that changes. With an
  * argument it floods the group instead, once that has three members, and prints how many messages a
- * second it delivers, in the intervals of hidra-probe's meter.
+ * second it delivers, in the intervals of `hidra-probe broadcast`.
  */
 #include <corosync/cpg.h>
 #include <poll.h>
@@ -10,9 +10,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#define WARM_UP 0.5
-#define INTERVAL 0.1
-#define ROUND 2.0
+#define WARM_UP 2.5
+#define INTERVAL 0.5
+#define ROUND 10.0
 /* It sends so many between two looks at what has come. */
 #define BURST 256
 

@@ -7,10 +7,11 @@ use anyhow::Result;
 use crate::guests::Guests;
 use crate::site::{Program, Site, NODES};
 
-/// `totem` has the settings that differ from the defaults.
-pub fn start(guests: &Guests, totem: &str) -> Result<Vec<Box<dyn Program>>> {
+/// `totem` and `system` have those sections' settings that differ from the defaults.
+pub fn start(guests: &Guests, totem: &str, system: &str) -> Result<Vec<Box<dyn Program>>> {
     let mut config = format!(
         "totem {{\nversion: 2\ncluster_name: bench\n{totem}\n}}
+        system {{\n{system}\n}}
         logging {{\nto_stderr: no\nto_syslog: no\n}}
         quorum {{\nprovider: corosync_votequorum\n}}
         nodelist {{\n"

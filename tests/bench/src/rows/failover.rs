@@ -34,7 +34,7 @@ pub fn fast(name: &str) -> Result<Vec<Row>> {
 fn compare(name: &str, guests: &Guests, totem: &str, target: f64) -> Result<Vec<Row>> {
     let hidra = Series::new("HIDRA", suffer(guests, "exec hidra-probe step")?);
     guests.0.on_each(|node| guests.0.sh(node, "hidractl down"))?;
-    let _daemons = corosync::start(guests, totem)?;
+    let _daemons = corosync::start(guests, totem, "")?;
     let corosync = Series::new("Corosync", suffer(guests, "exec cpg")?);
     let row = Row::new(name, "ms", Platform::Emulated, hidra);
     Ok(vec![row.against(vec![corosync], Target::AtMost(target))])

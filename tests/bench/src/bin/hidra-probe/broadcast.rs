@@ -11,6 +11,8 @@ use crate::meter::Meter;
 use crate::report;
 
 const MEMBERS: usize = 3;
+/// CPG delivers in bursts, which a usual round is too short to even out.
+const STRETCH: u32 = 5;
 const MESSAGE: [u8; 64] = [0; 64];
 
 /// Prints how many messages a second it delivers once all have joined, and goes on until it is killed.
@@ -27,7 +29,7 @@ pub fn flood() -> Result<()> {
     let sender = group.clone();
     thread::spawn(move || while sender.send(&MESSAGE, Wait::Forever).is_ok() {});
     let (mut meter, messages) =
-        (Meter::default(), || count(|it| matches!(it, Delivery::Message { .. })));
+        (Meter::stretched(STRETCH), || count(|it| matches!(it, Delivery::Message { .. })));
     while meter.add(messages()?) {}
     report(&meter.per_second)?;
     loop {

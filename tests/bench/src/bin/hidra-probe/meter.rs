@@ -11,26 +11,37 @@ const INTERVAL: Duration = Duration::from_millis(100);
 pub const ROUND: Duration = Duration::from_secs(2);
 
 /// Measures a rate, in each interval.
-#[derive(Default)]
 pub struct Meter {
+    /// How many times longer than usual the warm-up, the intervals and the round are.
+    stretch: u32,
     /// When the first work was done, and when the present interval began.
     times: Option<(Instant, Instant)>,
     amount: usize,
     pub per_second: Vec<f64>,
 }
 
+impl Default for Meter {
+    fn default() -> Self {
+        Self::stretched(1)
+    }
+}
+
 impl Meter {
+    pub fn stretched(stretch: u32) -> Self {
+        Self { stretch, times: None, amount: 0, per_second: Vec::new() }
+    }
+
     /// Counts work, and says whether the round goes on.
     pub fn add(&mut self, amount: usize) -> bool {
         let now = Instant::now();
         let (first, began) = self.times.get_or_insert((now, now));
         self.amount += amount;
-        if now - *began >= INTERVAL {
+        if now - *began >= INTERVAL * self.stretch {
             let rate = std::mem::take(&mut self.amount) as f64 / (now - *began).as_secs_f64();
-            self.per_second.extend((*began - *first >= WARM_UP).then_some(rate));
+            self.per_second.extend((*began - *first >= WARM_UP * self.stretch).then_some(rate));
             *began = now;
         }
-        now - *first < ROUND
+        now - *first < ROUND * self.stretch
     }
 }
 
