@@ -23,12 +23,17 @@ pub fn by_default(name: &str) -> Result<Vec<Row>> {
 }
 
 pub fn fast(name: &str) -> Result<Vec<Row>> {
-    let guests = Guests::boot(Guests::builder().preset(Preset::Fast))?;
-    let lateness = endure_load(&guests)?;
-    let mut rows = compare(name, &guests, FASTEST_TOTEM, 1.0 / 3.0)?;
-    let lateness = Series::new("a node's latest heartbeat", lateness);
-    rows.push(Row::new(&format!("{name}-loaded"), "ms", Platform::Emulated, lateness));
-    Ok(rows)
+    compare(name, &boot_fast()?, FASTEST_TOTEM, 1.0 / 3.0)
+}
+
+/// The `fast` preset's figure counts only on a host that passes this.
+pub fn fast_under_load(name: &str) -> Result<Vec<Row>> {
+    let lateness = Series::new("a node's worst lateness", endure_load(&boot_fast()?)?);
+    Ok(vec![Row::new(name, "ms", Platform::Emulated, lateness)])
+}
+
+fn boot_fast() -> Result<Guests> {
+    Guests::boot(Guests::builder().preset(Preset::Fast))
 }
 
 fn compare(name: &str, guests: &Guests, totem: &str, target: f64) -> Result<Vec<Row>> {

@@ -17,6 +17,7 @@ type Benchmark = fn(name: &str) -> Result<Vec<Row>>;
 pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("failover-default", failover::by_default),
     ("failover-fast", failover::fast),
+    ("failover-fast-loaded", failover::fast_under_load),
     ("round-trip", transport::round_trip),
     ("small-messages", transport::small_messages),
     ("bulk", transport::bulk),
