@@ -1,6 +1,7 @@
 //! The store's replicas, and what is done to them.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use hidra_guest_tests::{eventually, Cluster, PATIENCE};
@@ -12,6 +13,8 @@ use crate::NODES;
 
 /// So many writes must end while each fault lasts, and so many after it.
 const WRITES: u64 = 30;
+/// A node that is struck again and again stays out for up to so long, with a lease of 2 s.
+const LONGEST_QUARANTINE: Duration = Duration::from_secs(256);
 
 /// What strikes one node.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +65,8 @@ impl<'a> Store<'a> {
         }
         await_writes(load).context("the store did not go on")?;
         self.servers[id - 1].signal(Signal::SIGCONT);
-        self.cluster.restore()?;
+        self.cluster.repair()?;
+        self.cluster.agree_within(&NODES, LONGEST_QUARANTINE + PATIENCE)?;
         if let Fault::KillProcess | Fault::KillNode = fault {
             self.servers[id - 1] = serve(self.cluster, id, "")?;
         }
