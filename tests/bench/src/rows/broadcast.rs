@@ -7,7 +7,7 @@ use crate::guests::Guests;
 use crate::row::{Platform, Row, Target};
 use crate::site::{in_turn, Site, NODES};
 
-/// On one processor, a real-time Corosync starves its own clients.
+/// On one processor, a real-time Corosync could starve its own clients.
 const ORDINARY: &str = "sched_rr: no";
 
 pub fn rate(name: &str) -> Result<Vec<Row>> {
