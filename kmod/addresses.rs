@@ -2,13 +2,14 @@
 
 //! The nodes' Ethernet addresses: as a request gives them, and as a link keeps them.
 
+use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
 use crate::host::{Boxed, List};
 use crate::link::Link;
 use crate::node::{NodeId, PerNode};
-use crate::sys::Mac;
+use crate::sys::{self, Mac};
 use crate::uapi::{LinkAddress, NodeEntry, MAX_NODES};
 use crate::user;
 
@@ -38,7 +39,7 @@ impl Addresses {
         (self.nodes.iter().all(|it| is_mac(&it.address, it.udp_port))
             && self.second().iter().all(|it| is_mac(&it.address, it.udp_port)))
         .then_some(())
-        .ok_or(EAFNOSUPPORT)
+        .ok_or(sys::error(bindings::EAFNOSUPPORT))
     }
 
     pub(crate) fn link_count(&self) -> usize {

@@ -2,7 +2,7 @@
 
 //! An open `/dev/hidra`.
 
-use kernel::bindings::{POLLIN, POLLRDNORM};
+use kernel::bindings::{self, POLLIN, POLLRDNORM};
 use kernel::ioctl::_IOC_NR;
 use kernel::mm::virt::VmaNew;
 use kernel::prelude::*;
@@ -181,16 +181,16 @@ impl FileOperations for Descriptor {
 
 impl Descriptor {
     fn port(&self) -> Result<&Port> {
-        self.port.as_ref().ok_or(ENOTCONN)
+        self.port.as_ref().ok_or(sys::error(bindings::ENOTCONN))
     }
 
     fn open_port(&self, request: &mut uapi::PortOpen) -> Result {
         if self.port().is_ok() {
-            return Err(EISCONN);
+            return Err(sys::error(bindings::EISCONN));
         }
         let port = Port::open(self.node.clone(), self.own_news.clone(), request)?;
         // If another thread was first, this port is dropped again.
-        self.port.populate(port).then_some(()).ok_or(EISCONN)?;
+        self.port.populate(port).then_some(()).ok_or(sys::error(bindings::EISCONN))?;
         self.own_news.notify();
         Ok(())
     }

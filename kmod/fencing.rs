@@ -5,6 +5,7 @@
 //! A feed may land late, after the core has changed its mind. It is then less than one timeout late,
 //! or the watchdog has fired already. That is why the other nodes wait for two.
 
+use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::atomic::Acquire;
 use kernel::sync::Arc;
@@ -38,7 +39,7 @@ impl Feeder {
         }
         let timeout = Span::millis(1000).times(seconds.into());
         if timeout > Span::millis(up.watchdog_ms.into()) {
-            return Err(ENOLCK);
+            return Err(sys::error(bindings::ENOLCK));
         }
         // The core knows only the claim, and a quicker watchdog would fire during a view change.
         if timeout < Span::micros(up.lease_us.into()).times(Charter::LEASES_PER_WATCHDOG) {

@@ -72,7 +72,7 @@ impl List<u8> {
 
     /// `length` zero bytes.
     pub fn zeroed(length: usize) -> Result<Self, NoMemory> {
-        KVVec::zeroed(length, flags()).map(Self).map_err(|_| NoMemory)
+        KVVec::from_elem(0, length, flags()).map(Self).map_err(|_| NoMemory)
     }
 }
 

@@ -5,6 +5,7 @@
 //! Locks are taken in this order: `threads`, a descriptor's own, `data_path`, `membership`.
 //! RTNL may be taken under `threads`, and under no other.
 
+use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed, Release};
 use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock, SpinLockGuard};
@@ -93,7 +94,7 @@ impl LocalNode {
         let keys = Keys::read(up.keys, up.key_count)?;
         let mut threads = this.threads.lock();
         match this.inspect(|it, now| (it.is_up(), it.watchdog(now))) {
-            (true, _) => return Err(EALREADY),
+            (true, _) => return Err(sys::error(bindings::EALREADY)),
             (false, Watchdog::Starve) => return Err(EBUSY),
             // A node that took itself down still has its threads to be joined.
             (false, _) => *threads = None,
@@ -173,7 +174,7 @@ impl LocalNode {
         let addresses = Addresses::read(request.nodes, request.second_link, request.node_count)?;
         addresses.check()?;
         let _turn = self.threads.lock();
-        let network = self.network.lock().clone().ok_or(ENETDOWN)?;
+        let network = self.network.lock().clone().ok_or(sys::error(bindings::ENETDOWN))?;
         network.check(&addresses)?;
         self.command(|it, now| it.reconfigure(now, request, &addresses.nodes))?;
         network.learn(&addresses);

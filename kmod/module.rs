@@ -69,7 +69,7 @@ impl kernel::Module for Hidra {
 
 impl From<errno::Errno> for Error {
     fn from(errno: errno::Errno) -> Self {
-        Self::from_errno((errno as i32).wrapping_neg())
+        sys::error(errno as u32)
     }
 }
 

@@ -5,6 +5,7 @@
 //! Sending and receiving take no lock of ours. When an interface is removed its sockets stay, and
 //! they are bound again by whoever brings up its successor.
 
+use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
@@ -14,7 +15,7 @@ use crate::link::Link;
 use crate::local::LocalNode;
 use crate::node::NodeId;
 use crate::sys::{
-    Interface, Net, Notifier, OnInterface, PacketSocket, Panicking, SocketOptions, SpareFrame,
+    self, Interface, Net, Notifier, OnInterface, PacketSocket, Panicking, SocketOptions, SpareFrame,
 };
 use crate::uapi::{Up, MAX_LINKS};
 use crate::wire::Transmit;
@@ -112,7 +113,7 @@ impl Cables {
         for (cable, (link, index)) in cables.iter_mut().zip(wanted).take(addresses.link_count()) {
             let interface = Interface::find(net, index)?;
             if Some(interface.address) != addresses.of(me, link) {
-                return Err(EADDRNOTAVAIL);
+                return Err(sys::error(bindings::EADDRNOTAVAIL));
             } else if interface.mtu < up.mtu {
                 return Err(EMSGSIZE);
             } else if link == Link::Second && index == up.ifindex {
@@ -135,7 +136,7 @@ impl Cables {
         let is_kept = |(link, cable): (Link, &Cable)| {
             addresses.of(self.me, link).is_none_or(|own| own == cable.original.address)
         };
-        self.each().all(is_kept).then_some(()).ok_or(EADDRNOTAVAIL)
+        self.each().all(is_kept).then_some(()).ok_or(sys::error(bindings::EADDRNOTAVAIL))
     }
 
     /// Nodes that are not listed keep their addresses, since they have yet to hear of their removal.

@@ -15,7 +15,7 @@ pub(crate) fn caller_is_admin() -> bool {
 
 /// The caller's process, as the initial PID namespace numbers it.
 pub(crate) fn caller_pid() -> u32 {
-    current!().tgid() as u32
+    current!().group_leader().pid() as u32
 }
 
 /// The caller's effective user, as the initial user namespace numbers it.

@@ -73,6 +73,12 @@ impl Drop for MiscDevice {
     }
 }
 
+extern "C" {
+    /// What C calls `THIS_MODULE`. Linux 7.2 and 7.3 have no path to it in common.
+    #[expect(improper_ctypes, reason = "only its address is taken")]
+    static __this_module: Opaque<bindings::module>;
+}
+
 /// The callbacks. The kernel calls each with a live file, whose `private_data` is what `open` put
 /// there, and calls `release` last.
 struct Table<F>(PhantomData<F>);
@@ -80,7 +86,7 @@ struct Table<F>(PhantomData<F>);
 #[expect(clippy::missing_safety_doc, reason = "the callbacks share the contract above")]
 impl<F: FileOperations> Table<F> {
     const OPERATIONS: &'static bindings::file_operations = &bindings::file_operations {
-        owner: kernel::module::this_module::<crate::LocalModule>().as_ptr(),
+        owner: (&raw const __this_module).cast_mut().cast(),
         open: Some(Self::open),
         release: Some(Self::release),
         read: Some(Self::read),

@@ -40,6 +40,11 @@ pub(crate) fn now() -> Instant {
     Instant(BootTime::ktime_get() as u64)
 }
 
+/// The error with a number. Linux 7.2 has names for only the lowest.
+pub(crate) fn error(number: u32) -> Error {
+    Error::from_errno((number as c_int).wrapping_neg())
+}
+
 /// Continues the CRC-32C `previous` (0 at first) over `bytes`.
 pub fn crc32c(previous: u32, bytes: &[u8]) -> u32 {
     extern "C" {

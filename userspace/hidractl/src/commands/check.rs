@@ -30,9 +30,7 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     let config = args.file.load()?;
     let mut warnings = warnings(&config);
     let key_count = match config.load_keys() {
-        Err(Error::KeyFile { problem: KeyError::Unreadable(error), .. })
-            if error.kind() == ErrorKind::PermissionDenied =>
-        {
+        Err(error) if is_denied(&error) => {
             warnings.push("the key file was not checked, since this user may not read it".into());
             None
         }
@@ -40,6 +38,12 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     };
     let report = Report { config, key_count, warnings };
     format.print(&report, || format!("{} is valid.\n{}", args.file.path.display(), render(&report)))
+}
+
+/// Whether the key file is only out of this user's reach, which is no fault of it.
+pub fn is_denied(error: &Error) -> bool {
+    matches!(error, Error::KeyFile { problem: KeyError::Unreadable(cause), .. }
+        if cause.kind() == ErrorKind::PermissionDenied)
 }
 
 /// What is allowed, but seldom meant.

@@ -1,17 +1,16 @@
 //! What a node needs of its host.
 
 use std::fs;
-use std::io::ErrorKind;
 
 use anyhow::Result;
 use hidra::config::Config;
-use hidra::keys::KeyError;
 use hidra::{Error, Interface, Status, UpOptions};
 
 use super::{Finding, Verdict};
+use crate::commands::check::is_denied;
 use crate::output::printable;
 
-const OLDEST_SERIES: (u32, u32) = (7, 3);
+const OLDEST_SERIES: (u32, u32) = (7, 2);
 
 pub fn kernel(runs_the_module: bool) -> Result<Finding> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -64,9 +63,7 @@ pub fn interfaces(config: &Config, running: Option<&Status>) -> Vec<Finding> {
 /// `check` warns of a configuration without keys.
 pub fn keys(config: &Config, running: Option<&Status>) -> Option<Finding> {
     let count = match config.load_keys() {
-        Err(Error::KeyFile { problem: KeyError::Unreadable(error), .. })
-            if error.kind() == ErrorKind::PermissionDenied =>
-        {
+        Err(error) if is_denied(&error) => {
             return Some(Verdict::Warning.on("keys", "this user may not read them; run as root"));
         }
         Err(error) => return Some(Verdict::Failure.on("keys", error)),
