@@ -61,6 +61,10 @@ pub fn read(path: &Path) -> Result<Import> {
 fn parse(text: &str) -> Result<Settings> {
     let (mut settings, mut sections) = (Settings::default(), Vec::new());
     for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        ensure!(
+            !line.trim().contains('\r'),
+            "line {number} ends with a lone CR; save the file with LF or CRLF"
+        );
         settings.take(line.trim(), &mut sections).with_context(|| format!("line {number}"))?;
     }
     ensure!(sections.is_empty(), "the section {} lacks its `}}`", printable(&sections.join(".")));
