@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Finding a kernel's packages in Debian's backports. The caller holds the cache's lock.
-# shellcheck source=scripts/setup/common.sh
-. "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=scripts/setup/cache.sh
+. "$(dirname "${BASH_SOURCE[0]}")/cache.sh"
 
 update_package_lists() {
     [ -z "${APT_CONFIG:-}" ] || return 0
@@ -12,8 +12,6 @@ update_package_lists() {
 }
 
 versions_of() { apt-cache madison "$1" | awk '{ print $3 }'; }
-
-source_package() { echo "linux-source-$(grep -oE '^[0-9]+\.[0-9]+' <<<"$1")"; }
 
 # Prints the package version at which a release's image, headers and source all exist.
 complete_version() {

@@ -1,12 +1,9 @@
 # shellcheck shell=bash
-# Shared by every script: where things are, and how to talk to the user.
+# Shared by every script: where the source is, and how to talk to the user.
 set -euo pipefail
 
 REPO=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-export HIDRA_CACHE=${HIDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/hidra}
-# Named after its package list, so that editing the list builds a new one.
-SYSROOT=$HIDRA_CACHE/sysroot-$(sha256sum <"$REPO/scripts/setup/packages" | cut -c1-8)
-export REPO SYSROOT
+export REPO
 
 progress() { printf '==> %s\n' "$*" >&2; }
 
@@ -16,6 +13,11 @@ die() {
     [ $# -eq 0 ] || printf '       %s\n' "$@" >&2
     exit 1
 }
+
+as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
+
+# The Debian package with the source of a kernel release.
+source_package() { echo "linux-source-$(grep -oE '^[0-9]+\.[0-9]+' <<<"$1")"; }
 
 # Runs a noisy command, with a dot a second while it works and its last lines if it fails.
 quietly() {
@@ -36,11 +38,4 @@ quietly() {
     [ "$status" -eq 0 ] || tail -n 40 "$log" >&2
     rm "$log"
     return "$status"
-}
-
-# Holds a lock until this script ends, so that two builds can share the cache.
-lock_cache() {
-    mkdir -p "$HIDRA_CACHE"
-    exec 9>"$HIDRA_CACHE/lock"
-    flock 9
 }

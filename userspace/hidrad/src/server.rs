@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{bail, ensure, Context, Result};
 use nix::sys::prctl;
 use nix::sys::resource::{getrlimit, setrlimit, Resource};
+use sd_notify::NotifyState;
 
 use crate::client::{self, Census};
 use crate::node::LocalNode;
@@ -37,6 +38,7 @@ pub fn run(path: &Path) -> Result<()> {
     let served = node.clone();
     sys::spawn("hidrad-accept", move || accept(&listener, &served))?;
     note!("listening on {}", path.display());
+    sd_notify::notify(false, &[NotifyState::Ready]).context("cannot tell systemd")?;
 
     stop.wait()?;
     // No client is released: that would tell the others that its process is dead.
