@@ -5,7 +5,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
+.PHONY: demo module tools packages lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long test-install test-kernels debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -23,6 +23,10 @@ endif
 TOOLS := hidractl hidrad hidra-kv hidra-traffic lab lab-agent
 tools:
 	@$(CARGO) build --release --workspace $(addprefix --bin=,$(TOOLS))
+
+packages: TOOLS := hidractl hidrad hidra-kv hidra-idl
+packages: tools
+	@$(TOOLCHAIN) scripts/packages
 
 # The kernel's tree and the crates each keep about one processor busy.
 lab-image:
@@ -44,7 +48,7 @@ lint: lint-crates lint-module
 lint-crates:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --release --workspace --all-targets -- -D warnings
-	$(TOOLCHAIN) shellcheck -x $$(grep -rlE '^(#!.*sh$$|# shellcheck shell)' .ci scripts tests examples)
+	$(TOOLCHAIN) shellcheck -x $$(grep -rlE '^(#!.*sh$$|# shellcheck shell)' .ci packaging scripts tests examples)
 	$(TOOLCHAIN) scripts/header --check
 
 lint-module:
@@ -53,13 +57,13 @@ lint-module:
 
 # The daemon's tests mostly wait, so more of them run at once than there are processors.
 test-host:
-	$(CARGO) test --release --workspace --exclude hidra-lab --exclude hidra-guest-tests --exclude hidra-chaos -- --test-threads 6
+	$(CARGO) test --release --workspace --exclude hidra-lab --exclude hidra-guest-tests --exclude hidra-chaos --exclude hidra-manual -- --test-threads 6
 
 # Suites run two at a time, but for those that load the guests and must see no view change.
-GUEST_SUITES := $(basename $(notdir $(wildcard tests/guest/tests/*.rs tests/lab/tests/*.rs))) chaos
+GUEST_SUITES := $(basename $(notdir $(wildcard tests/guest/tests/*.rs tests/lab/tests/*.rs))) chaos manual
 SOLITARY_SUITES := flood transport
 # The longest start first, so that none is left running alone.
-EARLY_SUITES := conformance tutorial chaos elect failures ports reload steps
+EARLY_SUITES := conformance tutorial chaos manual elect failures ports reload steps
 # These wait out watchdogs, stalls and quarantines, which `test` has no time for.
 LONG_SUITES := abuse exclusions fencing successors two_links two_nodes
 LATE_SUITES := $(filter-out $(EARLY_SUITES) $(SOLITARY_SUITES) $(LONG_SUITES),$(GUEST_SUITES))
@@ -72,6 +76,22 @@ test-guests: lab-image test-programs
 
 test-long: lab-image
 	@$(MAKE) --no-print-directory -j1 --keep-going $(addprefix suite-,$(LONG_SUITES))
+
+# It shows each command as it ends, since a guest takes long over some.
+test-install: export RUST_TEST_NOCAPTURE := 1
+test-install: lab-image
+	@$(MAKE) --no-print-directory packages suite-cargo
+	@scripts/setup/debian-disk
+	@rm -f target/debian-installed.disk
+	@$(MAKE) --no-print-directory suite-install
+
+# The module on the older series that it supports.
+test-kernels: export HIDRA_KERNEL_SERIES := 7.2
+test-kernels: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab-7.2
+test-kernels: tools
+	@$(STOCK_MODULE) target/module-7.2
+	@$(TOOLCHAIN) scripts/setup/guest-image "" target/module-7.2 target/lab-7.2
+	@$(MAKE) --no-print-directory -j1 suite-failures suite-messages
 
 suite-%:
 	$(CARGO) test --release --workspace --test $*

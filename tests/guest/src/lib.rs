@@ -33,6 +33,7 @@ pub use mesh::Mesh;
 pub use node::Node;
 pub use observer::Observer;
 pub use overload::Strain;
+pub use program::compile_c;
 pub use report::{Event, Member, Path, Quarantine, Status, ViewChange};
 pub use runs::Run;
 pub use stage::Stage;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -15,16 +16,20 @@ static BUILT: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
 pub(crate) fn compile(name: &str) -> Result<Vec<u8>> {
     let mut built = BUILT.lock().unwrap();
     if !built.contains_key(name) {
-        let folder = tempfile::tempdir()?;
-        let executable = folder.path().join(name);
-        let output = Command::new("gcc")
-            .args(["-O1", "-s", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE"])
-            .args([format!("-I{CRATE}/../../include"), format!("{CRATE}/programs/{name}.c")])
-            .arg("-o")
-            .arg(&executable)
-            .output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        built.insert(name.into(), fs::read(executable)?);
+        built.insert(name.into(), compile_c(Path::new(&format!("{CRATE}/programs/{name}.c")))?);
     }
     Ok(built[name].clone())
+}
+
+/// The executable of one C file.
+pub fn compile_c(source: &Path) -> Result<Vec<u8>> {
+    let folder = tempfile::tempdir()?;
+    let executable = folder.path().join("program");
+    let output = Command::new("gcc")
+        .args(["-O1", "-s", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE"])
+        .arg(format!("-I{CRATE}/../../include"))
+        .args([source, Path::new("-o"), &executable])
+        .output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(fs::read(executable)?)
 }

@@ -26,6 +26,7 @@ pub struct Builder {
     pub(crate) watchdog: bool,
     pub(crate) insecure: bool,
     pub(crate) image: PathBuf,
+    pub(crate) system_disk: Option<PathBuf>,
     pub(crate) kernel_args: Vec<String>,
     pub(crate) bare: bool,
     pub(crate) seed: u64,
@@ -45,6 +46,7 @@ impl Lab {
             watchdog: false,
             insecure: false,
             image: image(),
+            system_disk: None,
             kernel_args: Vec::new(),
             bare: false,
             seed: 0,
@@ -97,6 +99,13 @@ impl Builder {
     /// Boots the `vmlinux` and `initrd` of this folder.
     pub fn image(self, folder: impl Into<PathBuf>) -> Self {
         Self { image: folder.into(), ..self }
+    }
+
+    /// Boots bare guests from copies of a Debian system's disk, which must start `lab-agent`.
+    pub fn system_disk(self, disk: impl Into<PathBuf>) -> Self {
+        Self { system_disk: Some(disk.into()), ..self }
+            .kernel_arg("root=/dev/vda net.ifnames=0")
+            .bare()
     }
 
     /// Adds to the kernel's command line.

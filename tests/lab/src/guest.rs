@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{fmt, io};
@@ -13,10 +12,8 @@ use serde_json::{json, Value};
 use crate::agent::{Agent, Job};
 use crate::error::cannot;
 use crate::monitor::News;
-use crate::qemu::{Files, Qemu};
-use crate::{slowdown, Builder, Error, Result, Switch};
-
-const DISK_BYTES: u64 = 16 << 20;
+use crate::qemu::{Files, Kernel, Qemu};
+use crate::{disk, slowdown, Builder, Error, Result, Switch};
 
 /// Guests boot side by side, so each of them lengthens the wait.
 const BOOT_TIMEOUT_PER_GUEST: Duration = Duration::from_secs(90);
@@ -58,13 +55,16 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    /// A stopped guest with an empty disk and console log.
-    pub fn create(node: usize, directory: &Path) -> Result<Self> {
+    /// A stopped guest with a new disk and an empty console log.
+    pub fn create(node: usize, directory: &Path, options: &Builder) -> Result<Self> {
         let file = |extension| directory.join(format!("node{node}.{extension}"));
         let files = Files { disk: file("disk"), console: file("console"), qemu_log: file("qemu") };
         File::create(&files.console)
             .map_err(cannot(format!("write in {}", directory.display())))?;
-        format_disk(&files.disk).map_err(cannot("run mke2fs, which scripts/toolchain provides"))?;
+        match &options.system_disk {
+            Some(original) => disk::copy(original, &files.disk)?,
+            None => disk::format(&files.disk)?,
+        }
         Ok(Self { node, files, boot: Mutex::new(None) })
     }
 
@@ -75,7 +75,11 @@ impl Guest {
         }
         *boot = None; // The last QEMU has to release the disk.
         let nics = switches.iter().map(|it| it.plug(self.node)).collect::<Result<Vec<_>>>()?;
-        let launched = self.launch(options, nics);
+        let kernel = match options.system_disk {
+            Some(_) => disk::newest_kernel(&self.files.disk)?,
+            None => ["vmlinux", "initrd"].map(|file| options.image.join(file)),
+        };
+        let launched = self.launch(options, &kernel, nics);
         *boot = Some(launched.map_err(|cause| Error::Boot {
             node: self.node,
             cause,
@@ -85,9 +89,14 @@ impl Guest {
         Ok(())
     }
 
-    fn launch(&self, options: &Builder, nics: Vec<UnixStream>) -> io::Result<Boot> {
+    fn launch(
+        &self,
+        options: &Builder,
+        kernel: &Kernel,
+        nics: Vec<UnixStream>,
+    ) -> io::Result<Boot> {
         let (host_end, guest_end) = UnixStream::pair()?;
-        let qemu = Qemu::launch(self.node, options, &self.files, &nics, guest_end)?;
+        let qemu = Qemu::launch(self.node, options, &self.files, kernel, &nics, guest_end)?;
         let timeout = BOOT_TIMEOUT_PER_GUEST * options.nodes as u32 * slowdown();
         let agent = Agent::connect(host_end, timeout)?;
         qemu.monitor.execute("qmp_capabilities", json!({}))?;
@@ -141,6 +150,10 @@ impl Guest {
         })
     }
 
+    pub fn disk(&self) -> &Path {
+        &self.files.disk
+    }
+
     pub fn console(&self) -> Result<String> {
         let path = &self.files.console;
         let bytes = fs::read(path).map_err(cannot(format!("read {}", path.display())))?;
@@ -159,18 +172,4 @@ impl Drop for Guest {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.files.disk);
     }
-}
-
-fn format_disk(path: &Path) -> io::Result<()> {
-    File::create(path)?.set_len(DISK_BYTES)?;
-    // The host's mke2fs.conf shows through the toolchain, and may be missing or differ.
-    let output = Command::new("mke2fs")
-        .env("MKE2FS_CONFIG", "/dev/null")
-        .args(["-qF", "-O", "has_journal,extent", "-I", "256"])
-        .arg(path)
-        .output()?;
-    if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
-    }
-    Ok(())
 }

@@ -15,7 +15,7 @@ use crate::error::cannot;
 use crate::guest::Guest;
 use crate::protocol::Terminal;
 use crate::{
-    console, wait_until, Builder, Error, KernelWarning, Link, Output, Process, Result, State,
+    console, disk, wait_until, Builder, Error, KernelWarning, Link, Output, Process, Result, State,
     Switch,
 };
 
@@ -47,7 +47,7 @@ impl Lab {
         };
         let lab = Self {
             guests: (1..=options.nodes)
-                .map(|node| Guest::create(node, directory))
+                .map(|node| Guest::create(node, directory, &options))
                 .collect::<Result<_>>()?,
             switches: (options.links.iter())
                 .map(|&link| Switch::new(link, options.nodes, options.seed))
@@ -199,6 +199,11 @@ impl Lab {
     pub fn reboot(&self, node: usize) -> Result<()> {
         self.shut_down(node)?;
         self.start(node)
+    }
+
+    /// Copies the disk of a guest that has shut down, for [`Builder::system_disk`].
+    pub fn save_disk(&self, node: usize, destination: &Path) -> Result<()> {
+        disk::copy(self.guest(node)?.disk(), destination)
     }
 
     /// Halts a guest while its clock runs on, as an overloaded hypervisor does.

@@ -6,6 +6,7 @@ mod agent;
 mod builder;
 mod cluster;
 mod console;
+mod disk;
 mod environment;
 mod error;
 mod guest;

@@ -39,6 +39,9 @@ pub(crate) struct Files {
     pub qemu_log: PathBuf,
 }
 
+/// A kernel and its initial RAM disk.
+pub(crate) type Kernel = [PathBuf; 2];
+
 pub(crate) struct Qemu {
     child: Child,
     pub monitor: Monitor,
@@ -52,6 +55,7 @@ impl Qemu {
         node: usize,
         options: &Builder,
         files: &Files,
+        kernel: &Kernel,
         nics: &[UnixStream],
         agent: UnixStream,
     ) -> io::Result<Self> {
@@ -59,7 +63,7 @@ impl Qemu {
         let monitor = Monitor::new(monitor)?;
         let lines = [agent.as_raw_fd(), monitor_end.as_raw_fd()];
         let nics = Vec::from_iter(nics.iter().map(AsRawFd::as_raw_fd));
-        let mut command = command_line(node, options, files, lines, &nics);
+        let mut command = command_line(node, options, files, kernel, lines, &nics);
         let sockets = [&lines[..], &nics].concat();
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&files.qemu_log)?);
 
@@ -136,6 +140,7 @@ fn command_line(
     node: usize,
     options: &Builder,
     files: &Files,
+    [kernel, initrd]: &Kernel,
     [agent, monitor]: [i32; 2],
     nics: &[i32],
 ) -> Command {
@@ -143,7 +148,6 @@ fn command_line(
     let (khz, extra) = (*tsc::KHZ, environment::kernel_args());
     let kernel_args = format!("{fixed} tsc_early_khz={khz} hostname=node{node} {extra} {chosen}");
     let memory_mib = options.memory_mib + environment::extra_mib();
-    let image = options.image.display();
     let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");
     let (disk, console) = (escaped(&files.disk), escaped(&files.console));
 
@@ -160,7 +164,7 @@ fn command_line(
         // instructions that a real node would encrypt with.
         .args(["-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+aes,+pclmulqdq"])
         .args(["-smp", &options.cpus.to_string(), "-m", &memory_mib.to_string()])
-        .args(["-kernel", &format!("{image}/vmlinux"), "-initrd", &format!("{image}/initrd")])
+        .args([Path::new("-kernel"), kernel, Path::new("-initrd"), initrd])
         .args(["-append", &kernel_args])
         .args(["-chardev", &format!("file,id=console,append=on,path={console}")])
         .args(["-serial", "chardev:console"])

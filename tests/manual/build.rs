@@ -1,0 +1,28 @@
+//! Writes each Rust block of the manual to a file, for `listing` to include.
+
+#[allow(dead_code)]
+#[path = "src/lib.rs"]
+mod pages;
+
+use std::error::Error;
+use std::{env, fs};
+
+const LISTINGS: [(&str, &str, &str); 8] = [
+    ("steps", "docs/programming.md", "Views and steps"),
+    ("ports", "docs/programming.md", "Ports and groups"),
+    ("broadcast", "docs/broadcast.md", "Ordered broadcast"),
+    ("calls", "docs/orb.md", "Calls"),
+    ("small_state", "docs/replicas.md", "A small state"),
+    ("large_state", "docs/replicas.md", "A large state, or writes that overlap"),
+    ("style", "docs/styles.md", "Styles and transactions"),
+    ("transaction", "docs/styles.md", "Transactions"),
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for (name, page, heading) in LISTINGS {
+        println!("cargo::rerun-if-changed=../../{page}");
+        let code = pages::blocks(page, heading, "rust").pop().ok_or(heading)?;
+        fs::write(format!("{}/{name}.listing", env::var("OUT_DIR")?), format!("{{\n{code}}}"))?;
+    }
+    Ok(hidra_idl::compile("listings.idl")?)
+}

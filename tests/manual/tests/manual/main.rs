@@ -1,0 +1,35 @@
+//! The manual's commands and code, on three guests with the module.
+
+mod code;
+mod commands;
+mod references;
+
+use anyhow::Result;
+use hidra_guest_tests::{eventually, Cluster, Node, Stage, Timing, PATIENCE};
+use hidra_lab::{Lab, Process, Signal};
+
+static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+
+/// Starts a command that runs until it is stopped.
+fn start(node: Node, command: &str) -> Result<Process> {
+    node.spawn(&format!("exec 2>&1 {command}"))
+}
+
+fn await_line(process: &mut Process, phrase: &str) -> Result<()> {
+    while !process.next_line(PATIENCE)?.text.contains(phrase) {}
+    Ok(())
+}
+
+fn await_output(node: Node, command: &str, phrase: &str) -> Result<()> {
+    let what = format!("`{command}` to print {phrase:?}");
+    eventually(&what, || Ok(node.run(command)?.stdout.contains(phrase).then_some(())))
+}
+
+/// Ends processes, and waits until the cluster has forgotten their names.
+fn stop(cluster: &Cluster, processes: impl IntoIterator<Item = Process>) -> Result<()> {
+    for process in processes {
+        process.signal(Signal::SIGTERM);
+        process.wait(PATIENCE)?;
+    }
+    cluster.nodes().try_for_each(|node| await_output(node, "hidractl --json groups", "[]"))
+}
