@@ -26,7 +26,7 @@ tools:
 
 packages: TOOLS := hidractl hidrad hidra-kv hidra-idl
 packages: tools
-	@$(TOOLCHAIN) scripts/packages
+	@$(TOOLCHAIN) scripts/packages $(TOOLS)
 
 # The kernel's tree and the crates each keep about one processor busy.
 lab-image:

@@ -22,7 +22,7 @@ use crate::state_file::StateWriter;
 use crate::sys::{self, Net, SharedPage, Signal, Thread};
 use crate::time::Instant;
 use crate::transport::Tally;
-use crate::uapi::{self, LeasePage};
+use crate::uapi;
 use crate::user::Call;
 use crate::wire::VERSIONS;
 
@@ -218,10 +218,8 @@ impl LocalNode {
         let (outcome, news, write) = self.inspect(|it, now| {
             let outcome = action(it, now);
             // Under the lock, so that no frame can report a lease given up that the page still shows.
-            let LeasePage { serve_until_ns, member_until_ns, joined, view } = it.lease_page();
-            self.lease_page.publish([serve_until_ns, member_until_ns, joined, view]);
-            let write = !it.is_up() || it.monitor().is_some_and(|monitor| monitor.wants_write());
-            (outcome, it.take_news(), write)
+            self.lease_page.publish(it.lease_words());
+            (outcome, it.take_news(), it.is_writer_due())
         });
         if news {
             self.news.notify();

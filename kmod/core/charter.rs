@@ -41,7 +41,7 @@ impl Charter {
             Self { nodes: none, witnesses: none, votes, tie_breaker, timing, watchdog_ms };
         for NodeConfig { id, votes, witness } in nodes {
             if charter.nodes.contains(id) {
-                return Err(ConfigError::DuplicateId(id));
+                return Err(ConfigError::DuplicateId);
             }
             charter.nodes.insert(id);
             charter.votes[id] = votes;

@@ -14,8 +14,8 @@ pub enum ConfigError {
     Lease,
     /// The frame size is outside its limits.
     Mtu,
-    /// Two nodes have this id.
-    DuplicateId(NodeId),
+    /// Two nodes have one id.
+    DuplicateId,
     /// No node has a vote.
     NoVotes,
     /// The tie-breaker is not one of the nodes.

@@ -10,6 +10,7 @@ mod fence;
 mod journal;
 pub mod monitor;
 mod operator;
+mod programs;
 mod run;
 pub mod stable;
 mod status;
@@ -27,7 +28,6 @@ pub use self::run::{Launch, Run};
 use self::stable::RECORD_BYTES;
 pub use self::steps::Owner;
 use self::steps::{Registration, Steps};
-use crate::errno::{only_flags, Errno};
 use crate::host::NoMemory;
 use crate::link::Link;
 use crate::node::NodeId;
@@ -165,6 +165,17 @@ impl Membership {
         self.run.as_ref().map_or_else(FromZeros::new_zeroed, page)
     }
 
+    /// The words of that page, in their order there.
+    pub fn lease_words(&self) -> [u64; 4] {
+        let uapi::LeasePage { serve_until_ns, member_until_ns, joined, view } = self.lease_page();
+        [serve_until_ns, member_until_ns, joined, view]
+    }
+
+    /// Whether the state file's writer has a record to write, or has to end.
+    pub fn is_writer_due(&self) -> bool {
+        !self.is_up() || self.monitor().is_some_and(Monitor::wants_write)
+    }
+
     fn with_run(&mut self, now: Instant, action: impl FnOnce(&mut Run)) {
         if let Some(run) = &mut self.run {
             action(run);
@@ -210,116 +221,5 @@ impl Membership {
         if reason != uapi::MISS_OWNER_DIED && registration.has(uapi::STEP_LEAVE_ON_MISS) {
             self.stop(now, uapi::DOWN_STEP_MISSED);
         }
-    }
-}
-
-/// The programs' side.
-impl Membership {
-    /// Answers `Status`.
-    pub fn status(&self, now: Instant, status: &mut uapi::Status) {
-        status.zero();
-        status.now_ns = now.0;
-        if let Some(run) = &self.run {
-            status.view = run.view_number(self.earlier_view);
-            run.describe(now, status);
-        }
-    }
-
-    /// Answers `Counters`, leaving the transport's at zero.
-    pub fn counters(&self, counters: &mut uapi::Counters) {
-        match &self.run {
-            Some(run) => *counters = *run.counters,
-            None => counters.zero(),
-        }
-    }
-
-    /// Where a new reader starts.
-    pub fn newest(&self) -> Cursor {
-        self.journal.end()
-    }
-
-    /// Answers `Rewind`.
-    pub fn rewind(&self, request: &uapi::Rewind) -> Result<Cursor, Errno> {
-        only_flags(request.flags, 0).map(|()| self.journal.start())
-    }
-
-    /// The next event for a reader, and its place after it. Nothing is used up until
-    /// [`Self::consume`], so a failed copy loses nothing.
-    pub fn peek(&self, now: Instant, owner: Owner, cursor: Cursor) -> Option<(Event, Cursor)> {
-        // The journal comes first, so that a program hears of a view before its steps.
-        self.journal.read(now, cursor).or_else(|| {
-            let monitor = self.monitor().filter(|monitor| now < monitor.lease_end())?;
-            let (view, unsettled) = (monitor.installed(), self.chronicle.unsettled);
-            let event = Event {
-                members: view.members.0.into(),
-                arrived: unsettled.arrived.0.into(),
-                left: unsettled.left.0.into(),
-                ..self.steps.untold(owner, view.number())?
-            };
-            Some((event, cursor))
-        })
-    }
-
-    /// Notes that an event of [`Self::peek`] has reached its reader.
-    pub fn consume(&mut self, event: &Event) {
-        if event.kind == uapi::EVENT_RUN_STEP && self.chronicle.view() == Some(event.view) {
-            self.steps.mark_told(event.registration);
-        }
-    }
-
-    /// Answers `StepRegister`.
-    pub fn register(
-        &mut self,
-        owner: Owner,
-        pid: u32,
-        request: &mut uapi::StepRegister,
-    ) -> Result<(), Errno> {
-        request.registration = self.steps.register(owner, pid, request)?;
-        Ok(())
-    }
-
-    /// Answers `StepComplete`.
-    pub fn complete(
-        &mut self,
-        now: Instant,
-        owner: Owner,
-        request: &uapi::StepComplete,
-    ) -> Result<(), Errno> {
-        only_flags(request.flags, uapi::COMPLETE_FAILED)?;
-        let current = self.chronicle.view() == Some(request.view);
-        let registration = self.steps.finish(owner, request.registration, current)?;
-        if request.flags & uapi::COMPLETE_FAILED != 0 {
-            self.miss(now, registration, uapi::MISS_FAILED);
-        }
-        self.settle(now);
-        Ok(())
-    }
-
-    /// Answers `StepDrop`.
-    pub fn unregister(
-        &mut self,
-        now: Instant,
-        owner: Owner,
-        request: &uapi::StepDrop,
-    ) -> Result<(), Errno> {
-        self.steps.remove(owner, Some(request.registration)).ok_or(Errno::NotFound)?;
-        self.settle(now);
-        Ok(())
-    }
-
-    /// Reports that a descriptor was closed, and says whether it had any registration.
-    pub fn release(&mut self, now: Instant, owner: Owner) -> bool {
-        let mut had_any = false;
-        while let Some(orphan) = self.steps.remove(owner, None) {
-            had_any = true;
-            if orphan.owes_work() {
-                self.miss(now, orphan, uapi::MISS_OWNER_DIED);
-            }
-            if orphan.has(uapi::STEP_LEAVE_ON_DEATH) {
-                self.stop(now, uapi::DOWN_OWNER_DIED);
-            }
-        }
-        self.settle(now);
-        had_any
     }
 }

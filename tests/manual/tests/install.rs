@@ -85,12 +85,8 @@ fn use_what_came_with_it(lab: &Lab) -> Result<()> {
         until exec 3<>/dev/tcp/127.0.0.1/9740; do systemctl -q is-active hidra-metrics; done
         printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; grep hidra_votes <&3";
     expect(lab, 1, scrape, "hidra_votes 3")?;
-    type_in(
-        lab,
-        1,
-        "systemctl reload hidra; systemctl restart hidra; systemctl start hidra-online",
-    )?;
-    Ok(())
+    type_in(lab, 1, "systemctl reload hidra; systemctl restart hidra-backend")?;
+    expect(lab, 1, "hidractl wait --timeout 600; hidractl history | grep -c ' up '", "1")
 }
 
 fn reboot_a_node(lab: &Lab) -> Result<()> {
@@ -101,7 +97,8 @@ fn reboot_a_node(lab: &Lab) -> Result<()> {
         ExecStart=hidractl --json status\nExecStop=hidractl --json status
         [Install]\nWantedBy=multi-user.target\n";
     lab.put(3, service.as_bytes(), "/etc/systemd/system/tenant.service", 0o644)?;
-    type_in(lab, 3, &format!("{}; systemctl enable --now tenant", wait(3)))?;
+    lab.put(3, b"#!/bin/sh\necho $HIDRA_ARRIVED >>/run/arrivals\n", "/etc/hidra/steps/10", 0o755)?;
+    type_in(lab, 3, &format!("{}; systemctl enable --now tenant hidra-step@10", wait(3)))?;
 
     lab.shut_down(3)?;
     type_in(lab, 2, &wait(2))?;
@@ -109,13 +106,34 @@ fn reboot_a_node(lab: &Lab) -> Result<()> {
     expect(lab, 2, last_view, "node 3 said goodbye")?;
     lab.power_on(3)?;
     type_in(lab, 2, &wait(3))?;
+    // Its first view had the step already.
+    expect(lab, 3, "head -n 1 /run/arrivals", "3")?;
+    type_in(lab, 3, "systemctl disable tenant hidra-step@10; rm -r /etc/hidra/steps")?;
     expect(lab, 3, r#"grep -c '"state":"down"' /root/seen || wc -l </root/seen"#, "0\n3\n")
 }
 
+/// The unit must not excuse a node from fencing on its own.
+fn stop_with_a_watchdog(lab: &Lab) -> Result<()> {
+    let alone = format!(
+        "systemctl stop hidra; rm /var/lib/hidra/node.state; modprobe softdog
+        hidractl init --force --name alone --interface eth1 --watchdog 60s {}
+        systemctl start hidra-online",
+        Link::Second.mac_address(2)
+    );
+    type_in(lab, 2, &alone)?;
+    expect(lab, 2, "systemctl stop hidra-backend; hidractl --json status", r#""open":true"#)?;
+    expect(lab, 2, "! dpkg --remove hidra 2>&1", "still up")?;
+
+    lab.put(2, b"#!/bin/sh\n! findmnt /srv\n", "/etc/hidra/holds-nothing", 0o755)?;
+    let stop = "systemctl start hidra; systemctl stop hidra; rm /etc/hidra/holds-nothing";
+    expect(lab, 2, &format!("{stop}; hidractl --json status"), r#""state":"down""#)
+}
+
 fn switch_to_the_daemon(lab: &Lab) -> Result<()> {
-    let script = "systemctl disable --now hidra
+    let script = "systemctl disable --now hidra-module; systemctl enable hidrad
+        rm /var/lib/hidra/node.state
         hidractl init --force --name alone 127.0.0.1:7400
-        systemctl start hidrad hidra-online
+        systemctl start hidra-online
         hidractl --json status";
     expect(lab, 1, script, r#""backend":"daemon""#)
 }
@@ -144,6 +162,7 @@ fn the_packages_are_installed_used_and_purged() -> Result<()> {
     form_the_cluster(&lab)?;
     use_what_came_with_it(&lab)?;
     reboot_a_node(&lab)?;
+    stop_with_a_watchdog(&lab)?;
     switch_to_the_daemon(&lab)?;
     purge(&lab)?;
     Ok(lab.finish()?)

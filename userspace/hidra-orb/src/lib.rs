@@ -16,6 +16,7 @@ mod call;
 mod dynamic;
 mod marshal;
 mod naming;
+mod nested;
 mod object;
 mod options;
 mod orb;
@@ -61,5 +62,8 @@ pub mod support {
 
     pub use crate::call::{call, send, Failure};
     pub use crate::servant::{NoArguments, Request, Response, Servant};
-    pub use crate::values::nested;
+    /// The guard of recursive members.
+    pub mod nested {
+        pub use crate::nested::*;
+    }
 }

@@ -6,6 +6,7 @@ mod advice;
 mod charter;
 mod commands;
 mod describe;
+mod draft;
 mod exporter;
 mod signals;
 mod timeline;

@@ -1,14 +1,14 @@
 //! `hidractl save`: writes a replicated object's state to a file.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use hidra::NodeId;
 use hidra_orb::{Options, Orb};
 use serde_json::json;
-use tempfile::NamedTempFile;
 
+use crate::draft::Draft;
 use crate::output::Format;
 use crate::values::{duration, up_to_max_nodes};
 
@@ -32,17 +32,13 @@ pub struct Args {
 pub fn run(Args { name, file, force, node, timeout }: &Args, format: Format) -> Result<()> {
     ensure!(*force || !file.exists(), "{} exists; choose another, or pass --force", file.display());
     let unwritten = || format!("cannot write {}", file.display());
-    // The file appears whole or not at all.
-    let mut draft =
-        NamedTempFile::new_in(file.parent().unwrap_or(Path::new("."))).with_context(unwritten)?;
+    let mut draft = Draft::of(file, 0o600).with_context(unwritten)?;
     let orb = Orb::open_with(Options::default().timeout(*timeout))?;
     match *node {
-        Some(node) => orb.save_from(name, node, &mut draft)?,
-        None => orb.save(name, &mut draft)?,
+        Some(node) => orb.save_from(name, node, &mut draft.file)?,
+        None => orb.save(name, &mut draft.file)?,
     }
-    draft.as_file().sync_all().with_context(unwritten)?;
-    let saved = if *force { draft.persist(file) } else { draft.persist_noclobber(file) };
-    let bytes = saved.with_context(unwritten)?.metadata()?.len();
+    let bytes = draft.publish(*force).with_context(unwritten)?.metadata()?.len();
     format.print(&json!({ "file": file, "bytes": bytes }), || {
         format!("saved {bytes} bytes to {}", file.display())
     })

@@ -127,6 +127,7 @@ pub fn run(args: &Args) -> Result<()> {
     let lacks_fencing = status.down_reason.is_none() && status.watchdog_ms == 0;
     let registration = node.register_step(args.step, args.deadline, flags)?;
     note!("registered step {} with the {}", args.step, node.version()?.backend);
+    sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).context("cannot tell systemd")?;
     if args.after_fencing && lacks_fencing {
         note!(
             "warning: the cluster has no [watchdog], so the step is missed whenever a node is lost"

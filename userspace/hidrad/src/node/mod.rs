@@ -19,7 +19,7 @@ use hidra_core::errno::Errno as Refusal;
 use hidra_core::membership::{Launch, Membership, Owner};
 use hidra_core::time::Instant;
 use hidra_core::wire::VERSIONS;
-use hidra_uapi::{self as uapi, Key, LeasePage};
+use hidra_uapi::{self as uapi, Key};
 use nix::errno::Errno;
 use nix::Result;
 
@@ -189,10 +189,8 @@ impl LocalNode {
         let (outcome, news, write) = self.inspect(|it, now| {
             let outcome = action(it, now);
             // Under the lock, so that no frame can report a lease given up that the page still shows.
-            let LeasePage { serve_until_ns, member_until_ns, joined, view } = it.lease_page();
-            self.lease_page.publish([serve_until_ns, member_until_ns, joined, view]);
-            let write = !it.is_up() || it.monitor().is_some_and(|monitor| monitor.wants_write());
-            (outcome, it.take_news(), write)
+            self.lease_page.publish(it.lease_words());
+            (outcome, it.take_news(), it.is_writer_due())
         });
         if news {
             self.news.ring();

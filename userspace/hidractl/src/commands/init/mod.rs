@@ -3,9 +3,8 @@
 mod corosync;
 
 use std::fmt::Display;
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -16,6 +15,7 @@ use hidra::keys::{KeyError, Keys};
 use hidra::{Backend, NodeId, NodeSet, MAX_NODES};
 
 use super::check;
+use crate::draft::Draft;
 use crate::output::say;
 use crate::values::{duration, up_to_max_nodes, ConfigFile};
 
@@ -174,20 +174,11 @@ fn provide_key(path: &Path) -> Result<&'static str> {
     Ok("made")
 }
 
-/// The file appears whole or not at all.
 fn write(path: &Path, text: &str, replace: bool) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    if path.exists() && !path.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let directory = path.parent().ok_or(ErrorKind::IsADirectory)?;
-    fs::create_dir_all(directory)?;
-    let readable = Permissions::from_mode(0o644);
-    let mut draft = tempfile::Builder::new().permissions(readable).tempfile_in(directory)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    if replace { draft.persist(&path) } else { draft.persist_noclobber(&path) }?;
-    fs::File::open(directory)?.sync_all()
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let mut draft = Draft::of(path, 0o644)?;
+    draft.file.write_all(text.as_bytes())?;
+    draft.publish(replace).map(drop)
 }
 
 fn render(args: &Args, cluster: &Cluster) -> String {
