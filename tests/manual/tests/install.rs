@@ -86,7 +86,7 @@ fn use_what_came_with_it(lab: &Lab) -> Result<()> {
         printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; grep hidra_votes <&3";
     expect(lab, 1, scrape, "hidra_votes 3")?;
     type_in(lab, 1, "systemctl reload hidra; systemctl restart hidra-backend")?;
-    expect(lab, 1, "hidractl wait --timeout 600; hidractl history | grep -c ' up '", "1")
+    expect(lab, 1, "hidractl wait --timeout 600; hidractl history | grep -c ' up, '", "1")
 }
 
 fn reboot_a_node(lab: &Lab) -> Result<()> {
@@ -130,7 +130,8 @@ fn stop_with_a_watchdog(lab: &Lab) -> Result<()> {
 }
 
 fn switch_to_the_daemon(lab: &Lab) -> Result<()> {
-    let script = "systemctl disable --now hidra-module; systemctl enable hidrad
+    let script =
+        "systemctl stop hidra-module; systemctl disable hidra-module; systemctl enable hidrad
         rm /var/lib/hidra/node.state
         hidractl init --force --name alone 127.0.0.1:7400
         systemctl start hidra-online

@@ -25,9 +25,12 @@ impl Watch {
     pub fn look(&mut self, world: &World, peer: Peer, status: Status) {
         let was_serializer =
             self.statuses.get(&peer).is_some_and(|it| it.stage == Stage::Serializer);
-        if status.stage == Stage::Serializer
-            && (!was_serializer || self.roster.first() == Some(&peer))
-        {
+        // It can seat a replica and be fenced between two looks, so its last status counts too.
+        let is_last_serializer = match was_serializer {
+            true => self.roster.first() == Some(&peer),
+            false => status.stage == Stage::Serializer,
+        };
+        if is_last_serializer {
             self.roster.clone_from(&status.replicas);
         }
         self.commit = self.commit.max(if status.stage.is_current() { status.commit } else { 0 });
