@@ -13,7 +13,8 @@ const PAGE: &str = "docs/install.md";
 /// An emulated guest needs a good part of this for the kernel's Rust metadata.
 const PATIENCE: Duration = Duration::from_secs(2 * 60 * 60);
 
-const EVERYTHING_OF_HIDRA: &str = "find / /dev /run /sys/module -xdev -iname '*hidra*' \
+const EVERYTHING_OF_HIDRA: &str =
+    "find / /dev /run /sys/module -xdev -iname '*hidra*' -not -iname '*hidraw*' \
     -not -path '/tmp/*' -not -path '/run/log/*' -not -path '/run/systemd/*'";
 
 fn debian(disk: impl AsRef<Path>) -> Builder {
