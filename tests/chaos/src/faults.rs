@@ -73,6 +73,17 @@ impl<'a> Store<'a> {
         await_writes(load)
     }
 
+    /// Restarts each node in turn, so that all forget who has flapped. Quarantines would otherwise
+    /// grow to minutes, and take up most of a long run.
+    pub fn pardon(&self) -> Result<()> {
+        for node in self.cluster.nodes() {
+            node.down()?;
+            self.cluster.restore()?;
+            self.await_whole()?;
+        }
+        Ok(())
+    }
+
     pub fn compare(&self) -> Result<()> {
         let text = self.cluster.node(1).sh("hidractl objects kv --compare")?;
         ensure!(text.contains("3 replicas agree"), "{text}");

@@ -16,6 +16,7 @@ use self::faults::{await_writes, Store, FAULTS};
 
 const NODES: [usize; 3] = [1, 2, 3];
 const CLIENTS_PER_NODE: usize = 2;
+const FAULTS_BETWEEN_PARDONS: usize = 15;
 
 /// Runs until there have been so many answered operations and so many faults.
 pub fn run(seed: u64, operations: u64, faults: usize) -> Result<()> {
@@ -60,6 +61,9 @@ fn strike(
         let due = operations * (struck as u64 + 1) / (faults as u64 + 1);
         while load.answered.load(SeqCst) < due {
             await_writes(load)?;
+        }
+        if struck > 0 && struck % FAULTS_BETWEEN_PARDONS == 0 {
+            store.await_whole().and_then(|_| store.pardon()).context("in a rolling restart")?;
         }
         let serializer = store.await_whole()?;
         if struck == faults {
