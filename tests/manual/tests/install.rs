@@ -127,7 +127,12 @@ fn stop_with_a_watchdog(lab: &Lab) -> Result<()> {
 
     lab.put(2, b"#!/bin/sh\n! findmnt /srv\n", "/etc/hidra/holds-nothing", 0o755)?;
     let stop = "systemctl start hidra; systemctl stop hidra; rm /etc/hidra/holds-nothing";
-    expect(lab, 2, &format!("{stop}; hidractl --json status"), r#""state":"down""#)
+    expect(lab, 2, &format!("{stop}; hidractl --json status"), r#""state":"down""#)?;
+
+    // The purge has to clear up after this operator, who did as the refusal says.
+    let refused = "systemctl start hidra-online; ! dpkg --remove hidra 2>&1";
+    expect(lab, 2, refused, "hidractl down")?;
+    expect(lab, 2, "hidractl down; systemctl --failed", "hidra-module")
 }
 
 fn switch_to_the_daemon(lab: &Lab) -> Result<()> {
