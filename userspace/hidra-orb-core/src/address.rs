@@ -48,6 +48,11 @@ pub fn group_of(name: &str) -> String {
     format!("{GROUP_PREFIX}{name}")
 }
 
+/// The group of that object's replicas that are about to retire.
+pub fn retiring_group_of(name: &str) -> String {
+    format!("orb!{name}")
+}
+
 /// The name that a group stands for, if any.
 pub fn name_in(group: &str) -> Option<&str> {
     group.strip_prefix(GROUP_PREFIX)

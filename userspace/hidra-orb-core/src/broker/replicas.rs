@@ -67,6 +67,11 @@ impl Broker {
         self.replication.replica(name).is_none_or(Replica::is_spent)
     }
 
+    /// Whether the object would have no current replica without this one and those that are `leaving`.
+    pub fn is_last_replica(&self, name: &str, leaving: &[Peer]) -> bool {
+        self.replication.replica(name).is_some_and(|replica| replica.is_last(leaving))
+    }
+
     /// The names of the replicas here.
     pub fn replicas(&self) -> Vec<String> {
         self.replication.names().map(String::from).collect()

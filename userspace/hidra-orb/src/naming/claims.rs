@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use hidra::{Membership, Port};
-use hidra_orb_core::Target;
+use hidra_orb_core::{Peer, Target};
+
+use crate::runtime::peer_of;
 
 /// What a place in a group is for.
 enum Purpose {
@@ -11,11 +13,13 @@ enum Purpose {
     Name(String, Target),
     /// To learn that this node has seen all earlier changes of all groups.
     CatchingUp,
+    /// The same, and to be seen by all who join before it is withdrawn.
+    Notice,
 }
 
 #[derive(PartialEq, Eq)]
 enum Stage {
-    Joining { is_first: bool },
+    Joining,
     Holding,
     Leaving,
 }
@@ -23,13 +27,15 @@ enum Stage {
 struct Claim {
     purpose: Purpose,
     stage: Stage,
+    /// Who was in the group when this port joined.
+    elders: Vec<Peer>,
     waiter: Option<oneshot::Sender<Verdict>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
-    /// The port is the oldest member.
-    First,
+    /// The port has joined. For a name, it is the oldest member.
+    Joined,
     /// It has left, because it was not, or was told to.
     Left,
 }
@@ -46,11 +52,21 @@ impl Claims {
         name: Option<(&str, Target)>,
     ) -> hidra::Result<oneshot::Receiver<Verdict>> {
         let purpose = name.map_or(Purpose::CatchingUp, |it| Purpose::Name(it.0.into(), it.1));
-        let (waiter, verdict) = oneshot::channel();
-        let claim =
-            Claim { purpose, stage: Stage::Joining { is_first: true }, waiter: Some(waiter) };
-        self.0.insert(port.join(group)?, claim);
-        Ok(verdict)
+        Ok(self.add(port.join(group)?, purpose))
+    }
+
+    /// Makes a notice of a membership that the port has just asked for.
+    pub fn give_notice(&mut self, membership: Membership) -> oneshot::Receiver<Verdict> {
+        self.add(membership, Purpose::Notice)
+    }
+
+    /// Those whose notices stood when this one was given.
+    pub fn elders(&self, notice: Membership) -> Vec<Peer> {
+        self.0.get(&notice).map(|claim| claim.elders.clone()).unwrap_or_default()
+    }
+
+    pub fn withdraw(&mut self, port: &Port, notice: Membership) {
+        self.0.get_mut(&notice).into_iter().for_each(|claim| claim.leave(port, notice));
     }
 
     /// Gives up a name, if this ORB has it.
@@ -69,19 +85,19 @@ impl Claims {
     }
 
     /// Older members are reported first, and then this port.
-    pub fn handle_joined(&mut self, port: &Port, membership: Membership, is_own: bool) {
+    pub fn handle_joined(&mut self, port: &Port, membership: Membership, peer: Peer) {
         let Some(claim) = self.0.get_mut(&membership) else { return };
         match (&claim.stage, &claim.purpose) {
-            (Stage::Joining { .. }, _) if !is_own => {
-                claim.stage = Stage::Joining { is_first: false }
+            (Stage::Joining, _) if peer != peer_of(port.address()) => claim.elders.push(peer),
+            (Stage::Joining, Purpose::Name(..)) if !claim.elders.is_empty() => {
+                claim.leave(port, membership);
             }
-            (Stage::Joining { is_first: true }, Purpose::Name(..)) => {
+            (Stage::Joining, Purpose::Name(..) | Purpose::Notice) => {
                 claim.stage = Stage::Holding;
-                claim.report(Verdict::First);
+                claim.report(Verdict::Joined);
             }
-            (Stage::Joining { .. }, Purpose::Name(..)) => claim.leave(port, membership),
-            (Stage::Joining { .. }, Purpose::CatchingUp) => {
-                claim.report(Verdict::First);
+            (Stage::Joining, Purpose::CatchingUp) => {
+                claim.report(Verdict::Joined);
                 claim.leave(port, membership);
             }
             (Stage::Holding | Stage::Leaving, _) => {}
@@ -94,13 +110,21 @@ impl Claims {
         claim.report(Verdict::Left);
         match claim.purpose {
             Purpose::Name(_, target) => Some(target),
-            Purpose::CatchingUp => None,
+            Purpose::CatchingUp | Purpose::Notice => None,
         }
     }
 
     /// Lets nobody wait any longer. The claims themselves go on.
     pub fn dismiss_waiters(&mut self) {
         self.0.values_mut().for_each(|claim| claim.waiter = None);
+    }
+
+    fn add(&mut self, membership: Membership, purpose: Purpose) -> oneshot::Receiver<Verdict> {
+        let (waiter, verdict) = oneshot::channel();
+        let claim =
+            Claim { purpose, stage: Stage::Joining, elders: Vec::new(), waiter: Some(waiter) };
+        self.0.insert(membership, claim);
+        verdict
     }
 }
 

@@ -174,7 +174,7 @@ impl Replica {
     }
 
     /// Takes it out of the object, whose calls go on at the others. The only current replica is
-    /// refused, and so is a dormant one. Retire one at a time: each knows only of the others' seats.
+    /// refused, and so is the last of several that retire together, and a dormant one.
     pub fn retire(&self) -> Result<()> {
         self.host.orb.lock().iter().try_for_each(|orb| orb.runtime().retire(&self.name))
     }

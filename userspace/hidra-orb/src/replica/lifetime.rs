@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hidra_orb_core::replication::{Origin, Stage};
+use hidra_orb_core::{retiring_group_of, Peer};
 
 use super::machine::Machine;
 use crate::runtime::{Runtime, State, Wire};
@@ -49,18 +50,25 @@ impl Runtime {
         }
     }
 
+    /// Replicas that retire together are put in order, and each counts only on the later ones.
     pub(super) fn retire(&self, name: &str) -> Result<()> {
-        self.with(|state| match state.broker.replica_status(name) {
-            Some(status) if status.stage.is_current() && status.replicas.len() == 1 => {
+        let retire = |state: &mut State, earlier: &[Peer]| {
+            if state.broker.is_last_replica(name, earlier) {
                 let message = format!("this is the only replica of {name:?}; add another first");
-                Err(Error::refused(ErrorKind::TooFewReplicas, message))
+                return Err(Error::refused(ErrorKind::TooFewReplicas, message));
             }
-            Some(status) if status.stage == Stage::Dormant => {
+            if stage(state, name) == Stage::Dormant {
                 let message = format!("{name:?} is dormant, and may need this replica to wake");
-                Err(Error::refused(ErrorKind::Dormant, message))
+                return Err(Error::refused(ErrorKind::Dormant, message));
             }
-            _ => state.check_open().map(|()| state.broker.end_replica(name, Ok(()))),
-        })
+            state.check_open().map(|()| state.broker.end_replica(name, Ok(())))
+        };
+        // No other counts on these, and they can retire without a quorum.
+        let at_once = self.with(|state| {
+            matches!(stage(state, name), Stage::Waiting | Stage::Dormant | Stage::Ended(_))
+                .then(|| retire(state, &[]))
+        });
+        at_once.unwrap_or_else(|| self.after_notice(&retiring_group_of(name), retire))
     }
 
     /// Waits until the servants of an ORB that has ended have applied all that they hold.

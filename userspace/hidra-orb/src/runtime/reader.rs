@@ -53,7 +53,7 @@ impl Runtime {
                 broker.handle_gone(peer_of(address));
             }
             Delivery::Joined { membership, address, stamp } => {
-                claims.handle_joined(&self.port, membership, address == me);
+                claims.handle_joined(&self.port, membership, peer_of(address));
                 broker.handle_joined(membership.as_raw(), peer_of(address), stamp);
             }
             Delivery::Left { membership, address, .. } if address == me => {

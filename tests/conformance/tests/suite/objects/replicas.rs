@@ -1,6 +1,7 @@
 //! Replicated objects, through the programmer's interface and `hidractl`.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Barrier;
 use std::{fs, thread};
 
 use anyhow::Result;
@@ -107,6 +108,36 @@ fn overlapping_invocations_with_nested_calls_outlive_their_coordinator() -> Resu
 
     let error = client.call_itself(&client).unwrap_err();
     assert!(error.message().starts_with("Cycle"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn of_replicas_that_all_retire_at_once_one_is_refused() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let mut replicas = vec![tally(&cluster, 1, Start::create(Total(0)))?];
+    replicas.extend([tally(&cluster, 2, Start::join())?, tally(&cluster, 3, Start::join())?]);
+    let counter = cluster.orb(1)?.resolve::<TallyRef>("tally")?;
+    for round in 1..=5 {
+        // Once this has committed, each replica knows of all the others.
+        assert_eq!(counter.add(1), Ok(round));
+        let together = &Barrier::new(replicas.len());
+        let outcomes = thread::scope(|scope| {
+            let threads = Vec::from_iter(replicas.iter().map(|(_, replica)| {
+                scope.spawn(move || {
+                    together.wait();
+                    replica.retire().map_err(|error| error.kind())
+                })
+            }));
+            Vec::from_iter(threads.into_iter().map(|thread| thread.join().unwrap()))
+        });
+        let refusals = Vec::from_iter(outcomes.iter().filter_map(|it| it.err()));
+        assert_eq!(refusals, [ErrorKind::TooFewReplicas]);
+        for ((host, replica), _) in replicas.iter_mut().zip(outcomes).filter(|it| it.1.is_ok()) {
+            *replica = host.replicate::<TallyRef, Total>("tally", Start::join())?;
+            replica.wait_until_current()?;
+        }
+    }
+    assert_eq!(counter.total(), Ok(5));
     Ok(())
 }
 

@@ -83,6 +83,11 @@ impl Copy {
         self.annals.roster.len() >= self.annals.min_replicas
     }
 
+    /// For another port that the roster lists. One that has left and joined again has no seat.
+    pub fn is_still_seated(&self, peer: Peer) -> bool {
+        self.group.member(peer).is_some_and(|it| it.since <= self.annals.roster_stamp)
+    }
+
     /// The index of an invocation's operation, if it may be made.
     pub fn select(&self, invocation: &Invocation) -> Result<usize, Error> {
         let name = &self.group.name;

@@ -195,6 +195,13 @@ impl Replica {
             && self.copy.work.len() == 0
     }
 
+    /// One that is still learning counts too, since the serializer may have seated it.
+    pub fn is_last(&self, leaving: &[Peer]) -> bool {
+        let mut seated = self.copy.annals.roster.iter().map(|seat| seat.peer);
+        matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_))
+            && !seated.any(|peer| self.copy.is_still_seated(peer) && !leaving.contains(&peer))
+    }
+
     pub fn into_remains(self) -> Remains {
         Remains { id: self.id, annals: Box::new(self.copy.annals) }
     }

@@ -47,10 +47,8 @@ impl Replica {
         if !annals.seats(post.me) {
             return self.stop_learning();
         }
-        // A port that has left and joined again has no seat, whatever the roster says.
-        let is_seated = |peer| group.member(peer).is_some_and(|it| it.since <= annals.roster_stamp);
         let mut elders = annals.roster.iter().map(|seat| seat.peer).take_while(|&it| it != post.me);
-        if elders.any(is_seated) {
+        if elders.any(|peer| self.copy.is_still_seated(peer)) {
             return;
         }
         // The stamps of a group only grow, and any earlier serializer left after its own.
