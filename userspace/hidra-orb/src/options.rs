@@ -26,7 +26,7 @@ impl Options {
         Self { endpoint: Some(endpoint), ..self }
     }
 
-    /// Runs servants on so many threads, at least one. The default is 16. A servant that waits for
+    /// Runs servants on up to so many threads, at least one. The default is 16. A servant that waits for
     /// a nested call keeps its thread.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: threads.max(1), ..self }

@@ -118,7 +118,7 @@ impl Runtime {
         }
         nested?;
         self.relieve_this_thread();
-        self.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
+        self.workers.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
     }
 
     /// The contents of a snapshot file, with every write that this replica holds.

@@ -56,7 +56,7 @@ impl Executing {
         if !self.journal.borrow().is_replaying() {
             let share = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
             let pause = (FIRST_PAUSE * (1 << retry)).mul_f64(share);
-            self.orb.runtime().while_blocked(|| thread::sleep(pause));
+            self.orb.runtime().workers.while_blocked(|| thread::sleep(pause));
         }
     }
 }

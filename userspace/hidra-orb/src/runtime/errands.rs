@@ -124,7 +124,7 @@ impl Runtime {
         state.errands.handed_over += 1;
         let is_alone = state.errands.handed_over == 1;
         drop(state);
-        self.run_on_worker(move || {
+        self.workers.execute(move || {
             let (kind, began) = (chore.kind(), now());
             let report = chore.perform(&orb);
             let ran = began..now();
@@ -140,7 +140,7 @@ impl Runtime {
     }
 
     pub(super) fn summon_runner(&self, orb: Orb) {
-        self.run_on_worker(move || {
+        self.workers.execute(move || {
             let claim = |errands: &mut Errands| {
                 errands.is_summoned = false;
                 errands.claim(false)

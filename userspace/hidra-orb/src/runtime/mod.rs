@@ -5,6 +5,7 @@
 //! program's never runs with the lock held, since even dropping a reference needs it.
 
 mod errands;
+mod pool;
 mod pump;
 mod reader;
 mod standing;
@@ -22,9 +23,9 @@ use hidra_orb_core::{Broker, CallId, Event, Job, ObjectId, Payload, Peer, Reques
 use hidra_orb_core::{Selector, Target, Time};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use threadpool::ThreadPool;
 
 use self::errands::Errands;
+use self::pool::Pool;
 use self::standing::Phase;
 pub use self::transport::{address_of, node_error, peer_of, Wire};
 pub use self::worker::{panicked, this};
@@ -43,6 +44,8 @@ const REBUILD_DEADLINE: Duration = Duration::from_millis(50);
 /// With so many calls unanswered, the next ones are held back so that they leave together: when a
 /// caller waits, when anything else is sent, or when the pump next looks.
 const CALLS_BEFORE_HOLDING: usize = 8;
+/// The root's calls wait only for a change of the groups.
+const CLERKS: usize = 4;
 
 /// A call's result.
 pub type Answer = Result<Values>;
@@ -69,9 +72,9 @@ pub struct Runtime {
     /// Wakes the pump.
     bell: EventFd,
     step: OnceLock<Option<Registration>>,
-    workers: OnceLock<Mutex<worker::Pool>>,
+    pub workers: Pool,
     /// The root's calls have threads of their own, so that busy servants delay no lookup.
-    clerks: OnceLock<ThreadPool>,
+    clerks: Pool,
 }
 
 pub struct State {
@@ -132,14 +135,14 @@ impl Runtime {
                 me,
                 port,
                 node,
+                workers: Pool::new("orb-worker", options.threads),
                 options,
                 keeper: keeper.clone(),
                 state: Mutex::new(state),
                 standing_changed: Condvar::new(),
                 bell,
                 step: OnceLock::new(),
-                workers: OnceLock::new(),
-                clerks: OnceLock::new(),
+                clerks: Pool::new("orb", CLERKS),
             }))
         });
         let runtime = keeper.0.clone();
@@ -255,7 +258,7 @@ impl Runtime {
                 // If the caller has dropped its call, this drops the references.
                 let _ = caller.send(outcome.map(|result| Values::adopt(orb, result)));
             }
-            Effect::Retire(servant) => self.run_on_worker(move || servant.handle_unreferenced()),
+            Effect::Retire(servant) => self.workers.execute(move || servant.handle_unreferenced()),
             Effect::Perform(chore) => self.assign_chore(orb.clone(), chore),
             Effect::SummonRunner => self.summon_runner(orb.clone()),
             Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),

@@ -5,24 +5,11 @@ use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::sync::Arc;
 
 use hidra_orb_core::{Ancestor, Job, ObjectId};
-use parking_lot::Mutex;
-use threadpool::ThreadPool;
 
 use super::Runtime;
 use crate::marshal::{Format, Values};
 use crate::servant::{Request, Serve};
 use crate::{Completion, Error, ErrorKind, Object, Orb, Result};
-
-/// The root's calls wait only for a change of the groups.
-const CLERKS: usize = 4;
-/// The most replicated operations that wait for nested calls outside the pool.
-const BLOCKED_THREADS: usize = 256;
-
-pub struct Pool {
-    threads: ThreadPool,
-    /// How many wait for a replicated object's nested call.
-    blocked: usize,
-}
 
 /// The job that a thread is running.
 struct Current {
@@ -48,30 +35,6 @@ pub fn lineage() -> Vec<Ancestor> {
 }
 
 impl Runtime {
-    pub fn run_on_worker(&self, work: impl FnOnce() + Send + 'static) {
-        self.workers().lock().threads.execute(work);
-    }
-
-    /// Makes up for this thread while it waits, since what it waits for may need one.
-    pub fn while_blocked<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let mut pool = self.workers().lock();
-        pool.blocked += 1;
-        let wanted = self.options.threads + pool.blocked.min(BLOCKED_THREADS);
-        // It never shrinks: its idle threads would stay, and each growth would add more.
-        if wanted > pool.threads.max_count() {
-            pool.threads.set_num_threads(wanted);
-        }
-        drop(pool);
-        let outcome = wait();
-        self.workers().lock().blocked -= 1;
-        outcome
-    }
-
-    fn workers(&self) -> &Mutex<Pool> {
-        let threads = || ThreadPool::with_name("orb-worker".into(), self.options.threads);
-        self.workers.get_or_init(|| Pool { threads: threads(), blocked: 0 }.into())
-    }
-
     pub(super) fn assign(&self, orb: Orb, servant: Arc<dyn Serve>, job: Job) {
         let (id, is_clerical) = (job.id, job.object == ObjectId::ROOT);
         let work = move || {
@@ -79,13 +42,8 @@ impl Runtime {
             let payload = outcome.as_mut().map(Values::take_payload).map_err(|it| it.clone());
             orb.runtime().with(|state| state.broker.finish(id, payload));
         };
-        match is_clerical {
-            true => self
-                .clerks
-                .get_or_init(|| ThreadPool::with_name("orb".into(), CLERKS))
-                .execute(work),
-            false => self.run_on_worker(work),
-        }
+        let pool = if is_clerical { &self.clerks } else { &self.workers };
+        pool.execute(work);
     }
 }
 
