@@ -9,14 +9,11 @@ use kernel::sync::Arc;
 use crate::farewell::LastWords;
 use crate::host::List;
 use crate::local::LocalNode;
+use crate::membership::{BURST_FRAMES, REST};
 use crate::network::{Network, Plane};
 use crate::sys::{self, Doorbell, Job, Notifier, Priority, Signal};
-use crate::time::{Instant, Span};
+use crate::time::Instant;
 use crate::uapi::MAX_MTU;
-
-/// After so many frames the thread rests, so that a flood cannot take the processor.
-const BURST_FRAMES: usize = 256;
-const REST: Span = Span::micros(500);
 
 impl Doorbell for Signal {
     fn ring(&self) {

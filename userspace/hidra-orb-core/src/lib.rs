@@ -19,7 +19,9 @@ mod schedule;
 pub mod wire;
 
 pub use self::adapter::{Job, JobId};
-pub use self::address::{group_of, name_in, retiring_group_of, ObjectId, Peer, Target, MAX_NAME_BYTES};
+pub use self::address::{
+    group_of, name_in, retiring_group_of, ObjectId, Peer, Target, MAX_NAME_BYTES,
+};
 pub use self::broker::{Broker, Event, Refusal, Request, Transport};
 pub use self::calls::CallId;
 pub use self::error::{Completion, Error, ErrorKind};

@@ -21,6 +21,16 @@ pub enum Format {
     Json,
 }
 
+impl Format {
+    pub fn of(is_json: bool) -> Self {
+        if is_json {
+            Self::Json
+        } else {
+            Self::Postcard
+        }
+    }
+}
+
 /// Values in a message, with a hold on each reference among them.
 #[derive(Default)]
 pub struct Values {

@@ -171,9 +171,8 @@ fn execute(
     machine: &dyn Machine,
     Execution { operation, is_json, arguments, journal }: Execution,
 ) -> Product {
-    let format = if is_json { Format::Json } else { Format::Postcard };
     let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
-    let request = Request { orb: None, operation, format, arguments };
+    let request = Request { orb: None, operation, format: Format::of(is_json), arguments };
     let executing =
         Executing { orb: orb.clone(), name: name.into(), task, journal: journal.into() };
     let executed = guarded(|| EXECUTING.set(&executing, || machine.execute(&request)));

@@ -50,9 +50,9 @@ impl Runtime {
 /// A node without a lease neither starts a call nor answers it: the others may have replaced it.
 fn run(orb: &Orb, servant: Arc<dyn Serve>, job: Job) -> Result<Values> {
     let Job { object, operation, is_json, arguments, deadline, lineage, .. } = job;
-    let format = if is_json { Format::Json } else { Format::Postcard };
     let arguments = Values::adopt(orb, arguments);
-    let request = Request { orb: Some(orb.clone()), operation, format, arguments };
+    let request =
+        Request { orb: Some(orb.clone()), operation, format: Format::of(is_json), arguments };
     orb.runtime().await_lease(deadline, Completion::DidNotRun)?;
     let current = Current { orb: orb.clone(), object, lineage };
     let served =

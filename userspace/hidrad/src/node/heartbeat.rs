@@ -4,16 +4,13 @@
 use std::ops::Range;
 
 use hidra_core::link::Link;
-use hidra_core::time::{Instant, Span};
+use hidra_core::membership::{BURST_FRAMES, REST};
+use hidra_core::time::Instant;
 use hidra_uapi::MAX_MTU;
 
 use super::sockets::Sockets;
 use super::LocalNode;
 use crate::sys;
-
-/// After so many frames the thread rests, so that a flood cannot take the processor.
-const BURST_FRAMES: usize = 256;
-const REST: Span = Span::micros(500);
 
 pub struct Heartbeat<'a> {
     node: &'a LocalNode,

@@ -1,5 +1,6 @@
 //! Turning work into samples.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -43,6 +44,24 @@ impl Meter {
         }
         now - *first < ROUND * self.stretch
     }
+}
+
+/// Keeps so many calls in flight for a round, and returns how many ended a second.
+pub fn rates<C, T>(
+    client: &mut C,
+    in_flight: usize,
+    mut begin: impl FnMut(&mut C) -> Result<T>,
+    mut finish: impl FnMut(&mut C, T) -> Result<()>,
+) -> Result<Vec<f64>> {
+    let calls = (0..in_flight).map(|_| begin(client));
+    let (mut calls, mut meter) = (calls.collect::<Result<VecDeque<_>>>()?, Meter::default());
+    while let Some(call) = calls.pop_front() {
+        finish(client, call)?;
+        if meter.add(1) {
+            calls.push_back(begin(client)?);
+        }
+    }
+    Ok(meter.per_second)
 }
 
 /// Repeats `action` for a round, and returns how many microseconds it took each time.

@@ -1,14 +1,13 @@
 //! Many replicated objects, and slow operations.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hidra::Node;
 use hidra_orb::{Call, Draft, Host, Options, Orb, Reference, Replicated, Start};
 
-use crate::meter::Meter;
+use crate::meter;
 use crate::report;
 
 hidra_orb::include_idl!("tally");
@@ -130,13 +129,5 @@ fn call_all(objects: &[AsyncTally]) -> Result<()> {
 }
 
 fn rates(in_flight: usize, mut calls: impl Iterator<Item = Call<()>>) -> Result<Vec<f64>> {
-    let (mut window, mut meter) =
-        (VecDeque::from_iter(calls.by_ref().take(in_flight)), Meter::default());
-    while let Some(call) = window.pop_front() {
-        call.wait()?;
-        if meter.add(1) {
-            window.extend(calls.next());
-        }
-    }
-    Ok(meter.per_second)
+    meter::rates(&mut calls, in_flight, |it| it.next().context("no calls"), |_, it| Ok(it.wait()?))
 }

@@ -1,6 +1,5 @@
 //! The same loads on `hidra-kv` and on etcd.
 
-use std::collections::VecDeque;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -9,7 +8,7 @@ use anyhow::{ensure, Result};
 use hidra_kv::StoreRef;
 use hidra_orb::{Call, CallError, Orb, Reference};
 
-use crate::meter::{latencies, Meter};
+use crate::meter::{latencies, rates};
 use crate::report;
 
 /// All calls are about one key, so all writes conflict.
@@ -60,27 +59,12 @@ impl Load {
         client.write_persistently()?;
         match self {
             Self::WriteLatency => report(&latencies(|| client.write())?),
-            Self::WriteRate => report(&rates(client, C::begin_write)?),
-            Self::ReadRate => report(&rates(client, C::begin_read)?),
+            Self::WriteRate => report(&rates(client, IN_FLIGHT, C::begin_write, C::finish)?),
+            Self::ReadRate => report(&rates(client, IN_FLIGHT, C::begin_read, C::finish)?),
             Self::Gap => report(&[longest_gap(client)?.as_secs_f64() * 1e3]),
             Self::Leads => report(&client.is_beside_leader()?),
         }
     }
-}
-
-fn rates<C: Client>(
-    client: &mut C,
-    mut begin: impl FnMut(&mut C) -> Result<C::Pending>,
-) -> Result<Vec<f64>> {
-    let calls = (0..IN_FLIGHT).map(|_| begin(client));
-    let (mut calls, mut meter) = (calls.collect::<Result<VecDeque<_>>>()?, Meter::default());
-    while let Some(call) = calls.pop_front() {
-        client.finish(call)?;
-        if meter.add(1) {
-            calls.push_back(begin(client)?);
-        }
-    }
-    Ok(meter.per_second)
 }
 
 fn longest_gap(client: &mut impl Client) -> Result<Duration> {

@@ -1,9 +1,11 @@
 //! A few nodes on either backend.
 
+mod commands;
+mod faults;
+
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Stdio;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -17,8 +19,6 @@ use hidra::{
 };
 use hidra_orb::{Host, Options, Orb};
 use nix::sched::{setns, CloneFlags};
-use nix::sys::signal::Signal;
-use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::loopback::Loopback;
@@ -224,99 +224,10 @@ impl Cluster {
         })
     }
 
-    /// A `hidractl` that acts on a node, with its configuration.
-    pub fn hidractl(&self, id: NodeId) -> Result<Command> {
-        self.program(id, "hidractl")
-    }
-
-    /// Likewise any other program.
-    pub fn program(&self, id: NodeId, name: &str) -> Result<Command> {
-        let mut command;
-        match &self.hosts {
-            Hosts::Daemons { .. } => {
-                command = built(name);
-                command.env("HIDRA_SOCKET", self.socket(id));
-            }
-            Hosts::Namespaces { paths, .. } => {
-                command = inside(&paths[id as usize - 1], name)?;
-                command.env_remove("HIDRA_SOCKET");
-            }
-        }
-        command.env("HIDRA_CONFIG", self.config_file(id)).current_dir(self.file(id.to_string()));
-        Ok(command)
-    }
-
-    /// The exit status of `hidractl` on a node, and all that it wrote.
-    pub fn attempt(&self, id: NodeId, line: &str) -> Result<(Option<i32>, String)> {
-        let output = self.hidractl(id)?.args(line.split(' ')).output()?;
-        Ok((output.status.code(), String::from_utf8([output.stdout, output.stderr].concat())?))
-    }
-
-    /// All that `hidractl` wrote, which must succeed.
-    pub fn run(&self, id: NodeId, line: &str) -> Result<String> {
-        let (status, text) = self.attempt(id, line)?;
-        ensure!(status == Some(0), "`{line}` on node {id} ended with {status:?}: {text}");
-        Ok(text)
-    }
-
-    /// Checks that `hidractl` fails, and gives this reason.
-    pub fn refuses(&self, id: NodeId, line: &str, reason: &str) -> Result<()> {
-        let (status, text) = self.attempt(id, line)?;
-        let is_refused = status == Some(1) && text.contains(reason);
-        ensure!(is_refused, "`{line}` on node {id} ended with {status:?}, not {reason:?}: {text}");
-        Ok(())
-    }
-
-    /// What `hidractl --json` answers on a node.
-    pub fn ask(&self, id: NodeId, line: &str) -> Result<Value> {
-        let output = self.hidractl(id)?.arg("--json").args(line.split(' ')).output()?;
-        ensure!(output.status.success(), "{line}: {output:?}");
-        Ok(serde_json::from_slice(&output.stdout)?)
-    }
-
-    /// Cuts a node off on a link, counted from 1.
-    pub fn unplug(&self, id: NodeId, link: u32) -> Result<()> {
-        self.set_plugged(id, link, false)
-    }
-
-    /// Undoes [`Self::unplug`].
-    pub fn plug(&self, id: NodeId, link: u32) -> Result<()> {
-        self.set_plugged(id, link, true)
-    }
-
-    /// Sends a signal to a node's daemon.
-    pub fn signal_daemon(&self, id: NodeId, signal: Signal) -> Result<()> {
-        let Hosts::Daemons { running, .. } = &self.hosts else { bail!("the module has no daemon") };
-        running[id as usize - 1].signal(signal)
-    }
-
-    /// Starts a new daemon for a node whose last has ended, and brings it up.
-    pub fn replace_daemon(&mut self, id: NodeId) -> Result<()> {
-        self.daemons()?[id as usize - 1] = self.start_daemon(id)?;
-        Ok(self.up(id)?)
-    }
-
     fn launch(&self, id: NodeId, bootstrap: bool) -> hidra::Result<()> {
         let (config, mut options) = (self.config(id), UpOptions::default());
         (options.node, options.bootstrap) = (Some(id), bootstrap);
         self.at(id, |endpoint| Node::open_at(endpoint)?.up(&config, &options).map(drop))
-    }
-
-    fn set_plugged(&self, id: NodeId, link: u32, is_plugged: bool) -> Result<()> {
-        ensure!(self.plan.is_faulty, "the plan has no faults");
-        match &self.hosts {
-            Hosts::Daemons { network, .. } => network.set_plugged((id, link), is_plugged),
-            Hosts::Namespaces { paths, .. } => {
-                let (nic, state) =
-                    (format!("eth{}", link - 1), if is_plugged { "up" } else { "down" });
-                let mut ip = inside(&paths[id as usize - 1], "ip")?;
-                ensure!(ip.args(["link", "set", &nic, state]).status()?.success(), "ip failed");
-                let mut unplugged = self.unplugged.lock().unwrap_or_else(PoisonError::into_inner);
-                unplugged.retain(|&it| it != (id, link));
-                unplugged.extend((!is_plugged).then_some((id, link)));
-            }
-        }
-        Ok(())
     }
 
     fn daemons(&mut self) -> Result<&mut Vec<Running>> {
@@ -363,13 +274,4 @@ impl Drop for Cluster {
             unplugged.into_iter().for_each(|(id, link)| _ = self.plug(id, link));
         }
     }
-}
-
-/// A program that is to run in a network namespace.
-fn inside(namespace: &Path, program: &str) -> Result<Command> {
-    let (namespace, mut command) = (File::open(namespace)?, Command::new(program));
-    let enter = move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?);
-    // SAFETY: `enter` makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(enter) };
-    Ok(command)
 }
