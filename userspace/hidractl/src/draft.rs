@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 pub struct Draft {
     pub file: NamedTempFile,
     destination: PathBuf,
-    folder: PathBuf,
+    folder: File,
 }
 
 impl Draft {
@@ -19,9 +19,11 @@ impl Draft {
         if destination.exists() && !destination.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let folder = destination.parent().ok_or(ErrorKind::IsADirectory)?.to_owned();
+        let folder = destination.parent().ok_or(ErrorKind::IsADirectory)?;
         let permissions = Permissions::from_mode(mode);
-        let file = tempfile::Builder::new().permissions(permissions).tempfile_in(&folder)?;
+        let file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+        // A folder that cannot be synced is refused before anything is replaced.
+        let folder = File::open(folder)?;
         Ok(Self { file, destination, folder })
     }
 
@@ -30,6 +32,6 @@ impl Draft {
         file.as_file().sync_all()?;
         let file =
             if replace { file.persist(destination) } else { file.persist_noclobber(destination) }?;
-        File::open(folder)?.sync_all().map(|()| file)
+        folder.sync_all().map(|()| file)
     }
 }

@@ -81,6 +81,28 @@ fn a_replica_that_was_never_seated_does_not_win_a_tie() {
 }
 
 #[test]
+fn no_replica_retires_on_the_strength_of_a_seat_that_its_holder_has_not_heard_of() {
+    let mut scene = Scene::with(Replicas::new(&[0], &[3, 4]));
+    let doubts = |scene: &Scene| scene.process(0).unwrap().broker.doubts_roster(NAMES[BANK]);
+    let is_last = |scene: &Scene, leaving: &[_]| {
+        scene.process(0).unwrap().broker.is_last_replica(NAMES[BANK], leaving)
+    };
+    assert!(!doubts(&scene) && is_last(&scene, &[]));
+    scene.workload.hosts[BANK].push(2);
+    scene.act(2, |replicas, world, process| replicas.host(world, process, BANK, None));
+    scene.await_status(2, BANK, |it| it.end > 0);
+    scene.block(&[(0, 2)]);
+    scene.await_status(0, BANK, |it| it.replicas.len() == 2);
+    assert!(scene.status(2, BANK).stage == Stage::Seeding && doubts(&scene));
+
+    scene.world.network.heal();
+    scene.await_status(0, BANK, |it| it.commit == it.end);
+    assert!(scene.status(2, BANK).stage == Stage::Cohort && !doubts(&scene));
+    assert!(!is_last(&scene, &[]) && is_last(&scene, &[scene.process(2).unwrap().peer()]));
+    scene.end();
+}
+
+#[test]
 fn a_nested_call_that_may_have_run_waits_for_a_callee_that_its_new_caller_never_met() {
     let mut scene = Scene::new();
     let child = child_of(scene.workload.next_serial(), 1);

@@ -67,9 +67,14 @@ impl Broker {
         self.replication.replica(name).is_none_or(Replica::is_spent)
     }
 
+    /// Whether a replica must wait for a commit, before [`Self::is_last_replica`] can be trusted.
+    pub fn doubts_roster(&self, name: &str) -> bool {
+        self.replication.replica(name).is_some_and(|replica| replica.doubts_roster(self.me))
+    }
+
     /// Whether the object would have no current replica without this one and those that are `leaving`.
     pub fn is_last_replica(&self, name: &str, leaving: &[Peer]) -> bool {
-        self.replication.replica(name).is_some_and(|replica| replica.is_last(leaving))
+        self.replication.replica(name).is_some_and(|replica| replica.is_last(self.me, leaving))
     }
 
     /// The names of the replicas here.

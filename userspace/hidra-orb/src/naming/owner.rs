@@ -8,7 +8,7 @@ use hidra_orb_core::{group_of, ObjectId, Peer};
 use super::claims::Verdict;
 use super::not_bound;
 use crate::root::Named;
-use crate::runtime::{node_error, Runtime, State};
+use crate::runtime::{node_error, Runtime};
 use crate::subject::Subject;
 use crate::{Completion, Error, ErrorKind, Interface, Result};
 
@@ -113,22 +113,16 @@ impl Runtime {
     }
 
     /// Runs `act` as a member of `group`, with those who joined that earlier and were still in it.
-    /// The broker has by then seen the groups that any other has left in its own `act`.
-    pub fn after_notice(
-        &self,
-        group: &str,
-        act: impl FnOnce(&mut State, &[Peer]) -> Result<()>,
-    ) -> Result<()> {
+    /// The broker has by then heard of all that the others left in their `act`.
+    pub fn after_notice(&self, group: &str, act: impl FnOnce(&[Peer]) -> Result<()>) -> Result<()> {
         let (notice, verdict) = self.with(|state| {
             self.check_standing(state)?;
             let notice = self.port.join(group).map_err(node_error)?;
             Ok::<_, Error>((notice, state.claims.give_notice(notice)))
         })?;
         let outcome = self.await_verdict(verdict, Completion::DidNotRun).and_then(|_| {
-            self.with(|state| {
-                let elders = state.claims.elders(notice);
-                act(state, &elders)
-            })
+            let elders = self.state.lock().claims.elders(notice);
+            act(&elders)
         });
         // A node asks for its older memberships' changes first, so this comes after those of `act`.
         self.with(|state| state.claims.withdraw(&self.port, notice));

@@ -52,23 +52,24 @@ impl Runtime {
 
     /// Replicas that retire together are put in order, and each counts only on the later ones.
     pub(super) fn retire(&self, name: &str) -> Result<()> {
-        let retire = |state: &mut State, earlier: &[Peer]| {
-            if state.broker.is_last_replica(name, earlier) {
-                let message = format!("this is the only replica of {name:?}; add another first");
-                return Err(Error::refused(ErrorKind::TooFewReplicas, message));
-            }
-            if stage(state, name) == Stage::Dormant {
-                let message = format!("{name:?} is dormant, and may need this replica to wake");
-                return Err(Error::refused(ErrorKind::Dormant, message));
-            }
-            state.check_open().map(|()| state.broker.end_replica(name, Ok(())))
-        };
-        // No other counts on these, and they can retire without a quorum.
-        let at_once = self.with(|state| {
-            matches!(stage(state, name), Stage::Waiting | Stage::Dormant | Stage::Ended(_))
-                .then(|| retire(state, &[]))
-        });
-        at_once.unwrap_or_else(|| self.after_notice(&retiring_group_of(name), retire))
+        // No other counts on a replica that is not current.
+        let at_once =
+            self.with(|state| (!stage(state, name).is_current()).then(|| retire(state, name, &[])));
+        let in_turn = |earlier: &[Peer]| self.retire_after(name, earlier);
+        at_once.unwrap_or_else(|| self.after_notice(&retiring_group_of(name), in_turn))
+    }
+
+    fn retire_after(&self, name: &str, earlier: &[Peer]) -> Result<()> {
+        let (mut state, doubts) =
+            (self.state.lock(), |it: &mut State| it.broker.doubts_roster(name));
+        self.standing_changed.wait_while_for(&mut state, doubts, self.options.timeout);
+        if doubts(&mut state) {
+            let message = format!("the other replicas of {name:?} do not answer");
+            return Err(Error::refused(ErrorKind::TimedOut, message));
+        }
+        let outcome = retire(&mut state, name, earlier);
+        self.settle(state);
+        outcome
     }
 
     /// Waits until the servants of an ORB that has ended have applied all that they hold.
@@ -99,6 +100,18 @@ impl Runtime {
     fn await_state(&self, mut is_done: impl FnMut(&mut State) -> bool) {
         self.standing_changed.wait_while(&mut self.state.lock(), |state| !is_done(state));
     }
+}
+
+fn retire(state: &mut State, name: &str, leaving: &[Peer]) -> Result<()> {
+    if state.broker.is_last_replica(name, leaving) {
+        let message = format!("this is the only replica of {name:?}; add another first");
+        return Err(Error::refused(ErrorKind::TooFewReplicas, message));
+    }
+    if stage(state, name) == Stage::Dormant {
+        let message = format!("{name:?} is dormant, and may need this replica to wake");
+        return Err(Error::refused(ErrorKind::Dormant, message));
+    }
+    state.check_open().map(|()| state.broker.end_replica(name, Ok(())))
 }
 
 /// One that has just moved on looks as it did when its port ended.

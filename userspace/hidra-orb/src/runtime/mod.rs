@@ -168,7 +168,8 @@ impl Runtime {
         }
     }
 
-    fn settle(&self, mut state: MutexGuard<State>) {
+    /// Carries out all that follows from the inputs that the broker has had.
+    pub fn settle(&self, mut state: MutexGuard<State>) {
         state.held_since = None;
         // Even after the end, the replicas' servants have to catch up with their logs.
         state.broker.flush(now(), &mut Wire(self));

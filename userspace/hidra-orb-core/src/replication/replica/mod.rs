@@ -57,7 +57,7 @@ pub struct Replica {
     nesting: BTreeMap<Roi, TaskId>,
     lease_poll: Option<Time>,
     /// What the driver was last told.
-    reported: Option<(Stage, u64)>,
+    reported: Option<(Stage, u64, bool)>,
 }
 
 impl Replica {
@@ -195,10 +195,14 @@ impl Replica {
             && self.copy.work.len() == 0
     }
 
-    /// One that is still learning counts too, since the serializer may have seated it.
-    pub fn is_last(&self, leaving: &[Peer]) -> bool {
+    /// Until its roster is committed, a replica that this lists may not know of its seat.
+    pub fn doubts_roster(&self, me: Peer) -> bool {
+        self.is_current(me) && self.copy.commit < self.copy.annals.roster_index
+    }
+
+    pub fn is_last(&self, me: Peer, leaving: &[Peer]) -> bool {
         let mut seated = self.copy.annals.roster.iter().map(|seat| seat.peer);
-        matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_))
+        self.is_current(me)
             && !seated.any(|peer| self.copy.is_still_seated(peer) && !leaving.contains(&peer))
     }
 
@@ -296,7 +300,8 @@ impl Replica {
     }
 
     fn report(&mut self, post: &mut Post) {
-        let news = Some((self.stage(post.me), self.copy.annals.roster_index));
+        let news =
+            Some((self.stage(post.me), self.copy.annals.roster_index, self.doubts_roster(post.me)));
         if self.reported != news || self.is_spent() {
             self.reported = news;
             post.events.push_back(Event::Changed(self.copy.group.name.clone()));
