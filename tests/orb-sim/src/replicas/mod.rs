@@ -354,6 +354,8 @@ impl Workload for Replicas {
                     self.run(world, process, chore);
                 }
             }
+            // The deliveries that came with the fencing can have changed its roster.
+            self.inspect(world, process);
             self.remains.insert(
                 (process.slot, object),
                 process.broker.take_remains(NAMES[object]).unwrap(),
