@@ -130,19 +130,21 @@ impl Runtime {
             vigil: pump::Vigil::default(),
         };
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|it| failed(it.into()))?;
+        let workers = Pool::start("orb-worker", options.threads).map_err(failed)?;
+        let clerks = Pool::start("orb", CLERKS).map_err(failed)?;
         let keeper = Arc::new_cyclic(|keeper| {
             Keeper(Arc::new(Self {
                 me,
                 port,
                 node,
-                workers: Pool::new("orb-worker", options.threads),
+                workers,
                 options,
                 keeper: keeper.clone(),
                 state: Mutex::new(state),
                 standing_changed: Condvar::new(),
                 bell,
                 step: OnceLock::new(),
-                clerks: Pool::new("orb", CLERKS),
+                clerks,
             }))
         });
         let runtime = keeper.0.clone();

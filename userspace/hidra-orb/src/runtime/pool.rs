@@ -1,12 +1,14 @@
 //! Threads that start when there is work for them.
 //!
 //! Linux closes a killed process's port only after it has ended all its threads. So each idle one
-//! would delay the failover.
+//! would delay the failover. Common pools panic if a thread cannot start, and this one makes do.
 
-use std::sync::atomic::{fence, Ordering::Acquire};
+use std::collections::VecDeque;
+use std::panic::{catch_unwind, AssertUnwindSafe};
+use std::sync::Arc;
+use std::{io, thread};
 
-use parking_lot::Mutex;
-use threadpool::ThreadPool;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The most threads that are made up for while they wait.
 const MOST_BLOCKED: usize = 256;
@@ -15,55 +17,87 @@ pub struct Pool {
     name: &'static str,
     /// How many threads may be running.
     size: usize,
+    shop: Arc<Shop>,
+}
+
+#[derive(Default)]
+struct Shop {
     crew: Mutex<Crew>,
+    has_news: Condvar,
 }
 
 #[derive(Default)]
 struct Crew {
-    threads: Option<ThreadPool>,
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    threads: usize,
+    busy: usize,
     blocked: usize,
+    is_dismissed: bool,
 }
 
 impl Pool {
-    pub fn new(name: &'static str, size: usize) -> Self {
-        Self { name, size, crew: Mutex::default() }
+    /// Its first thread starts now, so that each job runs even if no other can.
+    pub fn start(name: &'static str, size: usize) -> io::Result<Self> {
+        let pool = Self { name, size, shop: Arc::default() };
+        pool.hire(&mut pool.shop.crew.lock())?;
+        Ok(pool)
     }
 
     pub fn execute(&self, work: impl FnOnce() + Send + 'static) {
-        let mut crew = self.crew.lock();
-        let first = || ThreadPool::with_name(self.name.into(), 1);
-        crew.threads.get_or_insert_with(first).execute(work);
-        self.grow(&mut crew);
+        let mut crew = self.shop.crew.lock();
+        crew.jobs.push_back(Box::new(work));
+        self.grow(crew);
+        self.shop.has_news.notify_one();
     }
 
     /// Makes up for this thread while it waits, since what it waits for may need one.
     pub fn while_blocked<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let mut crew = self.crew.lock();
+        let mut crew = self.shop.crew.lock();
         crew.blocked += 1;
-        self.grow(&mut crew);
-        drop(crew);
+        self.grow(crew);
         let outcome = wait();
-        self.crew.lock().blocked -= 1;
+        self.shop.crew.lock().blocked -= 1;
         outcome
     }
 
-    /// It never shrinks: the idle threads would stay, and each growth would add more.
-    fn grow(&self, crew: &mut Crew) {
-        let Some(threads) = &mut crew.threads else { return };
-        // A job counts as active before it ceases to be queued, so in this order none is missed.
-        let queued = threads.queued_count();
-        fence(Acquire);
-        let jobs = queued + threads.active_count();
-        let wanted = jobs.min(self.size + crew.blocked.min(MOST_BLOCKED));
-        if wanted > threads.max_count() {
-            threads.set_num_threads(wanted);
+    /// A thread that cannot start is tried again with the next job.
+    fn grow(&self, mut crew: MutexGuard<Crew>) {
+        let wanted = (crew.jobs.len() + crew.busy).min(self.size + crew.blocked.min(MOST_BLOCKED));
+        while crew.threads < wanted && self.hire(&mut crew).is_ok() {}
+    }
+
+    fn hire(&self, crew: &mut Crew) -> io::Result<()> {
+        let shop = self.shop.clone();
+        thread::Builder::new().name(self.name.into()).spawn(move || shop.work())?;
+        crew.threads += 1;
+        Ok(())
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shop.crew.lock().is_dismissed = true;
+        self.shop.has_news.notify_all();
+    }
+}
+
+impl Shop {
+    fn work(&self) {
+        let mut crew = self.crew.lock();
+        loop {
+            self.has_news.wait_while(&mut crew, |crew| crew.jobs.is_empty() && !crew.is_dismissed);
+            let Some(job) = crew.jobs.pop_front() else { return };
+            crew.busy += 1;
+            // The panic hook has reported it.
+            MutexGuard::unlocked(&mut crew, || _ = catch_unwind(AssertUnwindSafe(job)));
+            crew.busy -= 1;
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{mpsc, Arc, Barrier};
+    use std::sync::{mpsc, Barrier};
     use std::time::Duration;
 
     use super::*;
@@ -71,23 +105,22 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(60);
 
     fn threads(pool: &Pool) -> usize {
-        pool.crew.lock().threads.as_ref().map_or(0, ThreadPool::max_count)
+        pool.shop.crew.lock().threads
     }
 
     #[test]
     fn it_has_a_thread_for_each_job_up_to_its_size() {
-        let (pool, (started, starts)) = (Pool::new("test", 8), mpsc::channel());
+        let (pool, (started, starts)) = (Pool::start("test", 8).unwrap(), mpsc::channel());
         let gate = Arc::new(Mutex::new(()));
         let _closed = gate.lock();
-        assert_eq!(threads(&pool), 0);
+        assert_eq!(threads(&pool), 1);
         for jobs in 1..=12 {
             let (started, gate) = (started.clone(), gate.clone());
             pool.execute(move || {
                 let _ = started.send(());
                 drop(gate.lock());
             });
-            // A job that is just starting can be counted twice.
-            assert!((jobs.min(8)..=(jobs + 1).min(8)).contains(&threads(&pool)));
+            assert_eq!(threads(&pool), jobs.min(8));
             if jobs <= 8 {
                 starts.recv_timeout(PATIENCE).unwrap();
             }
@@ -95,8 +128,17 @@ mod tests {
     }
 
     #[test]
+    fn a_job_runs_after_another_has_panicked_and_the_pool_is_dropped() {
+        let (pool, (done, ends)) = (Pool::start("test", 1).unwrap(), mpsc::channel());
+        pool.execute(|| panic!("on purpose"));
+        pool.execute(move || _ = done.send(()));
+        drop(pool);
+        assert_eq!(ends.recv_timeout(PATIENCE), Ok(()));
+    }
+
+    #[test]
     fn jobs_that_wait_for_a_later_one_make_room_for_it() {
-        let (pool, (done, ends)) = (Arc::new(Pool::new("test", 1)), mpsc::channel());
+        let (pool, (done, ends)) = (Arc::new(Pool::start("test", 1).unwrap()), mpsc::channel());
         let all = Arc::new(Barrier::new(3));
         for _ in 0..3 {
             let (own, all, done) = (pool.clone(), all.clone(), done.clone());
