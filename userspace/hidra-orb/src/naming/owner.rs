@@ -96,20 +96,24 @@ impl Runtime {
         plain.chain(replicas).map(named).collect()
     }
 
-    /// Waits until this node's table has every change that any node had seen. All changes are in
-    /// one order, so it makes one of its own.
+    /// Waits until this node's table has every change that any node had seen.
     pub fn catch_up(&self) -> Result<()> {
+        match self.pass_through_order() {
+            // With no room for another member, the table as it is has to do.
+            Err(error) if error.kind() == ErrorKind::Busy => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// All changes are in one order, so this makes one of its own and waits for it.
+    fn pass_through_order(&self) -> Result<()> {
         static ROUNDS: AtomicU64 = AtomicU64::new(0);
         let group = format!("orb~{}~{}", self.me, ROUNDS.fetch_add(1, Ordering::Relaxed));
         let verdict = self.with(|state| {
             self.check_standing(state)?;
             state.claims.join(&self.port, &group, None).map_err(node_error)
-        });
-        match verdict {
-            // With no room for another member, the table as it is has to do.
-            Err(error) if error.kind() == ErrorKind::Busy => Ok(()),
-            verdict => self.await_verdict(verdict?, Completion::DidNotRun).map(drop),
-        }
+        })?;
+        self.await_verdict(verdict, Completion::DidNotRun).map(drop)
     }
 
     /// Runs `act` as a member of `group`, with those who joined that earlier and were still in it.
@@ -121,6 +125,8 @@ impl Runtime {
             Ok::<_, Error>((notice, state.claims.give_notice(notice)))
         })?;
         let outcome = self.await_verdict(verdict, Completion::DidNotRun).and_then(|_| {
+            // A notice that waited out a node's failure commits ahead of that node's eviction.
+            self.pass_through_order()?;
             let elders = self.state.lock().claims.elders(notice);
             act(&elders)
         });

@@ -52,9 +52,11 @@ impl Runtime {
 
     /// Replicas that retire together are put in order, and each counts only on the later ones.
     pub(super) fn retire(&self, name: &str) -> Result<()> {
-        // No other counts on a replica that is not current.
-        let at_once =
-            self.with(|state| (!stage(state, name).is_current()).then(|| retire(state, name, &[])));
+        // No other counts on a replica that has no seat, and is not about to get one.
+        let at_once = self.with(|state| {
+            let stage = stage(state, name);
+            (!stage.is_current() && stage != Stage::Seeding).then(|| retire(state, name, &[]))
+        });
         let in_turn = |earlier: &[Peer]| self.retire_after(name, earlier);
         at_once.unwrap_or_else(|| self.after_notice(&retiring_group_of(name), in_turn))
     }

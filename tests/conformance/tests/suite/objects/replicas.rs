@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use anyhow::Result;
 use hidra::NodeId;
-use hidra_conformance::{until, Cluster};
+use hidra_conformance::{until, Cluster, Plan};
 use hidra_orb::Completion::{DidNotRun, MayHaveRun};
 use hidra_orb::{ErrorKind, Host, Reference, Replica, ReplicaRole, Start};
 use serde_json::json;
@@ -138,6 +138,19 @@ fn of_replicas_that_all_retire_at_once_one_is_refused() -> Result<()> {
         }
     }
     assert_eq!(counter.total(), Ok(5));
+    Ok(())
+}
+
+#[test]
+fn a_replica_does_not_retire_in_favour_of_one_that_has_just_been_cut_off() -> Result<()> {
+    let cluster = Cluster::start_with(&Plan::faulty(&[1, 2, 3]))?;
+    let staying = tally(&cluster, 1, Start::create(Total(0)))?;
+    let _doomed = tally(&cluster, 3, Start::join())?;
+    let counter = cluster.orb(1)?.resolve::<TallyRef>("tally")?;
+    assert_eq!(counter.add(1), Ok(1));
+    cluster.unplug(3, 1)?;
+    assert_eq!(failure(staying.1.retire()).0, ErrorKind::TooFewReplicas);
+    assert_eq!(counter.add(1), Ok(2));
     Ok(())
 }
 
