@@ -75,7 +75,8 @@ fn form_the_cluster(lab: &Lab) -> Result<()> {
 
 fn use_what_came_with_it(lab: &Lab) -> Result<()> {
     expect(lab, 1, "modinfo -F signer hidra", "DKMS module signing key")?;
-    expect(lab, 1, "man hidractl-up", "--bootstrap")?;
+    // At its default width, `man` caches the page in a file that no package owns.
+    expect(lab, 1, "MANWIDTH=100 man hidractl-up", "--bootstrap")?;
     expect(lab, 1, ". /usr/share/bash-completion/completions/hidractl; complete -p", "hidractl")?;
 
     let as_nobody = "setpriv --reuid=nobody --regid=nogroup";
