@@ -36,7 +36,7 @@ struct Crew {
 }
 
 impl Pool {
-    /// Its first thread starts now, so that each job runs even if no other can.
+    /// Its first thread starts now. If no other can, jobs wait for that one, even while it blocks.
     pub fn start(name: &'static str, size: usize) -> io::Result<Self> {
         let pool = Self { name, size, shop: Arc::default() };
         pool.hire(&mut pool.shop.crew.lock())?;
