@@ -53,7 +53,7 @@ fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object, is_callee_gon
             .iter()
             .any(|(place, servant)| place.1 == object && Some(&servant.life) == life)
     };
-    let is_whole = replicas.watches[object].roster.iter().all(is_alive);
+    let is_whole = replicas.watches[object].in_sync.iter().all(is_alive);
     let is_left = is_whole || replicas.statuses(object).any(|it| it.stage.is_current());
     cluster.expect("invariant 15: a replica never became current", |cluster| {
         let statuses = || cluster.workload.statuses(object);

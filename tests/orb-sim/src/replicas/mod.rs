@@ -8,7 +8,7 @@ mod watch;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hidra_orb_core::replication::{Identity, Origin, Remains, Status, Style, Task, TaskId};
+use hidra_orb_core::replication::{Identity, Origin, RecoveredState, Status, Style, Task, TaskId};
 use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
 use hidra_sim::{World, MS};
 
@@ -101,7 +101,7 @@ pub struct Replicas {
     is_created: [bool; 3],
     servants: BTreeMap<(Slot, Object), Servant>,
     /// The replicas whose processes are between two ports.
-    remains: BTreeMap<(Slot, Object), Remains>,
+    recovered: BTreeMap<(Slot, Object), RecoveredState>,
     /// Which servant each port had.
     lives: BTreeMap<(Peer, Object), u64>,
     watches: [Watch; 3],
@@ -131,7 +131,7 @@ impl Replicas {
             identities: OBJECTS.map(identity),
             is_created: [false; 3],
             servants: BTreeMap::new(),
-            remains: BTreeMap::new(),
+            recovered: BTreeMap::new(),
             lives: BTreeMap::new(),
             watches: Default::default(),
             at_the_gate: Vec::new(),
@@ -193,7 +193,7 @@ impl Replicas {
         object: Object,
         origin: Option<Origin>,
     ) {
-        let is_first_here = process.broker.take_remains(NAMES[object]).is_none();
+        let is_first_here = process.broker.take_recovered(NAMES[object]).is_none();
         self.last_life += 1;
         if !matches!(origin, Some(Origin::Return(_))) {
             self.servants.insert(
@@ -202,7 +202,7 @@ impl Replicas {
             );
         }
         let life = self.servants[&(process.slot, object)].life;
-        // A roster that has this port may still mean the replica before.
+        // An in-sync set that has this port may still mean the replica before.
         self.lives.extend(is_first_here.then_some(((process.peer(), object), life)));
         process.host(world, NAMES[object], &ACCOUNT, origin.unwrap_or(Origin::Join { seed: life }));
     }
@@ -268,7 +268,7 @@ impl Workload for Replicas {
                 let (seed, min_replicas) = (self.identities[object].instance, self.min_replicas);
                 let created =
                     creates.then_some(Origin::Create { seed, min_replicas, style: self.style });
-                let origin = self.remains.remove(&(process.slot, object)).map(Origin::Return);
+                let origin = self.recovered.remove(&(process.slot, object)).map(Origin::Return);
                 self.host(world, process, object, origin.or(created));
             }
         }
@@ -280,7 +280,7 @@ impl Workload for Replicas {
         match event {
             Event::Task(name, id, task) => self.begin_task(world, process, object(&name), id, task),
             Event::Answered(name, id, outcome) => {
-                self.run_of(process, object(&name), id).journal.answered(&outcome);
+                self.run_of(process, object(&name), id).recorder.answered(&outcome);
                 self.nested.push(outcome.map(drop));
                 self.proceed(world, process, object(&name), id);
             }
@@ -327,8 +327,8 @@ impl Workload for Replicas {
                 && status.applied == status.end
                 && servant.running.is_empty()
             {
-                let annals = process.broker.replica_annals(NAMES[object]).unwrap();
-                watch.compare(&status, annals, servant.state);
+                let metadata = process.broker.replica_metadata(NAMES[object]).unwrap();
+                watch.compare(&status, metadata, servant.state);
             }
             watch.look(world, process.peer(), status);
         }
@@ -354,17 +354,17 @@ impl Workload for Replicas {
                     self.run(world, process, chore);
                 }
             }
-            // The deliveries that came with the fencing can have changed its roster.
+            // The deliveries that came with the fencing can have changed its in-sync set.
             self.inspect(world, process);
-            self.remains.insert(
+            self.recovered.insert(
                 (process.slot, object),
-                process.broker.take_remains(NAMES[object]).unwrap(),
+                process.broker.take_recovered(NAMES[object]).unwrap(),
             );
         }
     }
 
     fn wants_port(&self, slot: Slot) -> bool {
-        self.remains.keys().any(|it| it.0 == slot)
+        self.recovered.keys().any(|it| it.0 == slot)
     }
 
     fn is_precious(&self, slot: Slot) -> bool {
@@ -382,7 +382,7 @@ impl Workload for Replicas {
 
     fn forget(&mut self, slot: Slot) {
         self.servants.retain(|it, _| it.0 != slot);
-        self.remains.retain(|it, _| it.0 != slot);
+        self.recovered.retain(|it, _| it.0 != slot);
         self.at_the_gate.retain(|it| it.0 != slot);
     }
 }

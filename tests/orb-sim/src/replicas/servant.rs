@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hidra_orb_core::replication::{Execution, Journal, Outcome, Purpose, Replay, Task, TaskId};
+use hidra_orb_core::replication::{Execution, Outcome, Purpose, Recorder, Replay, Task, TaskId};
 use hidra_orb_core::{Error, Selector};
 use hidra_sim::{World, MS};
 use serde::de::DeserializeOwned;
@@ -26,7 +26,7 @@ pub struct Servant {
 /// An execution.
 pub struct Run {
     write: Write,
-    pub journal: Journal,
+    pub recorder: Recorder,
     /// How many nested calls it has made.
     calls: u64,
     /// Whether its transaction, if any, commits.
@@ -65,17 +65,17 @@ impl Replicas {
         let delay = [0, 0, MS / 10, 2 * MS][world.rng.usize(..4)];
         let later = world.now() + world.rng.u64(..=delay);
         match task {
-            Task::Execute(Execution { operation, arguments, mut journal, .. }) => {
+            Task::Execute(Execution { operation, arguments, mut recorder, .. }) => {
                 let (serial, given): (u64, Option<u64>) = decode(&arguments);
-                let recalled = journal.recall().filter(|_| operation != CARELESS_TRANSFER);
+                let recalled = recorder.recall().filter(|_| operation != CARELESS_TRANSFER);
                 let nonce = recalled.map(|it| decode(&it)).or(given).unwrap_or(world.rng.u64(..));
-                journal.drew(encode(&nonce));
+                recorder.drew(encode(&nonce));
                 if operation == ATOMIC_TRANSFER {
-                    journal.begin_transaction().unwrap();
+                    recorder.begin_transaction().unwrap();
                 }
                 let (execution, seen) = (self.executions.len(), servant.state);
                 let write = Write { serial, operation, execution, nonce, seen };
-                servant.running.insert(id, Some(Run { write, journal, calls: 0, verdict: None }));
+                servant.running.insert(id, Some(Run { write, recorder, calls: 0, verdict: None }));
                 self.executions.push((process.slot, write));
                 process.plan(later, Chore::Proceed(object, id));
             }
@@ -112,31 +112,31 @@ impl Replicas {
                 run.calls += 1;
                 let arguments = encode(&(child_of(serial % (1 << 30), run.calls), Some(nonce)));
                 let selector = Selector::Fingerprint(operation as u64);
-                Some(run.journal.call(self.identities[target].clone(), selector, arguments))
+                Some(run.recorder.call(self.identities[target].clone(), selector, arguments))
             } else {
                 let wants_commit =
                     operation != ATOMIC_TRANSFER || !self.has_qualms || nonce % 5 > 0;
                 let qualm = wants_commit.then_some(()).ok_or_else(|| Error::failed("no"));
-                run.verdict.get_or_insert_with(|| run.journal.decide(wants_commit).and(qualm));
-                run.journal.tell_verdict()
+                run.verdict.get_or_insert_with(|| run.recorder.decide(wants_commit).and(qualm));
+                run.recorder.tell_verdict()
             };
             match replay {
                 Some(Replay::Known(_)) => {}
                 Some(Replay::New(step)) => match process.broker.nest(now, task, step) {
                     Ok(()) => return,
-                    Err(error) => run.journal.answered(&Err(error)),
+                    Err(error) => run.recorder.answered(&Err(error)),
                 },
                 None => break,
             }
         }
-        let Run { mut write, mut journal, verdict, .. } =
+        let Run { mut write, mut recorder, verdict, .. } =
             servant.running.remove(&id).unwrap().unwrap();
         // An execution that only repeats the serializer's goes by that one's number.
-        write.execution = journal.recall().map_or(write.execution, |it| decode(&it));
-        journal.drew(encode(&write.execution));
+        write.execution = recorder.recall().map_or(write.execution, |it| decode(&it));
+        recorder.drew(encode(&write.execution));
         let outcome: Outcome = verdict.unwrap().map(|()| encode(&write));
         let update = outcome.clone().ok().filter(|_| operation != GET);
-        process.broker.executed(now, task, journal.close(outcome, update));
+        process.broker.executed(now, task, recorder.close(outcome, update));
     }
 
     pub(super) fn run_of(&mut self, process: &Process, object: Object, id: TaskId) -> &mut Run {

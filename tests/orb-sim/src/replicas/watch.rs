@@ -14,10 +14,10 @@ use crate::process::{may_serve, port_of};
 pub struct Watch {
     /// What each living replica last showed.
     pub statuses: BTreeMap<Peer, Status>,
-    /// The last roster of the last serializer.
-    pub roster: Vec<Peer>,
+    /// The last in-sync set of the last serializer.
+    pub in_sync: Vec<Peer>,
     commit: Index,
-    /// The annals and the state at each index, under each roster.
+    /// The metadata and the state at each index, under each in-sync set.
     contents: HashMap<(Index, Vec<Peer>), (Vec<u8>, State)>,
 }
 
@@ -25,13 +25,13 @@ impl Watch {
     pub fn look(&mut self, world: &World, peer: Peer, status: Status) {
         let was_serializer =
             self.statuses.get(&peer).is_some_and(|it| it.stage == Stage::Serializer);
-        // It can seat a replica and be fenced between two looks, so its last status counts too.
+        // It can add a replica and be fenced between two looks, so its last status counts too.
         let is_last_serializer = match was_serializer {
-            true => self.roster.first() == Some(&peer),
+            true => self.in_sync.first() == Some(&peer),
             false => status.stage == Stage::Serializer,
         };
         if is_last_serializer {
-            self.roster.clone_from(&status.replicas);
+            self.in_sync.clone_from(&status.replicas);
         }
         self.commit = self.commit.max(if status.stage.is_current() { status.commit } else { 0 });
         self.statuses.insert(peer, status);
@@ -42,9 +42,9 @@ impl Watch {
     }
 
     /// Looks at a current replica that has applied its whole log.
-    pub fn compare(&mut self, status: &Status, annals: Vec<u8>, state: State) {
+    pub fn compare(&mut self, status: &Status, metadata: Vec<u8>, state: State) {
         let key = (status.end, status.replicas.clone());
-        let known = self.contents.entry(key).or_insert_with(|| (annals.clone(), state));
-        assert!(*known == (annals, state), "invariant 8: two replicas differ at {}", status.end);
+        let known = self.contents.entry(key).or_insert_with(|| (metadata.clone(), state));
+        assert!(*known == (metadata, state), "invariant 8: two replicas differ at {}", status.end);
     }
 }

@@ -67,7 +67,7 @@ fn an_idle_object_sends_nothing_and_a_write_costs_six_messages() {
 }
 
 #[test]
-fn a_replica_that_was_never_seated_does_not_win_a_tie() {
+fn a_replica_that_was_never_in_sync_does_not_win_a_tie() {
     let mut scene = Scene::with(Replicas::new(&[0], &[3, 4]));
     scene.workload.hosts[BANK].push(2);
     scene.act(2, |replicas, world, process| replicas.host(world, process, BANK, None));
@@ -81,9 +81,9 @@ fn a_replica_that_was_never_seated_does_not_win_a_tie() {
 }
 
 #[test]
-fn no_replica_retires_on_the_strength_of_a_seat_that_its_holder_has_not_heard_of() {
+fn no_replica_retires_on_the_strength_of_one_that_has_not_heard_that_it_is_in_sync() {
     let mut scene = Scene::with(Replicas::new(&[0], &[3, 4]));
-    let doubts = |scene: &Scene| scene.process(0).unwrap().broker.doubts_roster(NAMES[BANK]);
+    let doubts = |scene: &Scene| scene.process(0).unwrap().broker.doubts_in_sync_set(NAMES[BANK]);
     let is_last = |scene: &Scene, leaving: &[_]| {
         scene.process(0).unwrap().broker.is_last_replica(NAMES[BANK], leaving)
     };

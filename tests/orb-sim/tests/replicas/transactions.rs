@@ -26,7 +26,7 @@ fn records(cluster: &Cluster<Replicas>) -> u64 {
 fn seeds_keep_transactions_atomic_in_each_style() {
     let run = |seed| drop(chaos::run_transactions(seed, false));
     assert_eq!(try_seeds(0..150, "orb-replay WORKLOAD=transactions", run), []);
-    // A serializer seats a replica in the very batch of deliveries that fences it.
+    // A serializer adds a replica in the very batch of deliveries that fences it.
     run(1949);
     let commits = |seed| {
         let calls = chaos::run_transactions(seed, false).0.workload.history.calls.into_values();

@@ -18,7 +18,7 @@ use crate::adapter::Adapter;
 use crate::calls::Calls;
 use crate::outbox::Outbox;
 use crate::references::{Holdings, Ledger};
-use crate::replication::{Errand, Outcome, Replication, Task, TaskId};
+use crate::replication::{NestedCall, Outcome, Replication, Task, TaskId};
 use crate::wire::Message;
 use crate::{CallId, Error, Interface, Job, ObjectId, Payload, Peer, Time};
 
@@ -35,7 +35,7 @@ pub enum Event {
     Task(String, TaskId, Task),
     /// A task's nested call is over.
     Answered(String, TaskId, Outcome),
-    /// A replica's stage or roster has changed, or it is ready for [`Broker::take_remains`].
+    /// A replica's stage or in-sync set has changed, or it is ready for [`Broker::take_recovered`].
     Changed(String),
 }
 
@@ -51,7 +51,7 @@ pub struct Broker {
     /// The givers whose end is awaited, each with an owner that has asked about it.
     recounts: BTreeSet<(Peer, Peer)>,
     replication: Replication,
-    errands: VecDeque<Errand>,
+    nested_calls: VecDeque<NestedCall>,
     outbox: Outbox,
     stalls: Stalls,
     is_draining: bool,
@@ -71,7 +71,7 @@ impl Broker {
             ledger: Ledger::default(),
             recounts: BTreeSet::new(),
             replication: Replication::default(),
-            errands: VecDeque::new(),
+            nested_calls: VecDeque::new(),
             outbox: Outbox::default(),
             stalls: Stalls::default(),
             is_draining: false,
@@ -90,7 +90,7 @@ impl Broker {
             Some(
                 it @ (Message::Query { .. } | Message::Replicated { .. } | Message::Note { .. }),
             ) => {
-                self.replicate(|replication, post| replication.handle_message(post, from, it));
+                self.replicate(|replication, cx| replication.handle_message(cx, from, it));
             }
             Some(message) => self.handle_count(from, message),
             None => {}
@@ -102,7 +102,7 @@ impl Broker {
         self.drop_line(peer);
         self.fail_calls_to(peer);
         self.bury(peer);
-        self.replicate(|it, post| it.handle_gone(post, peer));
+        self.replicate(|it, cx| it.handle_gone(cx, peer));
     }
 
     /// Acts on the passing of time.

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 
 use super::Broker;
-use crate::replication::{Identity, Index, Invocation, Origin, Outcome, Post, Remains, Replica};
+use crate::replication::{
+    Context, Identity, Index, Invocation, Origin, Outcome, RecoveredState, Replica,
+};
 use crate::replication::{Phase, Product, Replication, Stage, Status, Step, TaskId};
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer, Selector, Time, Transport};
 
@@ -18,12 +20,12 @@ impl Broker {
         deadline: Time,
     ) -> Result<CallId, Error> {
         let invocation =
-            Invocation { selector, arguments, lineage: Vec::new(), phase: Phase::Whole };
+            Invocation { selector, arguments, ancestors: Vec::new(), phase: Phase::Whole };
         if invocation.bytes() > limits::REPLICATED_BYTES {
             return Err(Error::refused(ErrorKind::TooLarge, "the arguments exceed 4 MiB"));
         }
         self.now = now;
-        self.replicate(|it, post| it.call(post, object, (invocation, is_oneway), deadline))
+        self.replicate(|it, cx| it.call(cx, object, (invocation, is_oneway), deadline))
     }
 
     /// Becomes a replica of the object with this name. `format` must be that of the other replicas.
@@ -39,7 +41,7 @@ impl Broker {
             return Err(Error::refused(ErrorKind::AlreadyBound, message));
         }
         let replica = Replica::new(name.into(), interface, format, origin);
-        self.replicate(|it, post| it.host(post, name, replica, transport));
+        self.replicate(|it, cx| it.host(cx, name, replica, transport));
         match self.replica_status(name).map(|status| status.stage) {
             Some(Stage::Ended(outcome)) => outcome,
             _ => Ok(()),
@@ -51,25 +53,25 @@ impl Broker {
         &mut self,
         name: &str,
         (interface, format): (&'static Interface, u32),
-        remains: Remains,
+        recovered: RecoveredState,
         ending: Option<Result<(), Error>>,
         transport: &mut impl Transport,
     ) {
-        let mut replica = Replica::new(name.into(), interface, format, Origin::Return(remains));
-        self.replicate(|it, post| {
-            ending.into_iter().for_each(|outcome| replica.end(post, outcome));
-            it.host(post, name, replica, transport);
+        let mut replica = Replica::new(name.into(), interface, format, Origin::Return(recovered));
+        self.replicate(|it, cx| {
+            ending.into_iter().for_each(|outcome| replica.end(cx, outcome));
+            it.host(cx, name, replica, transport);
         });
     }
 
-    /// Whether [`Self::take_remains`] would leave no replica of this name.
+    /// Whether [`Self::take_recovered`] would leave no replica of this name.
     pub fn is_replica_spent(&self, name: &str) -> bool {
         self.replication.replica(name).is_none_or(Replica::is_spent)
     }
 
     /// Whether a replica must wait for a commit, before [`Self::is_last_replica`] can be trusted.
-    pub fn doubts_roster(&self, name: &str) -> bool {
-        self.replication.replica(name).is_some_and(|replica| replica.doubts_roster(self.me))
+    pub fn doubts_in_sync_set(&self, name: &str) -> bool {
+        self.replication.replica(name).is_some_and(|replica| replica.doubts_in_sync_set(self.me))
     }
 
     /// Whether the object would have no current replica without this one and those that are `leaving`.
@@ -87,31 +89,31 @@ impl Broker {
         self.replication.replica(name).map(|replica| replica.status(self.me))
     }
 
-    /// Its results, intents and roster, which are equal on replicas whose logs end alike.
-    pub fn replica_annals(&self, name: &str) -> Option<Vec<u8>> {
-        self.replication.replica(name).map(Replica::encode_annals)
+    /// Its results, intents and in-sync set, which are equal on replicas whose logs end alike.
+    pub fn replica_metadata(&self, name: &str) -> Option<Vec<u8>> {
+        self.replication.replica(name).map(Replica::encode_metadata)
     }
 
     /// Has a replica stop serving, and leave. This is due for each when the port is fenced.
     pub fn end_replica(&mut self, name: &str, outcome: Result<(), Error>) {
-        self.with_replica(name, |replica, post| replica.end(post, outcome));
+        self.with_replica(name, |replica, cx| replica.end(cx, outcome));
     }
 
     /// Takes out a replica that has ended, once its servant has done all its tasks.
-    pub fn take_remains(&mut self, name: &str) -> Option<Remains> {
-        self.replication.remove_if_spent(name).map(Replica::into_remains)
+    pub fn take_recovered(&mut self, name: &str) -> Option<RecoveredState> {
+        self.replication.remove_if_spent(name).map(Replica::into_recovered)
     }
 
     /// Ends an `Execute` task. The tasks that waited for it start even before the next flush.
     pub fn executed(&mut self, now: Time, (name, task): (&str, TaskId), product: Product) {
         self.now = now;
-        self.with_replica(name, |replica, post| replica.executed(post, task, product));
+        self.with_replica(name, |replica, cx| replica.executed(cx, task, product));
     }
 
     /// Ends any other task, likewise.
     pub fn finish_task(&mut self, now: Time, (name, task): (&str, TaskId)) {
         self.now = now;
-        self.with_replica(name, |replica, post| replica.finish_task(post, task));
+        self.with_replica(name, |replica, cx| replica.finish_task(cx, task));
     }
 
     /// Makes a nested call for an `Execute` task. One `Answered` follows, unless it is refused.
@@ -122,17 +124,17 @@ impl Broker {
         step: Step,
     ) -> Result<(), Error> {
         self.now = now;
-        self.with_replica(name, |replica, post| replica.nest(post, task, step)).unwrap_or(Ok(()))
+        self.with_replica(name, |replica, cx| replica.nest(cx, task, step)).unwrap_or(Ok(()))
     }
 
     /// Gives a replica the image that a `Capture` task was to make.
     pub fn seed(&mut self, name: &str, task: TaskId, image: Outcome) {
-        self.with_replica(name, |replica, post| replica.seed(post, task, image));
+        self.with_replica(name, |replica, cx| replica.seed(cx, task, image));
     }
 
     /// Gives a replica the digest that one was to take.
     pub fn audited(&mut self, name: &str, index: Index, digest: u64) {
-        self.with_replica(name, |replica, post| replica.audited(post, index, digest));
+        self.with_replica(name, |replica, cx| replica.audited(cx, index, digest));
     }
 
     /// Asks for a `Capture` task, if the replica has a state.
@@ -147,12 +149,12 @@ impl Broker {
 
     /// Acts on a port's joining a group. Memberships that are not the broker's are ignored.
     pub fn handle_joined(&mut self, membership: u32, peer: Peer, stamp: u64) {
-        self.replicate(|it, post| it.handle_joined(post, membership, peer, stamp));
+        self.replicate(|it, cx| it.handle_joined(cx, membership, peer, stamp));
     }
 
     /// Acts on its leaving one.
     pub fn handle_left(&mut self, membership: u32, peer: Peer, stamp: u64) {
-        self.replicate(|it, post| it.handle_left(post, membership, peer, stamp));
+        self.replicate(|it, cx| it.handle_left(cx, membership, peer, stamp));
     }
 
     /// Notes that a peer which is about to be reported gone may still live, on another port.
@@ -167,17 +169,17 @@ impl Broker {
 
     pub(super) fn replicate<R>(
         &mut self,
-        input: impl FnOnce(&mut Replication, &mut Post) -> R,
+        input: impl FnOnce(&mut Replication, &mut Context) -> R,
     ) -> R {
-        let Self { me, now, outbox, events, errands, replication, .. } = self;
-        input(replication, &mut Post { me: *me, now: *now, outbox, events, errands })
+        let Self { me, now, outbox, events, nested_calls, replication, .. } = self;
+        input(replication, &mut Context { me: *me, now: *now, outbox, events, nested_calls })
     }
 
     fn with_replica<R>(
         &mut self,
         name: &str,
-        input: impl FnOnce(&mut Replica, &mut Post) -> R,
+        input: impl FnOnce(&mut Replica, &mut Context) -> R,
     ) -> Option<R> {
-        self.replicate(|it, post| it.replica_mut(name).map(|replica| input(replica, post)))
+        self.replicate(|it, cx| it.replica_mut(name).map(|replica| input(replica, cx)))
     }
 }

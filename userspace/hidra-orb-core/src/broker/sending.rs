@@ -76,7 +76,7 @@ impl Broker {
     /// Sends all that can be sent.
     pub fn flush(&mut self, now: Time, transport: &mut impl Transport) {
         self.now = now;
-        self.replicate(|it, post| it.advance(post, transport));
+        self.replicate(|it, cx| it.advance(cx, transport));
         while let batch @ &[(peer, _), ..] = &self.outbox.next_batch()[..] {
             let messages = batch.iter().map(|&(to, ticket)| (to, self.outbox.bytes(ticket)));
             let view = transport.view();
@@ -139,7 +139,7 @@ impl Broker {
         match parcel.kind {
             Kind::Oneway(_) => self.conclude(CallId(ticket), Ok(Payload::default())),
             Kind::Query { instance, call } => {
-                self.replicate(|it, post| it.handle_sent(post, instance, call))
+                self.replicate(|it, cx| it.handle_sent(cx, instance, call))
             }
             Kind::Notice | Kind::Call(_) => {}
         }

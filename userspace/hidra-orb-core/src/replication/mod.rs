@@ -2,34 +2,34 @@
 //!
 //! An ORB has a [`Replica`] for each object that it hosts, and a [`Route`] for each that it calls.
 
-mod agenda;
-mod annals;
 mod client;
-mod journal;
+mod context;
 mod log;
-mod post;
+mod metadata;
 mod record;
+mod recorder;
 mod replica;
 #[cfg(test)]
 mod samples;
 mod serializer;
 mod status;
 mod style;
+mod timers;
 mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use self::agenda::Agenda;
 use self::client::{Purpose as CallPurpose, Route};
-pub use self::journal::{Journal, Replay};
-pub(crate) use self::post::{Errand, Post};
+pub(crate) use self::context::{Context, NestedCall};
 pub use self::record::{Identity, Index, Invocation, Outcome, Phase, Product, Step};
+pub use self::recorder::{Recorder, Replay};
 pub(crate) use self::replica::Replica;
 pub use self::replica::{Execution, Purpose, Task, TaskId};
-pub use self::status::{Origin, Remains, Stage, Status};
+pub use self::status::{Origin, RecoveredState, Stage, Status};
 pub use self::style::Style;
+use self::timers::Timers;
 use self::wire::Absence;
-pub(crate) use self::wire::{Note, Query, Reply, Standing};
+pub(crate) use self::wire::{MemberStatus, Note, Query, Reply};
 use crate::wire::Message;
 use crate::{group_of, CallId, Error, ErrorKind, Peer, Time, Transport};
 
@@ -47,14 +47,14 @@ pub(crate) struct Replication {
     memberships: BTreeMap<u32, Part>,
     /// The memberships that have served a search, and are to be left.
     spent: VecDeque<u32>,
-    agenda: Agenda<Part>,
+    timers: Timers<Part>,
 }
 
 impl Replication {
     /// Has a replica join its group, unless it has ended. One that cannot join ends.
     pub fn host(
         &mut self,
-        post: &mut Post,
+        cx: &mut Context,
         name: &str,
         mut replica: Replica,
         transport: &mut dyn Transport,
@@ -62,7 +62,7 @@ impl Replication {
         if !replica.is_spent() {
             match transport.join(&group_of(name)) {
                 Ok(membership) => replica.membership = Some(membership),
-                Err(error) => replica.end(post, Err(error)),
+                Err(error) => replica.end(cx, Err(error)),
             }
         }
         self.memberships.extend(replica.membership.map(|it| (it, Part::Replica(name.into()))));
@@ -75,7 +75,7 @@ impl Replication {
 
     /// A replica that is about to be given an input.
     pub fn replica_mut(&mut self, name: &str) -> Option<&mut Replica> {
-        self.replicas.get_mut(name).inspect(|_| self.agenda.wake(Part::Replica(name.into())))
+        self.replicas.get_mut(name).inspect(|_| self.timers.wake(Part::Replica(name.into())))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -89,7 +89,7 @@ impl Replication {
 
     pub fn call(
         &mut self,
-        post: &mut Post,
+        cx: &mut Context,
         object: &Identity,
         (invocation, is_oneway): (Invocation, bool),
         deadline: Time,
@@ -98,25 +98,25 @@ impl Replication {
         if route.is_full() {
             return Err(Error::refused(ErrorKind::Busy, "too many calls are under way"));
         }
-        Ok(route.call(post, CallPurpose::Program { invocation, is_oneway }, deadline, false))
+        Ok(route.call(cx, CallPurpose::Program { invocation, is_oneway }, deadline, false))
     }
 
-    pub fn handle_message(&mut self, post: &mut Post, from: Peer, message: Message) {
+    pub fn handle_message(&mut self, cx: &mut Context, from: Peer, message: Message) {
         match message {
             Message::Query { object, query } => match self.replica_mut(&object.name) {
-                Some(replica) => replica.handle_query(post, from, object, query),
-                None => post.reply(from, object, query.refusal(Absence::Blank)),
+                Some(replica) => replica.handle_query(cx, from, object, query),
+                None => cx.reply(from, object, query.refusal(Absence::Blank)),
             },
             Message::Replicated { object, reply } => {
                 if let Some(route) = self.known_route(object.instance) {
-                    route.handle_reply(post, from, reply);
+                    route.handle_reply(cx, from, reply);
                 }
             }
             Message::Note { name, stamp, note } => match (self.replica_mut(&name), note) {
-                (Some(replica), note) => replica.handle_note(post, from, stamp, note),
-                (None, Note::Standing(standing)) if standing != Standing::Foreign => {
-                    let note = Note::Standing(Standing::Foreign);
-                    post.send(from, &Message::Note { name, stamp, note });
+                (Some(replica), note) => replica.handle_note(cx, from, stamp, note),
+                (None, Note::MemberStatus(status)) if status != MemberStatus::Foreign => {
+                    let note = Note::MemberStatus(MemberStatus::Foreign);
+                    cx.send(from, &Message::Note { name, stamp, note });
                 }
                 (None, _) => {}
             },
@@ -124,19 +124,19 @@ impl Replication {
         }
     }
 
-    pub fn handle_sent(&mut self, post: &mut Post, instance: u64, call: CallId) {
-        self.routes.get_mut(&instance).into_iter().for_each(|route| route.handle_sent(post, call));
+    pub fn handle_sent(&mut self, cx: &mut Context, instance: u64, call: CallId) {
+        self.routes.get_mut(&instance).into_iter().for_each(|route| route.handle_sent(cx, call));
     }
 
-    pub fn handle_gone(&mut self, post: &mut Post, peer: Peer) {
+    pub fn handle_gone(&mut self, cx: &mut Context, peer: Peer) {
         for (name, replica) in &mut self.replicas {
             if replica.handle_gone(peer) {
-                self.agenda.wake(Part::Replica(name.clone()));
+                self.timers.wake(Part::Replica(name.clone()));
             }
         }
         for (&instance, route) in &mut self.routes {
-            if route.handle_gone(post, peer) {
-                self.agenda.wake(Part::Route(instance));
+            if route.handle_gone(cx, peer) {
+                self.timers.wake(Part::Route(instance));
             }
         }
     }
@@ -145,12 +145,12 @@ impl Replication {
         self.routes.values_mut().for_each(|route| route.handle_fenced(peer));
     }
 
-    pub fn handle_joined(&mut self, post: &mut Post, membership: u32, peer: Peer, stamp: u64) {
+    pub fn handle_joined(&mut self, cx: &mut Context, membership: u32, peer: Peer, stamp: u64) {
         match self.memberships.get(&membership).cloned() {
             Some(Part::Replica(name)) => {
                 self.replica_mut(&name)
                     .into_iter()
-                    .for_each(|it| it.handle_joined(post, peer, stamp));
+                    .for_each(|it| it.handle_joined(cx, peer, stamp));
             }
             Some(Part::Route(instance)) => {
                 self.known_route(instance)
@@ -163,37 +163,37 @@ impl Replication {
         }
     }
 
-    pub fn handle_left(&mut self, post: &mut Post, membership: u32, peer: Peer, stamp: u64) {
+    pub fn handle_left(&mut self, cx: &mut Context, membership: u32, peer: Peer, stamp: u64) {
         if let Some(Part::Replica(name)) = self.memberships.get(&membership).cloned() {
-            self.replica_mut(&name).into_iter().for_each(|it| it.handle_left(post, peer, stamp));
+            self.replica_mut(&name).into_iter().for_each(|it| it.handle_left(cx, peer, stamp));
         }
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
-        self.agenda.handle_timeout(now);
+        self.timers.handle_timeout(now);
     }
 
     /// Wakes the replicas that wait for the lease.
     pub fn handle_lease(&mut self) {
         let waiting = self.replicas.iter().filter(|(_, replica)| replica.awaits_lease());
-        waiting.for_each(|(name, _)| self.agenda.wake(Part::Replica(name.clone())));
+        waiting.for_each(|(name, _)| self.timers.wake(Part::Replica(name.clone())));
     }
 
-    pub fn abandon_calls(&mut self, post: &mut Post, kind: ErrorKind, message: &str) {
-        self.routes.values_mut().for_each(|route| route.abandon(post, kind, message));
+    pub fn abandon_calls(&mut self, cx: &mut Context, kind: ErrorKind, message: &str) {
+        self.routes.values_mut().for_each(|route| route.abandon(cx, kind, message));
     }
 
-    pub fn advance(&mut self, post: &mut Post, transport: &mut dyn Transport) {
+    pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) {
         self.spent.drain(..).for_each(|membership| transport.leave(membership));
         loop {
-            while let Some(errand) = post.errands.pop_front() {
-                self.run_errand(post, errand);
+            while let Some(nested_call) = cx.nested_calls.pop_front() {
+                self.route_nested_call(cx, nested_call);
             }
-            let Some(part) = self.agenda.next_due() else { return };
+            let Some(part) = self.timers.next_due() else { return };
             let deadline = match &part {
                 Part::Replica(name) => self.replicas.get_mut(name).and_then(|replica| {
                     let membership = replica.membership;
-                    replica.advance(post, transport);
+                    replica.advance(cx, transport);
                     if let (Some(left), None) = (membership, replica.membership) {
                         self.memberships.remove(&left);
                     }
@@ -201,16 +201,16 @@ impl Replication {
                 }),
                 Part::Route(instance) => self.routes.get_mut(instance).and_then(|route| {
                     self.memberships
-                        .extend(route.advance(post, transport).map(|it| (it, part.clone())));
+                        .extend(route.advance(cx, transport).map(|it| (it, part.clone())));
                     route.deadline()
                 }),
             };
-            self.agenda.set_alarm(part, deadline);
+            self.timers.set_alarm(part, deadline);
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.agenda.deadline()
+        self.timers.deadline()
     }
 
     /// Whether no call to a replicated object is under way.
@@ -218,29 +218,29 @@ impl Replication {
         self.routes.values().all(Route::is_idle)
     }
 
-    fn run_errand(&mut self, post: &mut Post, errand: Errand) {
-        match errand {
-            Errand::Call { parent, target, roi, floor, invocation, is_repeated } => {
-                let purpose = CallPurpose::Nested { invocation, roi, floor, parent };
-                self.route(&target).call(post, purpose, Time::MAX, is_repeated);
+    fn route_nested_call(&mut self, cx: &mut Context, nested_call: NestedCall) {
+        match nested_call {
+            NestedCall::Start { parent, target, request_id, floor, invocation, is_repeated } => {
+                let purpose = CallPurpose::Nested { invocation, request_id, floor, parent };
+                self.route(&target).call(cx, purpose, Time::MAX, is_repeated);
             }
-            Errand::Forget { target, session, floor } => {
-                self.route(&target).release_results(post.now, session, floor);
+            NestedCall::Forget { target, session, floor } => {
+                self.route(&target).release_results(cx.now, session, floor);
             }
-            Errand::Answer { parent: (name, roi), sequence, outcome } => {
+            NestedCall::Answer { parent: (name, request_id), sequence, outcome } => {
                 if let Some(replica) = self.replica_mut(&name) {
-                    replica.handle_answer(post, roi, sequence, outcome);
+                    replica.handle_answer(cx, request_id, sequence, outcome);
                 }
             }
         }
     }
 
     fn route(&mut self, object: &Identity) -> &mut Route {
-        self.agenda.wake(Part::Route(object.instance));
+        self.timers.wake(Part::Route(object.instance));
         self.routes.entry(object.instance).or_insert_with(|| Route::new(object.clone()))
     }
 
     fn known_route(&mut self, instance: u64) -> Option<&mut Route> {
-        self.routes.get_mut(&instance).inspect(|_| self.agenda.wake(Part::Route(instance)))
+        self.routes.get_mut(&instance).inspect(|_| self.timers.wake(Part::Route(instance)))
     }
 }

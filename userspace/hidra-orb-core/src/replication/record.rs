@@ -34,7 +34,7 @@ pub enum Session {
 
 /// Names an invocation, however often it is sent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Roi {
+pub struct RequestId {
     /// Its caller.
     pub session: Session,
     /// Its number there.
@@ -68,7 +68,7 @@ pub struct Invocation {
     /// Its arguments.
     pub arguments: Bytes,
     /// The instances of the objects whose invocations wait for this one.
-    pub lineage: Vec<u64>,
+    pub ancestors: Vec<u64>,
     /// Its part in a transaction.
     pub phase: Phase,
 }
@@ -135,7 +135,7 @@ impl Product {
     }
 }
 
-/// What another replica needs, beyond the annals, to run an invocation as the serializer has.
+/// What another replica needs, beyond the metadata, to run an invocation as the serializer has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rerun {
     /// It is left out if it has an intent.
@@ -168,7 +168,7 @@ pub enum Effect {
 
 /// A current replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct InSyncReplica {
     /// Its port.
     pub peer: Peer,
     /// Its own id, which outlasts the port.
@@ -180,14 +180,14 @@ pub struct Seat {
 pub enum Record {
     /// These are the replicas, oldest first. The first is the serializer of `epoch`. Each was in the
     /// group at `stamp`.
-    Roster { epoch: u64, stamp: u64, seats: Vec<Seat> },
+    InSync { epoch: u64, stamp: u64, replicas: Vec<InSyncReplica> },
     /// An invocation is over. Its result and its effect are one record, so no replica has only one.
-    Outcome { roi: Roi, floor: u64, outcome: Outcome, effect: Effect },
+    Outcome { request_id: RequestId, floor: u64, outcome: Outcome, effect: Effect },
     /// An invocation is about to make a nested call, whose sequence is this record's index. Its
     /// first intent also has the invocation itself.
-    Intent { roi: Roi, invocation: Option<Invocation>, step: Step },
+    Intent { request_id: RequestId, invocation: Option<Invocation>, step: Step },
     /// That call is over.
-    Answer { roi: Roi, outcome: Outcome },
+    Answer { request_id: RequestId, outcome: Outcome },
     /// A session will not ask again for what is below `floor`.
     Floor { session: Session, floor: u64 },
     /// A client is gone.
@@ -202,7 +202,7 @@ impl Record {
     /// At least its length in a message.
     pub(super) fn bytes(&self) -> usize {
         let values = match self {
-            Self::Roster { seats, .. } => seats.len() * size_of::<Seat>() * 2,
+            Self::InSync { replicas, .. } => replicas.len() * size_of::<InSyncReplica>() * 2,
             Self::Outcome { outcome, effect, .. } => {
                 let effect = match effect {
                     Effect::Update(update) | Effect::Prepare(Some(update)) => update.len(),
@@ -225,7 +225,7 @@ impl Record {
 impl Invocation {
     pub(crate) fn bytes(&self) -> usize {
         let name = if let Selector::Name(name) = &self.selector { name.len() } else { 0 };
-        OVERHEAD_BYTES + name + self.arguments.len() + self.lineage.len() * 2 * size_of::<u64>()
+        OVERHEAD_BYTES + name + self.arguments.len() + self.ancestors.len() * 2 * size_of::<u64>()
     }
 }
 

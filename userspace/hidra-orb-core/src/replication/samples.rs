@@ -4,11 +4,13 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 
-use super::annals::Annals;
-use super::record::{Child, Effect, Identity, Invocation, Phase, Product, Record, Rerun, Roi};
-use super::record::{Seat, Session, Step};
-use super::wire::{Absence, Ack, Credentials, Kind, Location, Note, Order, Progress};
-use super::{Query, Reply, Standing, Style};
+use super::metadata::Metadata;
+use super::record::{
+    Child, Effect, Identity, Invocation, Phase, Product, Record, RequestId, Rerun,
+};
+use super::record::{InSyncReplica, Session, Step};
+use super::wire::{Absence, Ack, Kind, Location, LogPosition, Note, Order, Progress};
+use super::{MemberStatus, Query, Reply, Style};
 use crate::wire::Message;
 use crate::{CallId, Error, Peer, Selector};
 
@@ -19,12 +21,12 @@ fn object() -> Identity {
     Identity { name: "o".into(), instance: 3 }
 }
 
-fn roi() -> Roi {
-    Roi { session: Session::Client(PEER), sequence: 4 }
+fn request_id() -> RequestId {
+    RequestId { session: Session::Client(PEER), sequence: 4 }
 }
 
 fn invocation(phase: Phase) -> Invocation {
-    Invocation { selector: Selector::Fingerprint(6), arguments: VALUE, lineage: vec![8], phase }
+    Invocation { selector: Selector::Fingerprint(6), arguments: VALUE, ancestors: vec![8], phase }
 }
 
 fn step() -> Step {
@@ -37,9 +39,14 @@ fn rerun() -> Rerun {
 }
 
 fn records() -> Vec<Record> {
-    let outcome = |effect| Record::Outcome { roi: roi(), floor: 1, outcome: Ok(VALUE), effect };
+    let outcome =
+        |effect| Record::Outcome { request_id: request_id(), floor: 1, outcome: Ok(VALUE), effect };
     vec![
-        Record::Roster { epoch: 1, stamp: 2, seats: vec![Seat { peer: PEER, replica: 5 }] },
+        Record::InSync {
+            epoch: 1,
+            stamp: 2,
+            replicas: vec![InSyncReplica { peer: PEER, replica: 5 }],
+        },
         Record::Close { client: PEER },
         outcome(Effect::None),
         outcome(Effect::Update(VALUE)),
@@ -47,8 +54,12 @@ fn records() -> Vec<Record> {
         outcome(Effect::Commit),
         outcome(Effect::Abort),
         outcome(Effect::Prepare(Some(VALUE))),
-        Record::Intent { roi: roi(), invocation: Some(invocation(Phase::Whole)), step: step() },
-        Record::Answer { roi: roi(), outcome: Ok(VALUE) },
+        Record::Intent {
+            request_id: request_id(),
+            invocation: Some(invocation(Phase::Whole)),
+            step: step(),
+        },
+        Record::Answer { request_id: request_id(), outcome: Ok(VALUE) },
         Record::Floor { session: Session::Object(object()), floor: 2 },
         Record::Audit,
         Record::Halt { reason: "r".into() },
@@ -60,14 +71,21 @@ fn with_clients() -> impl Iterator<Item = Message> {
     let queries = [
         Query::Locate { after: 1 },
         Query::Read { call, invocation: invocation.clone() },
-        Query::Write { call, epoch, roi: roi(), floor: 2, patience_us: 100, invocation },
-        Query::Forget { call, epoch, roi: roi() },
+        Query::Write {
+            call,
+            epoch,
+            request_id: request_id(),
+            floor: 2,
+            patience_us: 100,
+            invocation,
+        },
+        Query::Forget { call, epoch, request_id: request_id() },
     ];
     let (serializer, replicas, locals) = (PEER, vec![PEER], vec![6]);
     let replies = [
         Reply::Located(Location {
             epoch,
-            roster_index: 2,
+            in_sync_index: 2,
             serializer,
             replicas,
             locals,
@@ -77,20 +95,20 @@ fn with_clients() -> impl Iterator<Item = Message> {
         Reply::Absent(Absence::Dormant),
         Reply::Absent(Absence::Replaced),
         Reply::Deposed { epoch },
-        Reply::Done { call, roster_index: 2, outcome: Ok(VALUE) },
+        Reply::Done { call, in_sync_index: 2, outcome: Ok(VALUE) },
     ];
     let queries = queries.map(|query| Message::Query { object: object(), query });
     queries.into_iter().chain(replies.map(|reply| Message::Replicated { object: object(), reply }))
 }
 
 fn among_replicas() -> impl Iterator<Item = Message> {
-    let credentials = Credentials { epoch: 1, end: 2, is_seated: true, replica: 5 };
+    let position = LogPosition { epoch: 1, end: 2, is_in_sync: true, replica: 5 };
     let standings = [
-        Standing::Foreign,
-        Standing::Founding,
-        Standing::Blank { replica: 5 },
-        Standing::Suspect { instance: 3, credentials },
-        Standing::Live { instance: 3, kind: Kind { interface: "i".into(), format: 1 } },
+        MemberStatus::Foreign,
+        MemberStatus::Founding,
+        MemberStatus::Blank { replica: 5 },
+        MemberStatus::Stale { instance: 3, position },
+        MemberStatus::Live { instance: 3, kind: Kind { interface: "i".into(), format: 1 } },
     ];
     let takeover = [
         Note::Takeover { epoch: 1, end: 2 },
@@ -99,35 +117,39 @@ fn among_replicas() -> impl Iterator<Item = Message> {
     ];
     let appends = records().into_iter().map(|it| Order::Append { records: vec![it], commit: 2 });
     let orders = appends.chain([
-        Order::Execute { roi: roi(), invocation: invocation(Phase::Whole), steps: vec![step()] },
-        Order::Answer { roi: roi(), outcome: Ok(VALUE) },
+        Order::Execute {
+            request_id: request_id(),
+            invocation: invocation(Phase::Whole),
+            steps: vec![step()],
+        },
+        Order::Answer { request_id: request_id(), outcome: Ok(VALUE) },
         Order::Seed { offset: 1, total: 2, bytes: VALUE },
         Order::Dismiss(Error::failed("no")),
-        Order::Check { round: 2, roi: roi(), rerun: rerun() },
+        Order::Check { round: 2, request_id: request_id(), rerun: rerun() },
     ]);
     let product = Product { outcome: Ok(VALUE), update: Some(VALUE), draws: vec![VALUE] };
     let progress = [
         Progress::Ack(Ack { held: 1, backlog_mib: 2, wanted: 3 }),
-        Progress::Nest { roi: roi(), step: step() },
-        Progress::Executed { roi: roi(), product },
+        Progress::Nest { request_id: request_id(), step: step() },
+        Progress::Executed { request_id: request_id(), product },
         Progress::Seeded { offset: 1 },
         Progress::Checked { round: 2, digest: 11 },
         Progress::Audited { index: 2, digest: 11 },
     ];
-    let notes = standings.into_iter().map(Note::Standing).chain(takeover);
+    let notes = standings.into_iter().map(Note::MemberStatus).chain(takeover);
     let notes = notes.chain(orders.map(|order| Note::Order { epoch: 1, order }));
     let notes = notes.chain(progress.map(|progress| Note::Progress { epoch: 1, progress }));
     notes.map(|note| Message::Note { name: "o".into(), stamp: 5, note })
 }
 
 /// What starts a new replica's image, in each style.
-fn annals() -> impl Iterator<Item = Annals> {
+fn metadata() -> impl Iterator<Item = Metadata> {
     let asynchronous = Style::Asynchronous { max_loss: 7 };
     let styles = [Style::default(), Style::Active, Style::Passive, asynchronous, Style::checked(1)];
     styles.into_iter().map(|style| {
-        let mut annals = Annals::new(3, 1, style);
-        records().iter().for_each(|record| annals.enter(record));
-        annals
+        let mut metadata = Metadata::new(3, 1, style);
+        records().iter().for_each(|record| metadata.enter(record));
+        metadata
     })
 }
 
@@ -139,7 +161,7 @@ fn each_message_and_image_has_its_bytes() {
         bytes
     });
     let mut text = String::new();
-    for bytes in messages.chain(annals().map(|annals| annals.encode())) {
+    for bytes in messages.chain(metadata().map(|metadata| metadata.encode())) {
         bytes.iter().for_each(|byte| write!(text, "{byte:02x}").unwrap());
         text.push('\n');
     }

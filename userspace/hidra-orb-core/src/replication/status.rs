@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::annals::Annals;
+use super::metadata::Metadata;
 use super::record::Index;
 use super::Style;
 use crate::{Error, Peer};
@@ -24,13 +24,13 @@ pub enum Origin {
         seed: u64,
     },
     /// It was a replica on an earlier port, and its servant still has that state.
-    Return(Remains),
+    Return(RecoveredState),
 }
 
 /// What a replica takes from one port to the next.
-pub struct Remains {
+pub struct RecoveredState {
     pub(super) id: u64,
-    pub(super) annals: Box<Annals>,
+    pub(super) metadata: Box<Metadata>,
 }
 
 /// What a replica is doing. Variants are only ever added at the end.

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Index, Invocation, Outcome, Product, Record, Rerun, Roi, Step};
+use super::record::{Index, Invocation, Outcome, Product, Record, RequestId, Rerun, Step};
 use crate::{CallId, Error, Peer};
 
 /// From a client to a replica.
@@ -19,13 +19,13 @@ pub enum Query {
     Write {
         call: CallId,
         epoch: u64,
-        roi: Roi,
+        request_id: RequestId,
         floor: u64,
         patience_us: u64,
         invocation: Invocation,
     },
-    /// Only raises the session's floor, to the sequence of `roi`.
-    Forget { call: CallId, epoch: u64, roi: Roi },
+    /// Only raises the session's floor, to the sequence of `request_id`.
+    Forget { call: CallId, epoch: u64, request_id: RequestId },
 }
 
 impl Query {
@@ -47,8 +47,8 @@ pub enum Reply {
     Absent(Absence),
     /// It is no longer the serializer of `epoch`.
     Deposed { epoch: u64 },
-    /// A call is over. `roster_index` shows whether the client's location is out of date.
-    Done { call: CallId, roster_index: Index, outcome: Outcome },
+    /// A call is over. `in_sync_index` shows whether the client's location is out of date.
+    Done { call: CallId, in_sync_index: Index, outcome: Outcome },
 }
 
 /// What one that is no current replica has instead.
@@ -66,7 +66,7 @@ pub enum Absence {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Location {
     pub epoch: u64,
-    pub roster_index: Index,
+    pub in_sync_index: Index,
     pub serializer: Peer,
     pub replicas: Vec<Peer>,
     /// The fingerprints of the `local` operations that need no record.
@@ -77,7 +77,7 @@ pub struct Location {
 
 /// What a member of an object's group is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
+pub enum MemberStatus {
     /// No replica: it wants the name for a plain object, or is leaving.
     Foreign,
     /// It is about to create the object.
@@ -85,18 +85,18 @@ pub enum Standing {
     /// It has no state.
     Blank { replica: u64 },
     /// It has the state that it had when it was fenced.
-    Suspect { instance: u64, credentials: Credentials },
+    Stale { instance: u64, position: LogPosition },
     /// It is current, or is taking the log of a replica that is.
     Live { instance: u64, kind: Kind },
 }
 
-/// How new a suspect's state is. The greatest goes on.
+/// How new a stale replica's state is. The greatest goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Credentials {
+pub struct LogPosition {
     pub epoch: u64,
     pub end: Index,
-    /// Nobody would wait for one that no roster names, so it must not win a tie.
-    pub is_seated: bool,
+    /// Nobody would wait for one that no in-sync set names, so it must not win a tie.
+    pub is_in_sync: bool,
     pub replica: u64,
 }
 
@@ -119,7 +119,7 @@ impl fmt::Display for Kind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Note {
     /// It is sent to each member on joining, and on any change.
-    Standing(Standing),
+    MemberStatus(MemberStatus),
     /// The sender is to be the serializer. Its log ends at `end`.
     Takeover { epoch: u64, end: Index },
     /// Records past that, the first of which follows `after`.
@@ -138,15 +138,15 @@ pub enum Order {
     /// The next records, and the index up to which all replicas hold them.
     Append { records: Vec<Record>, commit: Index },
     /// The receiver is to coordinate an invocation, which has made these nested calls before.
-    Execute { roi: Roi, invocation: Invocation, steps: Vec<Step> },
+    Execute { request_id: RequestId, invocation: Invocation, steps: Vec<Step> },
     /// The outcome of its latest nested call.
-    Answer { roi: Roi, outcome: Outcome },
-    /// Part of an image of `total` bytes: the annals, and then a snapshot.
+    Answer { request_id: RequestId, outcome: Outcome },
+    /// Part of an image of `total` bytes: the metadata, and then a snapshot.
     Seed { offset: u64, total: u64, bytes: Bytes },
     /// It cannot be made a replica.
     Dismiss(Error),
     /// It is to run an invocation up to its next nested call or its end, and report a digest.
-    Check { round: u64, roi: Roi, rerun: Rerun },
+    Check { round: u64, request_id: RequestId, rerun: Rerun },
 }
 
 /// What a replica tells its serializer.
@@ -155,9 +155,9 @@ pub enum Progress {
     /// How far it is.
     Ack(Ack),
     /// An invocation that it coordinates wants to make a nested call.
-    Nest { roi: Roi, step: Step },
+    Nest { request_id: RequestId, step: Step },
     /// One is over.
-    Executed { roi: Roi, product: Product },
+    Executed { request_id: RequestId, product: Product },
     /// It has so much of the image.
     Seeded { offset: u64 },
     /// The answer to `Check`.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use hidra_orb_core::replication::{Journal, Outcome, Replay, TaskId};
+use hidra_orb_core::replication::{Outcome, Recorder, Replay, TaskId};
 use hidra_orb_core::Selector;
 use serde::de::DeserializeOwned;
 use serde::Serialize;
@@ -15,7 +15,7 @@ pub struct Executing {
     pub orb: Orb,
     pub name: String,
     pub task: TaskId,
-    pub journal: RefCell<Journal>,
+    pub recorder: RefCell<Recorder>,
 }
 
 scoped_tls::scoped_thread_local!(pub static EXECUTING: Executing);
@@ -33,11 +33,11 @@ pub fn draw<T: Serialize + DeserializeOwned>(make: impl FnOnce() -> T) -> T {
     if !EXECUTING.is_set() {
         return make();
     }
-    EXECUTING.with(|Executing { journal, .. }| {
-        let recalled = journal.borrow().recall();
+    EXECUTING.with(|Executing { recorder, .. }| {
+        let recalled = recorder.borrow().recall();
         let value = recalled.map_or_else(|| Ok(make()), |bytes| decode(&bytes));
         let value = value.expect("the operation draws as it did before");
-        journal.borrow_mut().drew(encode(&value, Vec::new()).expect("a drawn value").into());
+        recorder.borrow_mut().drew(encode(&value, Vec::new()).expect("a drawn value").into());
         value
     })
 }
@@ -49,10 +49,10 @@ pub fn nested_call(object: &Object, selector: &Selector, arguments: &[u8]) -> Op
             let message = "a replicated object can only call replicated objects exactly once";
             let error =
                 object.orb().err().unwrap_or(Error::refused(ErrorKind::Unsupported, message));
-            return Err(executing.journal.borrow_mut().refuse(error));
+            return Err(executing.recorder.borrow_mut().refuse(error));
         };
         let arguments = arguments.to_vec().into();
-        let replay = executing.journal.borrow_mut().call(target, selector.clone(), arguments);
+        let replay = executing.recorder.borrow_mut().call(target, selector.clone(), arguments);
         executing.follow(replay)
     };
     EXECUTING.is_set().then(|| EXECUTING.with(call))
@@ -65,7 +65,7 @@ impl Executing {
             Replay::Known(outcome) => outcome,
             Replay::New(step) => {
                 let outcome = self.orb.runtime().nest(&self.name, self.task, step);
-                self.journal.borrow_mut().answered(&outcome);
+                self.recorder.borrow_mut().answered(&outcome);
                 outcome
             }
         }

@@ -17,7 +17,7 @@ impl Runtime {
         });
         self.with(|state| {
             state.check_open()?;
-            state.broker.take_remains(name);
+            state.broker.take_recovered(name);
             state.broker.host(name, machine.kind(), origin, &mut Wire(self))?;
             Ok(state.hosting.machines.insert(name.into(), machine.clone()))
         })
@@ -52,7 +52,7 @@ impl Runtime {
 
     /// Replicas that retire together are put in order, and each counts only on the later ones.
     pub(super) fn retire(&self, name: &str) -> Result<()> {
-        // No other counts on a replica that has no seat, and is not about to get one.
+        // No other counts on a replica that is not in sync, and is not about to be.
         let at_once = self.with(|state| {
             let stage = stage(state, name);
             (!stage.is_current() && stage != Stage::Seeding).then(|| retire(state, name, &[]))
@@ -63,7 +63,7 @@ impl Runtime {
 
     fn retire_after(&self, name: &str, earlier: &[Peer]) -> Result<()> {
         let (mut state, doubts) =
-            (self.state.lock(), |it: &mut State| it.broker.doubts_roster(name));
+            (self.state.lock(), |it: &mut State| it.broker.doubts_in_sync_set(name));
         self.standing_changed.wait_while_for(&mut state, doubts, self.options.timeout);
         if doubts(&mut state) {
             let message = format!("the other replicas of {name:?} do not answer");
@@ -86,14 +86,14 @@ impl Runtime {
             let mut taken = None;
             self.await_state(|state| {
                 let stage = stage(state, &name);
-                taken = state.broker.take_remains(&name).map(|remains| (stage, remains));
+                taken = state.broker.take_recovered(&name).map(|recovered| (stage, recovered));
                 taken.is_some() || state.broker.replica_status(&name).is_none()
             });
-            let Some((Stage::Ended(outcome), remains)) = taken else { continue };
+            let Some((Stage::Ended(outcome), recovered)) = taken else { continue };
             next.with(|state| {
                 let goes_on = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed);
                 let ending = (!goes_on).then_some(outcome).or(state.check_open().err().map(Err));
-                state.broker.rehost(&name, machine.kind(), remains, ending, &mut Wire(next));
+                state.broker.rehost(&name, machine.kind(), recovered, ending, &mut Wire(next));
                 state.hosting.machines.insert(name, machine);
             });
         }

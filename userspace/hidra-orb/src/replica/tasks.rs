@@ -137,8 +137,8 @@ impl Runtime {
         let capture = guarded(|| machine.capture());
         self.with(|state| state.broker.finish_task(now(), (name, id)));
         match purpose {
-            Purpose::Seed(annals) => {
-                let image = capture.and_then(|capture| guarded(|| capture(annals)));
+            Purpose::Seed(metadata) => {
+                let image = capture.and_then(|capture| guarded(|| capture(metadata)));
                 self.with(|state| state.broker.seed(name, id, image.map(Into::into)));
             }
             Purpose::Audit(index) => {
@@ -169,17 +169,17 @@ fn execute(
     orb: &Orb,
     (name, task): (&str, TaskId),
     machine: &dyn Machine,
-    Execution { operation, is_json, arguments, journal }: Execution,
+    Execution { operation, is_json, arguments, recorder }: Execution,
 ) -> Product {
     let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
     let request = Request { orb: None, operation, format: Format::of(is_json), arguments };
     let executing =
-        Executing { orb: orb.clone(), name: name.into(), task, journal: journal.into() };
+        Executing { orb: orb.clone(), name: name.into(), task, recorder: recorder.into() };
     let executed = guarded(|| EXECUTING.set(&executing, || machine.execute(&request)));
-    let journal = executing.journal.into_inner();
+    let recorder = executing.recorder.into_inner();
     match executed.and_then(|(response, update)| Ok((response.0?.bytes, update))) {
-        Ok((result, update)) => journal.close(Ok(result.into()), update.map(Into::into)),
-        Err(error) => journal.close(Err(error), None),
+        Ok((result, update)) => recorder.close(Ok(result.into()), update.map(Into::into)),
+        Err(error) => recorder.close(Err(error), None),
     }
 }
 

@@ -41,11 +41,11 @@ pub fn atomically<T, E: From<Error>>(mut calls: impl FnMut() -> Result<T, E>) ->
 impl Executing {
     /// What `calls` returned, unless one of its calls failed.
     fn transact<T, E>(&self, calls: impl FnOnce() -> Result<T, E>) -> Result<Result<T, E>, Error> {
-        self.journal.borrow_mut().begin_transaction()?;
+        self.recorder.borrow_mut().begin_transaction()?;
         let outcome = catch_unwind(AssertUnwindSafe(calls));
-        let verdict = self.journal.borrow_mut().decide(matches!(outcome, Ok(Ok(_))));
+        let verdict = self.recorder.borrow_mut().decide(matches!(outcome, Ok(Ok(_))));
         // Telling fails only if the participant is no more.
-        std::iter::from_fn(|| self.journal.borrow_mut().tell_verdict())
+        std::iter::from_fn(|| self.recorder.borrow_mut().tell_verdict())
             .for_each(|replay| _ = self.follow(replay));
         let outcome = outcome.unwrap_or_else(|panic| resume_unwind(panic));
         verdict.map(|()| outcome)
@@ -53,7 +53,7 @@ impl Executing {
 
     /// The pause is random, or two that have met would meet again.
     fn back_off(&self, retry: u32) {
-        if !self.journal.borrow().is_replaying() {
+        if !self.recorder.borrow().is_replaying() {
             let share = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
             let pause = (FIRST_PAUSE * (1 << retry)).mul_f64(share);
             self.orb.runtime().workers.while_blocked(|| thread::sleep(pause));

@@ -5,8 +5,8 @@ mod search;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::search::{Finder, Verdict};
-use super::post::{Errand, Post};
-use super::record::{Identity, Invocation, Outcome, Roi, Session};
+use super::context::{Context, NestedCall};
+use super::record::{Identity, Invocation, Outcome, RequestId, Session};
 use super::wire::{Query, Reply};
 use crate::outbox::{Kind, Ticket};
 use crate::wire::Message;
@@ -28,11 +28,11 @@ pub enum Purpose {
     },
     Nested {
         invocation: Invocation,
-        roi: Roi,
+        request_id: RequestId,
         floor: u64,
-        parent: (String, Roi),
+        parent: (String, RequestId),
     },
-    Forget(Roi),
+    Forget(RequestId),
 }
 
 struct Pending {
@@ -94,12 +94,12 @@ impl Route {
 
     pub fn call(
         &mut self,
-        post: &mut Post,
+        cx: &mut Context,
         purpose: Purpose,
         deadline: Time,
         has_left: bool,
     ) -> CallId {
-        let call = CallId(post.outbox.next_ticket());
+        let call = CallId(cx.outbox.next_ticket());
         if let Purpose::Program { is_oneway: true, .. } = purpose {
             self.oneways.insert(call);
         }
@@ -116,33 +116,33 @@ impl Route {
     }
 
     /// The transport has accepted a call.
-    pub fn handle_sent(&mut self, post: &mut Post, call: CallId) {
+    pub fn handle_sent(&mut self, cx: &mut Context, call: CallId) {
         let Some(pending) = self.pending.get_mut(&call) else { return };
         if !std::mem::replace(&mut pending.has_left, true) && self.oneways.contains(&call) {
-            post.events.push_back(Event::Finished(call, Ok(Payload::default())));
+            cx.events.push_back(Event::Finished(call, Ok(Payload::default())));
             self.deadlines.remove(&(std::mem::replace(&mut pending.deadline, Time::MAX), call));
         }
     }
 
-    pub fn handle_reply(&mut self, post: &mut Post, from: Peer, reply: Reply) {
+    pub fn handle_reply(&mut self, cx: &mut Context, from: Peer, reply: Reply) {
         match reply {
             Reply::Located(location) => {
                 if let Some(deposed) = self.finder.handle_located(location) {
-                    self.retry(post, deposed);
+                    self.retry(cx, deposed);
                 }
             }
             Reply::Absent(absence) => {
                 self.finder.handle_absent(from, absence);
-                self.retry(post, from);
+                self.retry(cx, from);
             }
             Reply::Deposed { epoch } => {
                 if self.finder.depose(epoch) {
-                    self.retry(post, from);
+                    self.retry(cx, from);
                 }
             }
-            Reply::Done { call, roster_index, outcome } => {
-                self.finder.refresh(post, from, roster_index);
-                self.conclude(post, call, outcome);
+            Reply::Done { call, in_sync_index, outcome } => {
+                self.finder.refresh(cx, from, in_sync_index);
+                self.conclude(cx, call, outcome);
             }
         }
     }
@@ -152,9 +152,9 @@ impl Route {
     }
 
     /// Says whether any call is under way.
-    pub fn handle_gone(&mut self, post: &mut Post, peer: Peer) -> bool {
+    pub fn handle_gone(&mut self, cx: &mut Context, peer: Peer) -> bool {
         self.finder.handle_gone(peer);
-        self.retry(post, peer);
+        self.retry(cx, peer);
         !self.is_idle()
     }
 
@@ -164,18 +164,18 @@ impl Route {
     }
 
     /// Ends the program's calls.
-    pub fn abandon(&mut self, post: &mut Post, kind: ErrorKind, message: &str) {
-        self.fail_all(post, kind, message, |it| matches!(it.purpose, Purpose::Program { .. }));
+    pub fn abandon(&mut self, cx: &mut Context, kind: ErrorKind, message: &str) {
+        self.fail_all(cx, kind, message, |it| matches!(it.purpose, Purpose::Program { .. }));
     }
 
     /// Does all that has become possible. Returns the membership that it has begun to wait for.
-    pub fn advance(&mut self, post: &mut Post, transport: &mut dyn Transport) -> Option<u32> {
-        while let Some(&(_, call)) = self.deadlines.first().filter(|it| it.0 <= post.now) {
+    pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Option<u32> {
+        while let Some(&(_, call)) = self.deadlines.first().filter(|it| it.0 <= cx.now) {
             let (kind, message) = self.finder.obstacle();
-            self.fail(post, call, kind, &message);
+            self.fail(cx, call, kind, &message);
         }
-        if self.forget_at.take_if(|time| *time <= post.now).is_some() {
-            self.send_floors(post);
+        if self.forget_at.take_if(|time| *time <= cx.now).is_some() {
+            self.send_floors(cx);
         }
         if self.is_idle() {
             self.finder.rest();
@@ -187,10 +187,10 @@ impl Route {
                 break;
             }
             let is_for_any = is_read && !self.finder.has_primary();
-            let Some((peer, epoch)) = self.finder.choose(post.me, is_for_any) else {
-                return self.search(post, transport);
+            let Some((peer, epoch)) = self.finder.choose(cx.me, is_for_any) else {
+                return self.search(cx, transport);
             };
-            self.send(post, call, peer, (!is_for_any).then_some(epoch));
+            self.send(cx, call, peer, (!is_for_any).then_some(epoch));
         }
         None
     }
@@ -209,8 +209,8 @@ impl Route {
         }
     }
 
-    fn search(&mut self, post: &mut Post, transport: &mut dyn Transport) -> Option<u32> {
-        match self.finder.search(post, transport) {
+    fn search(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Option<u32> {
+        match self.finder.search(cx, transport) {
             Verdict::Undecided => {}
             Verdict::CatchingUp(membership) => return Some(membership),
             // A call that may have run waits for the object to wake, and so learns whether it did.
@@ -223,39 +223,46 @@ impl Route {
                     Purpose::Nested { .. } => it.has_left && !is_replaced,
                     Purpose::Forget(_) => false,
                 };
-                self.fail_all(post, kind, &message, |it| !waits(it));
+                self.fail_all(cx, kind, &message, |it| !waits(it));
             }
         }
         None
     }
 
-    fn send(&mut self, post: &mut Post, call: CallId, peer: Peer, epoch: Option<u64>) {
+    fn send(&mut self, cx: &mut Context, call: CallId, peer: Peer, epoch: Option<u64>) {
         let floor = self.floor().unwrap_or(call.0);
         let Some(pending) = self.pending.get_mut(&call) else { return };
-        let write = |epoch, roi, floor, patience: Time, invocation: &Invocation| {
+        let write = |epoch, request_id, floor, patience: Time, invocation: &Invocation| {
             let patience_us = patience.as_micros().try_into().unwrap_or(u64::MAX);
-            Query::Write { call, epoch, roi, floor, patience_us, invocation: invocation.clone() }
+            Query::Write {
+                call,
+                epoch,
+                request_id,
+                floor,
+                patience_us,
+                invocation: invocation.clone(),
+            }
         };
         let query = match (&pending.purpose, epoch) {
             (Purpose::Program { invocation, .. }, None) => {
                 Query::Read { call, invocation: invocation.clone() }
             }
             (Purpose::Program { invocation, is_oneway }, Some(epoch)) => {
-                let roi = Roi { session: Session::Client(post.me), sequence: call.0 };
+                let request_id = RequestId { session: Session::Client(cx.me), sequence: call.0 };
                 let deadline = if *is_oneway { Time::MAX } else { pending.deadline };
-                write(epoch, roi, floor, deadline - post.now, invocation)
+                write(epoch, request_id, floor, deadline - cx.now, invocation)
             }
-            (Purpose::Nested { invocation, roi, floor, .. }, epoch) => {
-                write(epoch.unwrap_or(0), roi.clone(), *floor, NESTED_PATIENCE, invocation)
+            (Purpose::Nested { invocation, request_id, floor, .. }, epoch) => {
+                write(epoch.unwrap_or(0), request_id.clone(), *floor, NESTED_PATIENCE, invocation)
             }
-            (Purpose::Forget(roi), _) => {
-                Query::Forget { call, epoch: epoch.unwrap_or(0), roi: roi.clone() }
+            (Purpose::Forget(request_id), _) => {
+                Query::Forget { call, epoch: epoch.unwrap_or(0), request_id: request_id.clone() }
             }
         };
         let object = self.finder.object().clone();
         let kind = Kind::Query { instance: object.instance, call };
         pending.attempt =
-            Some((peer, post.outbox.post(peer, kind, &Message::Query { object, query })));
+            Some((peer, cx.outbox.post(peer, kind, &Message::Query { object, query })));
         self.unsent.remove(&call);
     }
 
@@ -265,21 +272,21 @@ impl Route {
         calls.find(|(_, it)| matches!(it.purpose, Purpose::Program { .. })).map(|(call, _)| call.0)
     }
 
-    fn send_floors(&mut self, post: &mut Post) {
+    fn send_floors(&mut self, cx: &mut Context) {
         for (session, floor) in std::mem::take(&mut self.owed) {
             let sequence = match session {
-                Session::Client(_) => self.floor().unwrap_or_else(|| post.outbox.next_ticket()),
+                Session::Client(_) => self.floor().unwrap_or_else(|| cx.outbox.next_ticket()),
                 Session::Object(_) => floor,
             };
-            self.call(post, Purpose::Forget(Roi { session, sequence }), Time::MAX, false);
+            self.call(cx, Purpose::Forget(RequestId { session, sequence }), Time::MAX, false);
         }
     }
 
     /// Has the calls that were with a peer sent again.
-    fn retry(&mut self, post: &mut Post, peer: Peer) {
+    fn retry(&mut self, cx: &mut Context, peer: Peer) {
         for (&call, pending) in &mut self.pending {
             if let Some((_, ticket)) = pending.attempt.take_if(|attempt| attempt.0 == peer) {
-                post.outbox.withdraw(ticket);
+                cx.outbox.withdraw(ticket);
                 self.unsent.insert(call);
             }
         }
@@ -287,41 +294,45 @@ impl Route {
 
     fn fail_all(
         &mut self,
-        post: &mut Post,
+        cx: &mut Context,
         kind: ErrorKind,
         message: &str,
         which: impl Fn(&Pending) -> bool,
     ) {
         let calls = Vec::from_iter(self.pending.iter().filter(|it| which(it.1)).map(|it| *it.0));
-        calls.into_iter().for_each(|call| self.fail(post, call, kind, message));
+        calls.into_iter().for_each(|call| self.fail(cx, call, kind, message));
     }
 
-    fn fail(&mut self, post: &mut Post, call: CallId, kind: ErrorKind, message: &str) {
+    fn fail(&mut self, cx: &mut Context, call: CallId, kind: ErrorKind, message: &str) {
         let has_left = self.pending.get(&call).is_some_and(|pending| pending.has_left);
         let completion = if has_left { Completion::MayHaveRun } else { Completion::DidNotRun };
-        self.conclude(post, call, Err(Error::new(kind, completion, message)));
+        self.conclude(cx, call, Err(Error::new(kind, completion, message)));
     }
 
-    fn conclude(&mut self, post: &mut Post, call: CallId, outcome: Outcome) {
+    fn conclude(&mut self, cx: &mut Context, call: CallId, outcome: Outcome) {
         let Some(pending) = self.pending.remove(&call) else { return };
         self.bytes -= pending.purpose.bytes();
         self.unsent.remove(&call);
         self.deadlines.remove(&(pending.deadline, call));
         let is_reported = self.oneways.remove(&call) && pending.has_left;
-        pending.attempt.and_then(|(_, ticket)| post.outbox.withdraw(ticket));
+        pending.attempt.and_then(|(_, ticket)| cx.outbox.withdraw(ticket));
         let may_be_retained = pending.has_left && !self.is_read(&pending);
         match pending.purpose {
             Purpose::Program { .. } => {
                 if may_be_retained {
-                    self.release_results(post.now, Session::Client(post.me), 0);
+                    self.release_results(cx.now, Session::Client(cx.me), 0);
                 }
                 let result =
                     |bytes: bytes::Bytes| Payload { bytes: bytes.into(), references: vec![] };
-                post.events
+                cx.events
                     .extend((!is_reported).then(|| Event::Finished(call, outcome.map(result))));
             }
-            Purpose::Nested { roi, parent, .. } => {
-                post.errands.push_back(Errand::Answer { parent, sequence: roi.sequence, outcome });
+            Purpose::Nested { request_id, parent, .. } => {
+                cx.nested_calls.push_back(NestedCall::Answer {
+                    parent,
+                    sequence: request_id.sequence,
+                    outcome,
+                });
             }
             Purpose::Forget(_) => {}
         }

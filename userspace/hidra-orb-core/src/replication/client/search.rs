@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::replication::post::Post;
+use crate::replication::context::Context;
 use crate::replication::record::{Identity, Index};
 use crate::replication::wire::{Absence, Location, Query};
 use crate::wire::Message;
@@ -37,7 +37,7 @@ pub struct Finder {
     readers: Vec<Peer>,
     /// The last epoch that is known to be over.
     deposed: u64,
-    /// The last roster that was asked about.
+    /// The last in-sync set that was asked about.
     refreshed: Index,
     search: Search,
     /// What the members that it asked have instead of the object.
@@ -88,7 +88,7 @@ impl Finder {
 
     /// Returns the serializer that this replaces.
     pub fn handle_located(&mut self, new: Location) -> Option<Peer> {
-        let age = |location: &Location| (location.epoch, location.roster_index);
+        let age = |location: &Location| (location.epoch, location.in_sync_index);
         // An answer to an earlier question can be older than what is known.
         if new.epoch <= self.deposed {
             return None;
@@ -140,12 +140,12 @@ impl Finder {
         is_news
     }
 
-    /// Asks about a roster that a reply has mentioned, since a new replica may be nearer.
-    pub fn refresh(&mut self, post: &mut Post, from: Peer, roster_index: Index) {
-        let known = self.location.as_ref().map_or(0, |location| location.roster_index);
-        if roster_index > known.max(self.refreshed) {
-            self.refreshed = roster_index;
-            self.ask(post, from);
+    /// Asks about an in-sync set that a reply has mentioned, since a new replica may be nearer.
+    pub fn refresh(&mut self, cx: &mut Context, from: Peer, in_sync_index: Index) {
+        let known = self.location.as_ref().map_or(0, |location| location.in_sync_index);
+        if in_sync_index > known.max(self.refreshed) {
+            self.refreshed = in_sync_index;
+            self.ask(cx, from);
         }
     }
 
@@ -155,23 +155,23 @@ impl Finder {
         }
     }
 
-    pub fn search(&mut self, post: &mut Post, transport: &mut dyn Transport) -> Verdict {
+    pub fn search(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Verdict {
         let members =
             |transport: &mut dyn Transport| transport.members(&group_of(&self.object.name));
         let (peers, is_final) = match &self.search {
             Search::Asking { peers, .. } if !peers.is_empty() => return Verdict::Undecided,
             Search::CatchingUp(_) => return Verdict::Undecided,
-            Search::Resting { until } if post.now < *until => return Verdict::Undecided,
+            Search::Resting { until } if cx.now < *until => return Verdict::Undecided,
             Search::Idle if !self.readers.is_empty() => (self.readers.clone(), false),
             Search::Idle | Search::Resting { .. } => (members(transport), false),
             Search::CaughtUp => (members(transport), true),
-            Search::Asking { is_final: false, .. } => return self.catch_up(post, transport),
-            Search::Asking { is_final: true, .. } => return self.give_up(post.now, transport),
+            Search::Asking { is_final: false, .. } => return self.catch_up(cx, transport),
+            Search::Asking { is_final: true, .. } => return self.give_up(cx.now, transport),
         };
         self.absences.clear();
-        peers.iter().for_each(|&peer| self.ask(post, peer));
+        peers.iter().for_each(|&peer| self.ask(cx, peer));
         self.search = Search::Asking { peers: peers.into_iter().collect(), is_final };
-        self.search(post, transport)
+        self.search(cx, transport)
     }
 
     /// Why a call has had no answer.
@@ -192,17 +192,17 @@ impl Finder {
         }
     }
 
-    fn ask(&self, post: &mut Post, peer: Peer) {
+    fn ask(&self, cx: &mut Context, peer: Peer) {
         let (object, query) = (self.object.clone(), Query::Locate { after: self.deposed });
-        post.send(peer, &Message::Query { object, query });
+        cx.send(peer, &Message::Query { object, query });
     }
 
     /// All changes of all groups are in one order, so it makes one of its own.
-    fn catch_up(&mut self, post: &mut Post, transport: &mut dyn Transport) -> Verdict {
-        let group = format!("orb~{}~r{}", post.me, post.outbox.next_ticket());
+    fn catch_up(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Verdict {
+        let group = format!("orb~{}~r{}", cx.me, cx.outbox.next_ticket());
         let Ok(membership) = transport.join(&group) else {
             self.search = Search::CaughtUp;
-            return self.search(post, transport);
+            return self.search(cx, transport);
         };
         self.search = Search::CatchingUp(membership);
         Verdict::CatchingUp(membership)

@@ -5,8 +5,8 @@
 
 use std::collections::VecDeque;
 
-use crate::replication::post::Post;
-use crate::replication::wire::{Note, Standing};
+use crate::replication::context::Context;
+use crate::replication::wire::{MemberStatus, Note};
 use crate::wire::Message;
 use crate::Peer;
 
@@ -15,9 +15,9 @@ pub struct Member {
     /// The stamp of its joining.
     pub since: u64,
     /// What it last said that it is.
-    pub standing: Option<Standing>,
+    pub status: Option<MemberStatus>,
     /// What it was last told that this one is.
-    told: Option<Standing>,
+    told: Option<MemberStatus>,
 }
 
 pub struct Group {
@@ -43,14 +43,14 @@ impl Group {
         if peer == me {
             self.since = Some(stamp);
         } else {
-            self.members.push(Member { peer, since: stamp, standing: None, told: None });
+            self.members.push(Member { peer, since: stamp, status: None, told: None });
         }
         // The older members are reported before this one has joined.
         self.stamp = self.since.map_or(0, |_| stamp);
     }
 
     pub fn handle_left(&mut self, peer: Peer, stamp: u64) {
-        let is_missed = |it: &Member| it.standing.is_none() && Some(it.since) < self.since;
+        let is_missed = |it: &Member| it.status.is_none() && Some(it.since) < self.since;
         self.has_missed_an_elder |= self.member(peer).is_some_and(is_missed);
         self.members.retain(|member| member.peer != peer);
         self.stamp = stamp;
@@ -60,9 +60,9 @@ impl Group {
         self.members.iter().find(|member| member.peer == peer)
     }
 
-    pub fn set_standing(&mut self, peer: Peer, standing: Standing) {
+    pub fn set_status(&mut self, peer: Peer, status: MemberStatus) {
         if let Some(member) = self.members.iter_mut().find(|member| member.peer == peer) {
-            member.standing = Some(standing);
+            member.status = Some(status);
         }
     }
 
@@ -81,17 +81,17 @@ impl Group {
         }
     }
 
-    pub fn send(&self, post: &mut Post, to: Peer, note: Note) {
-        post.send(to, &Message::Note { name: self.name.clone(), stamp: self.stamp, note });
+    pub fn send(&self, cx: &mut Context, to: Peer, note: Note) {
+        cx.send(to, &Message::Note { name: self.name.clone(), stamp: self.stamp, note });
     }
 
     /// Tells each member what this one is, unless it knows.
-    pub fn announce(&mut self, post: &mut Post, standing: &Standing) {
+    pub fn announce(&mut self, cx: &mut Context, status: &MemberStatus) {
         for place in 0..self.members.len() {
             let member = &mut self.members[place];
-            if member.told.as_ref() != Some(standing) {
-                member.told = Some(standing.clone());
-                self.send(post, self.members[place].peer, Note::Standing(standing.clone()));
+            if member.told.as_ref() != Some(status) {
+                member.told = Some(status.clone());
+                self.send(cx, self.members[place].peer, Note::MemberStatus(status.clone()));
             }
         }
     }

@@ -7,9 +7,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::following::Follower;
-use super::{Copy, Replica, Role};
-use crate::replication::post::Post;
-use crate::replication::record::{Index, Record, Seat};
+use super::{Replica, ReplicaState, Role};
+use crate::replication::context::Context;
+use crate::replication::record::{InSyncReplica, Index, Record};
 use crate::replication::serializer::Serializer;
 use crate::replication::wire::Note;
 use crate::Peer;
@@ -27,9 +27,15 @@ impl Successor {
         self.ends.remove(&peer);
     }
 
-    pub fn handle_tail(&self, copy: &mut Copy, epoch: u64, after: Index, records: Vec<Record>) {
-        if let Some(known) = copy.annals.end.checked_sub(after).filter(|_| epoch == self.epoch) {
-            records.into_iter().skip(known as usize).for_each(|record| copy.append(record));
+    pub fn handle_tail(
+        &self,
+        state: &mut ReplicaState,
+        epoch: u64,
+        after: Index,
+        records: Vec<Record>,
+    ) {
+        if let Some(known) = state.metadata.end.checked_sub(after).filter(|_| epoch == self.epoch) {
+            records.into_iter().skip(known as usize).for_each(|record| state.append(record));
         }
     }
 
@@ -42,59 +48,60 @@ impl Successor {
 
 impl Replica {
     /// A follower without a serializer has seen a member leave.
-    pub(super) fn consider_takeover(&mut self, post: &mut Post) {
-        let Copy { group, annals, .. } = &self.copy;
-        if !annals.seats(post.me) {
+    pub(super) fn consider_takeover(&mut self, cx: &mut Context) {
+        let ReplicaState { group, metadata, .. } = &self.state;
+        if !metadata.is_in_sync(cx.me) {
             return self.stop_learning();
         }
-        let mut elders = annals.roster.iter().map(|seat| seat.peer).take_while(|&it| it != post.me);
-        if elders.any(|peer| self.copy.is_still_seated(peer)) {
+        let mut elders =
+            metadata.in_sync.iter().map(|member| member.peer).take_while(|&it| it != cx.me);
+        if elders.any(|peer| self.state.is_still_in_sync(peer)) {
             return;
         }
         // The stamps of a group only grow, and any earlier serializer left after its own.
-        let (epoch, end) = (group.stamp, annals.end);
+        let (epoch, end) = (group.stamp, metadata.end);
         let awaited = BTreeSet::from_iter(group.members.iter().map(|member| member.peer));
-        awaited.iter().for_each(|&peer| group.send(post, peer, Note::Takeover { epoch, end }));
+        awaited.iter().for_each(|&peer| group.send(cx, peer, Note::Takeover { epoch, end }));
         self.role = Role::Succeeding(Successor { epoch, awaited, ends: BTreeMap::new() });
-        self.abandon_nested_calls(post);
+        self.abandon_nested_calls(cx);
     }
 
-    pub(super) fn handle_takeover(&mut self, post: &mut Post, from: Peer, epoch: u64, end: Index) {
-        if !self.is_current(post.me) {
+    pub(super) fn handle_takeover(&mut self, cx: &mut Context, from: Peer, epoch: u64, end: Index) {
+        if !self.is_current(cx.me) {
             self.stop_learning();
-            return self.copy.group.send(post, from, Note::Report { epoch, end: None });
+            return self.state.group.send(cx, from, Note::Report { epoch, end: None });
         }
         self.role = Role::Following(Follower::new(from, epoch));
-        self.abandon_nested_calls(post);
-        let Copy { group, annals, log, .. } = &self.copy;
+        self.abandon_nested_calls(cx);
+        let ReplicaState { group, metadata, log, .. } = &self.state;
         let mut after = end;
-        while after < annals.end {
+        while after < metadata.end {
             let records = log.batch_after(after);
             let count = records.len() as Index;
-            group.send(post, from, Note::Tail { epoch, after, records });
+            group.send(cx, from, Note::Tail { epoch, after, records });
             after += count;
         }
-        group.send(post, from, Note::Report { epoch, end: Some(annals.end) });
+        group.send(cx, from, Note::Report { epoch, end: Some(metadata.end) });
     }
 
-    pub(super) fn consider_leading(&mut self, post: &mut Post) {
+    pub(super) fn consider_leading(&mut self, cx: &mut Context) {
         let Role::Succeeding(Successor { epoch, awaited, ends }) = &mut self.role else { return };
         if awaited.is_empty() {
             let (epoch, ends) = (*epoch, std::mem::take(ends));
-            let mut seats = self.copy.annals.roster.clone();
-            seats.retain(|seat| seat.peer == post.me || ends.contains_key(&seat.peer));
-            self.lead(post, epoch, seats, ends);
+            let mut replicas = self.state.metadata.in_sync.clone();
+            replicas.retain(|member| member.peer == cx.me || ends.contains_key(&member.peer));
+            self.lead(cx, epoch, replicas, ends);
         }
     }
 
     pub(super) fn lead(
         &mut self,
-        post: &mut Post,
+        cx: &mut Context,
         epoch: u64,
-        seats: Vec<Seat>,
+        replicas: Vec<InSyncReplica>,
         ends: BTreeMap<Peer, Index>,
     ) {
-        let serializer = Serializer::begin(&mut self.copy, post, epoch, seats, ends);
+        let serializer = Serializer::begin(&mut self.state, cx, epoch, replicas, ends);
         self.role = Role::Leading(Box::new(serializer));
     }
 }

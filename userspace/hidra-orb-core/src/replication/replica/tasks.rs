@@ -1,14 +1,14 @@
 //! Handing tasks to the driver, and taking what comes of them.
 
-use super::{Pledge, Purpose, Replica, Role, Sequel, Task, TaskId};
-use crate::replication::post::Post;
-use crate::replication::record::{digest, Index, Outcome, Product, Record, Roi, Step};
+use super::{Continuation, PendingReply, Purpose, Replica, Role, Task, TaskId};
+use crate::replication::context::Context;
+use crate::replication::record::{digest, Index, Outcome, Product, Record, RequestId, Step};
 use crate::replication::wire::Progress;
 use crate::{limits, Completion, Error, ErrorKind, Event};
 
 impl Replica {
-    pub fn executed(&mut self, post: &mut Post, task: TaskId, mut product: Product) {
-        if !self.copy.annals.style.reruns() {
+    pub fn executed(&mut self, cx: &mut Context, task: TaskId, mut product: Product) {
+        if !self.state.metadata.style.reruns() {
             product.draws.clear();
         }
         if product.largest_bytes() > limits::REPLICATED_BYTES {
@@ -16,138 +16,156 @@ impl Replica {
             product =
                 Product::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
         }
-        match self.copy.work.finish(task) {
-            Some(Sequel::Read { caller, call, seen }) if self.is_current(post.me) => {
+        match self.state.work.finish(task) {
+            Some(Continuation::Read { caller, call, seen }) if self.is_current(cx.me) => {
                 let outcome = product.outcome;
-                self.copy.pledge(seen, Pledge { caller, call, outcome, is_write: false });
+                self.state
+                    .reply_after(seen, PendingReply { caller, call, outcome, is_write: false });
             }
-            Some(Sequel::Write { epoch, roi }) => {
-                self.tell_serializer(post, epoch, Progress::Executed { roi, product });
+            Some(Continuation::Write { epoch, request_id }) => {
+                self.tell_serializer(cx, epoch, Progress::Executed { request_id, product });
             }
-            Some(Sequel::Check { epoch, round }) => {
+            Some(Continuation::Check { epoch, round }) => {
                 let digest = product.digest();
-                self.tell_serializer(post, epoch, Progress::Checked { round, digest });
+                self.tell_serializer(cx, epoch, Progress::Checked { round, digest });
             }
-            Some(Sequel::Rerun { end, bytes, digest }) => {
+            Some(Continuation::Rerun { end, bytes, digest }) => {
                 if product.digest() != digest {
-                    self.end(post, Err(out_of_step()));
+                    self.end(cx, Err(out_of_step()));
                 }
-                self.copy.work.apply_first((end, bytes), product.update);
+                self.state.work.apply_first((end, bytes), product.update);
             }
             _ => {}
         }
-        self.keep_working(post);
+        self.keep_working(cx);
     }
 
-    pub fn finish_task(&mut self, post: &mut Post, task: TaskId) {
-        if let (Some(Sequel::Restored), Role::Following(follower)) =
-            (self.copy.work.finish(task), &mut self.role)
+    pub fn finish_task(&mut self, cx: &mut Context, task: TaskId) {
+        if let (Some(Continuation::Restored), Role::Following(follower)) =
+            (self.state.work.finish(task), &mut self.role)
         {
             follower.is_restoring = false;
         }
-        self.keep_working(post);
+        self.keep_working(cx);
     }
 
     /// Starts the next tasks ahead of [`Self::advance`], so that the records of many can share a
     /// message.
-    fn keep_working(&mut self, post: &mut Post) {
+    fn keep_working(&mut self, cx: &mut Context) {
         if let Role::Leading(serializer) = &mut self.role {
-            serializer.grant(&mut self.copy, post);
+            serializer.grant(&mut self.state, cx);
         }
-        self.start_tasks(post);
+        self.start_tasks(cx);
     }
 
-    pub fn nest(&mut self, post: &mut Post, task: TaskId, step: Step) -> Result<(), Error> {
-        match self.copy.work.sequel(task) {
-            Some(Sequel::Write { epoch, roi }) => {
-                let (epoch, roi) = (*epoch, roi.clone());
-                if self.tell_serializer(post, epoch, Progress::Nest { roi: roi.clone(), step }) {
-                    self.nesting.insert(roi, task);
+    pub fn nest(&mut self, cx: &mut Context, task: TaskId, step: Step) -> Result<(), Error> {
+        match self.state.work.continuation(task) {
+            Some(Continuation::Write { epoch, request_id }) => {
+                let (epoch, request_id) = (*epoch, request_id.clone());
+                if self.tell_serializer(
+                    cx,
+                    epoch,
+                    Progress::Nest { request_id: request_id.clone(), step },
+                ) {
+                    self.nesting.insert(request_id, task);
                     return Ok(());
                 }
             }
             // Only the serializer's execution goes on from here.
-            Some(&Sequel::Check { epoch, round }) => {
-                self.copy.work.disown(task);
+            Some(&Continuation::Check { epoch, round }) => {
+                self.state.work.disown(task);
                 let digest = digest(&step.child);
-                self.tell_serializer(post, epoch, Progress::Checked { round, digest });
+                self.tell_serializer(cx, epoch, Progress::Checked { round, digest });
             }
             _ => {}
         }
         Err(superseded())
     }
 
-    pub fn audited(&mut self, post: &mut Post, index: Index, digest: u64) {
+    pub fn audited(&mut self, cx: &mut Context, index: Index, digest: u64) {
         let epoch = match &self.role {
             Role::Following(follower) => follower.epoch,
-            _ => self.copy.annals.epoch,
+            _ => self.state.metadata.epoch,
         };
-        if self.copy.annals.style.checks().is_some() {
-            self.tell_serializer(post, epoch, Progress::Audited { index, digest });
+        if self.state.metadata.style.checks().is_some() {
+            self.tell_serializer(cx, epoch, Progress::Audited { index, digest });
         }
     }
 
     /// This object's nested call is over.
-    pub fn handle_answer(&mut self, post: &mut Post, roi: Roi, sequence: u64, outcome: Outcome) {
+    pub fn handle_answer(
+        &mut self,
+        cx: &mut Context,
+        request_id: RequestId,
+        sequence: u64,
+        outcome: Outcome,
+    ) {
         if let Role::Leading(serializer) = &mut self.role {
-            serializer.handle_answer(&mut self.copy, post, roi, sequence, outcome);
+            serializer.handle_answer(&mut self.state, cx, request_id, sequence, outcome);
         }
     }
 
-    pub fn seed(&mut self, post: &mut Post, task: TaskId, image: Outcome) {
+    pub fn seed(&mut self, cx: &mut Context, task: TaskId, image: Outcome) {
         if let Role::Leading(serializer) = &mut self.role {
-            serializer.handle_image(&mut self.copy, post, task, image);
+            serializer.handle_image(&mut self.state, cx, task, image);
         }
     }
 
     /// Has a snapshot taken of the state at the end of the log, if there is one.
     pub fn save(&mut self) -> Option<TaskId> {
-        self.has_state().then(|| self.copy.work.capture(Purpose::Save))
+        self.has_state().then(|| self.state.work.capture(Purpose::Save))
     }
 
     /// Has all replicas take a digest, at the index that it returns, if this is the serializer.
     pub fn audit(&mut self) -> Option<Index> {
         let Role::Leading(_) = self.role else { return None };
-        self.copy.append(Record::Audit);
-        Some(self.copy.annals.end)
+        self.state.append(Record::Audit);
+        Some(self.state.metadata.end)
     }
 
-    pub(super) fn start_tasks(&mut self, post: &mut Post) {
+    pub(super) fn start_tasks(&mut self, cx: &mut Context) {
         if let Role::Leading(serializer) = &mut self.role {
-            for (roi, outcome) in serializer.take_own_answers() {
-                self.resume_nested_call(post, &roi, outcome);
+            for (request_id, outcome) in serializer.take_own_answers() {
+                self.resume_nested_call(cx, &request_id, outcome);
             }
         }
-        while let Some((id, task)) = self.copy.work.start() {
+        while let Some((id, task)) = self.state.work.start() {
             match task {
-                Task::Execute(_) if !self.is_wanted(id) => _ = self.copy.work.finish(id),
-                task => post.events.push_back(Event::Task(self.copy.group.name.clone(), id, task)),
+                Task::Execute(_) if !self.is_wanted(id) => _ = self.state.work.finish(id),
+                task => cx.events.push_back(Event::Task(self.state.group.name.clone(), id, task)),
             }
         }
     }
 
-    pub(super) fn resume_nested_call(&mut self, post: &mut Post, roi: &Roi, outcome: Outcome) {
-        if let Some(task) = self.nesting.remove(roi) {
-            post.events.push_back(Event::Answered(self.copy.group.name.clone(), task, outcome));
+    pub(super) fn resume_nested_call(
+        &mut self,
+        cx: &mut Context,
+        request_id: &RequestId,
+        outcome: Outcome,
+    ) {
+        if let Some(task) = self.nesting.remove(request_id) {
+            cx.events.push_back(Event::Answered(self.state.group.name.clone(), task, outcome));
         }
     }
 
     /// The executions of an epoch that is over change nothing, and are left to run to their end.
-    pub(super) fn abandon_nested_calls(&mut self, post: &mut Post) {
-        for roi in Vec::from_iter(self.nesting.keys().cloned()) {
-            self.resume_nested_call(post, &roi, Err(superseded()));
+    pub(super) fn abandon_nested_calls(&mut self, cx: &mut Context) {
+        for request_id in Vec::from_iter(self.nesting.keys().cloned()) {
+            self.resume_nested_call(cx, &request_id, Err(superseded()));
         }
     }
 
     fn is_wanted(&self, task: TaskId) -> bool {
-        match (self.copy.work.sequel(task), &self.role) {
-            (Some(Sequel::Rerun { .. }), _) => true,
+        match (self.state.work.continuation(task), &self.role) {
+            (Some(Continuation::Rerun { .. }), _) => true,
             (_, Role::Ended(_)) => false,
-            (Some(Sequel::Write { epoch, .. } | Sequel::Check { epoch, .. }), role) => match role {
-                Role::Following(it) => it.epoch == *epoch,
-                Role::Leading(it) => it.epoch() == *epoch,
-                _ => false,
-            },
+            (Some(Continuation::Write { epoch, .. } | Continuation::Check { epoch, .. }), role) => {
+                match role {
+                    Role::Following(it) => it.epoch == *epoch,
+                    Role::Leading(it) => it.epoch() == *epoch,
+                    _ => false,
+                }
+            }
             _ => true,
         }
     }

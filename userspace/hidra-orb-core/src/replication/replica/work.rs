@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::replication::record::{Index, Invocation, Phase, Roi, Step, OVERHEAD_BYTES};
-use crate::replication::Journal;
+use crate::replication::record::{Index, Invocation, Phase, RequestId, Step, OVERHEAD_BYTES};
+use crate::replication::Recorder;
 use crate::schedule::{Schedule, ALONE};
 use crate::{CallId, Interface, Peer, Selector};
 
@@ -39,7 +39,7 @@ pub struct Execution {
     /// The arguments.
     pub arguments: Bytes,
     /// Its draws and nested calls go through this.
-    pub journal: Journal,
+    pub recorder: Recorder,
 }
 
 /// What a snapshot is for.
@@ -54,7 +54,7 @@ pub enum Purpose {
 }
 
 /// What follows the end of a task.
-pub enum Sequel {
+pub enum Continuation {
     /// A reply, once `seen` is committed.
     Read {
         caller: Peer,
@@ -64,7 +64,7 @@ pub enum Sequel {
     /// A report to the serializer of `epoch`.
     Write {
         epoch: u64,
-        roi: Roi,
+        request_id: RequestId,
     },
     /// A digest for that serializer.
     Check {
@@ -100,8 +100,8 @@ impl Script {
 
 pub struct Work {
     schedule: Schedule<(TaskId, Task)>,
-    /// The class in the schedule, and the sequel, of each task that waits or runs.
-    tasks: BTreeMap<TaskId, (usize, Sequel)>,
+    /// The class in the schedule, and the continuation, of each task that waits or runs.
+    tasks: BTreeMap<TaskId, (usize, Continuation)>,
     /// The updates that came after the last task.
     updates: Vec<Bytes>,
     /// The bytes of all updates that are not applied.
@@ -131,7 +131,7 @@ impl Work {
         self.last_update = index;
     }
 
-    pub fn execute(&mut self, operation: usize, script: Script, sequel: Sequel) {
+    pub fn execute(&mut self, operation: usize, script: Script, continuation: Continuation) {
         let Script { invocation: Invocation { selector, arguments, phase, .. }, steps, draws } =
             script;
         let ban = if self.schedule.interface().operations[operation].is_local {
@@ -139,32 +139,32 @@ impl Work {
         } else {
             (phase == Phase::Prepare).then_some("an operation in a transaction may make no call")
         };
-        let (is_json, journal) =
-            (matches!(selector, Selector::Name(_)), Journal::new(steps, draws, ban));
-        let task = Task::Execute(Execution { operation, is_json, arguments, journal });
+        let (is_json, recorder) =
+            (matches!(selector, Selector::Name(_)), Recorder::new(steps, draws, ban));
+        let task = Task::Execute(Execution { operation, is_json, arguments, recorder });
         self.seal_updates();
-        if let Sequel::Rerun { end, bytes, .. } = sequel {
+        if let Continuation::Rerun { end, bytes, .. } = continuation {
             self.fall_behind(end, bytes);
-            self.push(ALONE, task, sequel);
+            self.push(ALONE, task, continuation);
         } else {
-            self.push(operation, task, sequel);
+            self.push(operation, task, continuation);
         }
     }
 
     /// Applies the update of a rerun that has just ended, ahead of all that waits.
     pub fn apply_first(&mut self, (end, bytes): (Index, usize), update: Option<Bytes>) {
-        let id = self.enrol(ALONE, Sequel::Applied { end, bytes });
+        let id = self.enrol(ALONE, Continuation::Applied { end, bytes });
         self.schedule.push_nested(ALONE, 1, (id, Task::Apply(update.into_iter().collect())));
     }
 
     pub fn capture(&mut self, purpose: Purpose) -> TaskId {
         self.seal_updates();
-        self.push(ALONE, Task::Capture(purpose), Sequel::Nothing)
+        self.push(ALONE, Task::Capture(purpose), Continuation::Nothing)
     }
 
     pub fn restore(&mut self, snapshot: Bytes) {
         self.seal_updates();
-        self.push(ALONE, Task::Restore(snapshot), Sequel::Restored);
+        self.push(ALONE, Task::Restore(snapshot), Continuation::Restored);
     }
 
     /// The next task that may run.
@@ -176,22 +176,24 @@ impl Work {
         self.schedule.start()
     }
 
-    pub fn sequel(&self, task: TaskId) -> Option<&Sequel> {
-        self.tasks.get(&task).map(|(_, sequel)| sequel)
+    pub fn continuation(&self, task: TaskId) -> Option<&Continuation> {
+        self.tasks.get(&task).map(|(_, continuation)| continuation)
     }
 
     /// Has nothing follow the end of a task.
     pub fn disown(&mut self, task: TaskId) {
-        self.tasks.entry(task).and_modify(|(_, sequel)| *sequel = Sequel::Nothing);
+        self.tasks
+            .entry(task)
+            .and_modify(|(_, continuation)| *continuation = Continuation::Nothing);
     }
 
-    pub fn finish(&mut self, task: TaskId) -> Option<Sequel> {
-        let (class, sequel) = self.tasks.remove(&task)?;
+    pub fn finish(&mut self, task: TaskId) -> Option<Continuation> {
+        let (class, continuation) = self.tasks.remove(&task)?;
         self.schedule.finish(class);
-        if let Sequel::Applied { end, bytes } = sequel {
+        if let Continuation::Applied { end, bytes } = continuation {
             (self.applied, self.backlog) = (end, self.backlog - bytes);
         }
-        Some(sequel)
+        Some(continuation)
     }
 
     /// Up to which index the state is that of a log with this `end`.
@@ -215,7 +217,7 @@ impl Work {
         if !self.updates.is_empty() {
             let updates = std::mem::take(&mut self.updates);
             let (end, bytes) = (self.last_update, updates.iter().map(cost).sum());
-            self.push(ALONE, Task::Apply(updates), Sequel::Applied { end, bytes });
+            self.push(ALONE, Task::Apply(updates), Continuation::Applied { end, bytes });
         }
     }
 
@@ -226,15 +228,15 @@ impl Work {
         self.backlog += bytes;
     }
 
-    fn push(&mut self, class: usize, task: Task, sequel: Sequel) -> TaskId {
-        let id = self.enrol(class, sequel);
+    fn push(&mut self, class: usize, task: Task, continuation: Continuation) -> TaskId {
+        let id = self.enrol(class, continuation);
         self.schedule.push_back(class, (id, task));
         id
     }
 
-    fn enrol(&mut self, class: usize, sequel: Sequel) -> TaskId {
+    fn enrol(&mut self, class: usize, continuation: Continuation) -> TaskId {
         self.last_task += 1;
-        self.tasks.insert(TaskId(self.last_task), (class, sequel));
+        self.tasks.insert(TaskId(self.last_task), (class, continuation));
         TaskId(self.last_task)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::replication::annals::Annals;
-use crate::replication::post::Post;
+use crate::replication::context::Context;
+use crate::replication::metadata::Metadata;
 use crate::replication::record::Index;
-use crate::replication::replica::Copy;
+use crate::replication::replica::ReplicaState;
 use crate::replication::wire::{Ack, Note, Order};
 use crate::{Peer, Time};
 
@@ -63,9 +63,9 @@ impl Cohorts {
         }
     }
 
-    pub fn held_by_seated(&self, annals: &Annals) -> Index {
-        let seated = self.cohorts.iter().filter(|(&peer, _)| annals.seats(peer));
-        seated.map(|(_, cohort)| cohort.held()).fold(annals.end, Index::min)
+    pub fn held_by_in_sync(&self, metadata: &Metadata) -> Index {
+        let in_sync = self.cohorts.iter().filter(|(&peer, _)| metadata.is_in_sync(peer));
+        in_sync.map(|(_, cohort)| cohort.held()).fold(metadata.end, Index::min)
     }
 
     pub fn held_by_all(&self, at_most: Index) -> Index {
@@ -73,42 +73,42 @@ impl Cohorts {
     }
 
     /// How much the slowest current servant has yet to apply.
-    pub fn backlog_mib(&self, annals: &Annals) -> usize {
-        let seated = self.cohorts.iter().filter(|(&peer, _)| annals.seats(peer));
-        seated.filter_map(|(_, cohort)| Some(cohort.ack?.backlog_mib)).max().unwrap_or(0)
+    pub fn backlog_mib(&self, metadata: &Metadata) -> usize {
+        let in_sync = self.cohorts.iter().filter(|(&peer, _)| metadata.is_in_sync(peer));
+        in_sync.filter_map(|(_, cohort)| Some(cohort.ack?.backlog_mib)).max().unwrap_or(0)
     }
 
     /// Whether commits would hardly wait for this one.
-    pub fn has_caught_up(&self, peer: Peer, copy: &Copy) -> bool {
+    pub fn has_caught_up(&self, peer: Peer, state: &ReplicaState) -> bool {
         self.cohorts.get(&peer).is_some_and(|cohort| {
-            cohort.ack.is_some_and(|ack| ack.backlog_mib == 0) && copy.log.is_near_end(cohort.sent)
+            cohort.ack.is_some_and(|ack| ack.backlog_mib == 0) && state.log.is_near_end(cohort.sent)
         })
     }
 
-    pub fn send(&mut self, copy: &Copy, post: &mut Post) {
-        let is_overdue = self.tell_at.take_if(|time| *time <= post.now).is_some();
+    pub fn send(&mut self, state: &ReplicaState, cx: &mut Context) {
+        let is_overdue = self.tell_at.take_if(|time| *time <= cx.now).is_some();
         for (&peer, cohort) in &mut self.cohorts {
             let Some(ack) = cohort.ack else { continue };
-            while cohort.sent < copy.annals.end && cohort.in_flight.len() < BATCHES_IN_FLIGHT {
-                cohort.send_batch(copy, post, peer, self.epoch);
+            while cohort.sent < state.metadata.end && cohort.in_flight.len() < BATCHES_IN_FLIGHT {
+                cohort.send_batch(state, cx, peer, self.epoch);
             }
-            if cohort.told < copy.commit && (is_overdue || cohort.told < ack.wanted) {
-                cohort.told = copy.commit;
-                let order = Order::Append { records: Vec::new(), commit: copy.commit };
-                copy.group.send(post, peer, Note::Order { epoch: self.epoch, order });
-            } else if cohort.told < copy.commit {
-                self.tell_at.get_or_insert(post.now + COMMIT_DELAY);
+            if cohort.told < state.commit && (is_overdue || cohort.told < ack.wanted) {
+                cohort.told = state.commit;
+                let order = Order::Append { records: Vec::new(), commit: state.commit };
+                state.group.send(cx, peer, Note::Order { epoch: self.epoch, order });
+            } else if cohort.told < state.commit {
+                self.tell_at.get_or_insert(cx.now + COMMIT_DELAY);
             }
         }
     }
 
     /// Sends an order, after all the records that it may depend on.
-    pub fn order(&mut self, copy: &Copy, post: &mut Post, peer: Peer, order: Order) {
+    pub fn order(&mut self, state: &ReplicaState, cx: &mut Context, peer: Peer, order: Order) {
         let Some(cohort) = self.cohorts.get_mut(&peer) else { return };
-        while cohort.sent < copy.annals.end {
-            cohort.send_batch(copy, post, peer, self.epoch);
+        while cohort.sent < state.metadata.end {
+            cohort.send_batch(state, cx, peer, self.epoch);
         }
-        copy.group.send(post, peer, Note::Order { epoch: self.epoch, order });
+        state.group.send(cx, peer, Note::Order { epoch: self.epoch, order });
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -117,13 +117,13 @@ impl Cohorts {
 }
 
 impl Cohort {
-    fn send_batch(&mut self, copy: &Copy, post: &mut Post, peer: Peer, epoch: u64) {
-        let records = copy.log.batch_after(self.sent);
+    fn send_batch(&mut self, state: &ReplicaState, cx: &mut Context, peer: Peer, epoch: u64) {
+        let records = state.log.batch_after(self.sent);
         self.sent += records.len() as Index;
         self.in_flight.push_back(self.sent);
         // It takes no commit past the end of its own log.
-        self.told = copy.commit.min(self.sent);
-        let order = Order::Append { records, commit: copy.commit };
-        copy.group.send(post, peer, Note::Order { epoch, order });
+        self.told = state.commit.min(self.sent);
+        let order = Order::Append { records, commit: state.commit };
+        state.group.send(cx, peer, Note::Order { epoch, order });
     }
 }

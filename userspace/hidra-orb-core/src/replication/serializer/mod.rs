@@ -1,7 +1,7 @@
 //! The serializer: the one replica that grants invocations, and puts their records in order.
 //!
 //! Nothing here has to survive it. Its successor finds the results and the open intents in the
-//! annals, and clients send the rest again.
+//! metadata, and clients send the rest again.
 
 mod checking;
 mod cohorts;
@@ -19,9 +19,9 @@ use self::cohorts::Cohorts;
 use self::seeding::Seeding;
 pub use self::writes::Request;
 use self::writes::{expired, Stage, Write};
-use super::post::{Errand, Post};
-use super::record::{Index, Outcome, Record, Roi, Seat, Session};
-use super::replica::{Copy, Pledge};
+use super::context::{Context, NestedCall};
+use super::record::{InSyncReplica, Index, Outcome, Record, RequestId, Session};
+use super::replica::{PendingReply, ReplicaState};
 use super::wire::Progress;
 use crate::schedule::Schedule;
 use crate::{CallId, Peer, Time};
@@ -31,32 +31,32 @@ pub struct Serializer {
     cohorts: Cohorts,
     seeding: Option<Seeding>,
     /// The invocations that have no outcome yet.
-    writes: BTreeMap<Roi, Write>,
+    writes: BTreeMap<RequestId, Write>,
     /// The bytes of their arguments.
     bytes: usize,
-    schedule: Schedule<Roi>,
+    schedule: Schedule<RequestId>,
     /// Those of them that are to prepare.
-    preparing: BTreeSet<Roi>,
+    preparing: BTreeSet<RequestId>,
     checking: Checking,
     /// How many of them each replica is coordinating.
     loads: BTreeMap<Peer, usize>,
     /// The deadlines of the nested calls that wait in it.
-    expiries: BTreeSet<(Time, Roi)>,
+    expiries: BTreeSet<(Time, RequestId)>,
     /// What is to be done for nested calls, each once an index is committed.
-    errands: VecDeque<(Index, Errand)>,
+    nested_calls: VecDeque<(Index, NestedCall)>,
     /// The answers for executions on this replica.
-    own_answers: Vec<(Roi, Outcome)>,
+    own_answers: Vec<(RequestId, Outcome)>,
     /// The replies that wait for enough replicas.
-    withheld: Vec<Pledge>,
+    withheld: Vec<PendingReply>,
 }
 
 impl Serializer {
     /// Starts an epoch, with cohorts whose logs have these `ends`.
     pub fn begin(
-        copy: &mut Copy,
-        post: &mut Post,
+        state: &mut ReplicaState,
+        cx: &mut Context,
         epoch: u64,
-        seats: Vec<Seat>,
+        replicas: Vec<InSyncReplica>,
         ends: BTreeMap<Peer, Index>,
     ) -> Self {
         let mut serializer = Self {
@@ -65,18 +65,18 @@ impl Serializer {
             seeding: None,
             writes: BTreeMap::new(),
             bytes: 0,
-            schedule: Schedule::new(copy.interface),
+            schedule: Schedule::new(state.interface),
             preparing: BTreeSet::new(),
             checking: Checking::default(),
             loads: BTreeMap::new(),
             expiries: BTreeSet::new(),
-            errands: VecDeque::new(),
+            nested_calls: VecDeque::new(),
             own_answers: Vec::new(),
             withheld: Vec::new(),
         };
-        serializer.seat(copy, seats);
-        copy.annals.clients().for_each(|client| post.outbox.watch(client));
-        serializer.inherit_intents(copy, post);
+        serializer.set_in_sync(state, replicas);
+        state.metadata.clients().for_each(|client| cx.outbox.watch(client));
+        serializer.inherit_intents(state, cx);
         serializer
     }
 
@@ -84,74 +84,86 @@ impl Serializer {
         self.epoch
     }
 
-    pub fn handle_progress(&mut self, copy: &mut Copy, post: &mut Post, from: Peer, it: Progress) {
+    pub fn handle_progress(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        from: Peer,
+        it: Progress,
+    ) {
         match it {
             Progress::Ack(ack) => self.cohorts.handle_ack(from, ack),
             Progress::Seeded { offset } => self.handle_seeded(from, offset),
-            Progress::Nest { roi, step } if self.coordinates(from, &roi) => {
-                self.submit(copy, post, roi, Output::Call(step));
+            Progress::Nest { request_id, step } if self.coordinates(from, &request_id) => {
+                self.submit(state, cx, request_id, Output::Call(step));
             }
-            Progress::Executed { roi, product } if self.coordinates(from, &roi) => {
-                self.submit(copy, post, roi, Output::End(product));
+            Progress::Executed { request_id, product } if self.coordinates(from, &request_id) => {
+                self.submit(state, cx, request_id, Output::End(product));
             }
-            Progress::Nest { roi, .. } => {
-                self.answer_coordinator(copy, post, from, roi, Err(expired()))
+            Progress::Nest { request_id, .. } => {
+                self.answer_coordinator(state, cx, from, request_id, Err(expired()))
             }
-            Progress::Executed { roi, .. } => {
-                if self.writes.get(&roi).is_some_and(|write| write.stage == Stage::Void) {
-                    self.unassign(&roi, Stage::Granted);
-                    self.execute(copy, post, &roi);
+            Progress::Executed { request_id, .. } => {
+                if self.writes.get(&request_id).is_some_and(|write| write.stage == Stage::Void) {
+                    self.unassign(&request_id, Stage::Granted);
+                    self.execute(state, cx, &request_id);
                 }
             }
             Progress::Checked { round, digest } => {
-                self.handle_checked(copy, post, (from, round), digest);
+                self.handle_checked(state, cx, (from, round), digest);
             }
             Progress::Audited { index, digest } => self.handle_audited(from, index, digest),
         }
     }
 
     /// A member has left the group.
-    pub fn handle_left(&mut self, copy: &mut Copy, post: &mut Post, peer: Peer) {
+    pub fn handle_left(&mut self, state: &mut ReplicaState, cx: &mut Context, peer: Peer) {
         self.cohorts.remove(peer);
         self.seeding.take_if(|seeding| seeding.learner() == peer);
-        if copy.annals.seats(peer) {
-            let mut seats = copy.annals.roster.clone();
-            seats.retain(|seat| seat.peer != peer);
-            self.seat(copy, seats);
-            self.replace_coordinator(copy, post, peer);
-            self.replace_checker(copy, post, peer);
+        if state.metadata.is_in_sync(peer) {
+            let mut replicas = state.metadata.in_sync.clone();
+            replicas.retain(|member| member.peer != peer);
+            self.set_in_sync(state, replicas);
+            self.replace_coordinator(state, cx, peer);
+            self.replace_checker(state, cx, peer);
         }
     }
 
     /// A peer has ended, and will ask for no result again. Says whether it had a session.
-    pub fn handle_gone(&mut self, copy: &mut Copy, client: Peer) -> bool {
-        let has_session = copy.annals.has_client(client);
+    pub fn handle_gone(&mut self, state: &mut ReplicaState, client: Peer) -> bool {
+        let has_session = state.metadata.has_client(client);
         if has_session {
-            copy.append(Record::Close { client });
+            state.append(Record::Close { client });
         }
         has_session
     }
 
-    pub fn handle_forget(&mut self, copy: &mut Copy, (caller, call): (Peer, CallId), roi: Roi) {
-        copy.append(Record::Floor { session: roi.session, floor: roi.sequence });
-        let pledge = Pledge { caller, call, outcome: Ok(Bytes::new()), is_write: false };
-        copy.pledge(copy.annals.end, pledge);
+    pub fn handle_forget(
+        &mut self,
+        state: &mut ReplicaState,
+        (caller, call): (Peer, CallId),
+        request_id: RequestId,
+    ) {
+        state.append(Record::Floor { session: request_id.session, floor: request_id.sequence });
+        let reply = PendingReply { caller, call, outcome: Ok(Bytes::new()), is_write: false };
+        state.reply_after(state.metadata.end, reply);
     }
 
-    pub fn advance(&mut self, copy: &mut Copy, post: &mut Post) {
-        self.expire_writes(copy, post);
-        self.settle(copy);
-        self.advance_seeding(copy, post);
-        self.advance_checking(copy, post);
-        self.grant(copy, post);
-        if copy.has_enough_replicas() {
-            self.withheld.drain(..).for_each(|pledge| copy.pledge(copy.annals.end, pledge));
+    pub fn advance(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        self.expire_writes(state, cx);
+        self.settle(state);
+        self.advance_seeding(state, cx);
+        self.advance_checking(state, cx);
+        self.grant(state, cx);
+        if state.has_enough_replicas() {
+            self.withheld.drain(..).for_each(|reply| state.reply_after(state.metadata.end, reply));
         }
-        self.settle(copy);
-        while self.errands.front().is_some_and(|&(index, _)| index <= copy.commit) {
-            post.errands.extend(self.errands.pop_front().map(|(_, errand)| errand));
+        self.settle(state);
+        while self.nested_calls.front().is_some_and(|&(index, _)| index <= state.commit) {
+            cx.nested_calls
+                .extend(self.nested_calls.pop_front().map(|(_, nested_call)| nested_call));
         }
-        self.cohorts.send(copy, post);
+        self.cohorts.send(state, cx);
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -160,29 +172,35 @@ impl Serializer {
     }
 
     /// Commits what every current replica holds, and drops what no replica lacks.
-    fn settle(&mut self, copy: &mut Copy) {
-        copy.commit = copy.commit.max(self.cohorts.held_by_seated(&copy.annals));
-        copy.log.trim(self.cohorts.held_by_all(copy.commit));
+    fn settle(&mut self, state: &mut ReplicaState) {
+        state.commit = state.commit.max(self.cohorts.held_by_in_sync(&state.metadata));
+        state.log.trim(self.cohorts.held_by_all(state.commit));
     }
 
-    fn seat(&mut self, copy: &mut Copy, seats: Vec<Seat>) {
-        copy.append(Record::Roster { epoch: self.epoch, stamp: copy.group.stamp, seats });
-        if !copy.has_enough_replicas() {
-            self.withheld.extend(copy.renege(Pledge::needs_replicas));
+    fn set_in_sync(&mut self, state: &mut ReplicaState, replicas: Vec<InSyncReplica>) {
+        state.append(Record::InSync { epoch: self.epoch, stamp: state.group.stamp, replicas });
+        if !state.has_enough_replicas() {
+            self.withheld.extend(state.cancel_replies(PendingReply::needs_replicas));
         }
     }
 
     /// Replies once all that is in the log now is committed. Only a program's reply may be ahead of
     /// that, since another object would build on what can be lost.
-    fn answer(&mut self, copy: &mut Copy, roi: &Roi, caller: (Peer, CallId), outcome: Outcome) {
-        let pledge = Pledge { caller: caller.0, call: caller.1, outcome, is_write: true };
-        let slack = match roi.session {
-            Session::Client(_) => copy.annals.style.slack(),
+    fn answer(
+        &mut self,
+        state: &mut ReplicaState,
+        request_id: &RequestId,
+        caller: (Peer, CallId),
+        outcome: Outcome,
+    ) {
+        let reply = PendingReply { caller: caller.0, call: caller.1, outcome, is_write: true };
+        let slack = match request_id.session {
+            Session::Client(_) => state.metadata.style.slack(),
             Session::Object(_) => 0,
         };
-        match pledge.needs_replicas() && !copy.has_enough_replicas() {
-            true => self.withheld.push(pledge),
-            false => copy.pledge(copy.annals.end.saturating_sub(slack), pledge),
+        match reply.needs_replicas() && !state.has_enough_replicas() {
+            true => self.withheld.push(reply),
+            false => state.reply_after(state.metadata.end.saturating_sub(slack), reply),
         }
     }
 }

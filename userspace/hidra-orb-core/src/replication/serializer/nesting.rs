@@ -3,19 +3,19 @@
 
 use super::writes::{Stage, Write};
 use super::Serializer;
-use crate::replication::post::{Errand, Post};
-use crate::replication::record::{Identity, Invocation, Outcome, Record, Roi, Session, Step};
-use crate::replication::replica::Copy;
+use crate::replication::context::{Context, NestedCall};
+use crate::replication::record::{Identity, Invocation, Outcome, Record, RequestId, Session, Step};
+use crate::replication::replica::ReplicaState;
 use crate::replication::wire::Order;
 use crate::schedule::ALONE;
 use crate::{Peer, Time};
 
 impl Serializer {
     /// The invocations with intents had their grants, so they are compatible, and come first.
-    pub(super) fn inherit_intents(&mut self, copy: &mut Copy, post: &mut Post) {
-        for (roi, intent) in copy.annals.intents.clone() {
+    pub(super) fn inherit_intents(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        for (request_id, intent) in state.metadata.intents.clone() {
             let write = Write {
-                operation: copy.interface.select(&intent.invocation.selector).unwrap_or(ALONE),
+                operation: state.interface.select(&intent.invocation.selector).unwrap_or(ALONE),
                 invocation: intent.invocation,
                 floor: 0,
                 deadline: Time::MAX,
@@ -23,91 +23,107 @@ impl Serializer {
                 stage: Stage::Granted,
             };
             self.bytes += write.invocation.bytes();
-            self.schedule.begin(write.class(copy.annals.style));
-            self.writes.insert(roi.clone(), write);
-            self.call_child(copy, &roi, true);
-            self.execute(copy, post, &roi);
+            self.schedule.begin(write.class(state.metadata.style));
+            self.writes.insert(request_id.clone(), write);
+            self.call_child(state, &request_id, true);
+            self.execute(state, cx, &request_id);
         }
-        for target in copy.annals.callees.clone() {
-            self.release_results(copy, target);
+        for target in state.metadata.callees.clone() {
+            self.release_results(state, target);
         }
     }
 
-    pub(super) fn handle_nest(&mut self, copy: &mut Copy, roi: Roi, step: Step) {
-        let Some(write) = self.writes.get(&roi) else { return };
-        let is_first = !copy.annals.intents.contains_key(&roi);
+    pub(super) fn handle_nest(
+        &mut self,
+        state: &mut ReplicaState,
+        request_id: RequestId,
+        step: Step,
+    ) {
+        let Some(write) = self.writes.get(&request_id) else { return };
+        let is_first = !state.metadata.intents.contains_key(&request_id);
         let invocation = is_first.then(|| write.invocation.clone());
-        copy.append(Record::Intent { roi: roi.clone(), invocation, step });
-        self.call_child(copy, &roi, false);
+        state.append(Record::Intent { request_id: request_id.clone(), invocation, step });
+        self.call_child(state, &request_id, false);
     }
 
     pub fn handle_answer(
         &mut self,
-        copy: &mut Copy,
-        post: &mut Post,
-        roi: Roi,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        request_id: RequestId,
         sequence: u64,
         outcome: Outcome,
     ) {
-        let intent = copy.annals.intents.get(&roi).filter(|intent| intent.sequence == sequence);
+        let intent =
+            state.metadata.intents.get(&request_id).filter(|intent| intent.sequence == sequence);
         let Some(step) = intent.and_then(|intent| intent.open_step()) else { return };
         let target = step.child.target.clone();
-        copy.append(Record::Answer { roi: roi.clone(), outcome: outcome.clone() });
-        self.release_results(copy, target);
-        self.pass_on(copy, post, roi, outcome);
+        state.append(Record::Answer { request_id: request_id.clone(), outcome: outcome.clone() });
+        self.release_results(state, target);
+        self.pass_on(state, cx, request_id, outcome);
     }
 
-    pub fn take_own_answers(&mut self) -> Vec<(Roi, Outcome)> {
+    pub fn take_own_answers(&mut self) -> Vec<(RequestId, Outcome)> {
         std::mem::take(&mut self.own_answers)
     }
 
-    fn pass_on(&mut self, copy: &mut Copy, post: &mut Post, roi: Roi, outcome: Outcome) {
-        match self.writes.get(&roi).map(|write| write.stage) {
+    fn pass_on(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        request_id: RequestId,
+        outcome: Outcome,
+    ) {
+        match self.writes.get(&request_id).map(|write| write.stage) {
             Some(Stage::Running { coordinator }) => {
-                self.checking.expect_report(copy, post.now, &roi);
-                self.answer_coordinator(copy, post, coordinator, roi, outcome);
+                self.checking.expect_report(state, cx.now, &request_id);
+                self.answer_coordinator(state, cx, coordinator, request_id, outcome);
             }
-            _ => self.execute(copy, post, &roi),
+            _ => self.execute(state, cx, &request_id),
         }
     }
 
     pub(super) fn answer_coordinator(
         &mut self,
-        copy: &Copy,
-        post: &mut Post,
+        state: &ReplicaState,
+        cx: &mut Context,
         peer: Peer,
-        roi: Roi,
+        request_id: RequestId,
         outcome: Outcome,
     ) {
-        match peer == post.me {
-            true => self.own_answers.push((roi, outcome)),
-            false => self.cohorts.order(copy, post, peer, Order::Answer { roi, outcome }),
+        match peer == cx.me {
+            true => self.own_answers.push((request_id, outcome)),
+            false => self.cohorts.order(state, cx, peer, Order::Answer { request_id, outcome }),
         }
     }
 
-    fn call_child(&mut self, copy: &Copy, parent: &Roi, is_repeated: bool) {
-        let Some(intent) = copy.annals.intents.get(parent) else { return };
+    fn call_child(&mut self, state: &ReplicaState, parent: &RequestId, is_repeated: bool) {
+        let Some(intent) = state.metadata.intents.get(parent) else { return };
         let Some(Step { child, .. }) = intent.open_step().cloned() else { return };
-        let lineage = [&intent.invocation.lineage[..], &[copy.annals.instance]].concat();
-        let errand = Errand::Call {
-            parent: (copy.group.name.clone(), parent.clone()),
-            floor: copy.annals.floor(&child.target),
+        let ancestors = [&intent.invocation.ancestors[..], &[state.metadata.instance]].concat();
+        let nested_call = NestedCall::Start {
+            parent: (state.group.name.clone(), parent.clone()),
+            floor: state.metadata.floor(&child.target),
             target: child.target,
-            roi: Roi { session: Session::Object(copy.identity()), sequence: intent.sequence },
+            request_id: RequestId {
+                session: Session::Object(state.identity()),
+                sequence: intent.sequence,
+            },
             invocation: Invocation {
                 selector: child.selector,
                 arguments: child.arguments,
-                lineage,
+                ancestors,
                 phase: child.phase,
             },
             // A participant that is dormant must still hear the verdict when it wakes.
             is_repeated: is_repeated || child.phase.is_verdict(),
         };
-        self.errands.push_back((copy.annals.end, errand));
+        self.nested_calls.push_back((state.metadata.end, nested_call));
     }
 
-    fn release_results(&mut self, copy: &Copy, target: Identity) {
-        let (session, floor) = (Session::Object(copy.identity()), copy.annals.floor(&target));
-        self.errands.push_back((copy.annals.end, Errand::Forget { target, session, floor }));
+    fn release_results(&mut self, state: &ReplicaState, target: Identity) {
+        let (session, floor) = (Session::Object(state.identity()), state.metadata.floor(&target));
+        self.nested_calls
+            .push_back((state.metadata.end, NestedCall::Forget { target, session, floor }));
     }
 }

@@ -8,53 +8,67 @@ use bytes::Bytes;
 
 use super::writes::{Request, Stage};
 use super::Serializer;
-use crate::replication::annals::{Intent, Precedent};
-use crate::replication::post::Post;
-use crate::replication::record::{Effect, Phase, Roi, Step};
-use crate::replication::replica::{Copy, Pledge};
+use crate::replication::context::Context;
+use crate::replication::metadata::{Intent, Lookup};
+use crate::replication::record::{Effect, Phase, RequestId, Step};
+use crate::replication::replica::{PendingReply, ReplicaState};
 use crate::schedule::ALONE;
 use crate::{Error, ErrorKind};
 
 impl Serializer {
     /// No transaction waits for an object that is itself waiting for another. So none is ever part
     /// of a deadlock.
-    pub(super) fn refuse_to_prepare(&mut self, copy: &mut Copy, post: &mut Post) {
-        let is_free = copy.annals.prepared.is_none() && copy.annals.intents.is_empty();
+    pub(super) fn refuse_to_prepare(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        let is_free = state.metadata.prepared.is_none() && state.metadata.intents.is_empty();
         if is_free || self.preparing.is_empty() {
             return;
         }
         let refused = std::mem::take(&mut self.preparing);
-        self.schedule.retain(ALONE, |roi| !refused.contains(roi));
+        self.schedule.retain(ALONE, |request_id| !refused.contains(request_id));
         let message =
-            format!("{:?} is busy with another transaction or nested call", copy.group.name);
-        for roi in refused {
-            self.fail(copy, post, &roi, Error::refused(ErrorKind::Conflict, &message));
+            format!("{:?} is busy with another transaction or nested call", state.group.name);
+        for request_id in refused {
+            self.fail(state, cx, &request_id, Error::refused(ErrorKind::Conflict, &message));
         }
     }
 
     /// A verdict waits in no line and for no more replicas, since other participants wait for it.
-    pub(super) fn handle_verdict(&mut self, copy: &mut Copy, post: &mut Post, request: Request) {
-        let Request { caller: (caller, call), roi, floor, invocation, .. } = request;
-        let is_awaited = copy.annals.prepared.as_ref().is_some_and(|it| it.0 == roi.session)
-            && matches!(copy.annals.precedent(&roi), Precedent::Unknown);
+    pub(super) fn handle_verdict(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        request: Request,
+    ) {
+        let Request { caller: (caller, call), request_id, floor, invocation, .. } = request;
+        let is_awaited =
+            state.metadata.prepared.as_ref().is_some_and(|it| it.0 == request_id.session)
+                && matches!(state.metadata.look_up(&request_id), Lookup::Unknown);
         let effect = match invocation.phase {
             _ if !is_awaited => Effect::None,
             Phase::Commit => Effect::Commit,
             _ => Effect::Abort,
         };
-        self.record(copy, post, (&roi, floor), Ok(Bytes::new()), (effect, None));
-        let pledge = Pledge { caller, call, outcome: Ok(Bytes::new()), is_write: false };
-        copy.pledge(copy.annals.end, pledge);
+        self.record(state, cx, (&request_id, floor), Ok(Bytes::new()), (effect, None));
+        let reply = PendingReply { caller, call, outcome: Ok(Bytes::new()), is_write: false };
+        state.reply_after(state.metadata.end, reply);
     }
 
     /// An invocation may not end while a participant is in doubt, whatever has become of its
     /// execution. Tells one of them, and says whether there was any.
-    pub(super) fn tells_participant(&mut self, copy: &mut Copy, roi: &Roi) -> bool {
-        let Some(child) = copy.annals.intents.get(roi).and_then(Intent::untold) else {
+    pub(super) fn tells_participant(
+        &mut self,
+        state: &mut ReplicaState,
+        request_id: &RequestId,
+    ) -> bool {
+        let Some(child) = state.metadata.intents.get(request_id).and_then(Intent::untold) else {
             return false;
         };
-        self.unassign(roi, Stage::Granted);
-        self.handle_nest(copy, roi.clone(), Step { draws: Vec::new(), child, answer: None });
+        self.unassign(request_id, Stage::Granted);
+        self.handle_nest(
+            state,
+            request_id.clone(),
+            Step { draws: Vec::new(), child, answer: None },
+        );
         true
     }
 }

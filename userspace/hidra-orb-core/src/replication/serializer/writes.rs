@@ -3,12 +3,12 @@
 use bytes::Bytes;
 
 use super::Serializer;
-use crate::replication::annals::{Intent, Precedent};
-use crate::replication::post::Post;
+use crate::replication::context::Context;
+use crate::replication::metadata::{Intent, Lookup};
 use crate::replication::record::{
-    Effect, Invocation, Outcome, Phase, Product, Record, Roi, Session,
+    Effect, Invocation, Outcome, Phase, Product, Record, RequestId, Session,
 };
-use crate::replication::replica::{Copy, Script, Sequel};
+use crate::replication::replica::{Continuation, ReplicaState, Script};
 use crate::replication::wire::Order;
 use crate::replication::Style;
 use crate::schedule::ALONE;
@@ -17,7 +17,7 @@ use crate::{limits, CallId, Completion, Error, ErrorKind, Peer, Time};
 /// One sending of an invocation.
 pub struct Request {
     pub caller: (Peer, CallId),
-    pub roi: Roi,
+    pub request_id: RequestId,
     pub floor: u64,
     pub deadline: Time,
     pub invocation: Invocation,
@@ -56,181 +56,223 @@ impl Write {
 }
 
 impl Serializer {
-    pub fn handle_write(&mut self, copy: &mut Copy, post: &mut Post, request: Request) {
-        if let Some(write) = self.writes.get_mut(&request.roi) {
+    pub fn handle_write(&mut self, state: &mut ReplicaState, cx: &mut Context, request: Request) {
+        if let Some(write) = self.writes.get_mut(&request.request_id) {
             return write.callers.push(request.caller);
         } else if request.invocation.phase.is_verdict() {
-            return self.handle_verdict(copy, post, request);
+            return self.handle_verdict(state, cx, request);
         }
-        let known = match copy.annals.precedent(&request.roi) {
-            Precedent::Recorded(outcome) => Some(outcome.clone()),
-            Precedent::Forgotten => {
+        let known = match state.metadata.look_up(&request.request_id) {
+            Lookup::Recorded(outcome) => Some(outcome.clone()),
+            Lookup::Forgotten => {
                 let message = "its caller has had the outcome already";
                 Some(Err(Error::new(ErrorKind::TimedOut, Completion::MayHaveRun, message)))
             }
-            Precedent::Unknown => None,
+            Lookup::Unknown => None,
         };
         if let Some(outcome) = known {
-            return self.answer(copy, &request.roi, request.caller, outcome);
+            return self.answer(state, &request.request_id, request.caller, outcome);
         }
-        let Request { caller, roi, floor, deadline, invocation } = request;
-        match self.admit(copy, &invocation) {
+        let Request { caller, request_id, floor, deadline, invocation } = request;
+        match self.admit(state, &invocation) {
             Ok(operation) => {
                 // Two objects can wait for each other, and a nested call has no caller to give up.
-                if let Session::Object(_) = roi.session {
-                    self.expiries.insert((deadline, roi.clone()));
+                if let Session::Object(_) = request_id.session {
+                    self.expiries.insert((deadline, request_id.clone()));
                 }
                 let (callers, stage) = (vec![caller], Stage::Waiting);
                 let write = Write { invocation, operation, floor, deadline, callers, stage };
-                self.enqueue(copy, roi, write);
+                self.enqueue(state, request_id, write);
             }
             // A refusal is recorded too, or a copy of the request that came later could still run.
             Err(error) => {
-                self.record(copy, post, (&roi, floor), Err(error.clone()), (Effect::None, None));
-                self.answer(copy, &roi, caller, Err(error));
+                self.record(
+                    state,
+                    cx,
+                    (&request_id, floor),
+                    Err(error.clone()),
+                    (Effect::None, None),
+                );
+                self.answer(state, &request_id, caller, Err(error));
             }
         }
     }
 
-    fn enqueue(&mut self, copy: &Copy, roi: Roi, write: Write) {
+    fn enqueue(&mut self, state: &ReplicaState, request_id: RequestId, write: Write) {
         self.bytes += write.invocation.bytes();
-        self.preparing.extend((write.invocation.phase == Phase::Prepare).then(|| roi.clone()));
-        self.schedule.push_back(write.class(copy.annals.style), roi.clone());
-        self.writes.insert(roi, write);
+        self.preparing
+            .extend((write.invocation.phase == Phase::Prepare).then(|| request_id.clone()));
+        self.schedule.push_back(write.class(state.metadata.style), request_id.clone());
+        self.writes.insert(request_id, write);
     }
 
     /// Starts the invocations that conflict with none before them.
-    pub fn grant(&mut self, copy: &mut Copy, post: &mut Post) {
-        self.refuse_to_prepare(copy, post);
-        while copy.annals.prepared.is_none() && !self.is_congested(copy) {
-            let Some((operation, roi)) = self.schedule.start_class() else { break };
+    pub fn grant(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        self.refuse_to_prepare(state, cx);
+        while state.metadata.prepared.is_none() && !self.is_congested(state) {
+            let Some((operation, request_id)) = self.schedule.start_class() else { break };
             // One that expired has its outcome already.
-            let Some(write) = self.writes.get_mut(&roi).filter(|it| it.stage == Stage::Waiting)
+            let Some(write) =
+                self.writes.get_mut(&request_id).filter(|it| it.stage == Stage::Waiting)
             else {
                 self.schedule.finish(operation);
                 continue;
             };
             write.stage = Stage::Granted;
-            match write.deadline <= post.now {
-                true => self.fail(copy, post, &roi, expired()),
-                false => self.execute(copy, post, &roi),
+            match write.deadline <= cx.now {
+                true => self.fail(state, cx, &request_id, expired()),
+                false => self.execute(state, cx, &request_id),
             }
         }
     }
 
     /// Has a replica run an invocation that has its grant, unless a nested call is still open.
-    pub(super) fn execute(&mut self, copy: &mut Copy, post: &mut Post, roi: &Roi) {
-        let intent = copy.annals.intents.get(roi);
+    pub(super) fn execute(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        request_id: &RequestId,
+    ) {
+        let intent = state.metadata.intents.get(request_id);
         if intent.and_then(Intent::open_step).is_some() {
             return;
         }
         let steps = intent.map(|intent| intent.steps.clone()).unwrap_or_default();
-        let coordinator = self.least_busy(copy, post.me);
-        let Some(write) = self.writes.get_mut(roi) else { return };
+        let coordinator = self.least_busy(state, cx.me);
+        let Some(write) = self.writes.get_mut(request_id) else { return };
         let is_lacking = write.operation == ALONE;
-        let lack = is_lacking.then(|| copy.interface.select(&write.invocation.selector).err());
-        if let Some(error) = copy.halted().or(lack.flatten()) {
-            return self.fail(copy, post, roi, error);
-        } else if self.checking.suspends(copy, roi) {
+        let lack = is_lacking.then(|| state.interface.select(&write.invocation.selector).err());
+        if let Some(error) = state.halted().or(lack.flatten()) {
+            return self.fail(state, cx, request_id, error);
+        } else if self.checking.suspends(state, request_id) {
             return;
         }
-        self.checking.expect_report(copy, post.now, roi);
+        self.checking.expect_report(state, cx.now, request_id);
         write.stage = Stage::Running { coordinator };
         *self.loads.entry(coordinator).or_default() += 1;
-        let (roi, invocation) = (roi.clone(), write.invocation.clone());
-        if coordinator == post.me {
-            let sequel = Sequel::Write { epoch: self.epoch, roi };
-            copy.work.execute(write.operation, Script::new(invocation, steps), sequel);
+        let (request_id, invocation) = (request_id.clone(), write.invocation.clone());
+        if coordinator == cx.me {
+            let continuation = Continuation::Write { epoch: self.epoch, request_id };
+            state.work.execute(write.operation, Script::new(invocation, steps), continuation);
         } else {
-            self.cohorts.order(copy, post, coordinator, Order::Execute { roi, invocation, steps });
+            self.cohorts.order(
+                state,
+                cx,
+                coordinator,
+                Order::Execute { request_id, invocation, steps },
+            );
         }
     }
 
-    pub(super) fn coordinates(&self, peer: Peer, roi: &Roi) -> bool {
-        self.writes.get(roi).is_some_and(|it| it.stage == Stage::Running { coordinator: peer })
+    pub(super) fn coordinates(&self, peer: Peer, request_id: &RequestId) -> bool {
+        self.writes
+            .get(request_id)
+            .is_some_and(|it| it.stage == Stage::Running { coordinator: peer })
     }
 
     /// What a coordinator that has left had computed is lost with it, and had changed nothing.
-    pub(super) fn replace_coordinator(&mut self, copy: &mut Copy, post: &mut Post, peer: Peer) {
+    pub(super) fn replace_coordinator(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        peer: Peer,
+    ) {
         self.loads.remove(&peer);
-        let orphans = self.writes.keys().filter(|roi| self.coordinates(peer, roi));
-        for roi in Vec::from_iter(orphans.cloned()) {
-            self.writes.entry(roi.clone()).and_modify(|write| write.stage = Stage::Granted);
-            self.execute(copy, post, &roi);
+        let orphans = self.writes.keys().filter(|request_id| self.coordinates(peer, request_id));
+        for request_id in Vec::from_iter(orphans.cloned()) {
+            self.writes.entry(request_id.clone()).and_modify(|write| write.stage = Stage::Granted);
+            self.execute(state, cx, &request_id);
         }
     }
 
     /// Takes an invocation from its coordinator, if it has one.
-    pub(super) fn unassign(&mut self, roi: &Roi, next: Stage) {
-        let stage = self.writes.get_mut(roi).map(|write| std::mem::replace(&mut write.stage, next));
+    pub(super) fn unassign(&mut self, request_id: &RequestId, next: Stage) {
+        let stage =
+            self.writes.get_mut(request_id).map(|write| std::mem::replace(&mut write.stage, next));
         if let Some(Stage::Running { coordinator }) = stage {
             self.loads.entry(coordinator).and_modify(|load| *load -= 1);
         }
-        self.stop_checking(roi);
+        self.stop_checking(request_id);
     }
 
     /// Ends an invocation with no effect, other than the nested calls that it has made.
-    pub(super) fn fail(&mut self, copy: &mut Copy, post: &mut Post, roi: &Roi, error: Error) {
-        let error = match copy.annals.intents.contains_key(roi) {
+    pub(super) fn fail(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        request_id: &RequestId,
+        error: Error,
+    ) {
+        let error = match state.metadata.intents.contains_key(request_id) {
             true => Error::new(error.kind(), Completion::MayHaveRun, error.message()),
             false => error,
         };
-        self.conclude(copy, post, roi, Product::failure(error));
+        self.conclude(state, cx, request_id, Product::failure(error));
     }
 
-    pub(super) fn conclude(&mut self, copy: &mut Copy, post: &mut Post, roi: &Roi, it: Product) {
-        if self.tells_participant(copy, roi) {
+    pub(super) fn conclude(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        request_id: &RequestId,
+        it: Product,
+    ) {
+        if self.tells_participant(state, request_id) {
             return;
         }
-        let had_grant = self.writes.get(roi).is_some_and(|write| write.stage != Stage::Waiting);
-        self.unassign(roi, Stage::Granted);
-        let Some(write) = self.writes.remove(roi) else { return };
+        let had_grant =
+            self.writes.get(request_id).is_some_and(|write| write.stage != Stage::Waiting);
+        self.unassign(request_id, Stage::Granted);
+        let Some(write) = self.writes.remove(request_id) else { return };
         self.bytes -= write.invocation.bytes();
-        self.expiries.remove(&(write.deadline, roi.clone()));
-        self.preparing.remove(roi);
+        self.expiries.remove(&(write.deadline, request_id.clone()));
+        self.preparing.remove(request_id);
         if had_grant {
-            self.schedule.finish(write.class(copy.annals.style));
+            self.schedule.finish(write.class(state.metadata.style));
         }
         let outcome = it.outcome.clone();
-        let effect = effect_of(copy, roi, &write.invocation, it);
-        self.record(copy, post, (roi, write.floor), outcome.clone(), effect);
-        write.callers.into_iter().for_each(|it| self.answer(copy, roi, it, outcome.clone()));
+        let effect = effect_of(state, request_id, &write.invocation, it);
+        self.record(state, cx, (request_id, write.floor), outcome.clone(), effect);
+        write
+            .callers
+            .into_iter()
+            .for_each(|it| self.answer(state, request_id, it, outcome.clone()));
     }
 
-    pub(super) fn expire_writes(&mut self, copy: &mut Copy, post: &mut Post) {
-        while self.expiries.first().is_some_and(|&(deadline, _)| deadline <= post.now) {
-            let Some((_, roi)) = self.expiries.pop_first() else { break };
+    pub(super) fn expire_writes(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        while self.expiries.first().is_some_and(|&(deadline, _)| deadline <= cx.now) {
+            let Some((_, request_id)) = self.expiries.pop_first() else { break };
             // It may also be waiting at its coordinator. Until it has an intent, it has no effect.
-            if !copy.annals.intents.contains_key(&roi) {
-                self.fail(copy, post, &roi, expired());
+            if !state.metadata.intents.contains_key(&request_id) {
+                self.fail(state, cx, &request_id, expired());
             }
         }
     }
 
     pub(super) fn record(
         &mut self,
-        copy: &mut Copy,
-        post: &mut Post,
-        (roi, floor): (&Roi, u64),
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        (request_id, floor): (&RequestId, u64),
         outcome: Outcome,
         (effect, own_update): (Effect, Option<Bytes>),
     ) {
-        if let Session::Client(client) = roi.session {
-            post.outbox.watch(client);
+        if let Session::Client(client) = request_id.session {
+            cx.outbox.watch(client);
         }
-        let record = Record::Outcome { roi: roi.clone(), floor, outcome, effect };
-        copy.append_executed(record, own_update);
+        let record = Record::Outcome { request_id: request_id.clone(), floor, outcome, effect };
+        state.append_executed(record, own_update);
     }
 
-    fn admit(&self, copy: &Copy, invocation: &Invocation) -> Result<usize, Error> {
-        let operation = copy.select(invocation)?;
-        if let Some(error) = copy.halted() {
+    fn admit(&self, state: &ReplicaState, invocation: &Invocation) -> Result<usize, Error> {
+        let operation = state.select(invocation)?;
+        if let Some(error) = state.halted() {
             return Err(error);
         } else if self.writes.len() >= limits::JOBS || self.bytes > limits::JOB_BYTES {
             return Err(Error::refused(ErrorKind::Busy, "the object has too many calls waiting"));
-        } else if !copy.has_enough_replicas() {
-            let (present, wanted) = (copy.annals.roster.len(), copy.annals.min_replicas);
-            let name = &copy.group.name;
+        } else if !state.has_enough_replicas() {
+            let (present, wanted) = (state.metadata.in_sync.len(), state.metadata.min_replicas);
+            let name = &state.group.name;
             let message =
                 format!("{name:?} has {present} replicas, and needs {wanted} for a write");
             return Err(Error::refused(ErrorKind::TooFewReplicas, message));
@@ -239,28 +281,36 @@ impl Serializer {
     }
 
     /// Only new invocations are held back, so that those that run can always end.
-    fn is_congested(&self, copy: &Copy) -> bool {
-        let backlog_mib = self.cohorts.backlog_mib(&copy.annals).max(copy.work.backlog_mib());
-        backlog_mib >= limits::BACKLOG_MIB || copy.log.bytes() >= limits::LOG_BYTES
+    fn is_congested(&self, state: &ReplicaState) -> bool {
+        let backlog_mib = self.cohorts.backlog_mib(&state.metadata).max(state.work.backlog_mib());
+        backlog_mib >= limits::BACKLOG_MIB || state.log.bytes() >= limits::LOG_BYTES
     }
 
     /// This replica comes first, since that saves a round trip.
-    fn least_busy(&self, copy: &Copy, me: Peer) -> Peer {
-        let is_shared = copy.annals.style == Style::CoordinatorCohort;
-        let peers = copy.annals.roster.iter().filter(|_| is_shared).map(|seat| seat.peer);
+    fn least_busy(&self, state: &ReplicaState, me: Peer) -> Peer {
+        let is_shared = state.metadata.style == Style::CoordinatorCohort;
+        let peers = state.metadata.in_sync.iter().filter(|_| is_shared).map(|member| member.peer);
         peers.min_by_key(|peer| self.loads.get(peer).copied().unwrap_or(0)).unwrap_or(me)
     }
 }
 
 /// What the log says of a product, and the update that only this replica is to apply.
-fn effect_of(copy: &Copy, roi: &Roi, call: &Invocation, it: Product) -> (Effect, Option<Bytes>) {
+fn effect_of(
+    state: &ReplicaState,
+    request_id: &RequestId,
+    call: &Invocation,
+    it: Product,
+) -> (Effect, Option<Bytes>) {
     if it.outcome.is_err() {
         (Effect::None, None)
     } else if call.phase == Phase::Prepare {
         (Effect::Prepare(it.update), None)
-    } else if copy.annals.style == Style::Active {
+    } else if state.metadata.style == Style::Active {
         let digest = it.digest();
-        (Effect::Rerun { rerun: copy.annals.rerun(roi, call, it.draws), digest }, it.update)
+        (
+            Effect::Rerun { rerun: state.metadata.rerun(request_id, call, it.draws), digest },
+            it.update,
+        )
     } else {
         (it.update.map_or(Effect::None, Effect::Update), None)
     }

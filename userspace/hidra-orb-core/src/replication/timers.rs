@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Time;
 
-pub struct Agenda<K> {
+pub struct Timers<K> {
     due: BTreeSet<K>,
     alarms: BTreeMap<K, Time>,
     by_time: BTreeSet<(Time, K)>,
 }
 
-impl<K> Default for Agenda<K> {
+impl<K> Default for Timers<K> {
     fn default() -> Self {
         Self { due: BTreeSet::new(), alarms: BTreeMap::new(), by_time: BTreeSet::new() }
     }
 }
 
-impl<K: Ord + Clone> Agenda<K> {
+impl<K: Ord + Clone> Timers<K> {
     pub fn wake(&mut self, key: K) {
         self.due.insert(key);
     }

@@ -13,7 +13,7 @@ use crate::{limits, Completion, Error, ErrorKind, Selector};
 
 /// What one execution has drawn and called, against what earlier ones recorded.
 #[derive(Debug, Default)]
-pub struct Journal {
+pub struct Recorder {
     recorded: VecDeque<Step>,
     /// What an earlier execution drew after those steps.
     last_draws: Vec<Bytes>,
@@ -42,11 +42,11 @@ struct Transaction {
 pub enum Replay {
     /// Go on with this outcome.
     Known(Outcome),
-    /// Give this to [`Broker::nest`](crate::Broker::nest), and its outcome to [`Journal::answered`].
+    /// Give this to [`Broker::nest`](crate::Broker::nest), and its outcome to [`Recorder::answered`].
     New(Step),
 }
 
-impl Journal {
+impl Recorder {
     pub(super) fn new(steps: Vec<Step>, last_draws: Vec<Bytes>, ban: Option<&'static str>) -> Self {
         Self { recorded: steps.into(), last_draws, ban, ..Self::default() }
     }

@@ -2,19 +2,19 @@
 
 use std::collections::VecDeque;
 
-use super::record::{Identity, Invocation, Outcome, Roi, Session};
+use super::record::{Identity, Invocation, Outcome, RequestId, Session};
 use super::wire::Reply;
 use crate::outbox::Outbox;
 use crate::wire::Message;
 use crate::{Event, Peer, Time};
 
 /// A nested call, or the end of one, on its way between a serializer and this ORB's client side.
-pub enum Errand {
-    Call {
+pub enum NestedCall {
+    Start {
         /// The invocation that waits, and its object's name.
-        parent: (String, Roi),
+        parent: (String, RequestId),
         target: Identity,
-        roi: Roi,
+        request_id: RequestId,
         floor: u64,
         invocation: Invocation,
         /// It waits for a dormant object, as one must that an earlier serializer may have sent.
@@ -26,21 +26,21 @@ pub enum Errand {
         floor: u64,
     },
     Answer {
-        parent: (String, Roi),
+        parent: (String, RequestId),
         sequence: u64,
         outcome: Outcome,
     },
 }
 
-pub struct Post<'a> {
+pub struct Context<'a> {
     pub me: Peer,
     pub now: Time,
     pub outbox: &'a mut Outbox,
     pub events: &'a mut VecDeque<Event>,
-    pub errands: &'a mut VecDeque<Errand>,
+    pub nested_calls: &'a mut VecDeque<NestedCall>,
 }
 
-impl Post<'_> {
+impl Context<'_> {
     pub fn send(&mut self, to: Peer, message: &Message) {
         self.outbox.notify(to, message);
     }

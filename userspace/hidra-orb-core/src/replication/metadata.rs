@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Child, Effect, Identity, Index, Invocation, Outcome, Phase, Record, Rerun};
-use super::record::{Roi, Seat, Session, Step};
+use super::record::{InSyncReplica, RequestId, Session, Step};
 use super::Style;
 use crate::Peer;
 
@@ -50,7 +50,7 @@ impl Intent {
 }
 
 /// What is known of an invocation.
-pub enum Precedent<'a> {
+pub enum Lookup<'a> {
     /// It has no outcome yet.
     Unknown,
     Recorded(&'a Outcome),
@@ -59,18 +59,18 @@ pub enum Precedent<'a> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Annals {
+pub struct Metadata {
     pub instance: u64,
     pub min_replicas: usize,
     pub style: Style,
     /// The index of the last record.
     pub end: Index,
     pub epoch: u64,
-    pub roster: Vec<Seat>,
-    /// The index of the record that set the roster.
-    pub roster_index: Index,
-    pub roster_stamp: u64,
-    pub intents: BTreeMap<Roi, Intent>,
+    pub in_sync: Vec<InSyncReplica>,
+    /// The index of the record that set the in-sync set.
+    pub in_sync_index: Index,
+    pub in_sync_stamp: u64,
+    pub intents: BTreeMap<RequestId, Intent>,
     /// The objects that may retain results for this one.
     pub callees: BTreeSet<Identity>,
     /// The coordinator whose verdict it awaits, and the update that depends on that.
@@ -82,7 +82,7 @@ pub struct Annals {
     sessions: BTreeMap<Session, Retained>,
 }
 
-impl Annals {
+impl Metadata {
     pub fn new(instance: u64, min_replicas: usize, style: Style) -> Self {
         let min_replicas = min_replicas.max(style.checks().map_or(0, |(k, _)| k + 1));
         Self { instance, min_replicas, style, ..Self::default() }
@@ -95,38 +95,44 @@ impl Annals {
     pub fn enter(&mut self, record: &Record) {
         self.end += 1;
         match record {
-            Record::Roster { epoch, stamp, seats } => {
-                (self.epoch, self.roster) = (*epoch, seats.clone());
-                (self.roster_index, self.roster_stamp) = (self.end, *stamp);
+            Record::InSync { epoch, stamp, replicas } => {
+                (self.epoch, self.in_sync) = (*epoch, replicas.clone());
+                (self.in_sync_index, self.in_sync_stamp) = (self.end, *stamp);
             }
-            Record::Outcome { roi, floor, outcome, effect } => {
-                self.intents.remove(roi);
+            Record::Outcome { request_id, floor, outcome, effect } => {
+                self.intents.remove(request_id);
                 match effect {
-                    Effect::Prepare(it) => self.prepared = Some((roi.session.clone(), it.clone())),
+                    Effect::Prepare(it) => {
+                        self.prepared = Some((request_id.session.clone(), it.clone()))
+                    }
                     Effect::Commit | Effect::Abort => self.prepared = None,
                     Effect::None | Effect::Update(_) | Effect::Rerun { .. } => {}
                 }
                 if let Effect::Update(_) | Effect::Rerun { .. } | Effect::Commit = effect {
                     self.last_effect = (self.epoch, self.end);
                 }
-                let retained = self.raise_floor(&roi.session, *floor);
-                if roi.sequence >= retained.floor {
-                    retained.results.insert(roi.sequence, outcome.clone());
+                let retained = self.raise_floor(&request_id.session, *floor);
+                if request_id.sequence >= retained.floor {
+                    retained.results.insert(request_id.sequence, outcome.clone());
                 }
             }
-            Record::Intent { roi, invocation, step } => {
+            Record::Intent { request_id, invocation, step } => {
                 if let Some(invocation) = invocation.clone() {
-                    self.intents
-                        .insert(roi.clone(), Intent { invocation, steps: vec![], sequence: 0 });
+                    self.intents.insert(
+                        request_id.clone(),
+                        Intent { invocation, steps: vec![], sequence: 0 },
+                    );
                 }
-                if let Some(intent) = self.intents.get_mut(roi) {
+                if let Some(intent) = self.intents.get_mut(request_id) {
                     intent.steps.push(step.clone());
                     intent.sequence = self.end;
                 }
                 self.callees.insert(step.child.target.clone());
             }
-            Record::Answer { roi, outcome } => {
-                if let Some(step) = self.intents.get_mut(roi).and_then(|it| it.steps.last_mut()) {
+            Record::Answer { request_id, outcome } => {
+                if let Some(step) =
+                    self.intents.get_mut(request_id).and_then(|it| it.steps.last_mut())
+                {
                     step.answer = Some(outcome.clone());
                 }
             }
@@ -137,17 +143,25 @@ impl Annals {
         }
     }
 
-    pub fn rerun(&self, roi: &Roi, invocation: &Invocation, draws: Vec<Bytes>) -> Rerun {
-        Rerun { invocation: (!self.intents.contains_key(roi)).then(|| invocation.clone()), draws }
+    pub fn rerun(
+        &self,
+        request_id: &RequestId,
+        invocation: &Invocation,
+        draws: Vec<Bytes>,
+    ) -> Rerun {
+        Rerun {
+            invocation: (!self.intents.contains_key(request_id)).then(|| invocation.clone()),
+            draws,
+        }
     }
 
-    pub fn precedent(&self, roi: &Roi) -> Precedent<'_> {
-        match self.sessions.get(&roi.session) {
-            Some(retained) if roi.sequence < retained.floor => Precedent::Forgotten,
+    pub fn look_up(&self, request_id: &RequestId) -> Lookup<'_> {
+        match self.sessions.get(&request_id.session) {
+            Some(retained) if request_id.sequence < retained.floor => Lookup::Forgotten,
             Some(Retained { results, .. }) => {
-                results.get(&roi.sequence).map_or(Precedent::Unknown, Precedent::Recorded)
+                results.get(&request_id.sequence).map_or(Lookup::Unknown, Lookup::Recorded)
             }
-            None => Precedent::Unknown,
+            None => Lookup::Unknown,
         }
     }
 
@@ -158,8 +172,8 @@ impl Annals {
         open.map(|intent| intent.sequence).min().unwrap_or(self.end + 1)
     }
 
-    pub fn seats(&self, peer: Peer) -> bool {
-        self.roster.iter().any(|seat| seat.peer == peer)
+    pub fn is_in_sync(&self, peer: Peer) -> bool {
+        self.in_sync.iter().any(|member| member.peer == peer)
     }
 
     pub fn has_client(&self, client: Peer) -> bool {
