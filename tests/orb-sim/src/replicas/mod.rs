@@ -19,7 +19,7 @@ use self::servant::{decode, encode, Servant};
 use self::watch::Watch;
 use crate::{Slot, Workload};
 
-type Process = crate::Process<Chore>;
+type Process = crate::Process<Action>;
 
 /// One of the objects.
 pub type Object = usize;
@@ -64,7 +64,7 @@ const ACCOUNT: Interface = Interface::new(
 );
 
 /// What a program does later.
-pub enum Chore {
+pub enum Action {
     /// Whatever the dice say.
     Whim,
     /// It goes on with an execution.
@@ -179,7 +179,7 @@ impl Replicas {
     pub fn open_gate(&mut self, world: &World, process: &mut Process) {
         for (slot, object, id) in std::mem::take(&mut self.at_the_gate) {
             match slot == process.slot {
-                true => process.plan(world.now(), Chore::Proceed(object, id)),
+                true => process.plan(world.now(), Action::Proceed(object, id)),
                 false => self.at_the_gate.push((slot, object, id)),
             }
         }
@@ -255,7 +255,7 @@ impl Replicas {
 }
 
 impl Workload for Replicas {
-    type Task = Chore;
+    type Task = Action;
 
     const ROOT: &'static Interface = &Interface::OBJECT;
     const CHECK_IN_MS: u32 = 100;
@@ -272,7 +272,7 @@ impl Workload for Replicas {
                 self.host(world, process, object, origin.or(created));
             }
         }
-        process.plan(world.now(), Chore::Whim);
+        process.plan(world.now(), Action::Whim);
     }
 
     fn handle(&mut self, world: &mut World, process: &mut Process, event: Event) {
@@ -300,16 +300,16 @@ impl Workload for Replicas {
         }
     }
 
-    fn run(&mut self, world: &mut World, process: &mut Process, chore: Chore) {
-        match chore {
-            Chore::Whim if self.has_whims && !process.is_fenced => {
+    fn run(&mut self, world: &mut World, process: &mut Process, action: Action) {
+        match action {
+            Action::Whim if self.has_whims && !process.is_fenced => {
                 self.improvise(world, process);
                 let pause = [MS / 2, 25 * MS][world.rng.usize(..2)];
-                process.plan(world.now() + world.rng.u64(..pause), Chore::Whim);
+                process.plan(world.now() + world.rng.u64(..pause), Action::Whim);
             }
-            Chore::Whim => {}
-            Chore::Proceed(object, id) => self.proceed(world, process, object, id),
-            Chore::Finish(object, id, task) => self.finish(world, process, object, id, task),
+            Action::Whim => {}
+            Action::Proceed(object, id) => self.proceed(world, process, object, id),
+            Action::Finish(object, id, task) => self.finish(world, process, object, id, task),
         }
     }
 
@@ -350,8 +350,8 @@ impl Workload for Replicas {
                 while let Some(event) = process.broker.poll_event() {
                     self.handle(world, process, event);
                 }
-                while let Some(chore) = process.next_task(hidra_sim::Time::MAX) {
-                    self.run(world, process, chore);
+                while let Some(action) = process.next_task(hidra_sim::Time::MAX) {
+                    self.run(world, process, action);
                 }
             }
             // The deliveries that came with the fencing can have changed its in-sync set.

@@ -9,7 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::Serialize;
 
 use super::history::{State, Write};
-use super::{Chore, Object, Process, Replicas, ACCOUNT, ADD, BANK, GET, LEDGER, LOOP, NAMES, SWAP};
+use super::{
+    Action, Object, Process, Replicas, ACCOUNT, ADD, BANK, GET, LEDGER, LOOP, NAMES, SWAP,
+};
 use super::{ATOMIC_TRANSFER, CARELESS_TRANSFER, TRANSFER, VAULT};
 
 /// One replica's servant.
@@ -77,11 +79,11 @@ impl Replicas {
                 let write = Write { serial, operation, execution, nonce, seen };
                 servant.running.insert(id, Some(Run { write, recorder, calls: 0, verdict: None }));
                 self.executions.push((process.slot, write));
-                process.plan(later, Chore::Proceed(object, id));
+                process.plan(later, Action::Proceed(object, id));
             }
             task => {
                 servant.running.insert(id, None);
-                process.plan(later, Chore::Finish(object, id, task));
+                process.plan(later, Action::Finish(object, id, task));
             }
         }
     }

@@ -17,6 +17,6 @@ pub use self::execution::{draw, nested_call};
 pub use self::host::{Host, Replica};
 pub use self::inspect::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::start::Start;
-pub use self::tasks::{Chore, ChoreKind, Hosting, Report};
+pub use self::tasks::{BoundTask, Hosting, Report, TaskKind};
 pub use self::transaction::atomically;
 pub use self::updates::{Draft, Replicated};

@@ -31,18 +31,18 @@ pub struct Hosting {
 }
 
 /// A task, with the state that it is for.
-pub struct Chore {
+pub struct BoundTask {
     name: String,
     id: TaskId,
     task: Task,
     machine: Arc<dyn Machine>,
 }
 
-/// Chores of one kind take about as long as each other: they have one interface, and run one
+/// Tasks of one kind take about as long as each other: they have one interface, and run one
 /// operation or else apply updates.
-pub type ChoreKind = (usize, Option<usize>);
+pub type TaskKind = (usize, Option<usize>);
 
-/// What the broker has yet to hear of a chore.
+/// What the broker has yet to hear of a task.
 pub struct Report {
     name: String,
     id: TaskId,
@@ -55,14 +55,14 @@ enum Ending {
 }
 
 impl Hosting {
-    pub fn chore(&self, name: String, id: TaskId, task: Task) -> Option<Chore> {
-        Some(Chore { machine: self.machines.get(&name)?.clone(), name, id, task })
+    pub fn bind(&self, name: String, id: TaskId, task: Task) -> Option<BoundTask> {
+        Some(BoundTask { machine: self.machines.get(&name)?.clone(), name, id, task })
     }
 }
 
-impl Chore {
+impl BoundTask {
     /// One that handles a whole state has none.
-    pub fn kind(&self) -> Option<ChoreKind> {
+    pub fn kind(&self) -> Option<TaskKind> {
         let interface = std::ptr::from_ref(self.machine.kind().0).addr();
         match &self.task {
             Task::Execute(execution) => Some((interface, Some(execution.operation))),

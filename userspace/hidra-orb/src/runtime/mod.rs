@@ -4,7 +4,7 @@
 //! waiting. The reader waits for the port, and the pump for the node and the timer. Code of the
 //! program's never runs with the lock held, since even dropping a reference needs it.
 
-mod errands;
+mod inline;
 mod pool;
 mod pump;
 mod reader;
@@ -24,7 +24,7 @@ use hidra_orb_core::{Selector, Target, Time};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use self::errands::Errands;
+use self::inline::InlineTasks;
 use self::pool::Pool;
 use self::standing::Phase;
 pub use self::transport::{address_of, node_error, peer_of, Wire};
@@ -32,7 +32,7 @@ pub use self::worker::{panicked, this};
 use crate::marshal::Values;
 use crate::naming::Claims;
 use crate::object::Patience;
-use crate::replica::{Chore, Hosting};
+use crate::replica::{BoundTask, Hosting};
 use crate::root::{self, Root};
 use crate::servant::Serve;
 use crate::{Error, ErrorKind, Interface, Object, Options, Orb, Result};
@@ -45,7 +45,7 @@ const REBUILD_DEADLINE: Duration = Duration::from_millis(50);
 /// caller waits, when anything else is sent, or when the pump next looks.
 const CALLS_BEFORE_HOLDING: usize = 8;
 /// The root's calls wait only for a change of the groups.
-const CLERKS: usize = 4;
+const ROOT_WORKERS: usize = 4;
 
 /// A call's result.
 pub type Answer = Result<Values>;
@@ -70,11 +70,11 @@ pub struct Runtime {
     /// The view has opened, the ORB has ended, or a replica has news.
     pub standing_changed: Condvar,
     /// Wakes the pump.
-    bell: EventFd,
+    waker: EventFd,
     step: OnceLock<Option<Registration>>,
     pub workers: Pool,
     /// The root's calls have threads of their own, so that busy servants delay no lookup.
-    clerks: Pool,
+    root_workers: Pool,
 }
 
 pub struct State {
@@ -88,8 +88,8 @@ pub struct State {
     grace: Duration,
     /// When the first of the calls was made that are being held.
     held_since: Option<Time>,
-    errands: Errands,
-    vigil: pump::Vigil,
+    inline: InlineTasks,
+    poll: pump::PollState,
 }
 
 /// What is left to do once the lock is released.
@@ -97,7 +97,7 @@ enum Effect {
     Run(Arc<dyn Serve>, Job),
     Answer(oneshot::Sender<Answer>, Result<Payload>),
     Retire(Arc<dyn Serve>),
-    Perform(Chore),
+    Perform(BoundTask),
     SummonRunner,
     Resume(oneshot::Sender<Outcome>, Outcome),
     Announce,
@@ -126,12 +126,12 @@ impl Runtime {
             phase: Phase::Serving,
             grace: standing::grace(&node.status()?),
             held_since: None,
-            errands: Errands::default(),
-            vigil: pump::Vigil::default(),
+            inline: InlineTasks::default(),
+            poll: pump::PollState::default(),
         };
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|it| failed(it.into()))?;
+        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|it| failed(it.into()))?;
         let workers = Pool::start("orb-worker", options.threads).map_err(failed)?;
-        let clerks = Pool::start("orb", CLERKS).map_err(failed)?;
+        let root_workers = Pool::start("orb", ROOT_WORKERS).map_err(failed)?;
         let keeper = Arc::new_cyclic(|keeper| {
             Keeper(Arc::new(Self {
                 me,
@@ -142,9 +142,9 @@ impl Runtime {
                 keeper: keeper.clone(),
                 state: Mutex::new(state),
                 standing_changed: Condvar::new(),
-                bell,
+                waker,
                 step: OnceLock::new(),
-                clerks,
+                root_workers,
             }))
         });
         let runtime = keeper.0.clone();
@@ -181,7 +181,7 @@ impl Runtime {
     /// Acts on the broker's events, and sends nothing. `last` runs before the lock is let go.
     fn dispatch<R>(&self, mut state: MutexGuard<State>, last: impl FnOnce(&mut State) -> R) -> R {
         let mut effects = Vec::from_iter(std::iter::from_fn(|| state.next_effect()));
-        effects.extend(state.errands.summon().then_some(Effect::SummonRunner));
+        effects.extend(state.inline.summon().then_some(Effect::SummonRunner));
         let outcome = last(&mut state);
         self.rouse_pump(&mut state);
         drop(state);
@@ -262,7 +262,7 @@ impl Runtime {
                 let _ = caller.send(outcome.map(|result| Values::adopt(orb, result)));
             }
             Effect::Retire(servant) => self.workers.execute(move || servant.handle_unreferenced()),
-            Effect::Perform(chore) => self.assign_chore(orb.clone(), chore),
+            Effect::Perform(task) => self.assign_task(orb.clone(), task),
             Effect::SummonRunner => self.summon_runner(orb.clone()),
             Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),
             Effect::Announce => _ = self.standing_changed.notify_all(),
@@ -278,7 +278,7 @@ impl State {
             Event::Finished(call, it) => Some(Effect::Answer(self.callers.remove(&call)?, it)),
             Event::Unreferenced(object) => self.servants.remove(&object).map(Effect::Retire),
             Event::Task(name, id, task) => {
-                self.errands.sift(self.hosting.chore(name, id, task)?).map(Effect::Perform)
+                self.inline.sift(self.hosting.bind(name, id, task)?).map(Effect::Perform)
             }
             Event::Answered(name, id, it) => {
                 Some(Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it))

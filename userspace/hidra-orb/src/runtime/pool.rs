@@ -17,17 +17,17 @@ pub struct Pool {
     name: &'static str,
     /// How many threads may be running.
     size: usize,
-    shop: Arc<Shop>,
+    shared: Arc<Shared>,
 }
 
 #[derive(Default)]
-struct Shop {
-    crew: Mutex<Crew>,
+struct Shared {
+    workers: Mutex<Workers>,
     has_news: Condvar,
 }
 
 #[derive(Default)]
-struct Crew {
+struct Workers {
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     threads: usize,
     busy: usize,
@@ -38,59 +38,62 @@ struct Crew {
 impl Pool {
     /// Its first thread starts now. If no other can, jobs wait for that one, even while it blocks.
     pub fn start(name: &'static str, size: usize) -> io::Result<Self> {
-        let pool = Self { name, size, shop: Arc::default() };
-        pool.hire(&mut pool.shop.crew.lock())?;
+        let pool = Self { name, size, shared: Arc::default() };
+        pool.spawn(&mut pool.shared.workers.lock())?;
         Ok(pool)
     }
 
     pub fn execute(&self, work: impl FnOnce() + Send + 'static) {
-        let mut crew = self.shop.crew.lock();
-        crew.jobs.push_back(Box::new(work));
-        self.grow(crew);
-        self.shop.has_news.notify_one();
+        let mut workers = self.shared.workers.lock();
+        workers.jobs.push_back(Box::new(work));
+        self.grow(workers);
+        self.shared.has_news.notify_one();
     }
 
     /// Makes up for this thread while it waits, since what it waits for may need one.
     pub fn while_blocked<T>(&self, wait: impl FnOnce() -> T) -> T {
-        let mut crew = self.shop.crew.lock();
-        crew.blocked += 1;
-        self.grow(crew);
+        let mut workers = self.shared.workers.lock();
+        workers.blocked += 1;
+        self.grow(workers);
         let outcome = wait();
-        self.shop.crew.lock().blocked -= 1;
+        self.shared.workers.lock().blocked -= 1;
         outcome
     }
 
     /// A thread that cannot start is tried again with the next job.
-    fn grow(&self, mut crew: MutexGuard<Crew>) {
-        let wanted = (crew.jobs.len() + crew.busy).min(self.size + crew.blocked.min(MOST_BLOCKED));
-        while crew.threads < wanted && self.hire(&mut crew).is_ok() {}
+    fn grow(&self, mut workers: MutexGuard<Workers>) {
+        let wanted =
+            (workers.jobs.len() + workers.busy).min(self.size + workers.blocked.min(MOST_BLOCKED));
+        while workers.threads < wanted && self.spawn(&mut workers).is_ok() {}
     }
 
-    fn hire(&self, crew: &mut Crew) -> io::Result<()> {
-        let shop = self.shop.clone();
-        thread::Builder::new().name(self.name.into()).spawn(move || shop.work())?;
-        crew.threads += 1;
+    fn spawn(&self, workers: &mut Workers) -> io::Result<()> {
+        let shared = self.shared.clone();
+        thread::Builder::new().name(self.name.into()).spawn(move || shared.work())?;
+        workers.threads += 1;
         Ok(())
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shop.crew.lock().is_dismissed = true;
-        self.shop.has_news.notify_all();
+        self.shared.workers.lock().is_dismissed = true;
+        self.shared.has_news.notify_all();
     }
 }
 
-impl Shop {
+impl Shared {
     fn work(&self) {
-        let mut crew = self.crew.lock();
+        let mut workers = self.workers.lock();
         loop {
-            self.has_news.wait_while(&mut crew, |crew| crew.jobs.is_empty() && !crew.is_dismissed);
-            let Some(job) = crew.jobs.pop_front() else { return };
-            crew.busy += 1;
+            self.has_news.wait_while(&mut workers, |workers| {
+                workers.jobs.is_empty() && !workers.is_dismissed
+            });
+            let Some(job) = workers.jobs.pop_front() else { return };
+            workers.busy += 1;
             // The panic hook has reported it.
-            MutexGuard::unlocked(&mut crew, || _ = catch_unwind(AssertUnwindSafe(job)));
-            crew.busy -= 1;
+            MutexGuard::unlocked(&mut workers, || _ = catch_unwind(AssertUnwindSafe(job)));
+            workers.busy -= 1;
         }
     }
 }
@@ -105,7 +108,7 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(60);
 
     fn threads(pool: &Pool) -> usize {
-        pool.shop.crew.lock().threads
+        pool.shared.workers.lock().threads
     }
 
     #[test]

@@ -12,11 +12,11 @@ use super::{now, Runtime, State};
 
 /// What the pump is waiting for, beyond the node's events.
 #[derive(Default)]
-pub struct Vigil {
+pub struct PollState {
     /// Zero while it is awake.
     until: Time,
     wants_writable: bool,
-    /// Whether errands ran or calls were held since it last slept. It then looks again soon, so
+    /// Whether inline tasks ran or calls were held since it last slept. It then looks again soon, so
     /// that the next ones need not wake it.
     is_lively: bool,
     step: Option<Step>,
@@ -46,28 +46,28 @@ impl Runtime {
     /// Wakes the pump if it is not waiting for what is now needed.
     pub(super) fn rouse_pump(&self, state: &mut State) {
         let attend_at = state.attend_at();
-        let State { broker, vigil, phase, .. } = state;
-        vigil.is_lively |= attend_at.is_some();
-        let is_needed = attend_at.into_iter().chain(broker.deadline()).any(|it| it < vigil.until)
-            || (broker.is_blocked() && !vigil.wants_writable)
-            || vigil.step.as_ref().is_some_and(|it| broker.is_rebuilt(it.view, &it.members))
+        let State { broker, poll, phase, .. } = state;
+        poll.is_lively |= attend_at.is_some();
+        let is_needed = attend_at.into_iter().chain(broker.deadline()).any(|it| it < poll.until)
+            || (broker.is_blocked() && !poll.wants_writable)
+            || poll.step.as_ref().is_some_and(|it| broker.is_rebuilt(it.view, &it.members))
             || matches!(phase, Phase::Draining { .. });
-        if is_needed && std::mem::take(&mut vigil.until) != Time::ZERO {
-            self.ring();
+        if is_needed && std::mem::take(&mut poll.until) != Time::ZERO {
+            self.wake_pump();
         }
     }
 
-    pub(super) fn ring(&self) {
-        // It fails only if it has rung 2^64 times.
-        let _ = self.bell.write(1);
+    pub(super) fn wake_pump(&self) {
+        // It fails only if it was woken 2^64 times.
+        let _ = self.waker.write(1);
     }
 }
 
 impl State {
     /// When a runner is to be relieved, or held calls are to be sent.
     fn attend_at(&self) -> Option<Time> {
-        let shift = self.errands.shift();
-        let relief = self.errands.busy_since().map(|since| since + 2 * shift);
+        let shift = self.inline.shift();
+        let relief = self.inline.busy_since().map(|since| since + 2 * shift);
         relief.into_iter().chain(self.held_since.map(|since| since + shift)).min()
     }
 }
@@ -78,7 +78,7 @@ impl Pump<'_> {
         let runtime = self.runtime;
         while let Some((until, wants_writable)) = self.plan() {
             let [has_events, is_writable] = self.wait(until, wants_writable)?;
-            runtime.state.lock().vigil.until = Time::ZERO;
+            runtime.state.lock().poll.until = Time::ZERO;
             if now() >= self.check_in_at {
                 self.check_in()?;
             }
@@ -93,7 +93,7 @@ impl Pump<'_> {
                 }
                 state.broker.handle_timeout(self.looked_at);
                 runtime.abandon_if_cut_off(self.looked_at, state);
-                state.vigil.step.take_if(|it| state.broker.is_rebuilt(it.view, &it.members))
+                state.poll.step.take_if(|it| state.broker.is_rebuilt(it.view, &it.members))
             });
             if let Some(Step { registration, view, .. }) = finished {
                 runtime.node.complete_step(registration, view, Outcome::Done)?;
@@ -111,23 +111,23 @@ impl Pump<'_> {
             Phase::Draining { .. } | Phase::Ended(_) => return None,
         };
         let cut_off = Some(self.runtime.cut_off_at(state)).filter(|&time| time > self.looked_at);
-        let step = state.vigil.step.as_ref();
+        let step = state.poll.step.as_ref();
         let rebuilt = step.filter(|it| state.broker.is_rebuilt(it.view, &it.members)).map(|_| now);
         // Waking now and then also spares the usual call the need to set the timer.
-        let is_lively = std::mem::take(&mut state.vigil.is_lively);
-        let rest = if is_lively { state.errands.shift() } else { state.grace };
+        let is_lively = std::mem::take(&mut state.poll.is_lively);
+        let rest = if is_lively { state.inline.shift() } else { state.grace };
         let times =
             [Some(now + rest), cut_off, rebuilt, state.attend_at(), state.broker.deadline()];
         let until = times.into_iter().flatten().fold(phase_ends.min(self.check_in_at), Time::min);
-        (state.vigil.until, state.vigil.wants_writable) = (until, state.broker.is_blocked());
-        Some((until, state.vigil.wants_writable))
+        (state.poll.until, state.poll.wants_writable) = (until, state.broker.is_blocked());
+        Some((until, state.poll.wants_writable))
     }
 
     /// Says whether the node has events, and whether the port is writable.
     fn wait(&self, until: Time, wants_writable: bool) -> nix::Result<[bool; 2]> {
-        let Runtime { port, node, bell, .. } = self.runtime;
+        let Runtime { port, node, waker, .. } = self.runtime;
         let mut fds = [
-            PollFd::new(bell.as_fd(), PollFlags::POLLIN),
+            PollFd::new(waker.as_fd(), PollFlags::POLLIN),
             PollFd::new(node.as_fd(), PollFlags::POLLIN),
             PollFd::new(port.as_fd(), PollFlags::POLLOUT),
         ];
@@ -137,9 +137,9 @@ impl Pump<'_> {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno),
         }
-        let [has_rung, has_events, is_writable] = fds.map(|fd| fd.any() != Some(false));
-        if has_rung {
-            bell.read()?;
+        let [is_woken, has_events, is_writable] = fds.map(|fd| fd.any() != Some(false));
+        if is_woken {
+            waker.read()?;
         }
         Ok([has_events, is_writable])
     }
@@ -160,7 +160,7 @@ impl Pump<'_> {
                 EventKind::RunStep { registration, view, .. } => {
                     let members = node.status()?.members.into_iter().map(|it| (it.id, it.joined));
                     let step = Step { registration, view, members: members.collect() };
-                    state.lock().vigil.step = Some(step);
+                    state.lock().poll.step = Some(step);
                 }
                 EventKind::Charter { .. } => {
                     let grace = grace(&node.status()?);

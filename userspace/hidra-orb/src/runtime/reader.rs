@@ -33,9 +33,9 @@ impl Runtime {
             let is_runner = self.with(|state| {
                 let now = now();
                 deliveries.try_for_each(|delivery| self.deliver(state, now, delivery))?;
-                Ok::<_, Failure>(state.errands.claim_for_reader(self.options.threads))
+                Ok::<_, Failure>(state.inline.claim_for_reader(self.options.threads))
             })?;
-            if is_runner && !self.run_errands() {
+            if is_runner && !self.run_inline() {
                 return Ok(());
             }
         }

@@ -120,7 +120,7 @@ impl Runtime {
             state.claims.dismiss_waiters();
             Some(std::mem::take(&mut state.servants))
         });
-        self.ring();
+        self.wake_pump();
         drop(servants);
         self.standing_changed.notify_all();
     }

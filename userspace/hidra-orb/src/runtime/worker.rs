@@ -36,13 +36,13 @@ pub fn lineage() -> Vec<Ancestor> {
 
 impl Runtime {
     pub(super) fn assign(&self, orb: Orb, servant: Arc<dyn Serve>, job: Job) {
-        let (id, is_clerical) = (job.id, job.object == ObjectId::ROOT);
+        let (id, is_for_root) = (job.id, job.object == ObjectId::ROOT);
         let work = move || {
             let mut outcome = run(&orb, servant, job);
             let payload = outcome.as_mut().map(Values::take_payload).map_err(|it| it.clone());
             orb.runtime().with(|state| state.broker.finish(id, payload));
         };
-        let pool = if is_clerical { &self.clerks } else { &self.workers };
+        let pool = if is_for_root { &self.root_workers } else { &self.workers };
         pool.execute(work);
     }
 }
