@@ -4,6 +4,7 @@
 
 mod client;
 mod context;
+pub mod enrolment;
 mod log;
 mod metadata;
 mod record;
