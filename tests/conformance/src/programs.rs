@@ -11,10 +11,14 @@ use nix::sys::signal::{kill, Signal};
 use nix::unistd::Pid;
 use serde_json::Value;
 
+/// The programs that tests run.
+const PROGRAMS: [&str; 5] = ["bank", "buffer", "hidra-kv", "hidractl", "hidrad"];
+
 /// Cargo builds no other package's programs for a test, so the first use does.
 static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--message-format=json", "--workspace", "--bins"]);
+    cargo.args(["build", "--quiet", "--message-format=json", "--workspace"]);
+    cargo.args(PROGRAMS.into_iter().flat_map(|name| ["--bin", name]));
     cargo.args((!cfg!(debug_assertions)).then_some("--release")).stderr(Stdio::inherit());
     let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().expect("cargo runs");
     let text = String::from_utf8_lossy(&output.stdout);
@@ -25,7 +29,7 @@ static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 
 /// A program of the workspace, as this checkout builds it.
 pub fn built(name: &str) -> Command {
-    Command::new(BUILT.iter().find(|path| path.ends_with(name)).expect("cargo names it"))
+    Command::new(BUILT.iter().find(|path| path.ends_with(name)).expect("it is one of PROGRAMS"))
 }
 
 /// A process that is killed when this is dropped, or when the thread that started it ends.

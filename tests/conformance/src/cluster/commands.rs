@@ -14,7 +14,7 @@ use super::{Cluster, Hosts};
 use crate::programs::built;
 
 impl Cluster {
-    /// A program that acts on a node, with its configuration.
+    /// A program that acts on a node, with its configuration and its data folder.
     pub fn program(&self, id: NodeId, name: &str) -> Result<Command> {
         let mut command;
         match &self.hosts {
@@ -27,7 +27,8 @@ impl Cluster {
                 command.env_remove("HIDRA_SOCKET");
             }
         }
-        command.env("HIDRA_CONFIG", self.config_file(id)).current_dir(self.file(id.to_string()));
+        command.env("HIDRA_CONFIG", self.config_file(id)).env("HIDRA_DATA_DIR", self.data_dir(id));
+        command.current_dir(self.file(id.to_string()));
         Ok(command)
     }
 

@@ -33,8 +33,8 @@ enum Hosts {
     Namespaces { paths: Vec<PathBuf>, _turn: MutexGuard<'static, ()> },
 }
 
-/// Hosts 1 to 4, each with a folder for its configuration, keys and state. Dropping it takes their
-/// nodes down.
+/// Hosts 1 to 4, each with a folder for its configuration, keys, state and stored objects. Dropping
+/// it takes their nodes down.
 pub struct Cluster {
     hosts: Hosts,
     plan: Plan,
@@ -135,6 +135,11 @@ impl Cluster {
     /// A host's state file.
     pub fn state_file(&self, id: NodeId) -> PathBuf {
         self.file(format!("{id}/node.state"))
+    }
+
+    /// Where a host's replicas store their objects. The first of them creates it.
+    pub fn data_dir(&self, id: NodeId) -> PathBuf {
+        self.file(format!("{id}/objects"))
     }
 
     /// The path of a file that goes with the cluster.
