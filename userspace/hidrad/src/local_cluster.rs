@@ -2,9 +2,10 @@
 //! that it can be killed or stopped like a real one.
 
 use std::fmt::Write as _;
-use std::fs;
+use std::fs::{self, DirBuilder};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -27,6 +28,7 @@ const RECHECK: Duration = Duration::from_millis(100);
 /// Runs the cluster until a signal asks it to stop.
 pub fn run(size: u32) -> Result<()> {
     let stop = sys::block_stop_signals()?;
+    // The directory is always a new one, so what a killed cluster left is never met again.
     let directory = tempfile::Builder::new().prefix("hidra-").tempdir();
     let directory = directory.context("cannot make a directory; check TMPDIR")?;
     let file = directory.path().join("hidra.toml");
@@ -44,7 +46,16 @@ pub fn run(size: u32) -> Result<()> {
     writeln!(io::stdout(), "{}", lines.join("\n"))?;
     note!("the cluster is up; paste one of these lines into another shell, and run `hidractl`");
     note!("Ctrl-C ends it, and removes {}", directory.path().display());
-    Ok(stop.wait().map(drop)?)
+    stop.wait()?;
+    drop((nodes, members));
+    remove(directory.path())
+}
+
+/// Replicas outlive their nodes, and may still be making files. Under another name they cannot.
+fn remove(directory: &Path) -> Result<()> {
+    let ended = directory.with_extension("ended");
+    (fs::rename(directory, &ended).and_then(|()| fs::remove_dir_all(&ended)))
+        .with_context(|| format!("cannot remove {} as {}", directory.display(), ended.display()))
 }
 
 fn configuration(size: u32) -> Result<String> {
@@ -52,7 +63,9 @@ fn configuration(size: u32) -> Result<String> {
     let host = Ipv4Addr::from_bits(Ipv4Addr::new(127, 64, 0, 0).to_bits() | std::process::id());
     let is_free = |port: u16| UdpSocket::bind((host, port)).is_ok();
     let mut free = PORTS.step_by(2).filter(|&port| is_free(port) && is_free(port + 1));
-    let mut text = String::from("version = 1\nname = \"local\"\nmtu = 9000\n");
+    // Stored objects are filed under their cluster's name, wherever their folder is.
+    let name = format!("local-{:016x}", u64::from_ne_bytes(sys::random()?));
+    let mut text = format!("version = 1\nname = \"{name}\"\nmtu = 9000\n");
     for id in 1..=size {
         let port = free.next().context("no UDP port is free on loopback; check that `lo` is up")?;
         write!(text, "\n[[node]]\nid = {id}\naddress = \"{}\"\n", SocketAddr::from((host, port)))?;
@@ -85,6 +98,8 @@ impl Member {
     /// Returns once the daemon listens.
     fn start(directory: &Path, id: NodeId) -> Result<Self> {
         let socket = directory.join(format!("{id}.sock"));
+        // Replicas store here by default, because it is beside their node's socket.
+        DirBuilder::new().mode(0o700).create(socket.with_extension("objects"))?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("--socket").arg(&socket).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut member = Self { id, socket, daemon: sys::tie_to_parent(&mut command).spawn()? };

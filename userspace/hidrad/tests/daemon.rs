@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -112,6 +113,11 @@ fn outgoing(Address { node, joined, port }: Address, length: u32, data: u64) -> 
 fn one_command_forms_a_cluster_and_leaves_nothing_behind() -> Result<()> {
     let directory = tempfile::Builder::new().prefix("it's $a ").tempdir()?;
     let (mut cluster, sockets) = Daemon::local(3, directory.path())?;
+    for objects in sockets.iter().map(|socket| socket.with_extension("objects")) {
+        assert_eq!(objects.metadata()?.permissions().mode() & 0o777, 0o700);
+        fs::create_dir(objects.join("kv"))?;
+        fs::write(objects.join("kv/log"), "a replica's data")?;
+    }
     let nodes = sockets.into_iter().map(|path| Node::open_at(&Endpoint::Socket(path)));
     let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
     assert_eq!(nodes.len(), 3);
@@ -126,6 +132,24 @@ fn one_command_forms_a_cluster_and_leaves_nothing_behind() -> Result<()> {
     assert_eq!(cluster.end(Signal::SIGINT)?, Some(0));
     assert!(nodes.iter().all(|node| matches!(node.status(), Err(Error::DaemonGone))));
     assert_eq!(fs::read_dir(directory.path())?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_cluster_shares_no_folder_and_no_name_with_one_that_was_killed() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let start = || -> Result<_> {
+        let (cluster, sockets) = Daemon::local(1, directory.path())?;
+        let status = Node::open_at(&Endpoint::Socket(sockets[0].clone()))?.status()?;
+        Ok((cluster, status.cluster, sockets[0].with_extension("objects")))
+    };
+    let (mut killed, old_name, old_objects) = start()?;
+    fs::write(old_objects.join("log"), "a replica's data")?;
+    killed.end(Signal::SIGKILL)?;
+
+    let (_cluster, name, objects) = start()?;
+    assert_ne!(name, old_name);
+    assert_eq!(fs::read_dir(objects)?.count(), 0);
     Ok(())
 }
 
