@@ -1,25 +1,8 @@
 //! `hidrad`: runs a HIDRA cluster node over UDP, without the kernel module.
-//!
-//! The protocols are `hidra_core`'s. `node` drives them as the module does, and `client` stands in
-//! for `/dev/hidra`.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
-/// Writes a line on stderr. A node goes on even if its log is gone.
-macro_rules! note {
-    ($($argument:tt)*) => {{
-        let line = format!("hidrad: {}\n", format_args!($($argument)*));
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
-    }};
-}
-
-mod client;
-mod local_cluster;
-mod node;
-mod server;
-#[allow(unsafe_code)]
-mod sys;
-
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -49,10 +32,10 @@ fn main() -> ExitCode {
 
     let named = std::env::var_os(hidra_socket::PATH_VARIABLE).filter(|path| !path.is_empty());
     let socket = cli.socket.or(named.map(Into::into)).unwrap_or(hidra_socket::DEFAULT_PATH.into());
-    match cli.local.map_or_else(|| server::run(&socket), local_cluster::run) {
+    match cli.local.map_or_else(|| hidrad::run(&socket), hidrad::run_local_cluster) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            note!("error: {error:#}");
+            let _ = writeln!(io::stderr(), "hidrad: error: {error:#}");
             ExitCode::FAILURE
         }
     }

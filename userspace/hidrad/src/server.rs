@@ -2,16 +2,20 @@
 
 use std::fs::{self, Permissions};
 use std::io::ErrorKind;
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Arc;
-use std::thread;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
 use nix::sys::prctl;
 use nix::sys::resource::{getrlimit, setrlimit, Resource};
+use nix::sys::socket;
 use sd_notify::NotifyState;
 
 use crate::client::{self, Census};
@@ -26,24 +30,65 @@ pub fn run(path: &Path) -> Result<()> {
     let stop = sys::block_stop_signals()?;
     // A core dump would hold the keys.
     prctl::set_dumpable(false)?;
-    // A port takes up to six descriptors, and the usual soft limit is 1024.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
-
-    let node = LocalNode::new().context("cannot set up a node (it needs Linux 5.1)")?;
-    let listener = listen(path).with_context(|| {
-        let path = path.display();
-        format!("cannot listen on {path} (choose another with HIDRA_SOCKET or --socket)")
-    })?;
-    let served = node.clone();
-    sys::spawn("hidrad-accept", move || accept(&listener, &served))?;
+    let daemon = Daemon::start(path)?;
     note!("listening on {}", path.display());
     sd_notify::notify(false, &[NotifyState::Ready]).context("cannot tell systemd")?;
 
     stop.wait()?;
-    // No client is released: that would tell the others that its process is dead.
-    node.retire();
+    drop(daemon);
     fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// One node and its socket, served by threads of this process.
+///
+/// Dropping it has the node say goodbye, and then hangs up on all clients. The socket's file stays.
+pub struct Daemon {
+    node: Arc<LocalNode>,
+    listener: Arc<UnixListener>,
+    is_closed: Arc<AtomicBool>,
+    /// It returns the connections that it has accepted.
+    acceptor: Option<JoinHandle<Vec<Weak<UnixStream>>>>,
+}
+
+impl Daemon {
+    /// Listens at `path` for a node that is down. It raises the process's limit on open files.
+    pub fn start(path: &Path) -> Result<Self> {
+        // A port takes up to six descriptors, and the usual soft limit is 1024.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+
+        let node = LocalNode::new().context("cannot set up a node (it needs Linux 5.1)")?;
+        let listener = listen(path).inspect_err(|_| node.retire()).with_context(|| {
+            let path = path.display();
+            format!("cannot listen on {path} (choose another with HIDRA_SOCKET or --socket)")
+        })?;
+        let (listener, is_closed) = (Arc::new(listener), Arc::<AtomicBool>::default());
+        let shared = (node.clone(), listener.clone(), is_closed.clone());
+        let mut daemon = Self { node, listener, is_closed, acceptor: None };
+        let (node, listener, is_closed) = shared;
+        let acceptor = sys::spawn("hidrad-accept", move || accept(&listener, &is_closed, &node))?;
+        daemon.acceptor = Some(acceptor);
+        Ok(daemon)
+    }
+
+    /// Ends it with no goodbye, so that the other nodes exclude this one once its lease is over.
+    pub fn crash(self) {
+        self.node.fall_silent();
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        // A client that was released first would be reported to the others as dead.
+        self.node.retire();
+        self.is_closed.store(true, Ordering::SeqCst);
+        // On Linux, this makes a waiting `accept` fail.
+        let _ = socket::shutdown(self.listener.as_raw_fd(), socket::Shutdown::Both);
+        let connections = self.acceptor.take().and_then(|it| it.join().ok()).unwrap_or_default();
+        for connection in connections.iter().filter_map(Weak::upgrade) {
+            let _ = connection.shutdown(Shutdown::Both);
+        }
+    }
 }
 
 fn listen(path: &Path) -> Result<UnixListener> {
@@ -63,15 +108,24 @@ fn listen(path: &Path) -> Result<UnixListener> {
     Ok(listener)
 }
 
-fn accept(listener: &UnixListener, node: &Arc<LocalNode>) {
-    let census = Arc::new(Census::default());
-    for connection in listener.incoming() {
-        match connection {
-            Ok(socket) => client::welcome(node, &census, socket),
+fn accept(
+    listener: &UnixListener,
+    is_closed: &AtomicBool,
+    node: &Arc<LocalNode>,
+) -> Vec<Weak<UnixStream>> {
+    let (census, mut connections) = (Arc::new(Census::default()), Vec::<Weak<_>>::new());
+    for connection in listener.incoming().take_while(|_| !is_closed.load(Ordering::SeqCst)) {
+        match connection.map(Arc::new) {
+            Ok(socket) => {
+                connections.retain(|it| it.strong_count() > 0);
+                connections.push(Arc::downgrade(&socket));
+                client::welcome(node, &census, socket);
+            }
             Err(error) => {
                 note!("cannot accept a client: {error}; raise the limit on open files");
                 thread::sleep(ACCEPT_PAUSE);
             }
         }
     }
+    connections
 }

@@ -30,9 +30,9 @@ pub fn now() -> Instant {
     Instant(BootTime::now().since_boot().as_nanos() as u64)
 }
 
-/// Takes a lock. None is ever poisoned, because a panic ends the process.
+/// Takes a lock. In `hidrad` a panic ends the process, and in a test it spreads through the lock.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("a panic aborts")
+    mutex.lock().expect("no thread of the node has panicked")
 }
 
 /// The number that a client gets for `error`.
@@ -41,7 +41,10 @@ pub fn errno(error: io::Error) -> Errno {
 }
 
 /// Starts a thread that `ps` shows by its name.
-pub fn spawn(name: &str, job: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
     thread::Builder::new().name(name.into()).spawn(job).map_err(errno)
 }
 

@@ -24,8 +24,7 @@ use crate::node::LocalNode;
 use crate::sys;
 
 /// Starts to serve a new connection, or tells it why not.
-pub fn welcome(node: &Arc<LocalNode>, census: &Arc<Census>, socket: UnixStream) {
-    let socket = Arc::new(socket);
+pub fn welcome(node: &Arc<LocalNode>, census: &Arc<Census>, socket: Arc<UnixStream>) {
     let started = Peer::admit(census, &socket).and_then(|peer| {
         let (session, socket) = (Session::open(node.clone(), peer)?, socket.clone());
         sys::spawn("hidrad-client", move || attend(session, &socket)).or(Err(Errno::ENOMEM))

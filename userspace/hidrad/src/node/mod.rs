@@ -12,6 +12,7 @@ mod sockets;
 mod state_file;
 
 use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
@@ -46,6 +47,8 @@ pub struct LocalNode {
     readers: Mutex<Readers>,
     /// Held throughout `up`, `reconfigure` and `down`.
     threads: Mutex<Threads>,
+    /// The daemon is ending, so the node never comes up again.
+    is_retired: AtomicBool,
     /// The group whose users may use the transport.
     pub port_gid: Mutex<Option<u32>>,
     pub lease_page: SharedPage<4>,
@@ -66,13 +69,11 @@ struct Threads {
     /// Their sockets, which close when they end.
     control: Weak<Sockets>,
     data: Weak<Sockets>,
-    /// The daemon is about to exit.
-    is_retired: bool,
 }
 
 impl Threads {
     fn join(&mut self) {
-        self.running.drain(..).for_each(|thread| thread.join().expect("a panic aborts"));
+        self.running.drain(..).for_each(|thread| thread.join().expect("it has not panicked"));
     }
 }
 
@@ -84,6 +85,7 @@ impl LocalNode {
             data_path: Mutex::new(DataPath::new()?),
             readers: Mutex::default(),
             threads: Mutex::default(),
+            is_retired: AtomicBool::new(false),
             port_gid: Mutex::default(),
             lease_page: SharedPage::new()?,
             news: Doorbell::new()?,
@@ -103,7 +105,7 @@ impl LocalNode {
         state: File,
     ) -> Result<()> {
         let mut threads = lock(&self.threads);
-        if threads.is_retired {
+        if self.is_retired.load(Ordering::SeqCst) {
             return Err(Errno::ECONNRESET);
         } else if self.inspect(|it, _| it.is_up()) {
             return Err(Errno::EALREADY);
@@ -156,8 +158,16 @@ impl LocalNode {
     /// [`Self::down`], for good.
     pub fn retire(&self) {
         let mut threads = lock(&self.threads);
-        threads.is_retired = true;
+        self.is_retired.store(true, Ordering::SeqCst);
         self.stop(&mut threads);
+        self.news.ring();
+    }
+
+    /// Sends no more frames, not even a goodbye.
+    pub fn fall_silent(&self) {
+        let threads = lock(&self.threads);
+        let planes = [&threads.control, &threads.data].into_iter().filter_map(Weak::upgrade);
+        planes.for_each(|sockets| sockets.install(Arc::default()));
     }
 
     /// Runs an `action` that changes nothing that programs or threads wait for.

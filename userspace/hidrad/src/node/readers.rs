@@ -1,6 +1,7 @@
 //! The clients that follow events, and the thread that wakes them so that the monitor need not.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::Arc;
 
 use hidra_core::membership::{Cursor, Owner};
@@ -64,7 +65,7 @@ impl LocalNode {
 
     /// The life of the thread.
     pub(super) fn spread_news(&self) {
-        loop {
+        while !self.is_retired.load(Ordering::SeqCst) {
             self.news.wait(&[], Instant::NEVER);
             lock(&self.readers).table.values().for_each(|reader| self.refresh(reader));
         }
