@@ -82,12 +82,16 @@ impl Enrolment {
     }
 
     /// The index that a serializer may commit. All current replicas hold its log up to `held`, and
-    /// its epoch began at `epoch_start`. As in Raft, a record of an earlier epoch commits only with
-    /// one of this, since a log of an epoch in between could otherwise win a recovery without it.
+    /// the record of the present in-sync set is at `in_sync_start`.
+    ///
+    /// Nothing commits before that record does, for two reasons. As in Raft, a record of an earlier
+    /// epoch commits only with one of this, since a log of an epoch in between could otherwise win a
+    /// recovery without it. And a replica that the record removes may still take reads, so enough
+    /// others must have the record to refuse it their confirmation.
     pub fn commit(
         &self,
         held: Index,
-        epoch_start: Index,
+        in_sync_start: Index,
         on_disk: impl Fn(ReplicaId) -> Index,
     ) -> Option<Index> {
         let reached = |set: &Vec<Enrolled>| {
@@ -99,7 +103,7 @@ impl Enrolment {
             ends.sort_unstable();
             ends[set.len() - self.commit_count(set)]
         };
-        Some(self.sets().map(reached).fold(held, Index::min)).filter(|&it| it >= epoch_start)
+        Some(self.sets().map(reached).fold(held, Index::min)).filter(|&it| it >= in_sync_start)
     }
 
     /// Whether these replicas are enough to commit.
@@ -123,8 +127,8 @@ impl Enrolment {
     }
 
     /// Whether a replica may answer a read, once the `confirmed` ones, itself included, have said
-    /// that it is still current. A write that committed without it either is on one of their
-    /// disks, or followed a takeover or a recovery in which one of them took part.
+    /// that it is still current. A write that committed without it followed either its removal,
+    /// which is on one of their disks, or a takeover or a recovery in which one of them took part.
     pub fn confirms_read(&self, confirmed: &[ReplicaId], in_sync: &[ReplicaId]) -> bool {
         self.can_recover(confirmed)
             || (in_sync.iter().all(|it| confirmed.contains(it)) && self.can_commit(in_sync))
@@ -138,7 +142,20 @@ impl Enrolment {
         } else if self.is_changing() && self.can_commit(&survey.in_sync) {
             return None;
         }
-        let stays = |it: &&Enrolled| !survey.retiring.contains(&it.replica);
+        let mut next = self.changed(survey, &survey.retiring);
+        if next.replicas.is_empty() {
+            // Somebody has to keep the data, so one of those that are retiring waits.
+            let enrolled = survey.stored.iter().find(|it| self.replicas.contains(it));
+            let last = enrolled.or(survey.stored.first())?.replica;
+            let others = survey.retiring.iter().copied().filter(|&it| it != last);
+            next = self.changed(survey, &Vec::from_iter(others));
+        }
+        (next != *self && next.can_commit(&survey.in_sync)).then_some(next)
+    }
+
+    /// This enrolment with the stored replicas, and without the lost and the `retiring` ones.
+    fn changed(&self, survey: &Survey, retiring: &[ReplicaId]) -> Self {
+        let stays = |it: &&Enrolled| !retiring.contains(&it.replica);
         let is_lost = |old: &&Enrolled| {
             let is_replaced = survey.stored.iter().filter(stays).any(|new| new.node == old.node);
             !survey.running.contains(&old.replica)
@@ -146,6 +163,8 @@ impl Enrolment {
         };
         let mut next = self.clone();
         next.lost.extend(self.sets().flatten().filter(is_lost).map(|it| it.replica));
+        next.lost.sort_unstable();
+        next.lost.dedup();
         next.replicas.retain(|it| stays(&it) && !is_lost(&it));
         for new in survey.stored.iter().filter(stays) {
             if !next.replicas.iter().any(|it| it.node == new.node || it.replica == new.replica) {
@@ -153,9 +172,10 @@ impl Enrolment {
                 next.lost.retain(|&it| it != new.replica);
             }
         }
-        next.outgoing.push(self.replicas.clone());
-        let is_change = next.replicas != self.replicas && !next.replicas.is_empty();
-        (is_change && next.can_commit(&survey.in_sync)).then_some(next)
+        if next.replicas != self.replicas {
+            next.outgoing.push(self.replicas.clone());
+        }
+        next
     }
 
     fn sets(&self) -> impl Iterator<Item = &Vec<Enrolled>> {
@@ -218,5 +238,20 @@ mod tests {
         assert_eq!(of(3, None).next(true, &survey(&[1, 4])), None);
         let forgiven = Survey { lost_nodes: vec![2], ..survey(&[1, 4]) };
         assert_eq!(of(3, None).next(true, &forgiven).unwrap().replicas(), on_nodes([1, 3, 4]));
+    }
+
+    #[test]
+    fn a_change_goes_on_when_the_replica_that_it_removes_is_lost() {
+        let retiring = Survey { retiring: vec![2], ..survey(&[1, 2]) };
+        let changing = of(2, Some(2)).next(true, &retiring).unwrap();
+        let lost = Survey { lost_nodes: vec![2], ..survey(&[1]) };
+        assert!(changing.next(false, &lost).unwrap().can_commit(&[1]));
+    }
+
+    #[test]
+    fn the_last_replica_stays_though_it_is_retiring() {
+        let alone = Survey { retiring: vec![1], lost_nodes: vec![2], ..survey(&[1]) };
+        assert_eq!(of(1, None).next(true, &alone), None);
+        assert_eq!(of(2, Some(2)).next(true, &alone).unwrap().replicas(), on_nodes([1]));
     }
 }
