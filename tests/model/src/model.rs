@@ -4,42 +4,27 @@
 use std::fmt::Write;
 
 use hidra_core::time::Instant;
-use stateright::{Checker, Expectation, HasDiscoveries, Model, Path, Property};
+use stateright::{Model, Path, Property};
 
 use crate::charters::{HEARTBEAT, LEASE};
 use crate::fault::{Action, Fault};
 use crate::history::{Guarantee, Landmark};
 use crate::machine::Machine;
 use crate::scenario::{Moments, Scenario, Start};
+use crate::search::{search, Bound, Size};
 use crate::world::{Next, World};
 
 /// How many leases the cluster is watched for after the last moment for a fault.
 const AFTERMATH: u64 = 3;
 
-/// How much there was to explore.
-pub struct Size {
-    /// The distinct states.
-    pub states: usize,
-    /// The states on the longest path that was followed.
-    pub depth: usize,
-}
-
-/// Explores all of a scenario. It fails with a counterexample, or a landmark that was not reached.
-pub fn check(scenario: &'static Scenario) -> Result<Size, String> {
-    // Depth first, since a breadth of states would not fit in memory.
-    let builder = Bounded::new(scenario).checker().finish_when(HasDiscoveries::AnyFailures);
-    let checker = builder.spawn_dfs().join();
-    let mut discoveries = checker.discoveries();
-    for Property { name, expectation, .. } in checker.model().properties() {
-        match (expectation, discoveries.remove(name)) {
-            (Expectation::Always, Some(path)) => {
-                return Err(format!("broke {name}\n{}", checker.model().narrate(path)));
-            }
-            (Expectation::Sometimes, None) => return Err(format!("never reached {name}")),
-            _ => {}
-        }
+impl Bound for Scenario {
+    fn name(&self) -> &'static str {
+        self.name
     }
-    Ok(Size { states: checker.unique_state_count(), depth: checker.max_depth() })
+
+    fn check(&'static self) -> Result<Size, String> {
+        search(Bounded::new(self), Bounded::narrate)
+    }
 }
 
 #[derive(Clone, PartialEq, Hash)]

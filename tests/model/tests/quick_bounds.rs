@@ -2,9 +2,9 @@
 
 #[test]
 fn the_guarantees_hold_and_the_landmarks_are_reached() {
-    for scenario in hidra_model::QUICK {
-        if let Err(failure) = hidra_model::check(scenario) {
-            panic!("{}: {failure}", scenario.name);
+    for bound in hidra_model::quick() {
+        if let Err(failure) = bound.check() {
+            panic!("{}: {failure}", bound.name());
         }
     }
 }
