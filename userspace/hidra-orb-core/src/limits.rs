@@ -27,3 +27,7 @@ pub const REPLICATED_BYTES: usize = 4 * MIB;
 pub const BACKLOG_MIB: usize = 32;
 /// Nor while the serializer keeps this much of the log, as it does for a new replica.
 pub const LOG_BYTES: usize = 256 * MIB;
+/// A replica whose disk is this far behind its log is taken out.
+pub const UNSYNCED_BYTES: usize = 128 * MIB;
+/// A replica takes no snapshot of its own accord until it has logged this much.
+pub const CHECKPOINT_BYTES: u64 = 4 * MIB as u64;

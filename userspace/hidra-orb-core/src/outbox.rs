@@ -122,6 +122,20 @@ impl Outbox {
         self.post(to, Kind::Notice, message);
     }
 
+    pub fn notify_bytes(&mut self, to: Peer, bytes: Vec<u8>) {
+        let ticket = self.next_ticket();
+        self.push(
+            ticket,
+            Parcel {
+                to,
+                kind: Kind::Notice,
+                bytes,
+                cargo: Vec::new(),
+                unconfirmed: Default::default(),
+            },
+        );
+    }
+
     /// Makes sure that the peer's end will be noticed.
     pub fn watch(&mut self, peer: Peer) {
         if !self.lines.get(&peer).is_some_and(|line| line.is_watched) {

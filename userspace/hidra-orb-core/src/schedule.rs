@@ -47,12 +47,13 @@ impl<T> Schedule<T> {
 
     /// Starts the first call that may start.
     pub fn start(&mut self) -> Option<T> {
-        self.start_class().map(|(_, call)| call)
+        self.start_past(&[]).map(|(_, call)| call)
     }
 
-    /// The same, with its operation.
-    pub fn start_class(&mut self) -> Option<(usize, T)> {
-        let (_, operation) = self.heads().filter(|&head| self.may_start(head)).min()?;
+    /// The same, with its operation. The running calls of the `stalled` operations may not end for
+    /// long, so a call that waits for one of those holds up no other.
+    pub fn start_past(&mut self, stalled: &[usize]) -> Option<(usize, T)> {
+        let (_, operation) = self.heads().filter(|&head| self.may_start(head, stalled)).min()?;
         let line = self.waiting.get_mut(&operation)?;
         let (_, call) = line.pop_first()?;
         if line.is_empty() {
@@ -74,16 +75,23 @@ impl<T> Schedule<T> {
         }
     }
 
+    pub fn has_waiting(&self) -> bool {
+        self.heads().next().is_some()
+    }
+
     /// The first waiting call of each operation.
     fn heads(&self) -> impl Iterator<Item = (Rank, usize)> + '_ {
         self.waiting.iter().filter_map(|(&operation, line)| Some((*line.keys().next()?, operation)))
     }
 
-    fn may_start(&self, (rank, operation): (Rank, usize)) -> bool {
+    fn may_start(&self, (rank, operation): (Rank, usize), stalled: &[usize]) -> bool {
         let ahead = self.heads().filter(|head| head.0 < rank).map(|head| head.1);
-        let mut rivals = self.running.keys().copied().chain(ahead);
-        !rivals
-            .any(|other| operation.max(other) == ALONE || self.interface.conflict(operation, other))
+        let ahead = ahead.filter(|&waiter| !stalled.iter().any(|&it| self.conflict(waiter, it)));
+        !self.running.keys().copied().chain(ahead).any(|other| self.conflict(operation, other))
+    }
+
+    fn conflict(&self, operation: usize, other: usize) -> bool {
+        operation.max(other) == ALONE || self.interface.conflict(operation, other)
     }
 }
 

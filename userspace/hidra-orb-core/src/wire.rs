@@ -97,6 +97,8 @@ pub enum Message {
     Query { object: Identity, query: Query },
     /// From a replica to a client.
     Replicated { object: Identity, reply: Reply },
+    /// A note of the first release's replicas, which only get a refusal. `tags` is how it starts.
+    ForeignNote { name: String, stamp: u64, tags: (u8, u8) },
     /// Between the members of a name's group. The sender has seen its changes up to `stamp`.
     Note { name: String, stamp: u64, note: Note },
 }

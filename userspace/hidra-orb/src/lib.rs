@@ -8,7 +8,7 @@
 //! An object lasts while any process in the cluster has a reference to it, or it has a name.
 //!
 //! A [`Host`] runs replicas of an object in several processes. Clients call it in the same way, and
-//! each call takes effect exactly once while any replica lives. See `docs/replicas.md`.
+//! each call takes effect exactly once, and survives the loss of every process. See `docs/replicas.md`.
 
 #![forbid(unsafe_code)]
 
@@ -39,7 +39,7 @@ pub use self::object::Object;
 pub use self::options::Options;
 pub use self::orb::Orb;
 pub use self::reference::Reference;
-pub use self::replica::{atomically, draw, Draft, Host, Replica, Replicated, Start};
+pub use self::replica::{atomically, draw, Draft, Earlier, Host, Replica, Replicated, Start};
 pub use self::replica::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::runtime::{this, REBUILD_STEP};
 pub use self::servant::Skeleton;

@@ -1,5 +1,6 @@
 //! How to open an ORB.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use hidra::Endpoint;
@@ -12,11 +13,18 @@ pub struct Options {
     pub(crate) threads: usize,
     pub(crate) timeout: Duration,
     pub(crate) check_in: Option<Duration>,
+    pub(crate) data_dir: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { endpoint: None, threads: 16, timeout: Duration::from_secs(30), check_in: None }
+        Self {
+            endpoint: None,
+            threads: 16,
+            timeout: Duration::from_secs(30),
+            check_in: None,
+            data_dir: None,
+        }
     }
 }
 
@@ -24,6 +32,13 @@ impl Options {
     /// Uses this node, and not the one that [`Endpoint::find`] names.
     pub fn endpoint(self, endpoint: Endpoint) -> Self {
         Self { endpoint: Some(endpoint), ..self }
+    }
+
+    /// Has a [`Host`](crate::Host) store its replicas below this folder. Otherwise that is the one
+    /// in `HIDRA_DATA_DIR`, or that of a throw-away cluster, or `/var/lib/hidra/objects` for root
+    /// and `~/.local/state/hidra/objects` for other users.
+    pub fn data_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { data_dir: Some(folder.into()), ..self }
     }
 
     /// Runs servants on up to so many threads, at least one. The default is 16. A servant that waits for

@@ -1,7 +1,7 @@
 //! The object through which ORBs call each other. Its stubs and skeleton are written out, so that
 //! this crate needs no IDL compiler. Its fingerprints and values are part of the wire format.
 
-use hidra_orb_core::replication::{Index, Status};
+use hidra_orb_core::replication::{Details, Index, Status};
 use hidra_orb_core::{ObjectId, Peer, Target};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -23,9 +23,12 @@ const NAMES: usize = 5;
 const AUDIT: usize = 6;
 const DIGEST: usize = 7;
 const SAVE: usize = 8;
+const REPORTS: usize = 9;
+const SAVE_WHOLE: usize = 10;
+const DROP_REPLICAS: usize = 11;
 
 const fn operation(name: &'static str, index: usize) -> Operation {
-    Operation::new(name, "", index as u64).concurrent(&[0, 1, 2, 3, 4, 5, 6, 7, 8])
+    Operation::new(name, "", index as u64).concurrent(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11])
 }
 
 pub const INTERFACE: Interface = Interface::new(
@@ -42,6 +45,9 @@ pub const INTERFACE: Interface = Interface::new(
         operation("audit", AUDIT),
         operation("digest", DIGEST),
         operation("save", SAVE),
+        operation("reports", REPORTS),
+        operation("save_whole", SAVE_WHOLE),
+        operation("drop_replicas", DROP_REPLICAS),
     ],
 );
 
@@ -89,6 +95,11 @@ impl RootRef {
         self.call(NAMES, &())
     }
 
+    /// The same, each with the details of its replica.
+    pub fn reports(&self) -> Call<Vec<(Named, Option<Details>)>> {
+        self.call(REPORTS, &())
+    }
+
     pub fn audit(&self, name: &str) -> Result<(Index, Vec<Peer>)> {
         self.call(AUDIT, &name).wait()
     }
@@ -97,8 +108,12 @@ impl RootRef {
         self.call(DIGEST, &(name, index)).wait()
     }
 
-    pub fn save(&self, name: &str) -> Result<Object> {
-        self.call(SAVE, &name).wait()
+    pub fn save(&self, name: &str, whole: bool) -> Result<Object> {
+        self.call(if whole { SAVE_WHOLE } else { SAVE }, &name).wait()
+    }
+
+    pub fn drop_replicas(&self, name: &str, nodes: &[u32]) -> Result<()> {
+        self.call(DROP_REPLICAS, &(name, nodes)).wait()
     }
 
     fn call<T: DeserializeOwned>(&self, operation: usize, arguments: &impl Serialize) -> Call<T> {
@@ -127,10 +142,22 @@ impl Serve for Root {
             NAMES => answer(request, |()| Ok(runtime.names())),
             AUDIT => answer(request, |name: String| runtime.audit(&name)),
             DIGEST => answer(request, |(name, index): (String, _)| runtime.digest(&name, index)),
-            SAVE => answer(request, |name: String| orb.offer_snapshot(&name)),
+            SAVE => answer(request, |name: String| orb.offer_snapshot(&name, false)),
+            REPORTS => answer(request, |()| {
+                Ok(Vec::from_iter(runtime.names().into_iter().map(with_details)))
+            }),
+            SAVE_WHOLE => answer(request, |name: String| orb.offer_snapshot(&name, true)),
+            DROP_REPLICAS => answer(request, |(name, nodes): (String, Vec<u32>)| {
+                runtime.drop_replicas(&name, &nodes)
+            }),
             _ => request.refuse(),
         }
     }
+}
+
+fn with_details(named: Named) -> (Named, Option<Details>) {
+    let details = named.replica.as_ref().map(|status| status.details.clone());
+    (named, details)
 }
 
 fn answer<A: DeserializeOwned, T: Serialize>(

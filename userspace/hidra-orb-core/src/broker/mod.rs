@@ -18,6 +18,7 @@ use crate::adapter::Adapter;
 use crate::calls::Calls;
 use crate::outbox::Outbox;
 use crate::references::{Holdings, Ledger};
+use crate::replication::storage::{Action, Queue};
 use crate::replication::{NestedCall, Outcome, Replication, Task, TaskId};
 use crate::wire::Message;
 use crate::{CallId, Error, Interface, Job, ObjectId, Payload, Peer, Time};
@@ -33,7 +34,9 @@ pub enum Event {
     Unreferenced(ObjectId),
     /// The servant of the replica with this name has work to do.
     Task(String, TaskId, Task),
-    /// A task's nested call is over.
+    /// Its folder is to be changed in this order, and then [`Broker::stored`] is due.
+    Store(String, Queue, Vec<Action>),
+    /// A task's nested call is over, or it may go on with its image.
     Answered(String, TaskId, Outcome),
     /// A replica's stage or in-sync set has changed, or it is ready for [`Broker::take_recovered`].
     Changed(String),
@@ -51,6 +54,7 @@ pub struct Broker {
     /// The givers whose end is awaited, each with an owner that has asked about it.
     recounts: BTreeSet<(Peer, Peer)>,
     replication: Replication,
+    charter: Vec<u32>,
     nested_calls: VecDeque<NestedCall>,
     outbox: Outbox,
     stalls: Stalls,
@@ -71,6 +75,7 @@ impl Broker {
             ledger: Ledger::default(),
             recounts: BTreeSet::new(),
             replication: Replication::default(),
+            charter: Vec::new(),
             nested_calls: VecDeque::new(),
             outbox: Outbox::default(),
             stalls: Stalls::default(),
@@ -88,7 +93,10 @@ impl Broker {
             Some(Message::Consumed { cost }) => self.outbox.widen(from, cost as usize),
             Some(Message::Ended { peer }) if from == self.me => self.handle_gone(peer),
             Some(
-                it @ (Message::Query { .. } | Message::Replicated { .. } | Message::Note { .. }),
+                it @ (Message::Query { .. }
+                | Message::Replicated { .. }
+                | Message::Note { .. }
+                | Message::ForeignNote { .. }),
             ) => {
                 self.replicate(|replication, cx| replication.handle_message(cx, from, it));
             }

@@ -35,6 +35,8 @@ pub enum NestedCall {
 pub struct Context<'a> {
     pub me: Peer,
     pub now: Time,
+    /// The nodes of the charter, or none if that is not known.
+    pub charter: &'a [u32],
     pub outbox: &'a mut Outbox,
     pub events: &'a mut VecDeque<Event>,
     pub nested_calls: &'a mut VecDeque<NestedCall>,

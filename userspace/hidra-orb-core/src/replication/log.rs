@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::metadata::Metadata;
 use super::record::{Index, Record};
+use super::wire::LogPosition;
 
 /// A batch takes more records only while it is smaller than this.
 const BATCH_BYTES: usize = 256 << 10;
@@ -11,13 +13,15 @@ const BATCH_BYTES: usize = 256 << 10;
 pub struct Log {
     /// The index before the first record.
     start: Index,
+    /// The era and the epoch there.
+    start_epoch: (u32, u64),
     records: VecDeque<Record>,
     bytes: usize,
 }
 
 impl Log {
-    pub fn starting_after(start: Index) -> Self {
-        Self { start, ..Self::default() }
+    pub fn starting_after(metadata: &Metadata) -> Self {
+        Self { start: metadata.end, start_epoch: (metadata.era, metadata.epoch), ..Self::default() }
     }
 
     pub fn push(&mut self, record: Record) {
@@ -25,13 +29,24 @@ impl Log {
         self.records.push_back(record);
     }
 
-    /// Drops the records up to `index`.
-    pub fn trim(&mut self, index: Index) {
-        while self.start < index {
+    /// Drops the records up to `index`, while more than `spare_bytes` are left.
+    pub fn trim(&mut self, index: Index, spare_bytes: usize) {
+        while self.start < index && self.bytes > spare_bytes {
             let Some(record) = self.records.pop_front() else { break };
+            self.start_epoch = epoch_of(&record).unwrap_or(self.start_epoch);
             self.bytes -= record.bytes();
             self.start += 1;
         }
+    }
+
+    /// Whether another log is a prefix of this one, and all that it lacks is here. One serializer
+    /// wrote each epoch, so two logs that agree on an index's epoch agree up to there.
+    pub fn continues(&self, other: &LogPosition) -> bool {
+        let shared = other.end.checked_sub(self.start).filter(|&it| it <= self.len() as Index);
+        shared.is_some_and(|shared| {
+            let epoch = self.records.range(..shared as usize).rev().find_map(epoch_of);
+            epoch.unwrap_or(self.start_epoch) == (other.era, other.epoch)
+        })
     }
 
     /// As many of the records after `index` as one message takes.
@@ -60,4 +75,9 @@ impl Log {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
+}
+
+fn epoch_of(record: &Record) -> Option<(u32, u64)> {
+    let &Record::InSync { era, epoch, .. } = record else { return None };
+    Some((era, epoch))
 }

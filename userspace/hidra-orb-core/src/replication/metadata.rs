@@ -6,10 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::enrolment::{Enrolment, ReplicaId};
 use super::record::{Child, Effect, Identity, Index, Invocation, Outcome, Phase, Record, Rerun};
-use super::record::{InSyncReplica, RequestId, Session, Step};
-use super::Style;
+use super::record::{InSyncReplica, Lineage, RequestId, Session, Step};
+use super::{Settings, Style};
 use crate::Peer;
+
+/// More than the records that a forced recovery can lose.
+const FORK_GAP: u64 = 1 << 40;
 
 /// The results that a session may still ask for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,10 +65,18 @@ pub enum Lookup<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metadata {
     pub instance: u64,
-    pub min_replicas: usize,
+    pub lineage: Lineage,
+    pub min_replicas: Option<usize>,
     pub style: Style,
+    /// That of its updates. It rises once all replicas know a later one.
+    pub format: u32,
+    /// A volatile object has none.
+    pub enrolment: Option<Enrolment>,
+    /// The index of the record that set it.
+    pub enrolment_index: Index,
     /// The index of the last record.
     pub end: Index,
+    pub era: u32,
     pub epoch: u64,
     pub in_sync: Vec<InSyncReplica>,
     /// The index of the record that set the in-sync set.
@@ -80,12 +92,16 @@ pub struct Metadata {
     /// The epoch and index of the last record that changed the state. Together they name the state.
     pub last_effect: (u64, Index),
     sessions: BTreeMap<Session, Retained>,
+    /// What a nested call's sequence is above its record's index. A callee may remember those of
+    /// records that a fork has lost.
+    sequence_offset: u64,
 }
 
 impl Metadata {
-    pub fn new(instance: u64, min_replicas: usize, style: Style) -> Self {
-        let min_replicas = min_replicas.max(style.checks().map_or(0, |(k, _)| k + 1));
-        Self { instance, min_replicas, style, ..Self::default() }
+    pub fn new(instance: u64, settings: Settings, format: u32) -> Self {
+        let Settings { min_replicas, style, .. } = settings;
+        let lineage = Lineage { id: instance, supersedes: Vec::new() };
+        Self { instance, lineage, min_replicas, style, format, ..Self::default() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -95,8 +111,8 @@ impl Metadata {
     pub fn enter(&mut self, record: &Record) {
         self.end += 1;
         match record {
-            Record::InSync { epoch, stamp, replicas } => {
-                (self.epoch, self.in_sync) = (*epoch, replicas.clone());
+            Record::InSync { era, epoch, stamp, replicas } => {
+                (self.era, self.epoch, self.in_sync) = (*era, *epoch, replicas.clone());
                 (self.in_sync_index, self.in_sync_stamp) = (self.end, *stamp);
             }
             Record::Outcome { request_id, floor, outcome, effect } => {
@@ -125,7 +141,7 @@ impl Metadata {
                 }
                 if let Some(intent) = self.intents.get_mut(request_id) {
                     intent.steps.push(step.clone());
-                    intent.sequence = self.end;
+                    intent.sequence = self.end + self.sequence_offset;
                 }
                 self.callees.insert(step.child.target.clone());
             }
@@ -140,6 +156,15 @@ impl Metadata {
             Record::Close { client } => _ = self.sessions.remove(&Session::Client(*client)),
             Record::Audit => {}
             Record::Halt { reason } => _ = self.halted.get_or_insert_with(|| reason.clone()),
+            Record::Enrol(enrolment) => {
+                (self.enrolment, self.enrolment_index) = (Some(enrolment.clone()), self.end);
+            }
+            Record::Format(format) => self.format = *format,
+            Record::Fork { lineage, enrolment } => {
+                (self.enrolment, self.enrolment_index) = (Some(enrolment.clone()), self.end);
+                self.lineage = lineage.clone();
+                self.sequence_offset += FORK_GAP;
+            }
         }
     }
 
@@ -169,11 +194,56 @@ impl Metadata {
     pub fn floor(&self, callee: &Identity) -> u64 {
         let is_to_callee = |step: &Step| step.child.target == *callee;
         let open = self.intents.values().filter(|it| it.open_step().is_some_and(is_to_callee));
-        open.map(|intent| intent.sequence).min().unwrap_or(self.end + 1)
+        open.map(|intent| intent.sequence).min().unwrap_or(self.end + self.sequence_offset + 1)
     }
 
     pub fn is_in_sync(&self, peer: Peer) -> bool {
         self.in_sync.iter().any(|member| member.peer == peer)
+    }
+
+    pub fn in_sync_ids(&self) -> Vec<ReplicaId> {
+        self.in_sync.iter().map(|member| member.replica).collect()
+    }
+
+    pub fn settings(&self) -> Settings {
+        let is_volatile = self.enrolment.is_none();
+        Settings { min_replicas: self.min_replicas, style: self.style, is_volatile }
+    }
+
+    /// How many current replicas a write needs.
+    pub fn needed_to_write(&self) -> usize {
+        let copies = self.enrolment.as_ref().map(Enrolment::needed_to_write);
+        copies.or(self.min_replicas).unwrap_or(1).max(self.needed_to_check())
+    }
+
+    /// On how many nodes it has a current replica that counts.
+    pub fn current_copies(&self) -> usize {
+        let counts = |member: &&InSyncReplica| {
+            let has_it =
+                |it: &Enrolment| it.replicas().iter().any(|it| it.replica == member.replica);
+            self.enrolment.as_ref().is_none_or(has_it)
+        };
+        let nodes = self.in_sync.iter().filter(counts).map(|member| member.peer.node);
+        BTreeSet::from_iter(nodes).len()
+    }
+
+    pub fn can_commit(&self) -> bool {
+        self.enrolment.as_ref().is_none_or(|it| it.can_commit(&self.in_sync_ids()))
+    }
+
+    pub fn can_write(&self) -> bool {
+        let copies = self.enrolment.as_ref().map(Enrolment::needed_to_write);
+        self.in_sync.len() >= self.needed_to_check()
+            && self.current_copies() >= copies.or(self.min_replicas).unwrap_or(1)
+            && self.can_commit()
+    }
+
+    /// Whether the word of these replicas shows that the in-sync set is still the object's.
+    pub fn confirms_read(&self, confirmed: &[ReplicaId]) -> bool {
+        match &self.enrolment {
+            Some(enrolment) => enrolment.confirms_read(confirmed, &self.in_sync_ids()),
+            None => self.in_sync.iter().all(|member| confirmed.contains(&member.replica)),
+        }
     }
 
     pub fn has_client(&self, client: Peer) -> bool {
@@ -189,6 +259,10 @@ impl Metadata {
 
     pub fn retained_results(&self) -> usize {
         self.sessions.values().map(|retained| retained.results.len()).sum()
+    }
+
+    fn needed_to_check(&self) -> usize {
+        self.style.checks().map_or(1, |(k, _)| k + 1)
     }
 
     fn raise_floor(&mut self, session: &Session, floor: u64) -> &mut Retained {

@@ -5,6 +5,7 @@
 mod client;
 mod context;
 pub mod enrolment;
+mod foreign;
 mod log;
 mod metadata;
 mod record;
@@ -14,6 +15,7 @@ mod replica;
 mod samples;
 mod serializer;
 mod status;
+pub mod storage;
 mod style;
 mod timers;
 mod wire;
@@ -22,17 +24,31 @@ use std::collections::{BTreeMap, VecDeque};
 
 use self::client::{Purpose as CallPurpose, Route};
 pub(crate) use self::context::{Context, NestedCall};
-pub use self::record::{Identity, Index, Invocation, Outcome, Phase, Product, Step};
+pub use self::record::{Identity, Index, Invocation, Lineage, Outcome, Phase, Product, Step};
 pub use self::recorder::{Recorder, Replay};
 pub(crate) use self::replica::Replica;
-pub use self::replica::{Execution, Purpose, Task, TaskId};
-pub use self::status::{Origin, RecoveredState, Stage, Status};
+pub use self::replica::{Execution, Image, Purpose, Task, TaskId};
+pub use self::status::{Details, Origin, Program, RecoveredState, Settings, Stage, Status};
 pub use self::style::Style;
 use self::timers::Timers;
 use self::wire::Absence;
+pub use self::wire::LogPosition;
 pub(crate) use self::wire::{MemberStatus, Note, Query, Reply};
 use crate::wire::Message;
-use crate::{group_of, CallId, Error, ErrorKind, Peer, Time, Transport};
+use crate::{CallId, Error, ErrorKind, Peer, Time, Transport};
+
+/// How long a nested call may take to run. It is less than its parent's caller usually waits.
+const NESTED_PATIENCE: Time = Time::from_secs(20);
+/// After so long, a nested call holds up only the calls that conflict with its parent.
+const STALL: Time = Time::from_secs(1);
+/// How far an image may be ahead of the disk that it goes to.
+const IMAGE_WINDOW: u64 = 2 << 20;
+
+/// "node 2", or "nodes 2 3".
+pub fn name_nodes(nodes: &[u32]) -> String {
+    let noun = if nodes.len() == 1 { "node" } else { "nodes" };
+    nodes.iter().fold(noun.into(), |text, node| format!("{text} {node}"))
+}
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
@@ -60,12 +76,8 @@ impl Replication {
         mut replica: Replica,
         transport: &mut dyn Transport,
     ) {
-        if !replica.is_spent() {
-            match transport.join(&group_of(name)) {
-                Ok(membership) => replica.membership = Some(membership),
-                Err(error) => replica.end(cx, Err(error)),
-            }
-        }
+        replica.advance_membership(cx, transport);
+        self.timers.wake(Part::Replica(name.into()));
         self.memberships.extend(replica.membership.map(|it| (it, Part::Replica(name.into()))));
         self.replicas.insert(name.into(), replica);
     }
@@ -121,6 +133,9 @@ impl Replication {
                 }
                 (None, _) => {}
             },
+            Message::ForeignNote { name, stamp, tags } => {
+                foreign::refuse(cx, self.replica_mut(&name), (from, &name, stamp), tags);
+            }
             _ => {}
         }
     }
@@ -180,6 +195,10 @@ impl Replication {
         waiting.for_each(|(name, _)| self.timers.wake(Part::Replica(name.clone())));
     }
 
+    pub fn wake_replicas(&mut self) {
+        self.replicas.keys().for_each(|name| self.timers.wake(Part::Replica(name.clone())));
+    }
+
     pub fn abandon_calls(&mut self, cx: &mut Context, kind: ErrorKind, message: &str) {
         self.routes.values_mut().for_each(|route| route.abandon(cx, kind, message));
     }
@@ -195,8 +214,9 @@ impl Replication {
                 Part::Replica(name) => self.replicas.get_mut(name).and_then(|replica| {
                     let membership = replica.membership;
                     replica.advance(cx, transport);
-                    if let (Some(left), None) = (membership, replica.membership) {
-                        self.memberships.remove(&left);
+                    if replica.membership != membership {
+                        membership.and_then(|left| self.memberships.remove(&left));
+                        self.memberships.extend(replica.membership.map(|it| (it, part.clone())));
                     }
                     replica.deadline()
                 }),

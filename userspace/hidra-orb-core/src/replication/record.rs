@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
+use super::enrolment::{Enrolment, ReplicaId};
 use crate::{Error, Peer, Selector};
 
 /// A place in an object's log. The first record has 1.
@@ -21,6 +22,28 @@ pub struct Identity {
     pub name: String,
     /// Drawn when it was created, so that no later object of that name passes for it.
     pub instance: u64,
+}
+
+/// One history of an object. A create, a restore and a forced recovery each begin one, and logs of
+/// two lineages are never compared.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// It is random.
+    pub id: u64,
+    /// The lineages that an operator has given up for this one, oldest first.
+    pub supersedes: Vec<u64>,
+}
+
+impl Lineage {
+    const MOST_SUPERSEDED: usize = 64;
+
+    pub(super) fn supersede(&mut self, earlier: &Self) {
+        for &id in earlier.supersedes.iter().chain([&earlier.id]) {
+            self.supersedes.retain(|&it| it != id);
+            self.supersedes.push(id);
+        }
+        self.supersedes.drain(..self.supersedes.len().saturating_sub(Self::MOST_SUPERSEDED));
+    }
 }
 
 /// Whoever numbers invocations.
@@ -172,15 +195,17 @@ pub struct InSyncReplica {
     /// Its port.
     pub peer: Peer,
     /// Its own id, which outlasts the port.
-    pub replica: u64,
+    pub replica: ReplicaId,
+    /// The latest format that its program knows.
+    pub format: u32,
 }
 
 /// One entry of the log. Variants are only ever added at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     /// These are the replicas, oldest first. The first is the serializer of `epoch`. Each was in the
-    /// group at `stamp`.
-    InSync { epoch: u64, stamp: u64, replicas: Vec<InSyncReplica> },
+    /// group at `stamp`. `era` grows when the cluster was made anew, and its stamps began again.
+    InSync { era: u32, epoch: u64, stamp: u64, replicas: Vec<InSyncReplica> },
     /// An invocation is over. Its result and its effect are one record, so no replica has only one.
     Outcome { request_id: RequestId, floor: u64, outcome: Outcome, effect: Effect },
     /// An invocation is about to make a nested call, whose sequence is this record's index. Its
@@ -196,6 +221,12 @@ pub enum Record {
     Audit,
     /// The object runs no call from here on.
     Halt { reason: String },
+    /// The replicas whose disks count from here on.
+    Enrol(Enrolment),
+    /// The updates that follow are in this format.
+    Format(u32),
+    /// An operator has had the object go on without replicas that may hold later records.
+    Fork { lineage: Lineage, enrolment: Enrolment },
 }
 
 impl Record {
@@ -216,7 +247,8 @@ impl Record {
                 invocation.as_ref().map_or(0, Invocation::bytes) + step.bytes()
             }
             Self::Answer { outcome, .. } => outcome_bytes(outcome),
-            Self::Floor { .. } | Self::Close { .. } | Self::Audit => 0,
+            Self::Enrol(_) | Self::Fork { .. } => 4 * OVERHEAD_BYTES,
+            Self::Floor { .. } | Self::Close { .. } | Self::Audit | Self::Format(_) => 0,
         };
         OVERHEAD_BYTES + values
     }

@@ -1,16 +1,20 @@
-//! The messages of replication, byte for byte. Every later release must read these.
+//! The messages of replication, and the records and metadata that are stored, byte for byte. Every
+//! later release must read these.
 
 use std::fmt::Write;
 
 use bytes::Bytes;
 
+use super::enrolment::{Enrolled, Enrolment};
 use super::metadata::Metadata;
 use super::record::{
     Child, Effect, Identity, Invocation, Phase, Product, Record, RequestId, Rerun,
 };
 use super::record::{InSyncReplica, Session, Step};
-use super::wire::{Absence, Ack, Kind, Location, LogPosition, Note, Order, Progress};
-use super::{MemberStatus, Query, Reply, Style};
+use super::storage::Chunk;
+use super::wire::{Absence, Ack, Location, LogPosition, Note, Order, Progress};
+use super::wire::{Marks, Means, WriteQuery};
+use super::{Lineage, MemberStatus, Query, Reply, Settings, Style};
 use crate::wire::Message;
 use crate::{CallId, Error, Peer, Selector};
 
@@ -38,14 +42,23 @@ fn rerun() -> Rerun {
     Rerun { invocation: Some(invocation(Phase::Abort)), draws: vec![VALUE] }
 }
 
-fn records() -> Vec<Record> {
+fn lineage() -> Lineage {
+    Lineage { id: 3, supersedes: vec![1] }
+}
+
+fn enrolment() -> Enrolment {
+    Enrolment::new(Enrolled { node: 2, replica: 5 }, Some(1))
+}
+
+pub(super) fn records() -> Vec<Record> {
     let outcome =
         |effect| Record::Outcome { request_id: request_id(), floor: 1, outcome: Ok(VALUE), effect };
     vec![
         Record::InSync {
+            era: 0,
             epoch: 1,
             stamp: 2,
-            replicas: vec![InSyncReplica { peer: PEER, replica: 5 }],
+            replicas: vec![InSyncReplica { peer: PEER, replica: 5, format: 1 }],
         },
         Record::Close { client: PEER },
         outcome(Effect::None),
@@ -63,23 +76,28 @@ fn records() -> Vec<Record> {
         Record::Floor { session: Session::Object(object()), floor: 2 },
         Record::Audit,
         Record::Halt { reason: "r".into() },
+        Record::Enrol(enrolment()),
+        Record::Format(2),
+        Record::Fork { lineage: lineage(), enrolment: enrolment() },
     ]
 }
 
 fn with_clients() -> impl Iterator<Item = Message> {
     let (call, epoch, invocation) = (CallId(4), 1, invocation(Phase::Prepare));
+    let write = WriteQuery {
+        call,
+        epoch,
+        request_id: request_id(),
+        floor: 2,
+        patience_us: 100,
+        invocation: invocation.clone(),
+    };
     let queries = [
         Query::Locate { after: 1 },
-        Query::Read { call, invocation: invocation.clone() },
-        Query::Write {
-            call,
-            epoch,
-            request_id: request_id(),
-            floor: 2,
-            patience_us: 100,
-            invocation,
-        },
+        Query::Read { call, invocation },
+        Query::Write(write.clone()),
         Query::Forget { call, epoch, request_id: request_id() },
+        Query::WriteWhenAble(write),
     ];
     let (serializer, replicas, locals) = (PEER, vec![PEER], vec![6]);
     let replies = [
@@ -96,26 +114,35 @@ fn with_clients() -> impl Iterator<Item = Message> {
         Reply::Absent(Absence::Replaced),
         Reply::Deposed { epoch },
         Reply::Done { call, in_sync_index: 2, outcome: Ok(VALUE) },
+        Reply::Refused { call, error: Error::failed("no") },
+        Reply::Volatile,
+        Reply::Awaiting(vec![2]),
     ];
     let queries = queries.map(|query| Message::Query { object: object(), query });
     queries.into_iter().chain(replies.map(|reply| Message::Replicated { object: object(), reply }))
 }
 
 fn among_replicas() -> impl Iterator<Item = Message> {
-    let position = LogPosition { epoch: 1, end: 2, is_in_sync: true, replica: 5 };
-    let standings = [
+    let position = LogPosition { era: 0, epoch: 1, end: 2, is_in_sync: true, replica: 5 };
+    let statuses = [
         MemberStatus::Foreign,
         MemberStatus::Founding,
-        MemberStatus::Blank { replica: 5 },
-        MemberStatus::Stale { instance: 3, position },
-        MemberStatus::Live { instance: 3, kind: Kind { interface: "i".into(), format: 1 } },
+        MemberStatus::Blank { replica: 5, format: 1 },
+        MemberStatus::Flushing { replica: 5 },
+        MemberStatus::Faulty { replica: 5 },
+        MemberStatus::Stale { lineage: lineage(), is_volatile: false, position, format: 1 },
+        MemberStatus::Live { replica: 5, lineage: lineage(), interface: "i".into(), format: 1 },
     ];
-    let takeover = [
+    let others = [
         Note::Takeover { epoch: 1, end: 2 },
         Note::Tail { epoch: 1, after: 2, records: vec![Record::Audit] },
         Note::Report { epoch: 1, end: Some(2) },
+        Note::Confirm { round: 2, in_sync: (0, 1, 3) },
+        Note::Confirmed { round: 2 },
     ];
-    let appends = records().into_iter().map(|it| Order::Append { records: vec![it], commit: 2 });
+    let marks = Marks { held: 3, commit: 2, everywhere: 1 };
+    let offer = |means| Order::Offer { seen: MemberStatus::Founding, end: 2, means };
+    let appends = records().into_iter().map(move |it| Order::Append { records: vec![it], marks });
     let orders = appends.chain([
         Order::Execute {
             request_id: request_id(),
@@ -123,20 +150,25 @@ fn among_replicas() -> impl Iterator<Item = Message> {
             steps: vec![step()],
         },
         Order::Answer { request_id: request_id(), outcome: Ok(VALUE) },
-        Order::Seed { offset: 1, total: 2, bytes: VALUE },
+        offer(Means::Log),
+        offer(Means::Image { is_volatile: true }),
+        Order::Seed(Chunk { bytes: VALUE, is_last: true }),
         Order::Dismiss(Error::failed("no")),
         Order::Check { round: 2, request_id: request_id(), rerun: rerun() },
+        Order::Release,
     ]);
     let product = Product { outcome: Ok(VALUE), update: Some(VALUE), draws: vec![VALUE] };
     let progress = [
-        Progress::Ack(Ack { held: 1, backlog_mib: 2, wanted: 3 }),
+        Progress::Ack(Ack { held: 1, stored: 1, backlog_mib: 2, wanted: 3, is_retiring: true }),
         Progress::Nest { request_id: request_id(), step: step() },
         Progress::Executed { request_id: request_id(), product },
         Progress::Seeded { offset: 1 },
         Progress::Checked { round: 2, digest: 11 },
         Progress::Audited { index: 2, digest: 11 },
+        Progress::Declined,
+        Progress::Suspended { request_id: request_id() },
     ];
-    let notes = standings.into_iter().map(Note::MemberStatus).chain(takeover);
+    let notes = statuses.into_iter().map(Note::MemberStatus).chain(others);
     let notes = notes.chain(orders.map(|order| Note::Order { epoch: 1, order }));
     let notes = notes.chain(progress.map(|progress| Note::Progress { epoch: 1, progress }));
     notes.map(|note| Message::Note { name: "o".into(), stamp: 5, note })
@@ -147,7 +179,8 @@ fn metadata() -> impl Iterator<Item = Metadata> {
     let asynchronous = Style::Asynchronous { max_loss: 7 };
     let styles = [Style::default(), Style::Active, Style::Passive, asynchronous, Style::checked(1)];
     styles.into_iter().map(|style| {
-        let mut metadata = Metadata::new(3, 1, style);
+        let mut metadata =
+            Metadata::new(3, Settings { min_replicas: Some(1), style, is_volatile: false }, 1);
         records().iter().for_each(|record| metadata.enter(record));
         metadata
     })

@@ -2,35 +2,75 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::log::Log;
 use super::metadata::Metadata;
-use super::record::Index;
+use super::record::{Index, Lineage};
+use super::storage::{Found, Store};
+use super::wire::LogPosition;
 use super::Style;
-use crate::{Error, Peer};
+use crate::{Error, Interface, Peer};
 
-/// Where a replica comes from. Each `seed` must be random.
+/// What an object is given when it is created.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// How many replicas a write needs, if not the default.
+    pub min_replicas: Option<usize>,
+    /// How it is replicated.
+    pub style: Style,
+    /// Whether it is kept in memory only.
+    pub is_volatile: bool,
+}
+
+/// What a replica's program is, and has chosen for itself.
+#[derive(Clone, Copy)]
+pub struct Program {
+    /// The object's interface.
+    pub interface: &'static Interface,
+    /// The version of the snapshots and updates that it writes.
+    pub format: u32,
+    /// The earliest that it can read.
+    pub oldest_format: u32,
+    /// Whether it answers reads on the lease alone.
+    pub trusts_lease: bool,
+    /// It takes no snapshot of its own accord until it has logged so much.
+    pub checkpoint_bytes: u64,
+}
+
+impl Program {
+    /// Whether it can read a state of this interface and format. If not, says what the two are.
+    pub fn check(&self, interface: &str, format: u32) -> Result<(), String> {
+        let Self { interface: own, format: latest, oldest_format: oldest, .. } = *self;
+        if interface == own.id && (oldest..=latest).contains(&format) {
+            return Ok(());
+        }
+        let known = match oldest < latest {
+            true => format!("formats {oldest} to {latest}"),
+            false => format!("format {latest}"),
+        };
+        Err(format!("{interface} in format {format}, not {} in {known}", own.id))
+    }
+}
+
+/// Where a replica comes from. Each `seed` must be random. One that has not `found` a folder stores
+/// nothing.
+#[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Origin {
-    /// It creates the object, from the state that its servant has.
-    Create {
-        /// The object's instance.
-        seed: u64,
-        /// How many replicas a write needs.
-        min_replicas: usize,
-        /// How it is replicated.
-        style: Style,
-    },
-    /// It has no state, and waits to be given one.
-    Join {
-        /// The replica's id.
-        seed: u64,
-    },
+    /// It creates the object from the state that its servant has, unless the folder has a state.
+    Create { seed: u64, settings: Settings, found: Option<Found> },
+    /// It creates the object in any case, in place of the lineage that the state was `saved` from.
+    Restore { seed: u64, settings: Settings, found: Option<Found>, saved: Option<Lineage> },
+    /// It has the folder's state, or else waits to be given one.
+    Join { seed: u64, found: Option<Found> },
     /// It was a replica on an earlier port, and its servant still has that state.
-    Return(RecoveredState),
+    Return(Box<RecoveredState>),
 }
 
 /// What a replica takes from one port to the next.
 pub struct RecoveredState {
     pub(super) id: u64,
-    pub(super) metadata: Box<Metadata>,
+    pub(super) metadata: Metadata,
+    pub(super) log: Log,
+    pub(super) store: Option<Store>,
 }
 
 /// What a replica is doing. Variants are only ever added at the end.
@@ -86,6 +126,38 @@ pub struct Status {
     pub prepared_for: Option<String>,
     /// Why the object has stopped for good.
     pub halted: Option<String>,
+    /// It travels apart, since programs of the first release read the rest.
+    #[serde(skip)]
+    pub details: Details,
+}
+
+/// More of a replica's status.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Details {
+    /// How new its state is.
+    pub position: LogPosition,
+    /// How much of its log all current replicas are known to hold.
+    pub held: Index,
+    /// How much of it is on its disk.
+    pub stored: Index,
+    /// The format of the object's updates.
+    pub format: u32,
+    /// The nodes of the enrolled replicas. A volatile object has none.
+    pub enrolled: Vec<u32>,
+    /// Those of them that are not current or, if this one is dormant, that it waits for.
+    pub awaited: Vec<u32>,
+    /// On how many nodes there is a current replica that counts.
+    pub current_copies: usize,
+    /// Whether those are enough for a read.
+    pub can_read: bool,
+    /// Whether they are for a write.
+    pub can_write: bool,
+    /// Whether it is current, has the state, and is enrolled if it ever will be.
+    pub is_ready: bool,
+    /// Whether it has not created the object, and its servant has the state that it had stored.
+    pub has_resumed: bool,
+    /// What is wrong with its disk.
+    pub disk_fault: Option<String>,
 }
 
 impl Status {

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hidra::Address;
+use hidra_orb_core::replication::Details;
 use hidra_orb_core::Peer;
 use serde::Serialize;
 
 use crate::object::Patience;
 use crate::root::{Named, RootRef};
 use crate::runtime::address_of;
-use crate::{ErrorKind, Orb, Replicas, Result};
+use crate::{ErrorKind, Orb, Replicas, Result, Style};
 
 /// A name, and its object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -41,16 +42,26 @@ impl Orb {
         let is_wanted = |name: &str| only.is_none_or(|only| only == name);
         let members = self.claimants(only)?;
         let owners = BTreeSet::from_iter(members.iter().map(|&(_, owner)| owner));
-        let ask =
-            |owner| RootRef::at(self, owner).with_patience(Patience::Timeout(patience)).names();
-        let calls = Vec::from_iter(owners.into_iter().map(|owner| (owner, ask(owner))));
+        let root = |owner| RootRef::at(self, owner).with_patience(Patience::Timeout(patience));
+        let calls = Vec::from_iter(owners.into_iter().map(|owner| (owner, root(owner).reports())));
 
         let (mut answers, mut silent) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
         for (owner, call) in calls {
-            match call.wait() {
-                Ok(names) => names.into_iter().filter(|it| is_wanted(&it.name)).for_each(|named| {
-                    answers.entry(named.name.clone()).or_default().push((owner, named));
-                }),
+            // An object of the first release must be found, so that it can be saved for the upgrade.
+            let reports = call.wait().or_else(|error| match error.kind() {
+                ErrorKind::Mismatch => {
+                    Ok(root(owner).names().wait()?.into_iter().map(|it| (it, None)).collect())
+                }
+                _ => Err(error),
+            });
+            match reports {
+                Ok(names) => {
+                    names.into_iter().map(detailed).filter(|it| is_wanted(&it.name)).for_each(
+                        |named| {
+                            answers.entry(named.name.clone()).or_default().push((owner, named));
+                        },
+                    )
+                }
                 Err(error) if error.kind() == ErrorKind::Gone => {}
                 Err(_) => _ = silent.insert(owner),
             }
@@ -65,6 +76,20 @@ impl Orb {
         }
         Ok(bindings.into_values().collect())
     }
+}
+
+fn detailed((mut named, details): (Named, Option<Details>)) -> Named {
+    if let Some(status) = &mut named.replica {
+        status.details = details.unwrap_or_else(|| Details {
+            current_copies: status.replicas.len(),
+            can_read: status.replicas.len() >= status.min_replicas
+                || !matches!(status.style, Style::Checked { .. }),
+            can_write: status.replicas.len() >= status.min_replicas,
+            is_ready: true,
+            ..Details::default()
+        });
+    }
+    named
 }
 
 /// What all who answered for one name have said. One of them may have it for a plain object.

@@ -68,10 +68,10 @@ impl Runtime {
             Subject::Nil => Ok(&Interface::OBJECT),
             Subject::Plain(target) => self.state.lock().broker.interface(target.object),
             Subject::Replicated(Identity { name, .. }) => {
-                let machine =
-                    self.machine(name).filter(|_| self.bound(name).as_ref() == Ok(subject));
+                let program =
+                    self.program(name).filter(|_| self.bound(name).as_ref() == Ok(subject));
                 let message = format!("{name:?} is lost, or is another object now");
-                machine.map(|it| it.kind().0).ok_or(Error::refused(ErrorKind::Lost, message))
+                program.map(|it| it.interface).ok_or(Error::refused(ErrorKind::Lost, message))
             }
         }
     }
@@ -81,12 +81,12 @@ impl Runtime {
         let plain = state.claims.names().filter_map(|(name, target)| {
             Some((name, state.broker.interface(target.object).ok()?, None))
         });
-        let replicas = state.hosting.machines.iter().filter_map(|(name, machine)| {
+        let replicas = state.hosting.replicas.iter().filter_map(|(name, hosted)| {
             let status = state
                 .broker
                 .replica_status(name)
                 .filter(|it| !matches!(it.stage, Stage::Ended(_)))?;
-            Some((name.as_str(), machine.kind().0, Some(status)))
+            Some((name.as_str(), hosted.program.interface, Some(status)))
         });
         let named = |(name, interface, replica): (&str, &Interface, _)| Named {
             name: name.into(),

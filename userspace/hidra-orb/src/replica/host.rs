@@ -1,25 +1,35 @@
 //! A process's replicas, which outlast its ports.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use hidra_orb_core::replication::{Origin, Stage};
+use hidra_orb_core::limits;
+use hidra_orb_core::replication::storage::Found;
+use hidra_orb_core::replication::{Origin, Program, Stage, Status};
 use parking_lot::{Condvar, Mutex};
 use serde::de::DeserializeOwned;
 use serde::Serialize;
 
+use super::data_dir::DataDir;
+use super::disk::{Disk, Folder};
 use super::machine::Machine;
+use super::tasks::Hosted;
 use super::updates::ByUpdates;
 use super::whole::Whole;
 use super::{snapshot, Draft, ReplicaRole, Replicated, Start};
 use crate::naming::check_name;
+use crate::runtime::node_error;
 use crate::{Error, ErrorKind, Operation, Options, Orb, Result, Skeleton, Style};
 
 /// A replica that stands still for this long is fenced, since writes wait for it.
 const CHECK_IN: Duration = Duration::from_secs(2);
 /// How often a host whose port has ended tries to open another.
 const REOPEN_DELAY: Duration = Duration::from_millis(20);
+/// How often a replica looks whether another process has let go of its folder.
+const LOCK_POLL: Duration = Duration::from_millis(20);
+/// How long a creator waits for that, since a process that was killed may still be ending.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Hosts replicas. If it is fenced, or its node excluded, they come back by themselves as soon as
 /// they can. Dropping it ends them, as a crash would.
@@ -31,6 +41,11 @@ struct Shared {
     orb: Mutex<Option<Orb>>,
     /// The replicas have moved to another.
     moved: Condvar,
+    data_dir: DataDir,
+    /// It is opened for the first replica that is not volatile.
+    disk: Mutex<Option<Arc<Disk>>>,
+    /// The replicas that store nothing for now, since another process has their folders.
+    locked_out: Mutex<Vec<(String, Folder)>>,
 }
 
 /// One replica of an object.
@@ -50,7 +65,8 @@ impl Host {
     pub fn open_with(mut options: Options) -> hidra::Result<Self> {
         options.check_in.get_or_insert(CHECK_IN);
         let orb = Mutex::new(Some(Orb::open_with(options.clone())?));
-        let shared = Arc::new(Shared { options, orb, moved: Condvar::new() });
+        let (data_dir, (moved, disk, locked_out)) = (DataDir::find(&options)?, Default::default());
+        let shared = Arc::new(Shared { options, orb, moved, data_dir, disk, locked_out });
         let failed = |error: io::Error| hidra::Error::System { action: "start the host", error };
         let supervisor = thread::Builder::new().name("orb-host".into());
         supervisor
@@ -75,7 +91,7 @@ impl Host {
             return Err(Error::refused(ErrorKind::Unsupported, message));
         }
         let is_new = start.state.is_some();
-        self.add(name, Arc::new(Whole::new::<R>(start.state.take())), is_new, start)
+        self.add(name, Box::new(Whole::new::<R>(start.state.take())), is_new, start)
     }
 
     /// Starts a replica of an object whose operations make updates.
@@ -85,51 +101,120 @@ impl Host {
         S: Replicated,
     {
         let is_new = start.state.is_some();
-        self.add(name, Arc::new(ByUpdates::new::<R>(start.state.take())), is_new, start)
+        self.add(name, Box::new(ByUpdates::new::<R>(start.state.take())), is_new, start)
+    }
+
+    /// Stops in good order, as a program should on SIGTERM. The other replicas take over at once,
+    /// and these stay enrolled. When it returns, all that they hold is on the disk.
+    pub fn close(&self) -> Result<()> {
+        // Whoever waits for a replica needs the lock, and so cannot end the process too soon.
+        let mut orb = self.0.orb.lock();
+        let flushed = orb.iter().try_for_each(|orb| orb.runtime().close_replicas());
+        self.0.stop(&mut orb);
+        flushed
     }
 
     fn add<S>(
         &self,
         name: &str,
-        machine: Arc<dyn Machine>,
+        machine: Box<dyn Machine>,
         is_new: bool,
         start: Start<S>,
     ) -> Result<Replica> {
         check_name(name)?;
-        if let Style::Checked { k: 0, .. } | Style::Checked { patience_ms: 0, .. } = start.style {
+        let (interface, oldest_format, format) = machine.kind();
+        let (trusts_lease, checkpoint_bytes) = (start.trusts_lease, limits::CHECKPOINT_BYTES);
+        let program = Program { interface, format, oldest_format, trusts_lease, checkpoint_bytes };
+        let saved = start.snapshot.as_ref().map(|file| snapshot::read(&program, &*machine, file));
+        let saved = saved.transpose().map_err(|it| Error::refused(ErrorKind::BadValue, it))?;
+        let (settings, lineage) = saved.clone().flatten().unzip();
+        let settings = start.settings(settings.unwrap_or_default());
+        if let Style::Checked { k: 0, .. } | Style::Checked { patience_ms: 0, .. } = settings.style
+        {
             let message = "a checked object needs a `k` and a patience of at least 1";
             return Err(Error::refused(ErrorKind::BadValue, message));
         }
-        if let Some(file) = &start.snapshot {
-            snapshot::read(&*machine, file)
-                .map_err(|it| Error::refused(ErrorKind::BadValue, it))?;
-        }
-        // 0 is the instance of no object.
-        let seed = getrandom::u64().map_err(|it| Error::refused(ErrorKind::Other, it))?.max(1);
-        let is_new = is_new || start.snapshot.is_some();
-        let origin = match is_new {
-            true => Origin::Create { seed, min_replicas: start.min_replicas, style: start.style },
-            false => Origin::Join { seed },
+        let orb = self.0.orb.lock().clone().ok_or_else(dropped)?;
+        orb.runtime().make_way(name)?;
+        let creates = is_new || saved.is_some();
+        let folder = (!settings.is_volatile).then(|| self.0.folder(&orb, name)).transpose()?;
+        let found = folder.as_ref().map(|it| open(it, creates)).transpose()?.flatten();
+        let (seed, locked_out) = (random_seed()?, folder.clone().filter(|_| found.is_none()));
+        let origin = match saved {
+            Some(_) => Origin::Restore { seed, settings, found, saved: lineage },
+            None if is_new => Origin::Create { seed, settings, found },
+            None => Origin::Join { seed, found },
         };
-        let orb = self.0.orb.lock().clone().expect("the host is not dropped");
-        orb.runtime().host(name, machine, origin)?;
-        if is_new {
+        orb.runtime().host(name, Hosted { program, machine, folder }, origin)?;
+        if creates {
             // Only the first port can create it, so no other is waited for.
-            orb.runtime().await_stage(name, Stage::is_current)?;
+            let has_begun = |it: &Status| it.details.is_ready || it.details.has_resumed;
+            orb.runtime()
+                .await_status(name, |it| has_begun(it) && !matches!(it.stage, Stage::Ended(_)))?;
         }
+        locked_out.into_iter().for_each(|folder| self.0.await_folder(name, folder));
         Ok(Replica { host: self.0.clone(), name: name.into() })
     }
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
-        let orb = self.0.orb.lock().take();
-        orb.into_iter().for_each(|orb| orb.runtime().end(Ok(())));
-        self.0.moved.notify_all();
+        self.0.stop(&mut self.0.orb.lock());
     }
 }
 
 impl Shared {
+    fn stop(&self, orb: &mut Option<Orb>) {
+        orb.take().into_iter().for_each(|orb| orb.runtime().end(Ok(())));
+        self.disk.lock().iter().for_each(|disk| disk.close());
+        self.moved.notify_all();
+    }
+
+    fn folder(&self, orb: &Orb, name: &str) -> Result<Folder> {
+        let mut slot = self.disk.lock();
+        let disk = match &*slot {
+            Some(disk) => disk,
+            None => {
+                let status = orb.runtime().node.status().map_err(node_error)?;
+                slot.insert(self.data_dir.open(&status)?)
+            }
+        };
+        Ok(disk.folder(name))
+    }
+
+    /// Has a replica take over its folder when the process that has it ends, as in an upgrade.
+    fn await_folder(self: &Arc<Self>, name: &str, folder: Folder) {
+        let mut waiting = self.locked_out.lock();
+        waiting.push((name.into(), folder));
+        let shared = self.clone();
+        let watch = move || loop {
+            thread::sleep(LOCK_POLL);
+            let mut waiting = shared.locked_out.lock();
+            waiting.retain(|(name, folder)| !shared.try_to_attach(name, folder));
+            if waiting.is_empty() {
+                break;
+            }
+        };
+        // If it cannot start, the replica serves all the same, and is shown as no copy.
+        let _ = (waiting.len() == 1)
+            .then(|| thread::Builder::new().name("orb-locks".into()).spawn(watch));
+    }
+
+    /// Says whether there is no more to wait for.
+    fn try_to_attach(&self, name: &str, folder: &Folder) -> bool {
+        let orb = self.orb.lock();
+        let Some(runtime) = orb.as_ref().map(Orb::runtime) else { return true };
+        if let Stage::Ended(outcome) = runtime.stage(name) {
+            return !outcome.is_err_and(|error| error.kind() == ErrorKind::Closed);
+        }
+        match random_seed().and_then(|seed| Ok(open(folder, false)?.map(|found| (seed, found)))) {
+            Ok(None) => return false,
+            Ok(Some((seed, found))) => runtime.with(|state| state.broker.attach(name, seed, found)),
+            Err(error) => runtime.with(|state| state.broker.end_replica(name, Err(error))),
+        }
+        true
+    }
+
     fn supervise(&self) {
         let present = || self.orb.lock().clone();
         while let Some(old) = present().filter(|orb| orb.wait().is_err()) {
@@ -152,44 +237,59 @@ impl Replica {
     /// What it is doing.
     pub fn role(&self) -> ReplicaRole {
         let orb = self.host.orb.lock();
-        match orb.as_ref().map(|orb| orb.runtime().stage(&self.name)) {
-            Some(Stage::Ended(Err(error))) if error.kind() == ErrorKind::Closed => {
+        let Some(runtime) = orb.as_ref().map(Orb::runtime) else { return ReplicaRole::Ended };
+        let status = runtime.state.lock().broker.replica_status(&self.name);
+        match (runtime.stage(&self.name), status) {
+            (Stage::Ended(Err(error)), _) if error.kind() == ErrorKind::Closed => {
                 ReplicaRole::Dormant
             }
-            stage => stage.as_ref().map_or(ReplicaRole::Ended, ReplicaRole::from),
+            (_, status) => status.as_ref().map_or(ReplicaRole::Ended, ReplicaRole::from),
         }
     }
 
-    /// Waits until it has the state, and serves.
+    /// Waits until it has the state, serves, and its disk counts.
     pub fn wait_until_current(&self) -> Result<()> {
-        self.await_stage(Stage::is_current)
+        self.await_status(|status| status.details.is_ready)
     }
 
-    /// Waits until it has ended. It is an error unless it was retired, or its host was dropped.
+    /// Waits until it has ended. It is an error unless it was retired, or its host was closed or
+    /// dropped.
     pub fn wait(&self) -> Result<()> {
-        match self.await_stage(|stage| *stage == Stage::Ended(Ok(()))) {
+        let outcome = self.await_status(|status| status.stage == Stage::Ended(Ok(())));
+        drop(self.host.orb.lock());
+        match outcome {
             Err(error) if error.kind() == ErrorKind::Closed => Ok(()),
             outcome => outcome,
         }
     }
 
-    /// Takes it out of the object, whose calls go on at the others. The only current replica is
-    /// refused, and so is the last of several that retire together, and a dormant one.
+    /// Takes it out of the object for good, and deletes its files. Calls go on at the others. The
+    /// only current replica is refused, and so is the last of several that retire together, a
+    /// dormant one, and one without which the others could not commit.
     pub fn retire(&self) -> Result<()> {
-        self.host.orb.lock().iter().try_for_each(|orb| orb.runtime().retire(&self.name))
+        let orb = self.host.orb.lock();
+        orb.iter().try_for_each(|orb| orb.runtime().retire(&self.name))?;
+        self.host.disk.lock().iter().for_each(|disk| disk.folder(&self.name).unlock());
+        Ok(())
     }
 
     /// The contents of a snapshot file, for [`Start::restore`]. A replica that is dormant or has
-    /// ended gives the state that it had.
+    /// ended gives the state that it had. A current one fails with `Conflict` if nested calls or a
+    /// transaction stay open.
     pub fn snapshot(&self) -> Result<Vec<u8>> {
         let orb = self.host.orb.lock().clone().ok_or_else(dropped)?;
-        orb.runtime().save(&self.name).map(Into::into)
+        let whole = orb.runtime().stage(&self.name).is_current();
+        let (mut file, mut contents) = (orb.runtime().save(&self.name, whole)?, Vec::new());
+        while !file.is_over {
+            contents.extend(file.read()?);
+        }
+        Ok(contents)
     }
 
-    fn await_stage(&self, is_reached: impl Fn(&Stage) -> bool) -> Result<()> {
+    fn await_status(&self, is_reached: impl Fn(&Status) -> bool) -> Result<()> {
         loop {
             let orb = self.host.orb.lock().clone().ok_or_else(dropped)?;
-            match orb.runtime().await_stage(&self.name, &is_reached) {
+            match orb.runtime().await_status(&self.name, &is_reached) {
                 Err(error) if error.kind() == ErrorKind::Closed => {
                     let is_old = |it: &mut Option<Orb>| {
                         it.as_ref().is_some_and(|it| it.address() == orb.address())
@@ -202,6 +302,29 @@ impl Replica {
     }
 }
 
+/// Locks a folder and reads it, unless another process has it. A creator `needs` it.
+fn open(folder: &Folder, needs: bool) -> Result<Option<Found>> {
+    let began = Instant::now();
+    while !folder.try_lock()? {
+        if !needs {
+            return Ok(None);
+        } else if began.elapsed() > LOCK_PATIENCE {
+            let message = format!(
+                "an object is already named so, since another process on this node uses {}; join it instead",
+                folder.path.display()
+            );
+            return Err(Error::refused(ErrorKind::AlreadyBound, message));
+        }
+        thread::sleep(LOCK_POLL);
+    }
+    folder.load().map(Some)
+}
+
+/// 0 is the instance of no object.
+fn random_seed() -> Result<u64> {
+    Ok(getrandom::u64().map_err(|it| Error::refused(ErrorKind::Other, it))?.max(1))
+}
+
 fn dropped() -> Error {
-    Error::refused(ErrorKind::Closed, "the replica's host was dropped")
+    Error::refused(ErrorKind::Closed, "the replica's host was closed or dropped")
 }

@@ -1,5 +1,8 @@
 //! Replicated objects: what a programmer writes, and the process that hosts replicas.
 
+mod capturing;
+mod data_dir;
+mod disk;
 mod execution;
 mod host;
 mod inspect;
@@ -13,10 +16,11 @@ mod transaction;
 mod updates;
 mod whole;
 
+pub use self::disk::DiskJob;
 pub use self::execution::{draw, nested_call};
 pub use self::host::{Host, Replica};
 pub use self::inspect::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::start::Start;
 pub use self::tasks::{BoundTask, Hosting, Report, TaskKind};
 pub use self::transaction::atomically;
-pub use self::updates::{Draft, Replicated};
+pub use self::updates::{Draft, Earlier, Replicated};

@@ -2,32 +2,41 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
+use std::sync::mpsc::SyncSender;
 use std::sync::Arc;
-use std::thread;
+use std::{fs, thread};
 
-use hidra_orb_core::replication::{
-    Execution, Index, Outcome, Product, Purpose, Step, Task, TaskId,
-};
+use bytes::Bytes;
+use hidra_orb_core::replication::storage::{state_in, Action, Chunk, Queue};
+use hidra_orb_core::replication::{Execution, Image, Index, Outcome, Product, Program, Step};
+use hidra_orb_core::replication::{Task, TaskId};
 use hidra_orb_core::{Broker, Time};
 
+use super::disk::{DiskJob, Folder};
 use super::execution::{Executing, EXECUTING};
 use super::machine::Machine;
-use super::snapshot;
 use crate::marshal::{Format, Values};
 use crate::runtime::{now, panicked, Runtime};
 use crate::servant::Request;
 use crate::{Completion, Error, ErrorKind, Orb, Result};
 
-/// So many comparisons of digests can be under way at once.
-const DIGESTS: usize = 16;
-
 /// What an ORB keeps for its replicas.
 #[derive(Default)]
 pub struct Hosting {
-    pub(crate) machines: HashMap<String, Arc<dyn Machine>>,
-    /// The threads that wait for a nested call, or for a snapshot.
+    pub(crate) replicas: HashMap<String, Arc<Hosted>>,
+    /// The threads that wait for a nested call, or to go on with an image.
     pub(crate) waiters: HashMap<(String, TaskId), oneshot::Sender<Outcome>>,
+    /// Where the snapshot files go that were asked for.
+    pub(super) saves: HashMap<(String, TaskId), SyncSender<Result<Chunk>>>,
     pub(super) digests: HashMap<String, BTreeMap<Index, u64>>,
+}
+
+/// What it keeps for one.
+pub struct Hosted {
+    pub(crate) program: Program,
+    pub(super) machine: Box<dyn Machine>,
+    /// Where it stores, unless it is volatile.
+    pub(super) folder: Option<Folder>,
 }
 
 /// A task, with the state that it is for.
@@ -35,7 +44,7 @@ pub struct BoundTask {
     name: String,
     id: TaskId,
     task: Task,
-    machine: Arc<dyn Machine>,
+    hosted: Arc<Hosted>,
 }
 
 /// Tasks of one kind take about as long as each other: they have one interface, and run one
@@ -56,35 +65,55 @@ enum Ending {
 
 impl Hosting {
     pub fn bind(&self, name: String, id: TaskId, task: Task) -> Option<BoundTask> {
-        Some(BoundTask { machine: self.machines.get(&name)?.clone(), name, id, task })
+        Some(BoundTask { hosted: self.replicas.get(&name)?.clone(), name, id, task })
+    }
+
+    pub fn bind_job(&self, name: String, queue: Queue, actions: Vec<Action>) -> Option<DiskJob> {
+        Some(DiskJob { folder: self.replicas.get(&name)?.folder.clone()?, name, queue, actions })
     }
 }
 
 impl BoundTask {
     /// One that handles a whole state has none.
     pub fn kind(&self) -> Option<TaskKind> {
-        let interface = std::ptr::from_ref(self.machine.kind().0).addr();
+        let interface = std::ptr::from_ref(self.hosted.program.interface).addr();
         match &self.task {
             Task::Execute(execution) => Some((interface, Some(execution.operation))),
-            Task::Apply(_) => Some((interface, None)),
-            Task::Capture(_) | Task::Restore(_) => None,
+            Task::Apply(..) => Some((interface, None)),
+            Task::Capture(_) | Task::Restore(..) => None,
         }
     }
 
     pub fn perform(self, orb: &Orb) -> Option<Report> {
-        let Self { name, id, task, machine } = self;
+        let Self { name, id, task, hosted } = self;
+        let machine = &*hosted.machine;
         let ending = match task {
-            Task::Execute(it) => Ending::Executed(execute(orb, (&name, id), &*machine, it)),
-            Task::Apply(updates) => {
-                Ending::Finished(guarded(|| updates.iter().try_for_each(|it| machine.apply(it))))
+            Task::Execute(it) => Ending::Executed(execute(orb, (&name, id), machine, it)),
+            Task::Apply(format, updates) => Ending::Finished(guarded(|| {
+                updates.iter().try_for_each(|it| machine.apply(format, it))
+            })),
+            Task::Restore(format, image) => {
+                Ending::Finished(guarded(|| hosted.restore(format, image)))
             }
-            Task::Restore(image) => Ending::Finished(guarded(|| machine.restore(&image))),
             Task::Capture(purpose) => {
-                orb.runtime().capture((&name, id), &*machine, purpose);
+                orb.runtime().capture((&name, id), &hosted, purpose);
                 return None;
             }
         };
         Some(Report { name, id, ending })
+    }
+}
+
+impl Hosted {
+    fn restore(&self, format: u32, image: Image) -> Result<(), String> {
+        let image = match image {
+            Image::Held(bytes) => bytes,
+            Image::Stored(file) => {
+                let path = self.folder.as_ref().ok_or("the replica has no folder")?.path.join(file);
+                Bytes::from(fs::read(&path).map_err(|it| format!("{}: {it}", path.display()))?)
+            }
+        };
+        self.machine.restore(format, state_in(&image).ok_or("the stored snapshot was cut short")?)
     }
 }
 
@@ -120,48 +149,6 @@ impl Runtime {
         self.relieve_this_thread();
         self.workers.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
     }
-
-    /// The contents of a snapshot file, with every write that this replica holds.
-    pub fn save(&self, name: &str) -> Outcome {
-        let (waiter, file) = oneshot::channel();
-        let asked = self.with(|state| {
-            let task = state.broker.save(name)?;
-            state.hosting.waiters.insert((name.into(), task), waiter);
-            Some(())
-        });
-        let message = format!("this replica of {name:?} has no state");
-        asked.and_then(|()| file.recv().ok()).ok_or(Error::refused(ErrorKind::Lost, message))?
-    }
-
-    fn capture(&self, (name, id): (&str, TaskId), machine: &dyn Machine, purpose: Purpose) {
-        let capture = guarded(|| machine.capture());
-        self.with(|state| state.broker.finish_task(now(), (name, id)));
-        match purpose {
-            Purpose::Seed(metadata) => {
-                let image = capture.and_then(|capture| guarded(|| capture(metadata)));
-                self.with(|state| state.broker.seed(name, id, image.map(Into::into)));
-            }
-            Purpose::Audit(index) => {
-                let Ok(bytes) = capture.and_then(|it| guarded(|| it(Vec::new()))) else {
-                    // To a checked object, that is a state unlike the others.
-                    return self.with(|state| state.broker.audited(name, index, 0));
-                };
-                let digest = snapshot::digest(&bytes);
-                self.with(|state| {
-                    let digests = state.hosting.digests.entry(name.into()).or_default();
-                    digests.insert(index, digest);
-                    (digests.len() > DIGESTS).then(|| digests.pop_first());
-                    state.broker.audited(name, index, digest);
-                });
-                self.standing_changed.notify_all();
-            }
-            Purpose::Save => {
-                let file = capture.and_then(|it| guarded(|| snapshot::write(machine, it)));
-                let waiter = self.with(|state| state.hosting.waiters.remove(&(name.into(), id)));
-                let _ = waiter.map(|waiter| waiter.send(file.map(Into::into)));
-            }
-        }
-    }
 }
 
 /// A failed execution has no update, so it has changed nothing here.
@@ -169,13 +156,13 @@ fn execute(
     orb: &Orb,
     (name, task): (&str, TaskId),
     machine: &dyn Machine,
-    Execution { operation, is_json, arguments, recorder }: Execution,
+    Execution { operation, is_json, arguments, format, recorder }: Execution,
 ) -> Product {
     let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
     let request = Request { orb: None, operation, format: Format::of(is_json), arguments };
     let executing =
         Executing { orb: orb.clone(), name: name.into(), task, recorder: recorder.into() };
-    let executed = guarded(|| EXECUTING.set(&executing, || machine.execute(&request)));
+    let executed = guarded(|| EXECUTING.set(&executing, || machine.execute(&request, format)));
     let recorder = executing.recorder.into_inner();
     match executed.and_then(|(response, update)| Ok((response.0?.bytes, update))) {
         Ok((result, update)) => recorder.close(Ok(result.into()), update.map(Into::into)),
@@ -183,7 +170,7 @@ fn execute(
     }
 }
 
-fn guarded<T>(action: impl FnOnce() -> Result<T, String>) -> Result<T> {
+pub(super) fn guarded<T>(action: impl FnOnce() -> Result<T, String>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(action)).map_err(|panic| panicked(&*panic))?;
     outcome.map_err(|cause| Error::new(ErrorKind::Failed, Completion::MayHaveRun, cause))
 }

@@ -22,11 +22,11 @@ impl<S> Whole<S> {
 }
 
 impl<S: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Machine for Whole<S> {
-    fn kind(&self) -> (&'static Interface, u32) {
-        (self.interface, 0)
+    fn kind(&self) -> (&'static Interface, u32, u32) {
+        (self.interface, 0, 0)
     }
 
-    fn execute(&self, request: &Request) -> Result<(Response, Option<Vec<u8>>), String> {
+    fn execute(&self, request: &Request, _: u32) -> Result<(Response, Option<Vec<u8>>), String> {
         let servant = self.servant.read();
         let servant = servant.as_ref().ok_or(NO_STATE)?;
         if self.interface.operations[request.operation].is_local {
@@ -38,16 +38,16 @@ impl<S: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Machine fo
         Ok((response, Some(update)))
     }
 
-    fn apply(&self, update: &[u8]) -> Result<(), String> {
-        self.restore(update)
+    fn apply(&self, format: u32, update: &[u8]) -> Result<(), String> {
+        self.restore(format, update)
     }
 
     fn capture(&self) -> Result<Capture, String> {
         let state = S::clone(&self.servant.read().as_ref().ok_or(NO_STATE)?.shared());
-        Ok(Box::new(move |prefix| encode(&state, prefix)))
+        Ok(Box::new(move |chunks| chunks.encode(&state)))
     }
 
-    fn restore(&self, snapshot: &[u8]) -> Result<(), String> {
+    fn restore(&self, _: u32, snapshot: &[u8]) -> Result<(), String> {
         *self.servant.write() = Some(Servant::new(decode(snapshot)?));
         Ok(())
     }

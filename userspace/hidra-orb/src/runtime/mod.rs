@@ -32,7 +32,7 @@ pub use self::worker::{panicked, this};
 use crate::marshal::Values;
 use crate::naming::Claims;
 use crate::object::Patience;
-use crate::replica::{BoundTask, Hosting};
+use crate::replica::{BoundTask, DiskJob, Hosting};
 use crate::root::{self, Root};
 use crate::servant::Serve;
 use crate::{Error, ErrorKind, Interface, Object, Options, Orb, Result};
@@ -98,6 +98,7 @@ enum Effect {
     Answer(oneshot::Sender<Answer>, Result<Payload>),
     Retire(Arc<dyn Serve>),
     Perform(BoundTask),
+    Store(DiskJob),
     SummonRunner,
     Resume(oneshot::Sender<Outcome>, Outcome),
     Announce,
@@ -117,14 +118,16 @@ impl Runtime {
             Port::open_at(&endpoint, options.check_in.map_or(plain, |it| plain.check_in(it)))?;
         let (me, seed) =
             (peer_of(port.address()), getrandom::u64().map_err(|it| failed(it.into()))?);
+        let (mut broker, status) = (Broker::new(me, &root::INTERFACE, seed), node.status()?);
+        broker.handle_charter(status.configured.iter().collect());
         let state = State {
-            broker: Broker::new(me, &root::INTERFACE, seed),
+            broker,
             claims: Claims::default(),
             hosting: Hosting::default(),
             servants: HashMap::from([(ObjectId::ROOT, Arc::new(Root) as _)]),
             callers: HashMap::new(),
             phase: Phase::Serving,
-            grace: standing::grace(&node.status()?),
+            grace: standing::grace(&status),
             held_since: None,
             inline: InlineTasks::default(),
             poll: pump::PollState::default(),
@@ -263,6 +266,7 @@ impl Runtime {
             }
             Effect::Retire(servant) => self.workers.execute(move || servant.handle_unreferenced()),
             Effect::Perform(task) => self.assign_task(orb.clone(), task),
+            Effect::Store(job) => job.submit(orb.clone()),
             Effect::SummonRunner => self.summon_runner(orb.clone()),
             Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),
             Effect::Announce => _ = self.standing_changed.notify_all(),
@@ -279,6 +283,9 @@ impl State {
             Event::Unreferenced(object) => self.servants.remove(&object).map(Effect::Retire),
             Event::Task(name, id, task) => {
                 self.inline.sift(self.hosting.bind(name, id, task)?).map(Effect::Perform)
+            }
+            Event::Store(name, queue, actions) => {
+                self.hosting.bind_job(name, queue, actions).map(Effect::Store)
             }
             Event::Answered(name, id, it) => {
                 Some(Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it))

@@ -163,8 +163,11 @@ impl Pump<'_> {
                     state.lock().poll.step = Some(step);
                 }
                 EventKind::Charter { .. } => {
-                    let grace = grace(&node.status()?);
-                    state.lock().grace = grace;
+                    let status = node.status()?;
+                    self.runtime.with(|state| {
+                        state.grace = grace(&status);
+                        state.broker.handle_charter(status.configured.iter().collect());
+                    });
                 }
                 EventKind::Open { .. } | EventKind::Resumed { .. } => {
                     self.runtime.with(|state| state.broker.handle_lease());

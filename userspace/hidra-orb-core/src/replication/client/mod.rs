@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::search::{Finder, Verdict};
 use super::context::{Context, NestedCall};
 use super::record::{Identity, Invocation, Outcome, RequestId, Session};
-use super::wire::{Query, Reply};
+use super::wire::{Query, Reply, WriteQuery};
+use super::NESTED_PATIENCE;
 use crate::outbox::{Kind, Ticket};
 use crate::wire::Message;
 use crate::{limits, CallId, Completion, Error, ErrorKind, Event, Payload, Peer, Time, Transport};
@@ -16,8 +17,6 @@ use crate::{limits, CallId, Completion, Error, ErrorKind, Event, Payload, Peer, 
 const WINDOW: usize = 1024;
 /// A floor rides on the next call. Without one, it is sent after this.
 const FORGET_DELAY: Time = Time::from_millis(100);
-/// How long a nested call may take to run. It is less than its parent's caller usually waits.
-const NESTED_PATIENCE: Time = Time::from_secs(20);
 
 /// What a call is, and who waits for it.
 pub enum Purpose {
@@ -42,6 +41,10 @@ struct Pending {
     attempt: Option<(Peer, Ticket)>,
     /// Whether any attempt has left this process.
     has_left: bool,
+    /// Whether one had before the last was made.
+    is_repeated: bool,
+    /// Why it was refused, if it is now waiting for more replicas.
+    refusal: Option<Error>,
 }
 
 pub struct Route {
@@ -104,7 +107,11 @@ impl Route {
             self.oneways.insert(call);
         }
         self.bytes += purpose.bytes();
-        self.pending.insert(call, Pending { purpose, deadline, attempt: None, has_left });
+        let (attempt, refusal) = (None, None);
+        self.pending.insert(
+            call,
+            Pending { purpose, deadline, attempt, has_left, is_repeated: false, refusal },
+        );
         self.unsent.insert(call);
         self.deadlines.insert((deadline, call));
         call
@@ -144,6 +151,9 @@ impl Route {
                 self.finder.refresh(cx, from, in_sync_index);
                 self.conclude(cx, call, outcome);
             }
+            Reply::Refused { call, error } => self.handle_refused(cx, from, call, error),
+            Reply::Volatile => self.finder.is_volatile = true,
+            Reply::Awaiting(nodes) => self.finder.awaited = nodes,
         }
     }
 
@@ -171,7 +181,9 @@ impl Route {
     /// Does all that has become possible. Returns the membership that it has begun to wait for.
     pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Option<u32> {
         while let Some(&(_, call)) = self.deadlines.first().filter(|it| it.0 <= cx.now) {
-            let (kind, message) = self.finder.obstacle();
+            let refusal = self.pending[&call].refusal.as_ref();
+            let refusal = refusal.map(|error| (error.kind(), error.message().into()));
+            let (kind, message) = refusal.unwrap_or_else(|| self.finder.obstacle());
             self.fail(cx, call, kind, &message);
         }
         if self.forget_at.take_if(|time| *time <= cx.now).is_some() {
@@ -199,6 +211,20 @@ impl Route {
         let call = self.deadlines.first().map(|it| it.0).filter(|&time| time < Time::MAX);
         let search = self.finder.deadline().filter(|_| !self.unsent.is_empty());
         [call, self.forget_at, search].into_iter().flatten().min()
+    }
+
+    /// A call that may have run before waits for more replicas, and so learns whether it did. So does
+    /// a one-way call, whose failure nobody would hear of.
+    fn handle_refused(&mut self, cx: &mut Context, from: Peer, call: CallId, error: Error) {
+        let Some(pending) = self.pending.get_mut(&call) else { return };
+        if pending.attempt.is_none_or(|(peer, _)| peer != from) {
+            return;
+        } else if !pending.is_repeated && !self.oneways.contains(&call) {
+            return self.conclude(cx, call, Err(error));
+        }
+        pending.attempt.take().and_then(|(_, ticket)| cx.outbox.withdraw(ticket));
+        pending.refusal = Some(error);
+        self.unsent.insert(call);
     }
 
     /// A nested call is always recorded, so that each execution of its parent gets the same answer.
@@ -232,16 +258,12 @@ impl Route {
     fn send(&mut self, cx: &mut Context, call: CallId, peer: Peer, epoch: Option<u64>) {
         let floor = self.floor().unwrap_or(call.0);
         let Some(pending) = self.pending.get_mut(&call) else { return };
+        pending.is_repeated = pending.has_left;
+        let as_query = if pending.refusal.is_some() { Query::WriteWhenAble } else { Query::Write };
         let write = |epoch, request_id, floor, patience: Time, invocation: &Invocation| {
             let patience_us = patience.as_micros().try_into().unwrap_or(u64::MAX);
-            Query::Write {
-                call,
-                epoch,
-                request_id,
-                floor,
-                patience_us,
-                invocation: invocation.clone(),
-            }
+            let invocation = invocation.clone();
+            as_query(WriteQuery { call, epoch, request_id, floor, patience_us, invocation })
         };
         let query = match (&pending.purpose, epoch) {
             (Purpose::Program { invocation, .. }, None) => {

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::replication::context::Context;
+use crate::replication::name_nodes;
 use crate::replication::record::{Identity, Index};
 use crate::replication::wire::{Absence, Location, Query};
 use crate::wire::Message;
@@ -46,6 +47,10 @@ pub struct Finder {
     was_fenced: bool,
     /// What the last search found, if it found no replica.
     obstacle: Option<ErrorKind>,
+    /// Any other object may come back from its disks.
+    pub is_volatile: bool,
+    /// The nodes that a dormant replica has said that it waits for.
+    pub awaited: Vec<u32>,
 }
 
 impl Finder {
@@ -60,6 +65,8 @@ impl Finder {
             absences: Vec::new(),
             was_fenced: false,
             obstacle: None,
+            is_volatile: false,
+            awaited: Vec::new(),
         }
     }
 
@@ -94,6 +101,7 @@ impl Finder {
             return None;
         }
         (self.search, self.obstacle) = (Search::Idle, None);
+        self.awaited.clear();
         if self.location.as_ref().is_some_and(|old| age(old) > age(&new)) {
             return None;
         }
@@ -179,7 +187,10 @@ impl Finder {
         let name = &self.object.name;
         let message = match self.obstacle {
             Some(ErrorKind::Lost) => format!("{name:?} is lost: no replica of it is left"),
-            Some(_) => format!("{name:?} is dormant until its last replicas are back"),
+            Some(_) if self.awaited.is_empty() => {
+                format!("{name:?} is dormant until enough of its replicas are back")
+            }
+            Some(_) => format!("{name:?} is dormant, and waits for {}", name_nodes(&self.awaited)),
             None => "the deadline passed".into(),
         };
         (self.obstacle.unwrap_or(ErrorKind::TimedOut), message)
@@ -211,7 +222,9 @@ impl Finder {
     /// A replica on a node that is out of the view may only be cut off.
     fn give_up(&mut self, now: Time, transport: &mut dyn Transport) -> Verdict {
         let mut last_known = self.location.iter().flat_map(|location| &location.replicas);
-        let is_away = self.was_fenced || last_known.any(|it| !transport.has_node(it.node));
+        let is_away = !self.is_volatile
+            || self.was_fenced
+            || last_known.any(|it| !transport.has_node(it.node));
         let may_wake =
             !self.is_replaced() && (is_away || self.absences.contains(&Absence::Dormant));
         self.obstacle = Some(if may_wake { ErrorKind::Dormant } else { ErrorKind::Lost });

@@ -2,34 +2,25 @@
 
 use super::{Continuation, Replica, Role, Script};
 use crate::replication::context::Context;
-use crate::replication::record::Product;
-use crate::replication::wire::{Ack, Note, Order, Progress};
+use crate::replication::record::{Index, Product};
+use crate::replication::wire::{Ack, Marks, Note, Order, Progress};
 use crate::{Error, Peer};
 
 pub struct Follower {
     pub serializer: Peer,
     /// It takes no order of an earlier epoch.
     pub epoch: u64,
-    /// Its first acknowledgement asks for the log, so it waits until the snapshot is in place.
-    pub is_restoring: bool,
+    /// Where the log ended when it began to learn. An in-sync set up to there that has its port
+    /// means an earlier membership.
+    pub offered_at: Index,
     /// Whether the serializer has left.
     pub is_orphaned: bool,
     acknowledged: Ack,
 }
 
 impl Follower {
-    pub fn new(serializer: Peer, epoch: u64) -> Self {
-        Self {
-            serializer,
-            epoch,
-            is_restoring: false,
-            is_orphaned: false,
-            acknowledged: Ack::default(),
-        }
-    }
-
-    pub fn seeded(serializer: Peer, epoch: u64, is_restoring: bool) -> Self {
-        Self { is_restoring, ..Self::new(serializer, epoch) }
+    pub fn new(serializer: Peer, epoch: u64, offered_at: Index) -> Self {
+        Self { serializer, epoch, offered_at, is_orphaned: false, acknowledged: Ack::default() }
     }
 }
 
@@ -37,16 +28,20 @@ impl Replica {
     pub(super) fn handle_order(&mut self, cx: &mut Context, from: Peer, epoch: u64, order: Order) {
         let is_obeyed = matches!(&self.role, Role::Following(it) if it.epoch == epoch);
         match order {
-            Order::Seed { offset, total, bytes } => {
-                self.handle_seed(cx, (from, epoch), (offset, total), &bytes);
+            Order::Offer { seen, end, means } => {
+                self.handle_offer(cx, Follower::new(from, epoch, end), &seen, means);
             }
+            Order::Seed(chunk) => self.handle_seed(cx, from, chunk),
             Order::Dismiss(error) => self.end(cx, Err(error)),
             _ if !is_obeyed => {}
-            Order::Append { records, commit } => {
+            Order::Append { records, marks } => {
                 records.into_iter().for_each(|record| self.state.append(record));
-                self.state.commit = self.state.commit.max(commit.min(self.state.metadata.end));
-                self.state.log.trim(self.state.commit);
+                let (told, known) = (marks.up_to(self.state.metadata.end), self.state.marks);
+                let (held, commit) = (told.held.max(known.held), told.commit.max(known.commit));
+                self.state.marks = Marks { held, commit, ..told };
+                self.state.trim_log(held);
             }
+            Order::Release => self.state.ending = Some(Ok(())),
             Order::Execute { request_id, invocation, steps } => {
                 match self.state.interface.select(&invocation.selector) {
                     Ok(operation) => {
@@ -80,15 +75,22 @@ impl Replica {
         }
     }
 
-    /// A record is acknowledged when it is held. So a busy servant delays no commit.
+    /// A record is acknowledged when it is held, and again when it is on the disk. So a busy servant
+    /// delays no commit, and nor does a slow disk if enough others are quick.
     pub(super) fn acknowledge(&mut self, cx: &mut Context) {
-        let Role::Following(follower @ Follower { is_restoring: false, .. }) = &mut self.role
-        else {
+        let Role::Following(follower) = &mut self.role else { return };
+        let state = &self.state;
+        // A learner's first acknowledgement asks for the log, so it waits for the servant's state.
+        if state.work.is_restoring() {
             return;
+        }
+        let ack = Ack {
+            held: state.metadata.end,
+            stored: state.stored(),
+            backlog_mib: state.work.backlog_mib(),
+            wanted: state.wanted().unwrap_or(follower.acknowledged.wanted),
+            is_retiring: state.is_retiring,
         };
-        let (held, backlog_mib) = (self.state.metadata.end, self.state.work.backlog_mib());
-        let wanted = Some(self.state.wanted()).filter(|&index| index > self.state.commit);
-        let ack = Ack { held, backlog_mib, wanted: wanted.unwrap_or(follower.acknowledged.wanted) };
         if std::mem::replace(&mut follower.acknowledged, ack) != ack {
             let epoch = follower.epoch;
             self.tell_serializer(cx, epoch, Progress::Ack(ack));

@@ -16,6 +16,8 @@ pub struct Member {
     pub since: u64,
     /// What it last said that it is.
     pub status: Option<MemberStatus>,
+    /// The last change that it had seen then.
+    pub status_stamp: u64,
     /// What it was last told that this one is.
     told: Option<MemberStatus>,
 }
@@ -28,6 +30,9 @@ pub struct Group {
     pub since: Option<u64>,
     /// That of the last change since.
     pub stamp: u64,
+    /// That of the last member's leaving. What a replica that is not live had said before may no
+    /// longer be so, since the one that left may have been giving it the log.
+    pub last_leave: u64,
     /// Whether an older member left without saying what it was.
     pub has_missed_an_elder: bool,
     early: VecDeque<(Peer, u64, Note)>,
@@ -36,14 +41,23 @@ pub struct Group {
 impl Group {
     pub fn new(name: String) -> Self {
         let (members, early) = Default::default();
-        Self { name, members, since: None, stamp: 0, has_missed_an_elder: false, early }
+        Self {
+            name,
+            members,
+            since: None,
+            stamp: 0,
+            last_leave: 0,
+            has_missed_an_elder: false,
+            early,
+        }
     }
 
     pub fn handle_joined(&mut self, me: Peer, peer: Peer, stamp: u64) {
         if peer == me {
             self.since = Some(stamp);
         } else {
-            self.members.push(Member { peer, since: stamp, status: None, told: None });
+            let (status, told) = (None, None);
+            self.members.push(Member { peer, since: stamp, status, status_stamp: 0, told });
         }
         // The older members are reported before this one has joined.
         self.stamp = self.since.map_or(0, |_| stamp);
@@ -53,17 +67,25 @@ impl Group {
         let is_missed = |it: &Member| it.status.is_none() && Some(it.since) < self.since;
         self.has_missed_an_elder |= self.member(peer).is_some_and(is_missed);
         self.members.retain(|member| member.peer != peer);
-        self.stamp = stamp;
+        (self.stamp, self.last_leave) = (stamp, stamp);
+        for member in &mut self.members {
+            member.told.take_if(|told| !matches!(told, MemberStatus::Live { .. }));
+        }
     }
 
     pub fn member(&self, peer: Peer) -> Option<&Member> {
         self.members.iter().find(|member| member.peer == peer)
     }
 
-    pub fn set_status(&mut self, peer: Peer, status: MemberStatus) {
+    pub fn set_status(&mut self, peer: Peer, status: Option<MemberStatus>, stamp: u64) {
         if let Some(member) = self.members.iter_mut().find(|member| member.peer == peer) {
-            member.status = Some(status);
+            (member.status, member.status_stamp) = (status, stamp);
         }
+    }
+
+    /// Has the next announcement go to a member, even if it has heard the same before.
+    pub fn announce_again(&mut self, peer: Peer) {
+        self.members.iter_mut().filter(|it| it.peer == peer).for_each(|it| it.told = None);
     }
 
     pub fn receive(&mut self, from: Peer, stamp: u64, note: Note) {
@@ -71,12 +93,12 @@ impl Group {
     }
 
     /// The next note that is due, from a member, and of their present memberships.
-    pub fn next_note(&mut self) -> Option<(Peer, Note)> {
+    pub fn next_note(&mut self) -> Option<(Peer, u64, Note)> {
         loop {
             let place = self.early.iter().position(|&(_, stamp, _)| stamp <= self.stamp)?;
             let (from, stamp, note) = self.early.remove(place)?;
             if self.member(from).is_some_and(|it| stamp >= it.since) && Some(stamp) >= self.since {
-                return Some((from, note));
+                return Some((from, stamp, note));
             }
         }
     }

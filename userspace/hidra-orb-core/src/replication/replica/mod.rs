@@ -1,10 +1,15 @@
 //! One replica of one object: its roles, and the inputs that change them.
 
+mod confirming;
 mod following;
 mod group;
+mod learning;
+mod leaving;
+mod reporting;
 mod seeking;
 mod serving;
 mod state;
+mod storing;
 mod takeover;
 mod tasks;
 mod work;
@@ -12,26 +17,31 @@ mod work;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::following::Follower;
-use self::seeking::Seeker;
-pub use self::state::{PendingReply, ReplicaState};
+use self::learning::Download;
+use self::reporting::Summary;
+use self::seeking::Founder;
+pub use self::state::{PendingReply, ReplicaState, ReplyKind};
+use self::storing::Checkpoint;
 use self::takeover::Successor;
-pub use self::work::{Continuation, Execution, Purpose, Script, Task, TaskId};
+pub use self::work::{Continuation, Execution, Image, Purpose, Script, Task, TaskId};
 use super::context::Context;
+use super::log::Log;
 use super::metadata::Metadata;
-use super::record::{RequestId, Session};
+use super::record::{InSyncReplica, Lineage, RequestId};
 use super::serializer::Serializer;
-use super::status::{Origin, RecoveredState, Stage, Status};
-use super::wire::{Absence, Kind, LogPosition, MemberStatus, Note, Reply};
-use crate::{Error, ErrorKind, Event, Interface, Peer, Time, Transport};
+use super::status::{Origin, Program, RecoveredState, Settings};
+use super::storage::{Contents, Found, Store};
+use super::wire::Note;
+use crate::{group_of, Error, Peer, Time, Transport};
 
 /// A lease can come back without an event, so a replica that waits for one looks again.
 const LEASE_POLL: Time = Time::from_millis(10);
 
 enum Role {
     /// It is to create the object, unless that exists.
-    Founding,
-    /// It is not current, and waits to be seeded, or to resume.
-    Seeking(Seeker),
+    Founding(Founder),
+    /// It is not current, and waits to be offered the log or to recover, or is getting an image.
+    Seeking(Option<Box<Download>>),
     /// It takes the serializer's records. It is current once one of them adds it to the in-sync set.
     Following(Follower),
     /// It is to be the serializer, and gathers the longest log.
@@ -42,55 +52,73 @@ enum Role {
 }
 
 pub struct Replica {
-    /// It outlasts the port.
-    id: u64,
-    kind: Kind,
     state: ReplicaState,
     role: Role,
     /// Its place in the group, until it has asked to leave.
     pub membership: Option<u32>,
+    /// Whether it has yet to give up that place for another.
+    must_rejoin: bool,
+    is_founder: bool,
+    /// Whether it has told the group that its disk has failed.
+    is_faulty: bool,
+    checkpoint: Option<Checkpoint>,
+    /// The object's format when this replica's last snapshot was taken.
+    snapshot_format: u32,
+    /// The tasks that wait to go on with an image.
+    writing: BTreeSet<TaskId>,
     /// The clients that wait to hear of an epoch past this.
     locators: BTreeMap<Peer, u64>,
     /// Those that have called here, and must hear if it stops serving.
     callers: BTreeSet<Peer>,
-    /// The executions that wait for a nested call.
-    nesting: BTreeMap<RequestId, TaskId>,
+    /// The executions that wait for a nested call, and from when each counts as stalled.
+    nesting: BTreeMap<RequestId, (TaskId, Time)>,
     lease_poll: Option<Time>,
+    close_by: Option<Time>,
     /// What the driver was last told.
-    reported: Option<(Stage, u64, bool)>,
+    reported: Option<Summary>,
 }
 
 impl Replica {
-    pub fn new(name: String, interface: &'static Interface, format: u32, origin: Origin) -> Self {
-        let seeking = Role::Seeking(Seeker::default());
-        let (id, metadata, role) = match origin {
-            Origin::Create { seed, min_replicas, style } => {
-                (seed, Metadata::new(seed, min_replicas, style), Role::Founding)
+    pub fn new(name: String, program: Program, origin: Origin) -> Self {
+        let is_blank = |found: &Found| matches!(found.contents, Contents::Nothing);
+        match origin {
+            Origin::Create { seed, settings, found } if found.as_ref().is_none_or(is_blank) => {
+                Self::founder(name, program, (seed, settings, found), None)
             }
-            Origin::Join { seed } => (seed, Metadata::default(), seeking),
-            Origin::Return(RecoveredState { id, metadata }) => (id, *metadata, seeking),
-        };
-        Self {
-            id,
-            kind: Kind { interface: interface.id.into(), format },
-            state: ReplicaState::new(name, interface, metadata),
-            role,
-            membership: None,
-            locators: BTreeMap::new(),
-            callers: BTreeSet::new(),
-            nesting: BTreeMap::new(),
-            lease_poll: None,
-            reported: None,
+            Origin::Restore { seed, settings, found, saved } => {
+                let stored = found.iter().filter_map(|found| match &found.contents {
+                    Contents::Intact(intact) => Some(intact.lineage()),
+                    Contents::Nothing | Contents::Damaged(_) => None,
+                });
+                let superseded = saved.into_iter().chain(stored).collect();
+                Self::founder(name, program, (seed, settings, found), Some(superseded))
+            }
+            Origin::Create { seed, found, .. } | Origin::Join { seed, found } => {
+                let (metadata, log) = (Metadata::default(), Log::default());
+                let mut replica = Self::seeker(
+                    name,
+                    program,
+                    RecoveredState { id: seed, metadata, log, store: None },
+                );
+                found.into_iter().for_each(|found| replica.load(seed, found));
+                replica
+            }
+            Origin::Return(recovered) => Self::seeker(name, program, *recovered),
         }
     }
 
     pub fn handle_joined(&mut self, cx: &mut Context, peer: Peer, stamp: u64) {
-        self.state.group.handle_joined(cx.me, peer, stamp);
-        self.read_notes(cx);
+        if !self.must_rejoin {
+            self.state.group.handle_joined(cx.me, peer, stamp);
+            self.read_notes(cx);
+        }
     }
 
     /// A member's port is fenced, or it has stopped serving, before anyone hears this.
     pub fn handle_left(&mut self, cx: &mut Context, peer: Peer, stamp: u64) {
+        if self.must_rejoin {
+            return;
+        }
         self.state.group.handle_left(peer, stamp);
         match &mut self.role {
             Role::Leading(serializer) => serializer.handle_left(&mut self.state, cx, peer),
@@ -101,8 +129,10 @@ impl Replica {
                     self.consider_takeover(cx);
                 }
             }
-            Role::Seeking(seeker) => seeker.forget_donor(peer),
-            Role::Founding | Role::Ended(_) => {}
+            Role::Seeking(Some(download)) if download.follower.serializer == peer => {
+                self.stop_learning()
+            }
+            Role::Seeking(_) | Role::Founding(_) | Role::Ended(_) => {}
         }
         self.read_notes(cx);
     }
@@ -110,6 +140,19 @@ impl Replica {
     pub fn handle_note(&mut self, cx: &mut Context, from: Peer, stamp: u64, note: Note) {
         self.state.group.receive(from, stamp, note);
         self.read_notes(cx);
+    }
+
+    /// A replica of the first release has a state of this object. Says whether this one gives way.
+    pub fn yields_to_earlier_release(&mut self, cx: &mut Context, from: Peer) -> bool {
+        let yields = matches!(self.role, Role::Founding(_) | Role::Seeking(_) | Role::Ended(_));
+        if yields {
+            let difference = format!(
+                "an earlier release of HIDRA, on node {}; save the object, stop them all, and restore it",
+                from.node
+            );
+            self.end(cx, Err(self.state.mismatch(&difference)));
+        }
+        yields
     }
 
     /// Acts on the end of any peer. Says whether that matters here.
@@ -124,16 +167,27 @@ impl Replica {
 
     /// Does all that has become possible.
     pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) {
-        match &self.role {
+        self.obey_ending(cx);
+        self.check_disk(cx);
+        if let Role::Seeking(_) = self.role {
+            self.compare_lineages(cx);
+        }
+        match self.role {
             _ if self.state.group.since.is_none() => {}
-            Role::Founding => self.consider_founding(cx),
-            Role::Seeking(_) => self.consider_resuming(cx),
+            Role::Founding(founder) => self.consider_founding(cx, founder),
+            Role::Seeking(None) => self.consider_recovering(cx),
+            Role::Seeking(Some(_)) => self.report_download(cx),
             Role::Succeeding(_) => self.consider_leading(cx),
             Role::Following(_) | Role::Leading(_) | Role::Ended(_) => {}
         }
+        self.suspend_stalled(cx);
         if let Role::Leading(serializer) = &mut self.role {
             serializer.excuse_outage(&self.state, cx.now, || transport.may_serve());
+            self.close_by.into_iter().for_each(|_| serializer.drain_briefly(cx.now));
             serializer.advance(&mut self.state, cx);
+        }
+        if self.is_current(cx.me) {
+            self.state.confirm_reads(cx);
         }
         self.acknowledge(cx);
         self.answer_locators(cx);
@@ -145,10 +199,12 @@ impl Replica {
                 false => self.lease_poll = Some(cx.now + LEASE_POLL),
             }
         }
+        self.obey_ending(cx);
+        self.consider_closing(cx);
+        self.advance_membership(cx, transport);
+        self.advance_storage(cx);
         self.start_tasks(cx);
-        if let Role::Ended(_) = self.role {
-            self.membership.take().into_iter().for_each(|it| transport.leave(it));
-        } else if self.state.group.since.is_some() {
+        if self.state.group.since.is_some() && self.membership.is_some() {
             let status = self.member_status();
             self.state.group.announce(cx, &status);
         }
@@ -160,128 +216,85 @@ impl Replica {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        match &self.role {
-            Role::Leading(it) => it.deadline().into_iter().chain(self.lease_poll).min(),
-            _ => self.lease_poll,
+        let serializer = if let Role::Leading(it) = &self.role { it.deadline() } else { None };
+        let store = self.state.store.as_ref().and_then(Store::deadline);
+        [serializer, store, self.lease_poll, self.close_by, self.stall_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn seeker(name: String, program: Program, recovered: RecoveredState) -> Self {
+        Self {
+            snapshot_format: recovered.metadata.format,
+            state: ReplicaState::new(name, program, recovered),
+            role: Role::Seeking(None),
+            membership: None,
+            must_rejoin: true,
+            is_founder: false,
+            is_faulty: false,
+            checkpoint: None,
+            writing: BTreeSet::new(),
+            locators: BTreeMap::new(),
+            callers: BTreeSet::new(),
+            nesting: BTreeMap::new(),
+            lease_poll: None,
+            close_by: None,
+            reported: None,
         }
     }
 
-    /// Stops serving for good. The others go on as after a crash, once it has left the group.
-    pub fn end(&mut self, cx: &mut Context, outcome: Result<(), Error>) {
-        if let Role::Ended(first) = &mut self.role {
-            // A servant can still fail after its port has ended, and must then not come back.
-            if first.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed) {
-                *first = outcome;
+    /// A restore has lineages that it supersedes, though perhaps none that it knows of.
+    fn founder(
+        name: String,
+        program: Program,
+        (seed, settings, found): (u64, Settings, Option<Found>),
+        superseded: Option<Vec<Lineage>>,
+    ) -> Self {
+        let mut metadata = Metadata::new(seed, settings, program.format);
+        superseded.iter().flatten().for_each(|earlier| metadata.lineage.supersede(earlier));
+        let store = found.map(|found| Store::new(seed, &found));
+        let recovered = RecoveredState { id: seed, metadata, log: Log::default(), store };
+        let founder =
+            Founder { is_volatile: settings.is_volatile, is_restore: superseded.is_some() };
+        Self {
+            role: Role::Founding(founder),
+            is_founder: true,
+            ..Self::seeker(name, program, recovered)
+        }
+    }
+
+    /// Joins or leaves the group, as its role needs. One that cannot join ends.
+    pub fn advance_membership(&mut self, cx: &mut Context, transport: &mut dyn Transport) {
+        self.obey_ending(cx);
+        let (must_rejoin, has_ended) =
+            (std::mem::take(&mut self.must_rejoin), matches!(self.role, Role::Ended(_)));
+        self.membership
+            .take_if(|_| must_rejoin || has_ended)
+            .into_iter()
+            .for_each(|it| transport.leave(it));
+        if must_rejoin && !has_ended {
+            match transport.join(&group_of(&self.state.group.name)) {
+                Ok(membership) => self.membership = Some(membership),
+                Err(error) => self.end(cx, Err(error)),
             }
-            return;
-        }
-        let former = std::mem::replace(&mut self.role, Role::Ended(outcome));
-        self.state.cancel_replies(|_| true).for_each(drop);
-        self.abandon_nested_calls(cx);
-        self.locators.clear();
-        self.state.parked.clear();
-        for client in std::mem::take(&mut self.callers) {
-            if let Role::Leading(it) = &former {
-                cx.reply(client, self.state.identity(), Reply::Deposed { epoch: it.epoch() });
-            }
-            cx.reply(client, self.state.identity(), Reply::Absent(Absence::Blank));
         }
     }
 
-    /// Whether it has ended and asked to leave, and its servant has the state of its whole log.
-    pub fn is_spent(&self) -> bool {
-        matches!(self.role, Role::Ended(_))
-            && self.membership.is_none()
-            && self.state.work.len() == 0
-    }
-
-    /// Until its in-sync set is committed, a replica that this lists may not know that it is in sync.
-    pub fn doubts_in_sync_set(&self, me: Peer) -> bool {
-        self.is_current(me) && self.state.commit < self.state.metadata.in_sync_index
-    }
-
-    pub fn is_last(&self, me: Peer, leaving: &[Peer]) -> bool {
-        let mut in_sync = self.state.metadata.in_sync.iter().map(|member| member.peer);
-        self.is_current(me)
-            && !in_sync.any(|peer| self.state.is_still_in_sync(peer) && !leaving.contains(&peer))
-    }
-
-    pub fn into_recovered(self) -> RecoveredState {
-        RecoveredState { id: self.id, metadata: Box::new(self.state.metadata) }
-    }
-
-    pub fn status(&self, me: Peer) -> Status {
-        let ReplicaState { metadata, log, commit, work, .. } = &self.state;
-        Status {
-            stage: self.stage(me),
-            instance: metadata.instance,
-            replicas: metadata.in_sync.iter().map(|member| member.peer).collect(),
-            min_replicas: metadata.min_replicas,
-            end: metadata.end,
-            commit: *commit,
-            applied: work.applied(metadata.end),
-            logged: log.len(),
-            retained_results: metadata.retained_results(),
-            intents: metadata.intents.len(),
-            style: metadata.style,
-            prepared_for: metadata.prepared.as_ref().map(|(coordinator, _)| match coordinator {
-                Session::Object(object) => object.name.clone(),
-                Session::Client(peer) => peer.to_string(),
-            }),
-            halted: metadata.halted.clone(),
-        }
-    }
-
-    /// Its metadata, as it would go to a new replica.
-    pub fn encode_metadata(&self) -> Vec<u8> {
-        self.state.metadata.encode()
-    }
-
-    fn stage(&self, me: Peer) -> Stage {
-        match &self.role {
-            Role::Founding => Stage::Waiting,
-            Role::Seeking(seeker) if seeker.is_downloading() => Stage::Seeding,
-            Role::Seeking(_) if self.has_state() => Stage::Dormant,
-            Role::Seeking(_) => Stage::Waiting,
-            Role::Following(_) if !self.state.metadata.is_in_sync(me) => Stage::Seeding,
-            Role::Following(_) | Role::Succeeding(_) => Stage::Cohort,
-            Role::Leading(_) => Stage::Serializer,
-            Role::Ended(outcome) => Stage::Ended(outcome.clone()),
-        }
-    }
-
-    fn is_current(&self, me: Peer) -> bool {
-        self.stage(me).is_current()
-    }
-
-    fn has_state(&self) -> bool {
-        self.state.metadata.end > 0
-    }
-
-    fn position(&self) -> LogPosition {
-        let Metadata { epoch, end, ref in_sync, .. } = self.state.metadata;
-        let is_in_sync = in_sync.iter().any(|member| member.replica == self.id);
-        LogPosition { epoch, end, is_in_sync, replica: self.id }
-    }
-
-    fn member_status(&self) -> MemberStatus {
-        let instance = self.state.metadata.instance;
-        match self.role {
-            Role::Founding => MemberStatus::Founding,
-            Role::Seeking(_) if self.has_state() => {
-                MemberStatus::Stale { instance, position: self.position() }
-            }
-            Role::Seeking(_) => MemberStatus::Blank { replica: self.id },
-            Role::Ended(_) => MemberStatus::Foreign,
-            _ => MemberStatus::Live { instance, kind: self.kind.clone() },
-        }
+    fn obey_ending(&mut self, cx: &mut Context) {
+        self.state.ending.take().into_iter().for_each(|outcome| self.end(cx, outcome));
     }
 
     fn read_notes(&mut self, cx: &mut Context) {
-        while let Some((from, note)) = self.state.group.next_note() {
+        while let Some((from, stamp, note)) = self.state.group.next_note() {
             match (note, &mut self.role) {
                 (_, Role::Ended(_)) => {}
-                (Note::MemberStatus(status), _) => self.handle_member_status(cx, from, status),
+                (Note::MemberStatus(status), role) => {
+                    let is_seeking = matches!(role, Role::Seeking(_));
+                    self.state.group.set_status(from, Some(status), stamp);
+                    // An offer may follow at once.
+                    is_seeking.then(|| self.compare_lineages(cx));
+                }
                 (Note::Takeover { epoch, end }, _) => self.handle_takeover(cx, from, epoch, end),
                 (Note::Tail { epoch, after, records }, Role::Succeeding(successor)) => {
                     successor.handle_tail(&mut self.state, epoch, after, records);
@@ -293,21 +306,13 @@ impl Replica {
                 (Note::Progress { epoch, progress }, Role::Leading(it)) if it.epoch() == epoch => {
                     it.handle_progress(&mut self.state, cx, from, progress);
                 }
+                (Note::Confirm { round, in_sync }, _) => {
+                    self.handle_confirm(cx, from, round, in_sync)
+                }
+                (Note::Confirmed { round }, _) => self.handle_confirmed(from, round),
                 _ => {}
             }
-            self.state.mismatch.take().into_iter().for_each(|error| self.end(cx, Err(error)));
-        }
-    }
-
-    fn report(&mut self, cx: &mut Context) {
-        let news = Some((
-            self.stage(cx.me),
-            self.state.metadata.in_sync_index,
-            self.doubts_in_sync_set(cx.me),
-        ));
-        if self.reported != news || self.is_spent() {
-            self.reported = news;
-            cx.events.push_back(Event::Changed(self.state.group.name.clone()));
+            self.obey_ending(cx);
         }
     }
 }

@@ -1,145 +1,223 @@
-//! How a replica that is not current becomes so: it creates the object, is seeded, or resumes.
+//! How an object comes to have a current replica: one creates it, or enough stale ones recover it.
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-
-use super::following::Follower;
-use super::{Replica, Role};
+use super::Replica;
 use crate::replication::context::Context;
+use crate::replication::enrolment::{Enrolled, Enrolment, ReplicaId};
 use crate::replication::log::Log;
 use crate::replication::metadata::Metadata;
-use crate::replication::record::InSyncReplica;
-use crate::replication::wire::{MemberStatus, Note, Progress};
+use crate::replication::name_nodes;
+use crate::replication::record::{digest, Lineage, Record};
+use crate::replication::storage::Source;
+use crate::replication::wire::MemberStatus;
 use crate::{Error, ErrorKind, Peer};
 
-#[derive(Default)]
-pub struct Seeker {
-    /// The donor, and what it has sent. The old state is kept until all has come.
-    download: Option<(Peer, Vec<u8>)>,
-}
-
-impl Seeker {
-    pub fn is_downloading(&self) -> bool {
-        self.download.is_some()
-    }
-
-    pub fn forget_donor(&mut self, peer: Peer) {
-        self.download.take_if(|(donor, _)| *donor == peer);
-    }
+/// A replica that is to create its object.
+#[derive(Clone, Copy)]
+pub struct Founder {
+    pub is_volatile: bool,
+    /// Whether it may replace an object that is dormant.
+    pub is_restore: bool,
 }
 
 impl Replica {
-    pub(super) fn handle_member_status(
-        &mut self,
-        cx: &mut Context,
-        from: Peer,
-        status: MemberStatus,
-    ) {
-        let name = &self.state.group.name;
-        let refusal = match (&status, &self.role) {
-            (MemberStatus::Live { kind, .. }, Role::Seeking(_)) if *kind != self.kind => {
-                let message = format!("the replicas of {name:?} have {kind}, not {}", self.kind);
-                Some(Error::refused(ErrorKind::Mismatch, message))
-            }
-            (MemberStatus::Live { instance, .. }, Role::Seeking(_))
-                if self.has_state() && *instance != self.state.metadata.instance =>
-            {
-                let message = format!(
-                    "{name:?} was created anew while this replica was away; its state is kept, \
-                     and can be saved"
-                );
-                Some(Error::refused(ErrorKind::AlreadyBound, message))
-            }
-            _ => None,
-        };
-        self.state.group.set_status(from, status);
-        refusal.into_iter().for_each(|error| self.end(cx, Err(error)));
-    }
-
     /// The older members must all be waiting for the object. The younger ones wait for this one.
-    pub(super) fn consider_founding(&mut self, cx: &mut Context) {
+    pub(super) fn consider_founding(&mut self, cx: &mut Context, founder: Founder) {
         let group = &self.state.group;
-        let elders = || group.members.iter().filter(|it| Some(it.since) < group.since);
-        let objects = |status: &MemberStatus| !matches!(status, MemberStatus::Blank { .. });
-        if group.has_missed_an_elder || elders().filter_map(|it| it.status.as_ref()).any(objects) {
+        let (mut is_taken, mut is_known) = (group.has_missed_an_elder, true);
+        for member in &group.members {
+            let is_elder = Some(member.since) < group.since;
+            match &member.status {
+                Some(MemberStatus::Stale { lineage, is_volatile: false, .. })
+                    if founder.is_restore =>
+                {
+                    self.state.metadata.lineage.supersede(lineage);
+                }
+                Some(MemberStatus::Blank { .. }) => {}
+                Some(MemberStatus::Faulty { .. }) if founder.is_restore => {}
+                None | Some(MemberStatus::Flushing { .. }) => is_known &= !is_elder,
+                Some(MemberStatus::Stale { is_volatile: false, .. }) => is_taken = true,
+                Some(_) => is_taken |= is_elder,
+            }
+        }
+        if is_taken {
             let message = format!("an object is already named {:?}; join it instead", group.name);
             self.end(cx, Err(Error::refused(ErrorKind::AlreadyBound, message)));
-        } else if elders().all(|elder| elder.status.is_some()) {
+        } else if is_known {
             self.lead_alone(cx);
-        }
-    }
-
-    /// With no current replica, the one with the newest log goes on, once all that were current with
-    /// it are back with their state. One of them would otherwise have records that it lacks.
-    pub(super) fn consider_resuming(&mut self, cx: &mut Context) {
-        let metadata = &self.state.metadata;
-        let (own, mut returned) = (self.position(), vec![self.id]);
-        for member in &self.state.group.members {
-            match member.status {
-                Some(MemberStatus::Blank { .. }) => {}
-                Some(MemberStatus::Stale { instance, position })
-                    if instance == metadata.instance && position < own =>
-                {
-                    returned.push(position.replica);
-                }
-                _ => return,
+            if !founder.is_volatile {
+                self.state.append(Record::Enrol(self.enrolment_of_one(cx.me)));
+                self.begin_snapshot(Source::Creation(self.state.metadata.end));
             }
         }
-        if own.is_in_sync
-            && metadata.in_sync.iter().all(|member| returned.contains(&member.replica))
-        {
+    }
+
+    /// Ends this replica or makes it blank, if it has met an object that its state cannot be part of.
+    pub(super) fn compare_lineages(&mut self, cx: &mut Context) {
+        let (own, group) = (&self.state.metadata.lineage, &self.state.group);
+        let is_stale = matches!(self.member_status(), MemberStatus::Stale { .. });
+        for member in &group.members {
+            let (other, prevails) = match &member.status {
+                Some(MemberStatus::Live { lineage, interface, format, .. }) => {
+                    if let Err(difference) = self.state.program.check(interface, *format) {
+                        return self.end(cx, Err(self.state.mismatch(&difference)));
+                    }
+                    (lineage, true)
+                }
+                Some(MemberStatus::Stale { lineage, is_volatile: false, .. }) => (
+                    lineage,
+                    Some(member.since) < group.since && !own.supersedes.contains(&lineage.id),
+                ),
+                _ => continue,
+            };
+            if !is_stale || other.id == own.id {
+                continue;
+            } else if other.supersedes.contains(&own.id) && self.state.metadata.enrolment.is_some()
+            {
+                return self.become_blank(other.id);
+            } else if prevails {
+                let message = format!(
+                    "{:?} was created anew while this replica was away: node {} has its history \
+                     {:016x}, and this replica has {:016x}; its state is kept, and can be saved",
+                    group.name, member.peer.node, other.id, own.id
+                );
+                return self.end(cx, Err(Error::refused(ErrorKind::AlreadyBound, message)));
+            }
+        }
+    }
+
+    /// With no current replica, the one with the newest log goes on, once those that are back must
+    /// include a holder of every committed record.
+    pub(super) fn consider_recovering(&mut self, cx: &mut Context) {
+        if self.is_foremost() && self.can_recover(&self.returned()) {
+            let (object, end) = (&self.state.group.name, self.state.metadata.end);
+            tracing::info!(object, "recovered the object, from record {end}");
             self.lead_alone(cx);
         }
     }
 
-    pub(super) fn handle_seed(
-        &mut self,
-        cx: &mut Context,
-        (from, epoch): (Peer, u64),
-        (offset, total): (u64, u64),
-        bytes: &[u8],
-    ) {
-        if offset == 0 && !self.is_current(cx.me) {
-            self.role = Role::Seeking(Seeker { download: Some((from, Vec::new())) });
+    /// Goes on without the replicas of these nodes, and without the writes that only they had.
+    pub(super) fn force_recovery(&mut self, cx: &mut Context, nodes: &[u32]) -> Result<(), Error> {
+        let (name, mut counted) = (&self.state.group.name, self.returned());
+        let holders = self.holders().into_iter();
+        counted.extend(holders.filter(|it| nodes.contains(&it.node)).map(|it| it.replica));
+        if !self.is_foremost() {
+            let message = format!("the replicas of {name:?} are changing; try again");
+            return Err(Error::refused(ErrorKind::Busy, message));
+        } else if !self.can_recover(&counted) {
+            let mut awaited = self.awaited_nodes(cx.me);
+            awaited.retain(|node| !nodes.contains(node));
+            let message = format!("{name:?} would still wait for {}", name_nodes(&awaited));
+            return Err(Error::refused(ErrorKind::Dormant, message));
         }
-        let Role::Seeking(Seeker { download: Some((donor, image)) }) = &mut self.role else {
-            return;
-        };
-        if (*donor, image.len() as u64) != (from, offset) {
-            return;
+        tracing::warn!(object = name, "going on without {}", name_nodes(nodes));
+        self.lead_alone(cx);
+        if self.state.metadata.enrolment.is_some() {
+            let id = digest(&(self.state.id, cx.me, self.state.group.stamp));
+            let mut lineage = Lineage { id, supersedes: Vec::new() };
+            lineage.supersede(&self.state.metadata.lineage);
+            self.state.append(Record::Fork { lineage, enrolment: self.enrolment_of_one(cx.me) });
         }
-        image.extend_from_slice(bytes);
-        if (image.len() as u64) < total {
-            let progress = Progress::Seeded { offset: image.len() as u64 };
-            return self.state.group.send(cx, from, Note::Progress { epoch, progress });
-        }
-        let image = Bytes::from(std::mem::take(image));
-        let Ok((metadata, snapshot)) = postcard::take_from_bytes::<Metadata>(&image) else {
-            let message = "the serializer's release is not compatible with this one";
-            return self.end(cx, Err(Error::refused(ErrorKind::Mismatch, message)));
-        };
-        // A checked replica keeps a state that ought to be the same, and so remains a witness.
-        let is_kept = metadata.style.checks().is_some()
-            && self.has_state()
-            && self.state.metadata.last_effect == metadata.last_effect;
-        if !is_kept {
-            self.state.work.restore(image.slice_ref(snapshot));
-        }
-        (self.state.log, self.state.commit) = (Log::starting_after(metadata.end), 0);
-        self.state.metadata = metadata;
-        self.role = Role::Following(Follower::seeded(from, epoch, !is_kept));
+        Ok(())
     }
 
-    /// One that is not in sync keeps its state, since a record that it never got may have added it.
-    pub(super) fn stop_learning(&mut self) {
-        if let Role::Following(_) = self.role {
-            self.role = Role::Seeking(Seeker::default());
+    /// The nodes whose replicas the object lacks or, if it is dormant, waits for.
+    pub(super) fn awaited_nodes(&self, me: Peer) -> Vec<u32> {
+        if self.is_current(me) {
+            return self.state.absent_nodes();
         }
+        let (returned, mut awaited) = (self.returned(), self.holders());
+        if let Some(enrolment) = &self.state.metadata.enrolment {
+            awaited = enrolment.awaited(&returned).0;
+        }
+        awaited.retain(|it| !returned.contains(&it.replica));
+        let mut nodes = Vec::from_iter(awaited.iter().map(|it| it.node));
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
+
+    /// The replicas that may have records which this one lacks.
+    pub(super) fn holders(&self) -> Vec<Enrolled> {
+        let Metadata { enrolment, in_sync, .. } = &self.state.metadata;
+        match enrolment {
+            Some(enrolment) => enrolment.awaited(&[]).0,
+            None => in_sync
+                .iter()
+                .map(|it| Enrolled { node: it.peer.node, replica: it.replica })
+                .collect(),
+        }
+    }
+
+    /// A volatile object needs all that were last current, since any one may have gone on alone.
+    fn can_recover(&self, replicas: &[ReplicaId]) -> bool {
+        match &self.state.metadata.enrolment {
+            Some(enrolment) => enrolment.can_recover(replicas),
+            None => self.holders().iter().all(|it| replicas.contains(&it.replica)),
+        }
+    }
+
+    /// The stale replicas of this one's lineage, itself included.
+    fn returned(&self) -> Vec<ReplicaId> {
+        let own = self.member_status();
+        let statuses = self.state.group.members.iter().filter_map(|it| it.status.as_ref());
+        let returned = statuses.chain([&own]).filter_map(|status| match status {
+            MemberStatus::Stale { lineage, position, .. } => {
+                (lineage.id == self.state.metadata.lineage.id).then_some(position.replica)
+            }
+            _ => None,
+        });
+        returned.collect()
+    }
+
+    /// Whether no other member is live, or can decide to become so.
+    fn is_foremost(&self) -> bool {
+        let MemberStatus::Stale { lineage: own_lineage, position: own, is_volatile, .. } =
+            self.member_status()
+        else {
+            return false;
+        };
+        let group = &self.state.group;
+        let yields = |status: &MemberStatus| match status {
+            MemberStatus::Blank { .. } | MemberStatus::Faulty { .. } => true,
+            MemberStatus::Stale { lineage, position, .. } => {
+                lineage.id == own_lineage.id && *position < own
+            }
+            _ => false,
+        };
+        (own.is_in_sync || !is_volatile)
+            && group.members.iter().all(|member| {
+                member.status_stamp >= group.last_leave
+                    && member.status.as_ref().is_some_and(yields)
+            })
+    }
+
+    fn become_blank(&mut self, successor: u64) {
+        let (object, own) = (&self.state.group.name, self.state.metadata.lineage.id);
+        tracing::warn!(
+            object,
+            "history {successor:016x} has replaced {own:016x}, whose files go aside"
+        );
+        self.stop_learning();
+        let state = &mut self.state;
+        (state.id, self.checkpoint) = (digest(&(state.id, successor)), None);
+        (state.metadata, state.log) = (Metadata::default(), Log::default());
+        state.store.iter_mut().for_each(|store| store.disown(state.id));
+    }
+
+    fn enrolment_of_one(&self, me: Peer) -> Enrolment {
+        let first = Enrolled { node: me.node, replica: self.state.id };
+        Enrolment::new(first, self.state.metadata.min_replicas)
     }
 
     fn lead_alone(&mut self, cx: &mut Context) {
-        let replicas = vec![InSyncReplica { peer: cx.me, replica: self.id }];
-        self.lead(cx, self.state.group.stamp, replicas, BTreeMap::new());
+        let (stamp, metadata) = (self.state.group.stamp, &self.state.metadata);
+        // Stamps begin again if the cluster is made anew, and so do the addresses of clients.
+        let is_new_cluster = stamp <= metadata.in_sync_stamp;
+        let clients = Vec::from_iter(metadata.clients().filter(|_| is_new_cluster));
+        let era = metadata.era + u32::from(is_new_cluster);
+        self.lead(cx, (era, stamp), vec![self.state.as_member(cx.me)], BTreeMap::new());
+        clients.into_iter().for_each(|client| self.state.append(Record::Close { client }));
     }
 }

@@ -1,12 +1,12 @@
 //! What a replica does for clients.
 
-use super::state::Read;
+use super::state::{Read, ReplyKind};
 use super::{PendingReply, Replica, ReplicaState, Role};
 use crate::replication::context::Context;
 use crate::replication::record::{Identity, Invocation, Session};
 use crate::replication::serializer::Request;
 use crate::replication::status::Stage;
-use crate::replication::wire::{Absence, Location, Query, Reply};
+use crate::replication::wire::{Absence, Location, Query, Reply, WriteQuery};
 use crate::{limits, CallId, Error, ErrorKind, Peer, Time};
 
 impl Replica {
@@ -18,18 +18,22 @@ impl Replica {
                 stage if stage.is_current() => Absence::Replaced,
                 _ => Absence::Blank,
             };
+            if absence == Absence::Dormant {
+                cx.reply(from, object.clone(), Reply::Awaiting(self.awaited_nodes(cx.me)));
+            }
             return cx.reply(from, object, query.refusal(absence));
         }
         if self.callers.insert(from) {
             cx.outbox.watch(from);
         }
+        let may_refuse = !matches!(query, Query::WriteWhenAble(_));
         match (query, &mut self.role) {
             (Query::Locate { after }, _) => _ = self.locators.insert(from, after),
             (Query::Read { call, invocation }, _) => self.handle_read(from, call, invocation),
-            (
-                Query::Write { call, epoch, request_id, floor, patience_us, invocation },
-                Role::Leading(it),
-            ) if it.epoch() == epoch => {
+            (Query::Write(write) | Query::WriteWhenAble(write), Role::Leading(it))
+                if it.epoch() == write.epoch =>
+            {
+                let WriteQuery { call, request_id, floor, patience_us, invocation, .. } = write;
                 let ReplicaState { metadata, interface, .. } = &self.state;
                 let is_local = |index: usize| interface.operations[index].is_local;
                 if metadata.style.has_primary()
@@ -39,8 +43,9 @@ impl Replica {
                     return self.handle_read(from, call, invocation);
                 }
                 let deadline = cx.now + Time::from_micros(patience_us);
+                let caller = (from, call);
                 let request =
-                    Request { caller: (from, call), request_id, floor, deadline, invocation };
+                    Request { caller, request_id, floor, deadline, invocation, may_refuse };
                 it.handle_write(&mut self.state, cx, request);
             }
             (Query::Forget { call, epoch, request_id }, Role::Leading(it))
@@ -67,6 +72,9 @@ impl Replica {
                     locals: operations.filter(|it| it.is_local).map(|it| it.fingerprint).collect(),
                     has_primary: metadata.style.has_primary(),
                 };
+                if metadata.enrolment.is_none() {
+                    cx.reply(client, self.state.identity(), Reply::Volatile);
+                }
                 cx.reply(client, self.state.identity(), Reply::Located(location));
             }
             metadata.epoch <= after
@@ -78,7 +86,8 @@ impl Replica {
         let operation = state.select(&invocation).and_then(|operation| {
             if !state.interface.operations[operation].is_local {
                 Err(Error::refused(ErrorKind::Mismatch, "the operation is not local here"))
-            } else if state.work.len() + state.parked.len() >= limits::JOBS {
+            } else if state.work.len() + state.parked.len() + state.confirming.len() >= limits::JOBS
+            {
                 Err(Error::refused(ErrorKind::Busy, "the replica has too many calls waiting"))
             } else {
                 Ok(operation)
@@ -88,7 +97,7 @@ impl Replica {
             Ok(operation) => state.read(Read { caller, call, operation, invocation }),
             Err(error) => state.reply_after(
                 0,
-                PendingReply { caller, call, outcome: Err(error), is_write: false },
+                PendingReply { caller, call, outcome: Err(error), kind: ReplyKind::Receipt },
             ),
         }
     }

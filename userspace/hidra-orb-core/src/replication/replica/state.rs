@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::confirming::Confirming;
 use super::group::Group;
-use super::work::{Continuation, Purpose, Script, Work};
+use super::work::{Continuation, Image, Purpose, Script, Work};
 use crate::replication::context::Context;
+use crate::replication::enrolment::ReplicaId;
 use crate::replication::log::Log;
 use crate::replication::metadata::Metadata;
-use crate::replication::record::{
-    Effect, Identity, Index, Invocation, Outcome, Record, RequestId, Rerun,
-};
-use crate::replication::wire::Reply;
+use crate::replication::record::{Effect, Identity, InSyncReplica, Index, Invocation, Outcome};
+use crate::replication::record::{Record, RequestId, Rerun};
+use crate::replication::storage::{Head, ImageWriter, Store};
+use crate::replication::wire::{Marks, MemberStatus, Reply};
+use crate::replication::{Program, RecoveredState, TaskId};
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer};
 
 /// A reply that waits for a commit.
@@ -20,13 +23,21 @@ pub struct PendingReply {
     pub caller: Peer,
     pub call: CallId,
     pub outcome: Outcome,
-    pub is_write: bool,
+    pub kind: ReplyKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReplyKind {
+    Read,
+    Write,
+    /// It tells nothing of the state.
+    Receipt,
 }
 
 impl PendingReply {
     /// Whether it tells of an effect, which the object's minimum of replicas must have.
     pub fn needs_replicas(&self) -> bool {
-        self.is_write && self.outcome.is_ok()
+        self.kind == ReplyKind::Write && self.outcome.is_ok()
     }
 }
 
@@ -39,48 +50,127 @@ pub struct Read {
 }
 
 pub struct ReplicaState {
+    /// It outlasts the port and, with a store, the process.
+    pub id: ReplicaId,
+    pub program: Program,
     pub interface: &'static Interface,
     pub group: Group,
     /// It is updated as soon as a record is held. The servant follows.
     pub metadata: Metadata,
     pub log: Log,
-    /// Every current replica holds the records up to this.
-    pub commit: Index,
-    /// The last record on which what a read sees depends.
-    pub last_change: Index,
+    pub marks: Marks,
+    pub store: Option<Store>,
     pub work: Work,
+    pub confirming: Confirming,
     /// The reads that wait for a transaction's verdict.
     pub parked: Vec<Read>,
-    /// It has held a record that its servant cannot run.
-    pub mismatch: Option<Error>,
+    /// Why it must end, such as a record that its servant cannot run.
+    pub ending: Option<Result<(), Error>>,
+    /// Whether it has asked to be taken out of the enrolment.
+    pub is_retiring: bool,
     /// By the index that each waits for, and then in order.
     pending_replies: BTreeMap<(Index, u64), PendingReply>,
     reply_count: u64,
 }
 
 impl ReplicaState {
-    pub fn new(name: String, interface: &'static Interface, metadata: Metadata) -> Self {
+    pub fn new(name: String, program: Program, recovered: RecoveredState) -> Self {
+        let RecoveredState { id, metadata, log, store } = recovered;
         Self {
-            interface,
+            id,
+            program,
+            interface: program.interface,
             group: Group::new(name),
-            log: Log::starting_after(metadata.end),
+            work: Work::new(program.interface, metadata.format),
             metadata,
-            commit: 0,
-            last_change: 0,
-            work: Work::new(interface),
+            log,
+            marks: Marks::default(),
+            store,
+            confirming: Confirming::default(),
             parked: Vec::new(),
-            mismatch: None,
+            ending: None,
+            is_retiring: false,
             pending_replies: BTreeMap::new(),
             reply_count: 0,
         }
     }
 
-    pub fn identity(&self) -> Identity {
-        Identity { name: self.group.name.clone(), instance: self.metadata.instance }
+    /// Goes on from an image, whose state is restored unless it is `None`.
+    pub fn adopt(&mut self, head: Head, image: Option<Image>) {
+        image.into_iter().for_each(|image| self.work.restore(head.format, image));
+        self.work.set_format(head.metadata.format);
+        (self.log, self.marks) = (Log::starting_after(&head.metadata), Marks::default());
+        self.metadata = head.metadata;
     }
 
-    pub fn has_enough_replicas(&self) -> bool {
-        self.metadata.in_sync.len() >= self.metadata.min_replicas
+    /// Has an image made of the state at the end of the log.
+    pub fn capture_image(&mut self) -> (TaskId, ImageWriter) {
+        let (interface, format) = (self.interface.id.into(), self.program.format);
+        let writer = ImageWriter::new(&Head { interface, format, metadata: &self.metadata });
+        (self.work.capture(Purpose::Image), writer)
+    }
+
+    pub fn as_member(&self, me: Peer) -> InSyncReplica {
+        InSyncReplica { peer: me, replica: self.id, format: self.program.format }
+    }
+
+    /// How much of the log is on this replica's disk.
+    pub fn stored(&self) -> Index {
+        self.store.as_ref().map_or(0, |store| store.stored)
+    }
+
+    /// Drops the records up to `index`, but keeps a while what an absent replica may lack.
+    pub fn trim_log(&mut self, index: Index) {
+        self.log.trim(index.min(self.marks.everywhere), 0);
+        self.log.trim(index, self.store.as_ref().map_or(0, Store::retained_log_bytes));
+    }
+
+    /// Whether some member is on its way into the in-sync set, or into the enrolment.
+    pub fn expects_replicas(&self) -> bool {
+        let is_coming = |status: &MemberStatus| {
+            !matches!(status, MemberStatus::Foreign | MemberStatus::Faulty { .. })
+        };
+        let mut others = self.group.members.iter().filter(|it| !self.metadata.is_in_sync(it.peer));
+        let is_enrolling = self.metadata.enrolment.as_ref().is_some_and(|it| it.is_changing());
+        others.any(|member| member.status.as_ref().is_none_or(is_coming))
+            || self.marks.held < self.metadata.in_sync_index
+            || (is_enrolling && self.metadata.can_commit())
+    }
+
+    /// The nodes of the enrolled replicas that are not in sync.
+    pub fn absent_nodes(&self) -> Vec<u32> {
+        let in_sync = self.metadata.in_sync_ids();
+        let enrolled = self.metadata.enrolment.iter().flat_map(|it| it.replicas());
+        enrolled.filter(|it| !in_sync.contains(&it.replica)).map(|it| it.node).collect()
+    }
+
+    /// Whether it is durable, and cannot take a write.
+    pub fn is_short_of_disks(&self) -> bool {
+        self.metadata.enrolment.is_some() && !self.metadata.can_write()
+    }
+
+    /// The replicas in the group, this one included.
+    pub fn running(&self) -> Vec<ReplicaId> {
+        let others = self.group.members.iter().filter_map(|it| it.status.as_ref()?.replica());
+        others.chain([self.id]).collect()
+    }
+
+    pub fn too_few_to_write(&self) -> Error {
+        self.too_few_replicas(&format!("{} for a write", self.metadata.needed_to_write()))
+    }
+
+    /// The error for a call that needs more replicas.
+    pub fn too_few_replicas(&self, purpose: &str) -> Error {
+        let (name, present) = (&self.group.name, self.metadata.current_copies());
+        let mut message = format!("{name:?} has {present} replicas, and needs {purpose}");
+        if let absent @ [_, ..] = &self.absent_nodes()[..] {
+            message += &format!("; it waits for {}", crate::replication::name_nodes(absent));
+        }
+        Error::refused(ErrorKind::TooFewReplicas, message)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity { name: self.group.name.clone(), instance: self.metadata.instance }
     }
 
     /// For another port that the in-sync set lists. One that has left and joined again is no longer in sync.
@@ -112,11 +202,11 @@ impl ReplicaState {
         if let Record::Outcome { request_id, effect: Effect::Rerun { rerun, digest }, .. } = &record
         {
             let (end, bytes, digest) = (self.metadata.end + 1, record.bytes(), *digest);
-            let continuation = Continuation::Rerun { end, bytes, digest };
+            let continuation =
+                Continuation::Rerun { end, bytes, format: self.metadata.format, digest };
             if let Err(error) = self.rerun(request_id, rerun.clone(), continuation) {
-                self.mismatch = Some(error);
+                self.ending = Some(Err(error));
             }
-            self.last_change = end;
         }
         self.append_executed(record, None);
     }
@@ -132,13 +222,15 @@ impl ReplicaState {
             _ => update,
         };
         self.metadata.enter(&record);
+        self.store.iter_mut().for_each(|store| store.append(&record));
         if let Some(update) = update {
             self.work.apply(index, update);
-            self.last_change = index;
         }
         match record {
-            // A new replica must not answer before the others are sure to wait for it.
-            Record::InSync { .. } => self.last_change = index,
+            Record::Format(format) => {
+                self.work.set_format(format);
+                self.check_format(format);
+            }
             Record::Audit => _ = self.work.capture(Purpose::Audit(index)),
             Record::Outcome { effect: Effect::Commit | Effect::Abort, .. } => {
                 std::mem::take(&mut self.parked).into_iter().for_each(|read| self.read(read));
@@ -146,6 +238,18 @@ impl ReplicaState {
             _ => {}
         }
         self.log.push(record);
+    }
+
+    /// Has the replica end, unless its program reads this format. Says whether it does.
+    pub fn check_format(&mut self, format: u32) -> bool {
+        let checked =
+            self.program.check(self.interface.id, format).map_err(|it| self.mismatch(&it));
+        checked.map_err(|error| self.ending = Some(Err(error))).is_ok()
+    }
+
+    pub fn mismatch(&self, difference: &str) -> Error {
+        let message = format!("the replicas of {:?} have {difference}", self.group.name);
+        Error::refused(ErrorKind::Mismatch, message)
     }
 
     /// Runs an invocation as the serializer has, on the state at the end of the log.
@@ -175,9 +279,15 @@ impl ReplicaState {
             return self.parked.push(read);
         }
         let Read { caller, call, operation, invocation } = read;
-        let seen = self.last_change.saturating_sub(self.metadata.style.slack());
+        let seen = self.last_change().saturating_sub(self.metadata.style.slack());
+        let round = self.confirming.ask();
         let script = Script::new(invocation, Vec::new());
-        self.work.execute(operation, script, Continuation::Read { caller, call, seen });
+        self.work.execute(operation, script, Continuation::Read { caller, call, round, seen });
+    }
+
+    /// The last record on which what a read sees depends. The first stands for the object's creation.
+    pub fn last_change(&self) -> Index {
+        self.metadata.last_effect.1.max(1)
     }
 
     pub fn reply_after(&mut self, index: Index, reply: PendingReply) {
@@ -185,14 +295,23 @@ impl ReplicaState {
         self.pending_replies.insert((index, self.reply_count), reply);
     }
 
-    /// The last index whose commit is awaited.
-    pub fn wanted(&self) -> Index {
-        self.pending_replies.last_key_value().map_or(0, |(&(index, _), _)| index)
+    /// The last index whose commit is awaited, or that all must hold first.
+    pub fn wanted(&self) -> Option<Index> {
+        let (&(index, _), _) = self.pending_replies.last_key_value()?;
+        let in_sync_index = Some(self.metadata.in_sync_index).filter(|&it| it > self.marks.held);
+        in_sync_index.max(Some(index).filter(|&it| it > self.marks.commit))
     }
 
-    /// Whether some reply lacks only the lease.
+    /// Whether some reply lacks only the lease. A new replica must not answer before the others
+    /// are sure to wait for it.
     pub fn owes_replies(&self) -> bool {
-        self.pending_replies.first_key_value().is_some_and(|(&(index, _), _)| index <= self.commit)
+        let first = self.pending_replies.first_key_value();
+        first.is_some_and(|(&(index, _), _)| index <= self.marks.commit)
+            && self.marks.held >= self.metadata.in_sync_index
+    }
+
+    pub fn has_pending_replies(&self) -> bool {
+        !self.pending_replies.is_empty()
     }
 
     /// Sends the replies that depend on nothing uncommitted.

@@ -49,10 +49,10 @@ impl Successor {
 impl Replica {
     /// A follower without a serializer has seen a member leave.
     pub(super) fn consider_takeover(&mut self, cx: &mut Context) {
-        let ReplicaState { group, metadata, .. } = &self.state;
-        if !metadata.is_in_sync(cx.me) {
+        if !self.is_current(cx.me) {
             return self.stop_learning();
         }
+        let ReplicaState { group, metadata, .. } = &self.state;
         let mut elders =
             metadata.in_sync.iter().map(|member| member.peer).take_while(|&it| it != cx.me);
         if elders.any(|peer| self.state.is_still_in_sync(peer)) {
@@ -71,7 +71,7 @@ impl Replica {
             self.stop_learning();
             return self.state.group.send(cx, from, Note::Report { epoch, end: None });
         }
-        self.role = Role::Following(Follower::new(from, epoch));
+        self.role = Role::Following(Follower::new(from, epoch, 0));
         self.abandon_nested_calls(cx);
         let ReplicaState { group, metadata, log, .. } = &self.state;
         let mut after = end;
@@ -90,14 +90,16 @@ impl Replica {
             let (epoch, ends) = (*epoch, std::mem::take(ends));
             let mut replicas = self.state.metadata.in_sync.clone();
             replicas.retain(|member| member.peer == cx.me || ends.contains_key(&member.peer));
-            self.lead(cx, epoch, replicas, ends);
+            let (object, count) = (&self.state.group.name, replicas.len());
+            tracing::info!(object, "took over as the serializer of {count} replicas");
+            self.lead(cx, (self.state.metadata.era, epoch), replicas, ends);
         }
     }
 
     pub(super) fn lead(
         &mut self,
         cx: &mut Context,
-        epoch: u64,
+        epoch: (u32, u64),
         replicas: Vec<InSyncReplica>,
         ends: BTreeMap<Peer, Index>,
     ) {

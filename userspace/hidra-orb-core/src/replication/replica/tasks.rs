@@ -1,10 +1,11 @@
 //! Handing tasks to the driver, and taking what comes of them.
 
-use super::{Continuation, PendingReply, Purpose, Replica, Role, Task, TaskId};
+use super::{Continuation, PendingReply, Purpose, Replica, ReplyKind, Role, Task, TaskId};
 use crate::replication::context::Context;
 use crate::replication::record::{digest, Index, Outcome, Product, Record, RequestId, Step};
 use crate::replication::wire::Progress;
-use crate::{limits, Completion, Error, ErrorKind, Event};
+use crate::replication::STALL;
+use crate::{limits, Completion, Error, ErrorKind, Event, Time};
 
 impl Replica {
     pub fn executed(&mut self, cx: &mut Context, task: TaskId, mut product: Product) {
@@ -17,10 +18,10 @@ impl Replica {
                 Product::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
         }
         match self.state.work.finish(task) {
-            Some(Continuation::Read { caller, call, seen }) if self.is_current(cx.me) => {
-                let outcome = product.outcome;
-                self.state
-                    .reply_after(seen, PendingReply { caller, call, outcome, is_write: false });
+            Some(Continuation::Read { caller, call, round, seen }) if self.is_current(cx.me) => {
+                let reply =
+                    PendingReply { caller, call, outcome: product.outcome, kind: ReplyKind::Read };
+                self.state.confirming.hold(round, seen, reply);
             }
             Some(Continuation::Write { epoch, request_id }) => {
                 self.tell_serializer(cx, epoch, Progress::Executed { request_id, product });
@@ -29,11 +30,11 @@ impl Replica {
                 let digest = product.digest();
                 self.tell_serializer(cx, epoch, Progress::Checked { round, digest });
             }
-            Some(Continuation::Rerun { end, bytes, digest }) => {
+            Some(Continuation::Rerun { end, bytes, format, digest }) => {
                 if product.digest() != digest {
                     self.end(cx, Err(out_of_step()));
                 }
-                self.state.work.apply_first((end, bytes), product.update);
+                self.state.work.apply_first((end, bytes), format, product.update);
             }
             _ => {}
         }
@@ -41,11 +42,7 @@ impl Replica {
     }
 
     pub fn finish_task(&mut self, cx: &mut Context, task: TaskId) {
-        if let (Some(Continuation::Restored), Role::Following(follower)) =
-            (self.state.work.finish(task), &mut self.role)
-        {
-            follower.is_restoring = false;
-        }
+        self.state.work.finish(task);
         self.keep_working(cx);
     }
 
@@ -67,7 +64,7 @@ impl Replica {
                     epoch,
                     Progress::Nest { request_id: request_id.clone(), step },
                 ) {
-                    self.nesting.insert(request_id, task);
+                    self.nesting.insert(request_id, (task, cx.now + STALL));
                     return Ok(());
                 }
             }
@@ -105,15 +102,27 @@ impl Replica {
         }
     }
 
-    pub fn seed(&mut self, cx: &mut Context, task: TaskId, image: Outcome) {
-        if let Role::Leading(serializer) = &mut self.role {
-            serializer.handle_image(&mut self.state, cx, task, image);
-        }
-    }
-
-    /// Has a snapshot taken of the state at the end of the log, if there is one.
-    pub fn save(&mut self) -> Option<TaskId> {
-        self.has_state().then(|| self.state.work.capture(Purpose::Save))
+    /// Has a snapshot taken of the state at the end of the log. A `whole` one is refused if it would
+    /// lack a write, or have only a part of a call.
+    pub fn save(&mut self, cx: &mut Context, whole: bool) -> Result<TaskId, Error> {
+        let (name, metadata) = (&self.state.group.name, &self.state.metadata);
+        let (kind, obstacle) = if !self.has_state() {
+            (ErrorKind::Lost, "has no state here")
+        } else if whole && !self.is_current(cx.me) {
+            (ErrorKind::Dormant, "is dormant, so its state may lack writes")
+        } else if whole && (!metadata.intents.is_empty() || metadata.prepared.is_some()) {
+            if let Role::Leading(serializer) = &mut self.role {
+                serializer.drain_briefly(cx.now);
+            }
+            (
+                ErrorKind::Conflict,
+                "has nested calls or a transaction open, which a file cannot hold",
+            )
+        } else {
+            let purpose = Purpose::Save(metadata.settings(), metadata.lineage.clone());
+            return Ok(self.state.work.capture(purpose));
+        };
+        Err(Error::refused(kind, format!("{name:?} {obstacle}")))
     }
 
     /// Has all replicas take a digest, at the index that it returns, if this is the serializer.
@@ -143,8 +152,32 @@ impl Replica {
         request_id: &RequestId,
         outcome: Outcome,
     ) {
-        if let Some(task) = self.nesting.remove(request_id) {
+        if let Some((task, _)) = self.nesting.remove(request_id) {
             cx.events.push_back(Event::Answered(self.state.group.name.clone(), task, outcome));
+        }
+    }
+
+    /// When an execution will have waited too long for a nested call.
+    pub(super) fn stall_deadline(&self) -> Option<Time> {
+        self.nesting.values().map(|&(_, due)| due).min().filter(|_| self.state.work.is_held_up())
+    }
+
+    /// No update can be applied while an operation runs. So one that waits long for a nested call
+    /// is given up, and runs again when the answer has come.
+    pub(super) fn suspend_stalled(&mut self, cx: &mut Context) {
+        while self.stall_deadline().is_some_and(|due| due <= cx.now) {
+            let first = self.nesting.iter().min_by_key(|(_, &(_, due))| due);
+            let Some((request_id, &(task, _))) = first else { break };
+            let request_id = request_id.clone();
+            if let Some(&Continuation::Write { epoch, .. }) = self.state.work.continuation(task) {
+                self.state.work.disown(task);
+                self.tell_serializer(
+                    cx,
+                    epoch,
+                    Progress::Suspended { request_id: request_id.clone() },
+                );
+            }
+            self.resume_nested_call(cx, &request_id, Err(superseded()));
         }
     }
 

@@ -4,11 +4,12 @@
 //! everything, and operations conflict as the IDL says.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use crate::replication::record::{Index, Invocation, Phase, RequestId, Step, OVERHEAD_BYTES};
-use crate::replication::Recorder;
+use crate::replication::record::{Index, Invocation, Lineage, Phase, RequestId, Step};
+use crate::replication::{record::OVERHEAD_BYTES, Recorder, Settings};
 use crate::schedule::{Schedule, ALONE};
 use crate::{CallId, Interface, Peer, Selector};
 
@@ -21,12 +22,21 @@ pub struct TaskId(u64);
 pub enum Task {
     /// Run an operation without changing the state, and report to `executed`.
     Execute(Execution),
-    /// Apply these updates, and report to `finish_task`.
-    Apply(Vec<Bytes>),
+    /// Apply these updates, which are in this format, and report to `finish_task`.
+    Apply(u32, Vec<Bytes>),
     /// Take a snapshot, and report to `finish_task`. It can be written out after that.
     Capture(Purpose),
-    /// Replace the state by this snapshot, and report to `finish_task`.
-    Restore(Bytes),
+    /// Replace the state by the one in this image, which is in this format, and report likewise.
+    Restore(u32, Image),
+}
+
+/// Where an image is. [`state_in`](crate::replication::storage::state_in) finds its state.
+#[derive(Debug)]
+pub enum Image {
+    /// In this file of the replica's folder.
+    Stored(PathBuf),
+    /// In memory.
+    Held(Bytes),
 }
 
 /// An operation to run.
@@ -38,6 +48,8 @@ pub struct Execution {
     pub is_json: bool,
     /// The arguments.
     pub arguments: Bytes,
+    /// The format in which all replicas must be able to read its update.
+    pub format: u32,
     /// Its draws and nested calls go through this.
     pub recorder: Recorder,
 }
@@ -45,20 +57,21 @@ pub struct Execution {
 /// What a snapshot is for.
 #[derive(Debug)]
 pub enum Purpose {
-    /// A new replica. The snapshot is to be appended to these bytes, and given to `seed`.
-    Seed(Vec<u8>),
+    /// The disk or a new replica. The snapshot is to be given to `write_image`.
+    Image,
     /// The digest at this index, which is to be given to `audited`.
     Audit(Index),
-    /// The driver asked for it.
-    Save,
+    /// The driver asked for it, and may want to keep these with it.
+    Save(Settings, Lineage),
 }
 
 /// What follows the end of a task.
 pub enum Continuation {
-    /// A reply, once `seen` is committed.
+    /// A reply, once `round` is confirmed and `seen` is committed.
     Read {
         caller: Peer,
         call: CallId,
+        round: u64,
         seen: Index,
     },
     /// A report to the serializer of `epoch`.
@@ -75,6 +88,7 @@ pub enum Continuation {
     Rerun {
         end: Index,
         bytes: usize,
+        format: u32,
         digest: u64,
     },
     Applied {
@@ -104,6 +118,10 @@ pub struct Work {
     tasks: BTreeMap<TaskId, (usize, Continuation)>,
     /// The updates that came after the last task.
     updates: Vec<Bytes>,
+    /// Their format.
+    format: u32,
+    /// How many `Restore` tasks wait or run.
+    restores: usize,
     /// The bytes of all updates that are not applied.
     backlog: usize,
     /// Up to which index all are, if there is a backlog.
@@ -113,16 +131,23 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(interface: &'static Interface) -> Self {
+    pub fn new(interface: &'static Interface, format: u32) -> Self {
         Self {
             schedule: Schedule::new(interface),
             tasks: BTreeMap::new(),
             updates: Vec::new(),
+            format,
+            restores: 0,
             backlog: 0,
             applied: 0,
             last_update: 0,
             last_task: 0,
         }
+    }
+
+    pub fn set_format(&mut self, format: u32) {
+        self.seal_updates();
+        self.format = format;
     }
 
     pub fn apply(&mut self, index: Index, update: Bytes) {
@@ -141,7 +166,8 @@ impl Work {
         };
         let (is_json, recorder) =
             (matches!(selector, Selector::Name(_)), Recorder::new(steps, draws, ban));
-        let task = Task::Execute(Execution { operation, is_json, arguments, recorder });
+        let format = self.format;
+        let task = Task::Execute(Execution { operation, is_json, arguments, format, recorder });
         self.seal_updates();
         if let Continuation::Rerun { end, bytes, .. } = continuation {
             self.fall_behind(end, bytes);
@@ -152,9 +178,18 @@ impl Work {
     }
 
     /// Applies the update of a rerun that has just ended, ahead of all that waits.
-    pub fn apply_first(&mut self, (end, bytes): (Index, usize), update: Option<Bytes>) {
-        let id = self.enrol(ALONE, Continuation::Applied { end, bytes });
-        self.schedule.push_nested(ALONE, 1, (id, Task::Apply(update.into_iter().collect())));
+    pub fn apply_first(
+        &mut self,
+        (end, bytes): (Index, usize),
+        format: u32,
+        update: Option<Bytes>,
+    ) {
+        let id = self.register(ALONE, Continuation::Applied { end, bytes });
+        self.schedule.push_nested(
+            ALONE,
+            1,
+            (id, Task::Apply(format, update.into_iter().collect())),
+        );
     }
 
     pub fn capture(&mut self, purpose: Purpose) -> TaskId {
@@ -162,9 +197,19 @@ impl Work {
         self.push(ALONE, Task::Capture(purpose), Continuation::Nothing)
     }
 
-    pub fn restore(&mut self, snapshot: Bytes) {
+    pub fn restore(&mut self, format: u32, image: Image) {
         self.seal_updates();
-        self.push(ALONE, Task::Restore(snapshot), Continuation::Restored);
+        self.restores += 1;
+        self.push(ALONE, Task::Restore(format, image), Continuation::Restored);
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.restores > 0
+    }
+
+    /// Whether anything waits for a task that runs.
+    pub fn is_held_up(&self) -> bool {
+        self.schedule.has_waiting() || !self.updates.is_empty()
     }
 
     /// The next task that may run.
@@ -193,6 +238,7 @@ impl Work {
         if let Continuation::Applied { end, bytes } = continuation {
             (self.applied, self.backlog) = (end, self.backlog - bytes);
         }
+        self.restores -= usize::from(matches!(continuation, Continuation::Restored));
         Some(continuation)
     }
 
@@ -217,7 +263,11 @@ impl Work {
         if !self.updates.is_empty() {
             let updates = std::mem::take(&mut self.updates);
             let (end, bytes) = (self.last_update, updates.iter().map(cost).sum());
-            self.push(ALONE, Task::Apply(updates), Continuation::Applied { end, bytes });
+            self.push(
+                ALONE,
+                Task::Apply(self.format, updates),
+                Continuation::Applied { end, bytes },
+            );
         }
     }
 
@@ -229,12 +279,12 @@ impl Work {
     }
 
     fn push(&mut self, class: usize, task: Task, continuation: Continuation) -> TaskId {
-        let id = self.enrol(class, continuation);
+        let id = self.register(class, continuation);
         self.schedule.push_back(class, (id, task));
         id
     }
 
-    fn enrol(&mut self, class: usize, continuation: Continuation) -> TaskId {
+    fn register(&mut self, class: usize, continuation: Continuation) -> TaskId {
         self.last_task += 1;
         self.tasks.insert(TaskId(self.last_task), (class, continuation));
         TaskId(self.last_task)

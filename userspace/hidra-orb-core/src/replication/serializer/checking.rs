@@ -179,7 +179,11 @@ impl Serializer {
     ) {
         self.checking.due = None;
         match output {
-            Output::Call(step) => self.handle_nest(state, request_id, step),
+            Output::Call(step) => self.handle_nest(state, cx, request_id, step),
+            Output::End(product) if state.is_short_of_disks() => {
+                self.unassign(&request_id, Stage::Granted);
+                self.parked.push((request_id, product));
+            }
             Output::End(product) => self.conclude(state, cx, &request_id, product),
         }
     }

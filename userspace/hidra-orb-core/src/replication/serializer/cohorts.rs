@@ -6,7 +6,7 @@ use crate::replication::context::Context;
 use crate::replication::metadata::Metadata;
 use crate::replication::record::Index;
 use crate::replication::replica::ReplicaState;
-use crate::replication::wire::{Ack, Note, Order};
+use crate::replication::wire::{Ack, Marks, Note, Order};
 use crate::{Peer, Time};
 
 /// With so many batches unacknowledged, records gather into the next.
@@ -22,8 +22,8 @@ struct Cohort {
     sent: Index,
     /// Where each unacknowledged batch ends.
     in_flight: VecDeque<Index>,
-    /// The commit that it was last told of.
-    told: Index,
+    /// What it was last told.
+    told: Marks,
 }
 
 impl Cohort {
@@ -63,6 +63,10 @@ impl Cohorts {
         }
     }
 
+    pub fn ack(&self, peer: Peer) -> Option<Ack> {
+        self.cohorts.get(&peer)?.ack
+    }
+
     pub fn held_by_in_sync(&self, metadata: &Metadata) -> Index {
         let in_sync = self.cohorts.iter().filter(|(&peer, _)| metadata.is_in_sync(peer));
         in_sync.map(|(_, cohort)| cohort.held()).fold(metadata.end, Index::min)
@@ -92,11 +96,15 @@ impl Cohorts {
             while cohort.sent < state.metadata.end && cohort.in_flight.len() < BATCHES_IN_FLIGHT {
                 cohort.send_batch(state, cx, peer, self.epoch);
             }
-            if cohort.told < state.commit && (is_overdue || cohort.told < ack.wanted) {
-                cohort.told = state.commit;
-                let order = Order::Append { records: Vec::new(), commit: state.commit };
+            let (told, marks) = (cohort.told, state.marks.up_to(cohort.sent));
+            let is_wanted = told.commit < marks.commit.min(ack.wanted)
+                || (told.held < ack.wanted
+                    && (told.held + 1..=marks.held).contains(&state.metadata.in_sync_index));
+            if told != marks && (is_overdue || is_wanted) {
+                cohort.told = marks;
+                let order = Order::Append { records: Vec::new(), marks };
                 state.group.send(cx, peer, Note::Order { epoch: self.epoch, order });
-            } else if cohort.told < state.commit {
+            } else if told != marks {
                 self.tell_at.get_or_insert(cx.now + COMMIT_DELAY);
             }
         }
@@ -121,9 +129,8 @@ impl Cohort {
         let records = state.log.batch_after(self.sent);
         self.sent += records.len() as Index;
         self.in_flight.push_back(self.sent);
-        // It takes no commit past the end of its own log.
-        self.told = state.commit.min(self.sent);
-        let order = Order::Append { records, commit: state.commit };
+        self.told = state.marks.up_to(self.sent);
+        let order = Order::Append { records, marks: self.told };
         state.group.send(cx, peer, Note::Order { epoch, order });
     }
 }

@@ -5,6 +5,7 @@
 
 mod checking;
 mod cohorts;
+mod enrolling;
 mod nesting;
 mod seeding;
 mod transactions;
@@ -20,13 +21,17 @@ use self::seeding::Seeding;
 pub use self::writes::Request;
 use self::writes::{expired, Stage, Write};
 use super::context::{Context, NestedCall};
-use super::record::{InSyncReplica, Index, Outcome, Record, RequestId, Session};
-use super::replica::{PendingReply, ReplicaState};
+use super::record::{InSyncReplica, Index, Outcome, Product, Record, RequestId, Session};
+use super::replica::{PendingReply, ReplicaState, ReplyKind};
 use super::wire::Progress;
 use crate::schedule::Schedule;
 use crate::{CallId, Peer, Time};
 
+/// How long no invocation is granted, after each request to let the open ones end.
+const DRAIN: Time = Time::from_millis(20);
+
 pub struct Serializer {
+    era: u32,
     epoch: u64,
     cohorts: Cohorts,
     seeding: Option<Seeding>,
@@ -48,6 +53,15 @@ pub struct Serializer {
     own_answers: Vec<(RequestId, Outcome)>,
     /// The replies that wait for enough replicas.
     withheld: Vec<PendingReply>,
+    /// The products that do. Recorded, they could not commit, and no read could be answered.
+    parked: Vec<(RequestId, Product)>,
+    /// The invocations whose nested calls are open, and from when each counts as stalled.
+    open_calls: BTreeMap<RequestId, Time>,
+    /// Those that do.
+    stalled: BTreeSet<RequestId>,
+    draining_until: Option<Time>,
+    /// The retiring replicas that have been told to go.
+    released: BTreeSet<Peer>,
 }
 
 impl Serializer {
@@ -55,11 +69,12 @@ impl Serializer {
     pub fn begin(
         state: &mut ReplicaState,
         cx: &mut Context,
-        epoch: u64,
+        (era, epoch): (u32, u64),
         replicas: Vec<InSyncReplica>,
         ends: BTreeMap<Peer, Index>,
     ) -> Self {
         let mut serializer = Self {
+            era,
             epoch,
             cohorts: Cohorts::new(epoch, ends),
             seeding: None,
@@ -73,6 +88,11 @@ impl Serializer {
             nested_calls: VecDeque::new(),
             own_answers: Vec::new(),
             withheld: Vec::new(),
+            parked: Vec::new(),
+            open_calls: BTreeMap::new(),
+            stalled: BTreeSet::new(),
+            draining_until: None,
+            released: BTreeSet::new(),
         };
         serializer.set_in_sync(state, replicas);
         state.metadata.clients().for_each(|client| cx.outbox.watch(client));
@@ -113,14 +133,29 @@ impl Serializer {
                 self.handle_checked(state, cx, (from, round), digest);
             }
             Progress::Audited { index, digest } => self.handle_audited(from, index, digest),
+            Progress::Declined => self.handle_declined(state, from),
+            Progress::Suspended { request_id } => {
+                if self.coordinates(from, &request_id) {
+                    self.unassign(&request_id, Stage::Granted);
+                    self.execute(state, cx, &request_id);
+                }
+            }
         }
+    }
+
+    /// Grants nothing for a moment, so that the invocations under way end. That is of no use while
+    /// one is stalled.
+    pub fn drain_briefly(&mut self, now: Time) {
+        self.draining_until = self.stalled.is_empty().then_some(now + DRAIN);
     }
 
     /// A member has left the group.
     pub fn handle_left(&mut self, state: &mut ReplicaState, cx: &mut Context, peer: Peer) {
         self.cohorts.remove(peer);
+        self.released.remove(&peer);
         self.seeding.take_if(|seeding| seeding.learner() == peer);
         if state.metadata.is_in_sync(peer) {
+            tracing::info!(object = state.group.name, "{peer} has left the in-sync set");
             let mut replicas = state.metadata.in_sync.clone();
             replicas.retain(|member| member.peer != peer);
             self.set_in_sync(state, replicas);
@@ -145,21 +180,31 @@ impl Serializer {
         request_id: RequestId,
     ) {
         state.append(Record::Floor { session: request_id.session, floor: request_id.sequence });
-        let reply = PendingReply { caller, call, outcome: Ok(Bytes::new()), is_write: false };
-        state.reply_after(state.metadata.end, reply);
+        let reply =
+            PendingReply { caller, call, outcome: Ok(Bytes::new()), kind: ReplyKind::Receipt };
+        // A floor that is lost only keeps some results for longer.
+        let index = if state.metadata.can_commit() { state.metadata.end } else { 0 };
+        state.reply_after(index, reply);
     }
 
     pub fn advance(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         self.expire_writes(state, cx);
+        self.notice_stalls(cx.now);
+        self.draining_until.take_if(|time| *time <= cx.now);
         self.settle(state);
         self.advance_seeding(state, cx);
+        self.advance_enrolment(state, cx);
+        if !(self.withheld.is_empty() && self.parked.is_empty()) && state.metadata.can_write() {
+            self.withheld.drain(..).for_each(|reply| state.reply_after(state.metadata.end, reply));
+            for (request_id, product) in std::mem::take(&mut self.parked) {
+                self.conclude(state, cx, &request_id, product);
+            }
+        }
         self.advance_checking(state, cx);
         self.grant(state, cx);
-        if state.has_enough_replicas() {
-            self.withheld.drain(..).for_each(|reply| state.reply_after(state.metadata.end, reply));
-        }
+        self.refuse_waiting(state, cx);
         self.settle(state);
-        while self.nested_calls.front().is_some_and(|&(index, _)| index <= state.commit) {
+        while self.nested_calls.front().is_some_and(|&(index, _)| index <= state.marks.commit) {
             cx.nested_calls
                 .extend(self.nested_calls.pop_front().map(|(_, nested_call)| nested_call));
         }
@@ -168,18 +213,15 @@ impl Serializer {
 
     pub fn deadline(&self) -> Option<Time> {
         let expiry = self.expiries.first().map(|it| it.0);
-        [expiry, self.cohorts.deadline(), self.checking.deadline()].into_iter().flatten().min()
-    }
-
-    /// Commits what every current replica holds, and drops what no replica lacks.
-    fn settle(&mut self, state: &mut ReplicaState) {
-        state.commit = state.commit.max(self.cohorts.held_by_in_sync(&state.metadata));
-        state.log.trim(self.cohorts.held_by_all(state.commit));
+        let stall = self.open_calls.values().copied().min();
+        let deadlines = [self.cohorts.deadline(), self.checking.deadline(), self.draining_until];
+        deadlines.into_iter().chain([expiry, stall]).flatten().min()
     }
 
     fn set_in_sync(&mut self, state: &mut ReplicaState, replicas: Vec<InSyncReplica>) {
-        state.append(Record::InSync { epoch: self.epoch, stamp: state.group.stamp, replicas });
-        if !state.has_enough_replicas() {
+        let (era, epoch, stamp) = (self.era, self.epoch, state.group.stamp);
+        state.append(Record::InSync { era, epoch, stamp, replicas });
+        if !state.metadata.can_write() {
             self.withheld.extend(state.cancel_replies(PendingReply::needs_replicas));
         }
     }
@@ -193,12 +235,13 @@ impl Serializer {
         caller: (Peer, CallId),
         outcome: Outcome,
     ) {
-        let reply = PendingReply { caller: caller.0, call: caller.1, outcome, is_write: true };
+        let reply =
+            PendingReply { caller: caller.0, call: caller.1, outcome, kind: ReplyKind::Write };
         let slack = match request_id.session {
             Session::Client(_) => state.metadata.style.slack(),
             Session::Object(_) => 0,
         };
-        match reply.needs_replicas() && !state.has_enough_replicas() {
+        match reply.needs_replicas() && !state.metadata.can_write() {
             true => self.withheld.push(reply),
             false => state.reply_after(state.metadata.end.saturating_sub(slack), reply),
         }

@@ -4,9 +4,12 @@
 use super::writes::{Stage, Write};
 use super::Serializer;
 use crate::replication::context::{Context, NestedCall};
-use crate::replication::record::{Identity, Invocation, Outcome, Record, RequestId, Session, Step};
+use crate::replication::record::{
+    Identity, Invocation, Outcome, Phase, Record, RequestId, Session, Step,
+};
 use crate::replication::replica::ReplicaState;
 use crate::replication::wire::Order;
+use crate::replication::STALL;
 use crate::schedule::ALONE;
 use crate::{Peer, Time};
 
@@ -21,11 +24,12 @@ impl Serializer {
                 deadline: Time::MAX,
                 callers: Vec::new(),
                 stage: Stage::Granted,
+                may_refuse: false,
             };
             self.bytes += write.invocation.bytes();
             self.schedule.begin(write.class(state.metadata.style));
             self.writes.insert(request_id.clone(), write);
-            self.call_child(state, &request_id, true);
+            self.call_child(state, cx, &request_id, true);
             self.execute(state, cx, &request_id);
         }
         for target in state.metadata.callees.clone() {
@@ -36,6 +40,7 @@ impl Serializer {
     pub(super) fn handle_nest(
         &mut self,
         state: &mut ReplicaState,
+        cx: &Context,
         request_id: RequestId,
         step: Step,
     ) {
@@ -43,7 +48,7 @@ impl Serializer {
         let is_first = !state.metadata.intents.contains_key(&request_id);
         let invocation = is_first.then(|| write.invocation.clone());
         state.append(Record::Intent { request_id: request_id.clone(), invocation, step });
-        self.call_child(state, &request_id, false);
+        self.call_child(state, cx, &request_id, false);
     }
 
     pub fn handle_answer(
@@ -59,8 +64,15 @@ impl Serializer {
         let Some(step) = intent.and_then(|intent| intent.open_step()) else { return };
         let target = step.child.target.clone();
         state.append(Record::Answer { request_id: request_id.clone(), outcome: outcome.clone() });
+        self.open_calls.remove(&request_id);
+        self.stalled.remove(&request_id);
         self.release_results(state, target);
         self.pass_on(state, cx, request_id, outcome);
+    }
+
+    pub(super) fn notice_stalls(&mut self, now: Time) {
+        let stalled = &mut self.stalled;
+        self.open_calls.retain(|request_id, due| *due > now || !stalled.insert(request_id.clone()));
     }
 
     pub fn take_own_answers(&mut self) -> Vec<(RequestId, Outcome)> {
@@ -97,10 +109,20 @@ impl Serializer {
         }
     }
 
-    fn call_child(&mut self, state: &ReplicaState, parent: &RequestId, is_repeated: bool) {
+    fn call_child(
+        &mut self,
+        state: &ReplicaState,
+        cx: &Context,
+        parent: &RequestId,
+        is_repeated: bool,
+    ) {
         let Some(intent) = state.metadata.intents.get(parent) else { return };
         let Some(Step { child, .. }) = intent.open_step().cloned() else { return };
         let ancestors = [&intent.invocation.ancestors[..], &[state.metadata.instance]].concat();
+        // An invocation that has had an effect elsewhere must be completed, and a participant must
+        // hear the verdict. Both wait for a callee that is away. A prepare can always be undone.
+        let must_wait = intent.steps.len() > 1 && child.phase != Phase::Prepare;
+        self.open_calls.insert(parent.clone(), cx.now + STALL);
         let nested_call = NestedCall::Start {
             parent: (state.group.name.clone(), parent.clone()),
             floor: state.metadata.floor(&child.target),
@@ -115,8 +137,7 @@ impl Serializer {
                 ancestors,
                 phase: child.phase,
             },
-            // A participant that is dormant must still hear the verdict when it wakes.
-            is_repeated: is_repeated || child.phase.is_verdict(),
+            is_repeated: is_repeated || must_wait,
         };
         self.nested_calls.push_back((state.metadata.end, nested_call));
     }

@@ -1,36 +1,39 @@
-//! Making a new replica, one at a time, while writes go on.
+//! Bringing replicas into the in-sync set, one at a time, while writes go on.
 //!
-//! It gets an image of the metadata and the state at one index, and then the log from there. Commits
-//! wait for it only from the record that adds it to the in-sync set, which is written once it has caught up. In a
-//! checked object all must first agree on the state, or a corrupt one could gain a witness.
+//! A learner gets the records that it lacks. If those are no longer kept, or its log has parted
+//! from this one, it gets an image first. Commits wait for it only from the record that adds it to
+//! the in-sync set, which is written once it has caught up. In a checked object all must first agree
+//! on the state, or a corrupt one could gain a witness.
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-
 use super::Serializer;
 use crate::replication::context::Context;
-use crate::replication::record::{InSyncReplica, Index, Outcome, Record};
-use crate::replication::replica::{Purpose, ReplicaState, TaskId};
-use crate::replication::wire::{MemberStatus, Note, Order};
-use crate::{Error, Peer};
-
-const CHUNK_BYTES: usize = 256 << 10;
-/// How far the image may be sent ahead of the learner.
-const WINDOW_BYTES: usize = 4 * CHUNK_BYTES;
+use crate::replication::record::{InSyncReplica, Index, Record};
+use crate::replication::replica::{ReplicaState, TaskId};
+use crate::replication::storage::{Chunk, ImageWriter};
+use crate::replication::wire::{Means, MemberStatus, Note, Order};
+use crate::{Error, ErrorKind, Peer};
 
 pub struct Seeding {
     member: InSyncReplica,
-    /// The index that the image is of.
+    /// Where the log ended when it began.
     index: Index,
     transfer: Transfer,
 }
 
 enum Transfer {
-    Capturing(TaskId),
-    Sending { image: Bytes, sent: usize, received: usize },
-    Sent,
+    Image { task: TaskId, writer: ImageWriter, sent: u64, received: u64 },
+    Log,
     Auditing { index: Index, digests: BTreeMap<Peer, u64> },
+}
+
+/// A member that waits for the state.
+struct Seeker {
+    member: InSyncReplica,
+    status: MemberStatus,
+    /// Where its log ends, if that can be continued.
+    end: Option<Index>,
 }
 
 impl Seeding {
@@ -40,23 +43,42 @@ impl Seeding {
 }
 
 impl Serializer {
-    pub fn handle_image(
+    pub fn send_image(
         &mut self,
         state: &mut ReplicaState,
         cx: &mut Context,
-        task: TaskId,
-        image: Outcome,
+        from: TaskId,
+        chunk: Result<Chunk, Error>,
     ) {
-        let Some(Seeding { member, transfer, .. }) = &mut self.seeding else { return };
-        match image {
-            _ if !matches!(transfer, Transfer::Capturing(capture) if *capture == task) => {}
-            Ok(image) => *transfer = Transfer::Sending { image, sent: 0, received: 0 },
-            // The state here is still good, and may be the only one.
-            Err(error) => {
-                let learner = member.peer;
-                self.seeding = None;
-                self.dismiss(state, cx, learner, error);
+        let Some(Seeding { member, transfer: Transfer::Image { task, writer, sent, .. }, .. }) =
+            &mut self.seeding
+        else {
+            return;
+        };
+        let learner = member.peer;
+        match chunk {
+            _ if *task != from => {}
+            Ok(chunk) => {
+                let chunk = writer.write(chunk);
+                *sent += chunk.bytes.len() as u64;
+                state.group.send(
+                    cx,
+                    learner,
+                    Note::Order { epoch: self.epoch, order: Order::Seed(chunk) },
+                );
             }
+            // The state here is still good, and may be the only one.
+            Err(error) => self.dismiss(state, cx, learner, error),
+        }
+    }
+
+    /// How much of a task's image the learner has yet to take, if it is still wanted.
+    pub fn image_backlog(&self, of: TaskId) -> Option<u64> {
+        match self.seeding.as_ref()?.transfer {
+            Transfer::Image { task, sent, received, .. } if task == of => {
+                Some(sent.saturating_sub(received))
+            }
+            _ => None,
         }
     }
 
@@ -70,41 +92,39 @@ impl Serializer {
     }
 
     pub(super) fn handle_seeded(&mut self, from: Peer, offset: u64) {
-        if let Some(Seeding { transfer: Transfer::Sending { received, .. }, .. }) =
+        if let Some(Seeding { transfer: Transfer::Image { received, .. }, .. }) =
             self.seeding.as_mut().filter(|seeding| seeding.learner() == from)
         {
-            *received = offset as usize;
+            *received = offset;
         }
+    }
+
+    /// The learner will say anew what it is.
+    pub(super) fn handle_declined(&mut self, state: &mut ReplicaState, from: Peer) {
+        if self.seeding.take_if(|seeding| seeding.learner() == from).is_some() {
+            self.cohorts.remove(from);
+        }
+        state.group.set_status(from, None, 0);
     }
 
     pub(super) fn advance_seeding(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         if let Some(error) = state.halted() {
-            let mut learner = self.seeding.take().map(|seeding| seeding.member);
-            while let Some(member) = learner.take().or_else(|| seeker(state)) {
-                self.dismiss(state, cx, member.peer, error.clone());
+            let learner = |it: &Self| it.seeding.as_ref().map(Seeding::learner);
+            while let Some(peer) = learner(self).or_else(|| Some(seeker(state)?.member.peer)) {
+                self.dismiss(state, cx, peer, error.clone());
             }
             return;
         }
         let Some(Seeding { member, index, transfer }) = &mut self.seeding else {
-            return self.begin_seeding(state);
+            return self.begin_seeding(state, cx);
         };
-        if let Transfer::Sending { image, sent, received } = transfer {
-            while *sent < image.len().min(*received + WINDOW_BYTES) {
-                let bytes = image.slice(*sent..image.len().min(*sent + CHUNK_BYTES));
-                let (offset, total) = (*sent as u64, image.len() as u64);
-                *sent += bytes.len();
-                let order = Order::Seed { offset, total, bytes };
-                state.group.send(cx, member.peer, Note::Order { epoch: self.epoch, order });
-            }
-            if *sent == image.len() {
-                *transfer = Transfer::Sent;
-            }
-        }
         // Should it succeed this one, it must have every record that another may lack.
-        if state.commit < *index || !self.cohorts.has_caught_up(member.peer, state) {
+        if state.marks.held < *index || !self.cohorts.has_caught_up(member.peer, state) {
             return;
         }
         let replicas = [&state.metadata.in_sync[..], &[*member]].concat();
+        // The snapshots of two formats cannot be compared.
+        let is_comparable = replicas.iter().all(|it| it.format == member.format);
         if let Transfer::Auditing { digests, .. } = transfer {
             let digest_of =
                 |member: &InSyncReplica| Some((member.peer, *digests.get(&member.peer)?));
@@ -115,43 +135,80 @@ impl Serializer {
                 self.halt(state, cx, format!("{} and {peer} had different states", cx.me));
                 return self.advance_seeding(state, cx);
             }
-        } else if state.metadata.style.checks().is_some() {
+        } else if state.metadata.style.checks().is_some() && is_comparable {
             state.append(Record::Audit);
             *transfer = Transfer::Auditing { index: state.metadata.end, digests: BTreeMap::new() };
             return;
         }
+        tracing::info!(object = state.group.name, "{} has caught up", member.peer);
         self.seeding = None;
         self.set_in_sync(state, replicas);
     }
 
     fn dismiss(&mut self, state: &mut ReplicaState, cx: &mut Context, learner: Peer, error: Error) {
+        tracing::warn!(object = state.group.name, "refusing {learner}: {}", error.message());
         let order = Order::Dismiss(error);
         state.group.send(cx, learner, Note::Order { epoch: self.epoch, order });
-        state.group.set_status(learner, MemberStatus::Foreign);
+        state.group.set_status(learner, Some(MemberStatus::Foreign), 0);
+        self.seeding.take_if(|seeding| seeding.learner() == learner);
         self.cohorts.remove(learner);
     }
 
-    /// The last in-sync set must be committed first, so that all agree on who is oldest.
-    fn begin_seeding(&mut self, state: &mut ReplicaState) {
-        if let Some(member) = seeker(state).filter(|_| state.commit >= state.metadata.in_sync_index)
-        {
-            let index = state.metadata.end;
-            let task = state.work.capture(Purpose::Seed(state.metadata.encode()));
-            self.cohorts.expect(member.peer, index);
-            self.seeding = Some(Seeding { member, index, transfer: Transfer::Capturing(task) });
+    /// All must hold the last in-sync set first, so that they agree on who is oldest. A new object
+    /// must be on its creator's disk.
+    fn begin_seeding(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        let is_created =
+            state.store.is_none() || state.metadata.enrolment.is_none() || state.stored() > 0;
+        if state.marks.held < state.metadata.in_sync_index || !is_created {
+            return;
         }
+        let Some(Seeker { member, status, end }) = seeker(state) else { return };
+        let (index, own_format) = (state.metadata.end, state.program.format);
+        let needed = if end.is_some() { state.metadata.format } else { own_format };
+        if member.format < needed {
+            let (name, id, format) = (&state.group.name, state.interface.id, member.format);
+            let message = format!(
+                "the replicas of {name:?} have {id} in format {needed}, not in format {format}"
+            );
+            self.dismiss(state, cx, member.peer, Error::refused(ErrorKind::Mismatch, message));
+            return self.begin_seeding(state, cx);
+        }
+        let (means, transfer) = match end {
+            Some(_) => (Means::Log, Transfer::Log),
+            None => {
+                tracing::info!(object = state.group.name, "seeding {}", member.peer);
+                let (task, writer) = state.capture_image();
+                let is_volatile = state.metadata.enrolment.is_none();
+                (
+                    Means::Image { is_volatile },
+                    Transfer::Image { task, writer, sent: 0, received: 0 },
+                )
+            }
+        };
+        let order = Order::Offer { seen: status, end: index, means };
+        state.group.send(cx, member.peer, Note::Order { epoch: self.epoch, order });
+        self.cohorts.expect(member.peer, end.unwrap_or(index));
+        self.seeding = Some(Seeding { member, index, transfer });
     }
 }
 
-/// The oldest member that waits for the state.
-fn seeker(state: &ReplicaState) -> Option<InSyncReplica> {
-    let mut members =
+/// The oldest that needs no image, since writes may be waiting for it, or else the oldest.
+fn seeker(state: &ReplicaState) -> Option<Seeker> {
+    let others =
         state.group.members.iter().filter(|member| !state.metadata.is_in_sync(member.peer));
-    members.find_map(|member| match *member.status.as_ref()? {
-        MemberStatus::Blank { replica } => Some(InSyncReplica { peer: member.peer, replica }),
-        MemberStatus::Stale { instance, position } if instance == state.metadata.instance => {
-            Some(InSyncReplica { peer: member.peer, replica: position.replica })
-        }
-        _ => None,
-    })
+    let seekers = others.filter_map(|other| {
+        let status = other.status.as_ref()?;
+        let (format, end) = match status {
+            MemberStatus::Blank { format, .. } => (*format, None),
+            MemberStatus::Stale { lineage, position, format, .. }
+                if lineage.id == state.metadata.lineage.id =>
+            {
+                (*format, state.log.continues(position).then_some(position.end))
+            }
+            _ => return None,
+        };
+        let member = InSyncReplica { peer: other.peer, replica: status.replica()?, format };
+        Some(Seeker { member, status: status.clone(), end })
+    });
+    seekers.min_by_key(|seeker| seeker.end.is_none())
 }

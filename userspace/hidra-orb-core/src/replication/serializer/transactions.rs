@@ -11,7 +11,7 @@ use super::Serializer;
 use crate::replication::context::Context;
 use crate::replication::metadata::{Intent, Lookup};
 use crate::replication::record::{Effect, Phase, RequestId, Step};
-use crate::replication::replica::{PendingReply, ReplicaState};
+use crate::replication::replica::{PendingReply, ReplicaState, ReplyKind};
 use crate::schedule::ALONE;
 use crate::{Error, ErrorKind};
 
@@ -49,7 +49,8 @@ impl Serializer {
             _ => Effect::Abort,
         };
         self.record(state, cx, (&request_id, floor), Ok(Bytes::new()), (effect, None));
-        let reply = PendingReply { caller, call, outcome: Ok(Bytes::new()), is_write: false };
+        let reply =
+            PendingReply { caller, call, outcome: Ok(Bytes::new()), kind: ReplyKind::Receipt };
         state.reply_after(state.metadata.end, reply);
     }
 
@@ -58,6 +59,7 @@ impl Serializer {
     pub(super) fn tells_participant(
         &mut self,
         state: &mut ReplicaState,
+        cx: &Context,
         request_id: &RequestId,
     ) -> bool {
         let Some(child) = state.metadata.intents.get(request_id).and_then(Intent::untold) else {
@@ -66,6 +68,7 @@ impl Serializer {
         self.unassign(request_id, Stage::Granted);
         self.handle_nest(
             state,
+            cx,
             request_id.clone(),
             Step { draws: Vec::new(), child, answer: None },
         );

@@ -10,7 +10,7 @@ use crate::replication::record::{
 };
 use crate::replication::replica::{Continuation, ReplicaState, Script};
 use crate::replication::wire::Order;
-use crate::replication::Style;
+use crate::replication::{Style, NESTED_PATIENCE};
 use crate::schedule::ALONE;
 use crate::{limits, CallId, Completion, Error, ErrorKind, Peer, Time};
 
@@ -21,6 +21,8 @@ pub struct Request {
     pub floor: u64,
     pub deadline: Time,
     pub invocation: Invocation,
+    /// Whether its caller would rather hear of too few replicas than wait for more.
+    pub may_refuse: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,7 @@ pub(super) struct Write {
     pub deadline: Time,
     pub callers: Vec<(Peer, CallId)>,
     pub stage: Stage,
+    pub may_refuse: bool,
 }
 
 impl Write {
@@ -58,6 +61,7 @@ impl Write {
 impl Serializer {
     pub fn handle_write(&mut self, state: &mut ReplicaState, cx: &mut Context, request: Request) {
         if let Some(write) = self.writes.get_mut(&request.request_id) {
+            write.may_refuse &= request.may_refuse;
             return write.callers.push(request.caller);
         } else if request.invocation.phase.is_verdict() {
             return self.handle_verdict(state, cx, request);
@@ -73,7 +77,7 @@ impl Serializer {
         if let Some(outcome) = known {
             return self.answer(state, &request.request_id, request.caller, outcome);
         }
-        let Request { caller, request_id, floor, deadline, invocation } = request;
+        let Request { caller, request_id, floor, deadline, invocation, may_refuse } = request;
         match self.admit(state, &invocation) {
             Ok(operation) => {
                 // Two objects can wait for each other, and a nested call has no caller to give up.
@@ -81,7 +85,8 @@ impl Serializer {
                     self.expiries.insert((deadline, request_id.clone()));
                 }
                 let (callers, stage) = (vec![caller], Stage::Waiting);
-                let write = Write { invocation, operation, floor, deadline, callers, stage };
+                let write =
+                    Write { invocation, operation, floor, deadline, callers, stage, may_refuse };
                 self.enqueue(state, request_id, write);
             }
             // A refusal is recorded too, or a copy of the request that came later could still run.
@@ -109,8 +114,17 @@ impl Serializer {
     /// Starts the invocations that conflict with none before them.
     pub fn grant(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         self.refuse_to_prepare(state, cx);
+        self.raise_format(state);
+        if !self.schedule.has_waiting()
+            || self.draining_until.is_some()
+            || state.is_short_of_disks()
+        {
+            return;
+        }
+        let stalled = self.stalled.iter().filter_map(|request_id| self.writes.get(request_id));
+        let stalled = Vec::from_iter(stalled.map(|write| write.class(state.metadata.style)));
         while state.metadata.prepared.is_none() && !self.is_congested(state) {
-            let Some((operation, request_id)) = self.schedule.start_class() else { break };
+            let Some((operation, request_id)) = self.schedule.start_past(&stalled) else { break };
             // One that expired has its outcome already.
             let Some(write) =
                 self.writes.get_mut(&request_id).filter(|it| it.stage == Stage::Waiting)
@@ -217,16 +231,13 @@ impl Serializer {
         request_id: &RequestId,
         it: Product,
     ) {
-        if self.tells_participant(state, request_id) {
+        if self.tells_participant(state, cx, request_id) {
             return;
         }
         let had_grant =
             self.writes.get(request_id).is_some_and(|write| write.stage != Stage::Waiting);
         self.unassign(request_id, Stage::Granted);
-        let Some(write) = self.writes.remove(request_id) else { return };
-        self.bytes -= write.invocation.bytes();
-        self.expiries.remove(&(write.deadline, request_id.clone()));
-        self.preparing.remove(request_id);
+        let Some(write) = self.remove_write(request_id) else { return };
         if had_grant {
             self.schedule.finish(write.class(state.metadata.style));
         }
@@ -239,11 +250,27 @@ impl Serializer {
             .for_each(|it| self.answer(state, request_id, it, outcome.clone()));
     }
 
+    pub(super) fn remove_write(&mut self, request_id: &RequestId) -> Option<Write> {
+        let write = self.writes.remove(request_id)?;
+        self.bytes -= write.invocation.bytes();
+        self.expiries.remove(&(write.deadline, request_id.clone()));
+        self.preparing.remove(request_id);
+        self.open_calls.remove(request_id);
+        self.stalled.remove(request_id);
+        Some(write)
+    }
+
     pub(super) fn expire_writes(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         while self.expiries.first().is_some_and(|&(deadline, _)| deadline <= cx.now) {
             let Some((_, request_id)) = self.expiries.pop_first() else { break };
-            // It may also be waiting at its coordinator. Until it has an intent, it has no effect.
-            if !state.metadata.intents.contains_key(&request_id) {
+            // A lack of replicas is no deadlock. Otherwise it may also be waiting at its coordinator,
+            // and has no effect until it has an intent.
+            if let Some(write) =
+                self.writes.get_mut(&request_id).filter(|_| state.is_short_of_disks())
+            {
+                write.deadline = cx.now + NESTED_PATIENCE;
+                self.expiries.insert((write.deadline, request_id));
+            } else if !state.metadata.intents.contains_key(&request_id) {
                 self.fail(state, cx, &request_id, expired());
             }
         }
@@ -270,12 +297,8 @@ impl Serializer {
             return Err(error);
         } else if self.writes.len() >= limits::JOBS || self.bytes > limits::JOB_BYTES {
             return Err(Error::refused(ErrorKind::Busy, "the object has too many calls waiting"));
-        } else if !state.has_enough_replicas() {
-            let (present, wanted) = (state.metadata.in_sync.len(), state.metadata.min_replicas);
-            let name = &state.group.name;
-            let message =
-                format!("{name:?} has {present} replicas, and needs {wanted} for a write");
-            return Err(Error::refused(ErrorKind::TooFewReplicas, message));
+        } else if state.metadata.enrolment.is_none() && !state.metadata.can_write() {
+            return Err(state.too_few_to_write());
         }
         Ok(operation)
     }

@@ -1,0 +1,140 @@
+//! Making sure that a read is not stale.
+//!
+//! A machine can be frozen together with its clock, and then trusts a lease that has long ended.
+//! So a read is answered only when enough replicas have said, after it came, that this one is still
+//! current. One round serves all reads that came before it began.
+
+use std::collections::BTreeMap;
+
+use super::{PendingReply, Replica, ReplicaState, ReplyKind, Role};
+use crate::replication::context::Context;
+use crate::replication::enrolment::ReplicaId;
+use crate::replication::record::Index;
+use crate::replication::wire::{Note, Reply};
+use crate::Peer;
+
+/// The era, the epoch and the index of an in-sync set.
+type InSyncVersion = (u32, u64, Index);
+
+#[derive(Default)]
+pub struct Confirming {
+    /// The last round that has begun, and the last that is confirmed.
+    begun: u64,
+    confirmed: u64,
+    /// The last that a read waits for.
+    wanted: u64,
+    /// The reads of the rounds up to this came before the replica last stopped serving.
+    void: u64,
+    /// The set that the round under way asks about, and who has confirmed it.
+    open: Option<(InSyncVersion, Vec<ReplicaId>)>,
+    /// By round, each with the index that it has seen.
+    replies: BTreeMap<u64, Vec<(Index, PendingReply)>>,
+}
+
+impl Confirming {
+    /// The round for a read that has just come.
+    pub fn ask(&mut self) -> u64 {
+        self.wanted = self.begun + 1;
+        self.wanted
+    }
+
+    pub fn hold(&mut self, round: u64, seen: Index, reply: PendingReply) {
+        if round > self.void {
+            self.replies.entry(round).or_default().push((seen, reply));
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.replies.values().map(Vec::len).sum()
+    }
+
+    /// Forgets all reads so far.
+    pub fn reset(&mut self) {
+        let round = self.begun + 1;
+        *self = Self { begun: round, confirmed: round, void: round, ..Self::default() };
+    }
+}
+
+impl Replica {
+    pub(super) fn handle_confirm(
+        &mut self,
+        cx: &mut Context,
+        from: Peer,
+        round: u64,
+        asked: InSyncVersion,
+    ) {
+        // If this one's set is newer, the asker is about to learn of that, or is no longer in it.
+        let is_live =
+            matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_));
+        if is_live && self.state.in_sync_version() <= asked {
+            self.state.group.send(cx, from, Note::Confirmed { round });
+        }
+    }
+
+    pub(super) fn handle_confirmed(&mut self, from: Peer, round: u64) {
+        let ReplicaState { confirming, metadata, .. } = &mut self.state;
+        if let Some((_, confirmed)) = confirming.open.as_mut().filter(|_| round == confirming.begun)
+        {
+            let member = metadata.in_sync.iter().find(|member| member.peer == from);
+            confirmed.extend(member.map(|member| member.replica));
+        }
+    }
+}
+
+impl ReplicaState {
+    /// Whether the current replicas are enough for a read.
+    pub fn can_read(&self) -> bool {
+        let Self { metadata, marks, program, .. } = self;
+        (program.trusts_lease || metadata.confirms_read(&metadata.in_sync_ids()))
+            && (self.last_change() <= marks.commit || metadata.can_commit())
+    }
+
+    pub fn confirm_reads(&mut self, cx: &mut Context) {
+        self.close_round();
+        let version = self.in_sync_version();
+        let is_under_way =
+            self.confirming.open.as_ref().is_some_and(|(asked, _)| *asked == version);
+        if self.confirming.wanted > self.confirming.confirmed && !is_under_way {
+            self.confirming.begun += 1;
+            self.confirming.open = Some((version, vec![self.id]));
+            self.close_round();
+            let round = self.confirming.begun;
+            let others = self.metadata.in_sync.iter().filter(|member| member.replica != self.id);
+            for member in others.filter(|_| self.confirming.open.is_some()) {
+                self.group.send(cx, member.peer, Note::Confirm { round, in_sync: version });
+            }
+        }
+        let later = self.confirming.replies.split_off(&(self.confirming.confirmed + 1));
+        let confirmed = std::mem::replace(&mut self.confirming.replies, later);
+        confirmed.into_values().flatten().for_each(|(seen, reply)| self.reply_after(seen, reply));
+        let has_replies = !self.confirming.replies.is_empty() || self.has_pending_replies();
+        if has_replies && !self.can_read() && !self.expects_replicas() {
+            self.refuse_reads(cx);
+        }
+    }
+
+    fn close_round(&mut self) {
+        let version = self.in_sync_version();
+        let Self { confirming, metadata, program, .. } = self;
+        let is_confirmed = |(asked, confirmed): &mut (InSyncVersion, Vec<ReplicaId>)| {
+            program.trusts_lease || (*asked == version && metadata.confirms_read(confirmed))
+        };
+        if confirming.open.take_if(is_confirmed).is_some() {
+            confirming.confirmed = confirming.begun;
+        }
+    }
+
+    fn refuse_reads(&mut self, cx: &mut Context) {
+        let error = self.too_few_replicas("more to be sure that a read is up to date");
+        let unconfirmed = std::mem::take(&mut self.confirming.replies).into_values().flatten();
+        let uncommitted = Vec::from_iter(self.cancel_replies(|it| it.kind == ReplyKind::Read));
+        for PendingReply { caller, call, .. } in unconfirmed.map(|it| it.1).chain(uncommitted) {
+            let (in_sync_index, outcome) = (self.metadata.in_sync_index, Err(error.clone()));
+            cx.reply(caller, self.identity(), Reply::Done { call, in_sync_index, outcome });
+        }
+    }
+
+    fn in_sync_version(&self) -> InSyncVersion {
+        (self.metadata.era, self.metadata.epoch, self.metadata.in_sync_index)
+    }
+}

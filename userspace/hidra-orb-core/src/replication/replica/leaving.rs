@@ -1,0 +1,164 @@
+//! The ways in which a replica stops serving: for a while, for a restart, or for good.
+
+use super::group::Group;
+use super::{Replica, Role};
+use crate::replication::context::Context;
+use crate::replication::enrolment::{Enrolled, Survey};
+use crate::replication::storage::{Source, Store};
+use crate::replication::wire::{Absence, Marks, Reply};
+use crate::replication::{name_nodes, RecoveredState, Style};
+use crate::{Error, ErrorKind, Peer, Time};
+
+/// How long a serializer that is closing waits for the others to hold its log.
+const HAND_OVER: Time = Time::from_secs(1);
+
+impl Replica {
+    /// Stops serving for good. The others go on as after a crash, once it has left the group.
+    pub fn end(&mut self, cx: &mut Context, outcome: Result<(), Error>) {
+        if let Role::Ended(first) = &mut self.role {
+            // A servant can still fail after its port has ended, and must then not come back.
+            if first.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed) {
+                *first = outcome;
+            }
+            return;
+        }
+        let is_retired = outcome.is_ok() && self.state.is_retiring;
+        self.stop_serving(cx, Role::Ended(outcome));
+        self.state.store.iter_mut().filter(|_| is_retired).for_each(Store::delete);
+    }
+
+    /// Begins an orderly stop, after which it is still enrolled.
+    pub fn close(&mut self, now: Time) {
+        self.close_by.get_or_insert(now + HAND_OVER);
+        self.state.is_retiring = false;
+    }
+
+    /// Asks to be taken out of the enrolment. It then ends, and deletes its files.
+    pub fn retire(&mut self, cx: &mut Context) -> Result<(), Error> {
+        let (metadata, id) = (&self.state.metadata, self.state.id);
+        let is_live =
+            matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_));
+        let Some(enrolment) = &metadata.enrolment else {
+            self.state.is_retiring = true;
+            self.end(cx, Ok(()));
+            return Ok(());
+        };
+        let as_enrolled =
+            |it: &super::InSyncReplica| Enrolled { node: it.peer.node, replica: it.replica };
+        let survey = Survey {
+            in_sync: metadata.in_sync_ids(),
+            stored: metadata.in_sync.iter().map(as_enrolled).collect(),
+            running: metadata.in_sync_ids(),
+            retiring: vec![id],
+            lost_nodes: Vec::new(),
+        };
+        let is_stuck = || enrolment.next(true, &survey).is_none_or(|it| it.is_settled_for(id));
+        if self.is_current(cx.me) && !enrolment.is_changing() && enrolment.lists(id) && is_stuck() {
+            return Err(self.state.too_few_replicas("more before one can retire"));
+        } else if !is_live && !matches!(self.role, Role::Seeking(Some(_)) | Role::Ended(_)) {
+            let message = format!(
+                "{:?} is dormant, and may need this replica to wake",
+                self.state.group.name
+            );
+            return Err(Error::refused(ErrorKind::Dormant, message));
+        }
+        self.state.is_retiring = true;
+        Ok(())
+    }
+
+    pub fn stop_retiring(&mut self) {
+        self.state.is_retiring = false;
+    }
+
+    /// Has the object go on for good without the replicas of these nodes.
+    pub fn drop_replicas(&mut self, cx: &mut Context, nodes: &[u32]) -> Result<(), Error> {
+        let (name, holders, running) =
+            (&self.state.group.name, self.holders(), self.state.running());
+        for &node in nodes {
+            let mut there = holders.iter().filter(|it| it.node == node);
+            let obstacle = match there.clone().next() {
+                None => "has no replica that counts on",
+                Some(_) if there.all(|it| running.contains(&it.replica)) => {
+                    "has a running replica on"
+                }
+                Some(_) => continue,
+            };
+            let message = format!("{name:?} {obstacle} node {node}");
+            return Err(Error::refused(ErrorKind::BadValue, message));
+        }
+        let Role::Leading(serializer) = &mut self.role else {
+            return self.force_recovery(cx, nodes);
+        };
+        tracing::warn!(object = name, "dropping the replicas of {}", name_nodes(nodes));
+        serializer.drop_replicas(&mut self.state, cx, nodes)
+    }
+
+    /// Whether it has ended and asked to leave, its servant has the state of its whole log, and its
+    /// disk is doing nothing for it.
+    pub fn is_spent(&self) -> bool {
+        matches!(self.role, Role::Ended(_))
+            && self.membership.is_none()
+            && self.state.work.len() == 0
+            && self.writing.is_empty()
+            && self.state.store.as_ref().is_none_or(|store| {
+                !store.has_jobs_under_way() && (store.is_idle() || store.fault.is_some())
+            })
+    }
+
+    /// Until all hold its in-sync set, a replica that this lists may not know that it is in sync.
+    pub fn doubts_in_sync_set(&self, me: Peer) -> bool {
+        self.is_current(me) && self.state.marks.held < self.state.metadata.in_sync_index
+    }
+
+    pub fn is_last(&self, me: Peer, leaving: &[Peer]) -> bool {
+        let mut in_sync = self.state.metadata.in_sync.iter().map(|member| member.peer);
+        self.is_current(me)
+            && !in_sync.any(|peer| self.state.is_still_in_sync(peer) && !leaving.contains(&peer))
+    }
+
+    pub fn into_recovered(self) -> RecoveredState {
+        let super::ReplicaState { id, metadata, log, store, .. } = self.state;
+        RecoveredState { id, metadata, log, store }
+    }
+
+    /// A serializer leaves no record that only it has, so that its log can be continued later.
+    pub(super) fn consider_closing(&mut self, cx: &mut Context) {
+        let (Some(limit), state) = (self.close_by, &self.state) else { return };
+        let is_ahead =
+            matches!(self.role, Role::Leading(_)) && state.marks.held < state.metadata.end;
+        if is_ahead && cx.now < limit {
+            return;
+        }
+        // The log of an active object has calls, which the next build might run differently.
+        let wants_snapshot = self.is_current(cx.me) && state.metadata.style == Style::Active;
+        self.close_by = None;
+        self.end(cx, Ok(()));
+        if wants_snapshot && self.state.store.as_ref().is_some_and(Store::has_state) {
+            self.begin_snapshot(Source::Checkpoint);
+        }
+    }
+
+    /// Leaves the group, and joins it again as a replica that is not current.
+    pub(super) fn rejoin(&mut self, cx: &mut Context) {
+        self.stop_serving(cx, Role::Seeking(None));
+        self.state.group = Group::new(self.state.group.name.clone());
+        (self.state.marks, self.must_rejoin) = (Marks::default(), true);
+    }
+
+    fn stop_serving(&mut self, cx: &mut Context, next: Role) {
+        let former = std::mem::replace(&mut self.role, next);
+        self.state.cancel_replies(|_| true).for_each(drop);
+        self.state.confirming.reset();
+        self.state.parked.clear();
+        self.state.store.iter_mut().for_each(Store::abandon_snapshot);
+        self.checkpoint = None;
+        self.abandon_nested_calls(cx);
+        self.locators.clear();
+        for client in std::mem::take(&mut self.callers) {
+            if let Role::Leading(it) = &former {
+                cx.reply(client, self.state.identity(), Reply::Deposed { epoch: it.epoch() });
+            }
+            cx.reply(client, self.state.identity(), Reply::Absent(Absence::Blank));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Counting disks: what is committed, who is enrolled, and what becomes of writes while too few are.
+
+use super::writes::Stage;
+use super::Serializer;
+use crate::replication::context::Context;
+use crate::replication::enrolment::{Enrolled, ReplicaId, Survey};
+use crate::replication::name_nodes;
+use crate::replication::record::{InSyncReplica, Index, Record};
+use crate::replication::replica::ReplicaState;
+use crate::replication::wire::{Ack, Marks, Order, Reply};
+use crate::{Error, ErrorKind};
+
+impl Serializer {
+    /// Takes the replicas of these nodes out of the enrolment, on the operator's word.
+    pub fn drop_replicas(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        nodes: &[u32],
+    ) -> Result<(), Error> {
+        let mut survey = self.survey(state, cx);
+        survey.lost_nodes.extend(nodes);
+        let is_committed = state.marks.commit >= state.metadata.enrolment_index;
+        let next = state.metadata.enrolment.as_ref().and_then(|it| it.next(is_committed, &survey));
+        let is_done =
+            |node: &u32| next.iter().any(|it| it.replicas().iter().all(|it| it.node != *node));
+        let Some(next) = next.clone().filter(|_| nodes.iter().all(is_done)) else {
+            let (name, absent) = (&state.group.name, name_nodes(&state.absent_nodes()));
+            let message =
+                format!("{name:?} has too few replicas to record that; it lacks {absent}");
+            return Err(Error::refused(ErrorKind::TooFewReplicas, message));
+        };
+        state.append(Record::Enrol(next));
+        Ok(())
+    }
+
+    /// Commits what every current replica holds and enough have stored, and drops what none lacks.
+    pub(super) fn settle(&mut self, state: &mut ReplicaState) {
+        let (metadata, known) = (&state.metadata, state.marks);
+        let held = self.cohorts.held_by_in_sync(metadata);
+        let on_disk = |replica: ReplicaId| -> Index {
+            let member = metadata.in_sync.iter().find(|member| member.replica == replica);
+            member.map_or(0, |member| self.ack_of(state, member).stored)
+        };
+        let (commit, everywhere) = match &metadata.enrolment {
+            Some(enrolment) => (
+                enrolment.commit(held, metadata.in_sync_index, on_disk).unwrap_or(0),
+                enrolment.replicas().iter().map(|it| on_disk(it.replica)).fold(held, Index::min),
+            ),
+            None => (held, held),
+        };
+        state.marks =
+            Marks { held: held.max(known.held), commit: commit.max(known.commit), everywhere };
+        state.trim_log(self.cohorts.held_by_all(state.marks.held));
+    }
+
+    pub(super) fn advance_enrolment(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        let Some(enrolment) = &state.metadata.enrolment else { return };
+        let (survey, is_committed) =
+            (self.survey(state, cx), state.marks.commit >= state.metadata.enrolment_index);
+        if let Some(next) = enrolment.next(is_committed, &survey) {
+            if !next.is_changing() {
+                let nodes = Vec::from_iter(next.replicas().iter().map(|it| it.node));
+                tracing::info!(object = state.group.name, "it is stored on {}", name_nodes(&nodes));
+            }
+            return state.append(Record::Enrol(next));
+        }
+        let is_free = |it: &&InSyncReplica| {
+            survey.retiring.contains(&it.replica) && !enrolment.lists(it.replica)
+        };
+        // The last current replica stays, even if it stores nothing, until it has handed over.
+        let is_safe = is_committed && state.marks.held >= state.metadata.in_sync_index;
+        for member in Vec::from_iter(
+            state.metadata.in_sync.iter().filter(is_free).filter(|_| is_safe).copied(),
+        ) {
+            match member.peer == cx.me {
+                true => state.ending = Some(Ok(())),
+                false if self.released.insert(member.peer) => {
+                    self.cohorts.order(state, cx, member.peer, Order::Release)
+                }
+                false => {}
+            }
+        }
+    }
+
+    /// A durable object with too few replicas cannot even record a refusal. Its callers know whether
+    /// they have sent a call before, and so whether it may have run.
+    pub(super) fn refuse_waiting(&mut self, state: &mut ReplicaState, cx: &mut Context) {
+        if self.writes.is_empty() || !state.is_short_of_disks() || state.expects_replicas() {
+            return;
+        }
+        let refused =
+            self.writes.iter().filter(|(_, it)| it.stage == Stage::Waiting && it.may_refuse);
+        let refused = std::collections::BTreeSet::from_iter(refused.map(|it| it.0.clone()));
+        for request_id in &refused {
+            let Some(write) = self.remove_write(request_id) else { continue };
+            self.schedule.retain(write.class(state.metadata.style), |it| it != request_id);
+            for (caller, call) in write.callers {
+                let error = state.too_few_to_write();
+                cx.reply(caller, state.identity(), Reply::Refused { call, error });
+            }
+        }
+    }
+
+    /// Raises the format once no replica can come back with a program that lacks the new one.
+    pub(super) fn raise_format(&mut self, state: &mut ReplicaState) {
+        let metadata = &state.metadata;
+        let lowest = metadata.in_sync.iter().map(|member| member.format).min();
+        let Some(format) = lowest.filter(|&it| it > metadata.format) else { return };
+        // An update that was made in the old format must be applied in it.
+        let is_running = metadata.style.reruns() && self.loads.values().any(|&load| load > 0);
+        let has_old_update = metadata.prepared.is_some() || !self.parked.is_empty() || is_running;
+        if !has_old_update && state.absent_nodes().is_empty() && !state.expects_replicas() {
+            tracing::info!(object = state.group.name, "all replicas know format {format}");
+            state.append(Record::Format(format));
+        }
+    }
+
+    fn survey(&self, state: &ReplicaState, cx: &Context) -> Survey {
+        let mut survey = Survey { running: state.running(), ..Survey::default() };
+        for member in &state.metadata.in_sync {
+            let (ack, replica) = (self.ack_of(state, member), member.replica);
+            survey.in_sync.push(replica);
+            survey
+                .stored
+                .extend((ack.stored > 0).then_some(Enrolled { node: member.peer.node, replica }));
+            survey.retiring.extend(ack.is_retiring.then_some(replica));
+        }
+        let enrolled = state.metadata.enrolment.iter().flat_map(|it| it.replicas());
+        let has_left = |node: &u32| !cx.charter.is_empty() && !cx.charter.contains(node);
+        survey.lost_nodes = enrolled.map(|it| it.node).filter(has_left).collect();
+        survey
+    }
+
+    fn ack_of(&self, state: &ReplicaState, member: &InSyncReplica) -> Ack {
+        match member.replica == state.id {
+            true => {
+                Ack { stored: state.stored(), is_retiring: state.is_retiring, ..Ack::default() }
+            }
+            false => self.cohorts.ack(member.peer).unwrap_or_default(),
+        }
+    }
+}
