@@ -1,15 +1,17 @@
 //! A replicated bank whose transfers call a replicated ledger. Once a transfer has debited, it also
-//! credits, once, even if its caller and the replica that ran it both die.
+//! credits, once, even if its caller dies and all nodes lose power.
 //!
-//!     bank create    # on one node
+//!     bank create    # on one node; beside stored data, it resumes that
 //!     bank join      # on others
 //!     hidractl call ledger credit '["ada", 100, 0]'
 //!     hidractl call bank transfer '["ada", "bo", 30]'
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
-use hidra_orb::{draw, CallError, Draft, Host, Orb, Replicated, Result, Start};
+use hidra_orb::{draw, CallError, Completion, Draft, Error, ErrorKind};
+use hidra_orb::{Host, Orb, Replica, Replicated, Result, Start};
 use serde::{Deserialize, Serialize};
 
 hidra_orb::include_idl!("bank");
@@ -17,17 +19,34 @@ hidra_orb::include_idl!("bank");
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Accounts(BTreeMap<String, Account>);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Account {
     balance: u64,
     last_reference: u64,
 }
 
-impl Ledger for Accounts {
+impl Replicated for Accounts {
+    /// An account as it is to be. The ledger's writes never overlap.
+    type Update = (String, Account);
+    type Snapshot = Self;
+
+    fn apply(&mut self, (name, account): (String, Account)) {
+        self.0.insert(name, account);
+    }
+
+    fn snapshot(&self) -> Self {
+        self.clone()
+    }
+
+    fn restore(snapshot: Self) -> Self {
+        snapshot
+    }
+}
+
+impl Ledger for Draft<Accounts> {
     fn credit(&mut self, account: String, amount: u32, reference: u64) -> Result<()> {
-        let account = self.0.entry(account).or_default();
-        *account =
-            Account { balance: account.balance + u64::from(amount), last_reference: reference };
+        let balance = self.balance(account.clone())? + u64::from(amount);
+        self.checkpoint((account, Account { balance, last_reference: reference }));
         Ok(())
     }
 
@@ -39,7 +58,7 @@ impl Ledger for Accounts {
     ) -> Result<(), CallError<ledger::DebitError>> {
         let balance = self.balance(account.clone())?;
         let balance = balance.checked_sub(amount.into()).ok_or(Overdrawn { balance })?;
-        self.0.insert(account, Account { balance, last_reference: reference });
+        self.checkpoint((account, Account { balance, last_reference: reference }));
         Ok(())
     }
 
@@ -86,7 +105,13 @@ impl Bank for Draft<Books> {
             CallError::Raised(ledger::DebitError::Overdrawn(exception)) => exception.into(),
             CallError::System(error) => CallError::System(error),
         })?;
-        self.ledger.credit(&destination, amount, reference)?;
+        // The debit stands, so the credit must outlast a ledger that is still recovering.
+        while let Err(error) = self.ledger.credit(&destination, amount, reference) {
+            if !is_worth_repeating(&error) {
+                return Err(error.into());
+            }
+            thread::sleep(Duration::from_secs(1));
+        }
         self.checkpoint(amount);
         Ok(reference)
     }
@@ -96,18 +121,79 @@ impl Bank for Draft<Books> {
     }
 }
 
+fn is_worth_repeating(error: &Error) -> bool {
+    let is_passing = matches!(
+        error.kind(),
+        ErrorKind::Dormant | ErrorKind::TooFewReplicas | ErrorKind::TimedOut
+    );
+    is_passing && error.completion() == Completion::DidNotRun
+}
+
+/// Starts the first replicas of the ledger and of the bank.
+fn create(host: &Host, orb: &Orb) -> Result<[Replica; 2]> {
+    let start = Start::create(Accounts::default());
+    let ledger = host.replicate_by_updates::<LedgerRef, _>("ledger", start)?;
+    // A ledger that resumes stored data is dormant until enough of its replicas are back.
+    ledger.wait_until_current()?;
+    let start = Start::create(Books { ledger: orb.resolve("ledger")?, turnover: 0 });
+    Ok([ledger, host.replicate_by_updates::<BankRef, _>("bank", start)?])
+}
+
+/// Starts further ones.
+fn join(host: &Host) -> Result<[Replica; 2]> {
+    let ledger = host.replicate_by_updates::<LedgerRef, Accounts>("ledger", Start::join())?;
+    Ok([ledger, host.replicate_by_updates::<BankRef, Books>("bank", Start::join())?])
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let host = Host::open()?;
-    let start = match std::env::args().nth(1).as_deref() {
-        Some("create") => {
-            host.replicate::<LedgerRef, _>("ledger", Start::create(Accounts::default()))?;
-            Start::create(Books { ledger: Orb::open()?.resolve("ledger")?, turnover: 0 })
-        }
-        Some("join") => {
-            host.replicate::<LedgerRef, Accounts>("ledger", Start::join())?;
-            Start::join()
-        }
+    let [_ledger, bank] = match std::env::args().nth(1).as_deref() {
+        Some("create") => create(&host, &Orb::open()?)?,
+        Some("join") => join(&host)?,
         _ => return Err("usage: bank create|join".into()),
     };
-    Ok(host.replicate_by_updates::<BankRef, _>("bank", start)?.wait()?)
+    Ok(bank.wait()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use hidra_testkit::{Cluster, NODES};
+
+    use super::*;
+
+    type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+    #[test]
+    fn a_debit_needs_the_money() -> Outcome {
+        let mut ledger = Draft::new(Accounts::default());
+        ledger.credit("ada".into(), 100, 1)?;
+        ledger.commit();
+        assert_eq!(ledger.balance("ada".into())?, 100);
+
+        assert!(matches!(ledger.debit("ada".into(), 101, 2), Err(CallError::Raised(_))));
+        ledger.debit("ada".into(), 30, 3)?;
+        ledger.commit();
+        assert_eq!(ledger.balance("ada".into())?, 70);
+        Ok(())
+    }
+
+    #[test]
+    fn a_transfer_survives_a_crash_of_all_nodes() -> Outcome {
+        let mut cluster = Cluster::start()?;
+        let orb = cluster.orb(1)?;
+        create(cluster.host(1)?, &orb)?;
+        let replicas = [join(cluster.host(2)?)?, join(cluster.host(3)?)?];
+        replicas.iter().flatten().try_for_each(Replica::wait_until_current)?;
+        orb.resolve::<LedgerRef>("ledger")?.credit("ada", 100, 0)?;
+        orb.resolve::<BankRef>("bank")?.transfer("ada", "bo", 30)?;
+
+        cluster.crash(NODES)?;
+        cluster.restart([2, 3])?;
+        let replicas = [join(cluster.host(2)?)?, join(cluster.host(3)?)?];
+        replicas.iter().flatten().try_for_each(Replica::wait_until_current)?;
+
+        let ledger: LedgerRef = cluster.orb(2)?.resolve("ledger")?;
+        assert_eq!((ledger.balance("ada")?, ledger.balance("bo")?), (70, 30));
+        Ok(())
+    }
 }

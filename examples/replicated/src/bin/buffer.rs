@@ -1,6 +1,6 @@
 //! A replicated object with a small state, whose servant is an ordinary one.
 //!
-//!     buffer create    # on one node
+//!     buffer create    # on one node; beside stored data, it resumes that
 //!     buffer join      # on others
 //!     hidractl call buffer insert_item '["milk"]'
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hidra_manual::REPOSITORY;
+use hidra_manual::{blocks, REPOSITORY};
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
     let docs = fs::read_dir(format!("{REPOSITORY}/docs")).unwrap().map(|it| it.unwrap().path());
@@ -30,6 +30,17 @@ fn every_link_leads_somewhere() {
             };
             assert!(target.exists() && (wanted.is_empty() || has_heading()), "{page:?}: {link}");
         }
+    }
+}
+
+/// `cargo test` runs those.
+#[test]
+fn the_page_on_testing_shows_the_banks_own_tests() {
+    let example = format!("{REPOSITORY}/examples/replicated/src/bin/bank.rs");
+    let source = fs::read_to_string(example).unwrap().replace("\n    ", "\n");
+    for heading in ["A unit test", "A test on a cluster"] {
+        let [block] = &blocks("docs/testing.md", heading, "rust")[..] else { panic!("{heading}") };
+        assert!(source.contains(block), "the bank has no such test:\n{block}");
     }
 }
 
