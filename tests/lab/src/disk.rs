@@ -9,16 +9,17 @@ use crate::error::cannot;
 use crate::qemu::Kernel;
 use crate::Result;
 
-const BLANK_BYTES: u64 = 16 << 20;
+/// Replicated objects are stored here. The file is sparse, so unused room costs the host nothing.
+const BLANK_BYTES: u64 = 512 << 20;
 
-/// Makes a small, empty file system.
+/// Makes an empty file system.
 pub(crate) fn format(disk: &Path) -> Result<()> {
     (File::create(disk).and_then(|file| file.set_len(BLANK_BYTES)))
         .map_err(cannot(format!("create {}", disk.display())))?;
     // The host's mke2fs.conf shows through the toolchain, and may be missing or differ.
     run(Command::new("mke2fs")
         .env("MKE2FS_CONFIG", "/dev/null")
-        .args(["-qF", "-O", "has_journal,extent", "-I", "256"])
+        .args(["-qF", "-O", "has_journal,extent", "-b", "4096", "-I", "256", "-N", "16384"])
         .arg(disk))
 }
 

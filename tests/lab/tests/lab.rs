@@ -149,10 +149,13 @@ fn the_disk_survives_a_kill_and_a_reboot(lab: &Lab) -> Result<()> {
         assert!(matches!(lab.start(node), Err(Error::AlreadyStarted(_))));
         let sleeper = lab.spawn(node, &["sleep", "1000"])?;
         if node == 1 {
+            let no_writeback = "echo 0 >/proc/sys/vm/dirty_writeback_centisecs";
+            lab.sh(node, &format!("{no_writeback}; echo lost >/var/lib/hidra/unsynced"))?;
             lab.kill(node)?;
             assert!(matches!(sleeper.wait(PATIENCE), Err(Error::Lost { .. })));
             assert!(matches!(lab.sh(node, "true"), Err(Error::Stopped(_))));
             lab.start(node)?;
+            lab.sh(node, "test ! -s /var/lib/hidra/unsynced")?;
         } else {
             lab.reboot(node)?;
         }
