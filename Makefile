@@ -134,10 +134,10 @@ orb-seeds:
 orb-replay:
 	$(CARGO) run --release --bin hidra-orb-sim -- replay $(SEED) --workload $(WORKLOAD)
 
-# It takes OPERATIONS, FAULTS and SEED.
+# It takes OPERATIONS, FAULTS, POWER_CUTS, SEED and SABOTAGE. See docs/verification.md.
 chaos: lab-image
 	@$(CARGO) run --quiet --release --bin hidra-chaos -- $(OPERATIONS:%=--operations %) \
-		$(FAULTS:%=--faults %) $(SEED:%=--seed %)
+		$(FAULTS:%=--faults %) $(POWER_CUTS:%=--power-cuts %) $(SEED:%=--seed %) $(SABOTAGE:%=--sabotage %)
 
 # ONLY names the benchmarks to run, with commas between them.
 bench: TOOLS += hidra-bench hidra-probe

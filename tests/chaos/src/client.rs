@@ -1,38 +1,25 @@
-//! A client on one guest. The host sends it each request, so that one clock times them all.
+//! The store's clients.
 
-use std::io::Write;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
 
-use hidra_guest_tests::{Node, PATIENCE};
-use hidra_lab::Process;
+use anyhow::Result;
+use hidra_guest_tests::Node;
 
 use crate::history::{Operation, Request};
+use crate::load::Load;
+use crate::session::{Outcome, Session};
 
-const OPERATIONS_PER_KEY: u64 = 20;
-/// A client that cannot reach the store leaves the processor to those that can.
-const REST: Duration = Duration::from_millis(100);
-
-/// What all clients share.
-#[derive(Default)]
-pub struct Load {
-    pub is_over: AtomicBool,
-    pub answered: AtomicU64,
-    pub written: AtomicU64,
-    begun: AtomicU64,
-}
+const CLIENT: &str = "hidra-kv batch";
+/// Only answers count, so the key that was written just before a fault is used again after it.
+const ANSWERS_PER_KEY: u64 = 16;
 
 pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Operation> {
-    let (mut history, mut process, mut last_seen) = (Vec::new(), None, 0);
+    let (mut history, mut session, mut last_seen) = (Vec::new(), Session::new(node, CLIENT), 0);
     while !load.is_over.load(SeqCst) {
-        let Some(mut batch) = process.take().or_else(|| node.spawn("exec hidra-kv batch").ok())
-        else {
-            thread::sleep(REST);
-            continue;
-        };
-        let number = load.begun.fetch_add(1, SeqCst);
-        let (key, fresh) = (number / OPERATIONS_PER_KEY, 1000 * number as i64);
+        let key = load.answered.load(SeqCst) / ANSWERS_PER_KEY;
+        let fresh = 1000 * load.next_number() as i64;
         let requests = [
             Request::Get,
             Request::Get,
@@ -41,30 +28,32 @@ pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Operation> {
             Request::Cas(last_seen, fresh),
         ];
         let (request, began) = (requests[dice.usize(..requests.len())], Instant::now());
-        let answer = ask(&mut batch, &request.line(key));
-        process = answer.is_some().then_some(batch);
         let is_read = matches!(request, Request::Get);
-        match answer {
-            Some(answer) if !answer.starts_with("error") => {
+        match session.ask(&request.line(key)) {
+            Outcome::Answered(answer) => {
+                let ended = Instant::now();
                 load.answered.fetch_add(1, SeqCst);
                 load.written.fetch_add(u64::from(!is_read), SeqCst);
                 last_seen =
                     answer.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap_or(fresh);
-                history.push(Operation {
-                    key,
-                    request,
-                    began,
-                    end: Some((Instant::now(), answer)),
-                });
+                history.push(Operation { key, request, began, end: Some((ended, answer)) });
             }
-            Some(error) if error.ends_with("(the call did not run)") => thread::sleep(REST),
-            _ => history.extend((!is_read).then_some(Operation { key, request, began, end: None })),
+            Outcome::Unknown if !is_read => {
+                history.push(Operation { key, request, began, end: None });
+            }
+            Outcome::Unknown | Outcome::DidNotRun => {}
         }
     }
     history
 }
 
-fn ask(batch: &mut Process, line: &str) -> Option<String> {
-    batch.stdin.as_mut()?.write_all(line.as_bytes()).ok()?;
-    batch.next_line(PATIENCE).ok().map(|line| line.text)
+/// Adds a last read of every key, so that no write can be lost unseen after its key was left.
+pub fn read_back(node: Node, history: &mut Vec<Operation>) -> Result<()> {
+    let mut session = Session::new(node, CLIENT);
+    for key in BTreeSet::from_iter(history.iter().map(|operation| operation.key)) {
+        let (request, began) = (Request::Get, Instant::now());
+        let answer = session.read(&request.line(key))?;
+        history.push(Operation { key, request, began, end: Some((Instant::now(), answer)) });
+    }
+    Ok(())
 }

@@ -1,76 +1,99 @@
-//! The store's replicas, and what is done to them.
+//! What is done to the replicas, and what must follow.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
-use hidra_guest_tests::{eventually, Cluster, PATIENCE};
-use hidra_lab::{Process, Signal};
-use serde_json::Value;
+use anyhow::{Context, Result};
+use hidra_guest_tests::PATIENCE;
+use hidra_lab::Signal;
 
-use crate::client::Load;
+use crate::load::Load;
+use crate::servers::{Servers, DATA_DIR};
 use crate::NODES;
 
-/// So many writes must end while each fault lasts, and so many after it.
-const WRITES: u64 = 30;
 /// A node that is struck again and again stays out for up to so long, with a lease of 2 s.
 const LONGEST_QUARANTINE: Duration = Duration::from_secs(256);
 
-/// What strikes one node.
+/// What strikes while the cluster has power. A write needs two of the three replicas.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     KillProcess,
     StopProcess,
     KillNode,
     PauseNode,
+    FreezeNode,
     Partition,
+    /// It spares the chosen node, and kills the processes of both others.
+    KillOthers,
 }
 
-pub const FAULTS: [Fault; 5] =
-    [Fault::KillProcess, Fault::StopProcess, Fault::KillNode, Fault::PauseNode, Fault::Partition];
+pub const FAULTS: [Fault; 7] = [
+    Fault::KillProcess,
+    Fault::StopProcess,
+    Fault::KillNode,
+    Fault::PauseNode,
+    Fault::FreezeNode,
+    Fault::Partition,
+    Fault::KillOthers,
+];
 
-pub struct Store<'a> {
-    cluster: &'a Cluster,
-    servers: Vec<Process>,
+/// How the objects come back after all nodes have lost power.
+#[derive(Debug)]
+pub struct PowerCut {
+    /// The power fails again so long after the first view, which is amid the recovery.
+    pub again_after: Option<Duration>,
+    /// This node's replicas start only once the other two serve. Those must have every answered write.
+    pub latecomer: Option<usize>,
 }
 
-impl<'a> Store<'a> {
-    pub fn create(cluster: &'a Cluster) -> Result<Self> {
-        let serve = |id| serve(cluster, id, if id == 1 { "--create" } else { "" });
-        Ok(Self { cluster, servers: NODES.into_iter().map(serve).collect::<Result<_>>()? })
-    }
-
-    /// Waits until every node has a current replica, and returns the serializer's.
-    pub fn await_whole(&self) -> Result<usize> {
-        eventually("three current replicas", || {
-            let output = self.cluster.node(1).run("hidractl --json objects --timeout 10")?;
-            let objects: Value = output.stdout.parse().unwrap_or_default();
-            let replica = |place: usize| &objects[0]["replication"]["replicas"][place];
-            let is_whole =
-                [0, 1, 2].map(|it| &replica(it)["role"]) == ["serializer", "cohort", "cohort"];
-            Ok(replica(0)["address"]["node"].as_u64().filter(|_| is_whole).map(|id| id as usize))
-        })
-    }
-
-    /// Strikes, sees the store go on without the victim, and brings that back.
+impl Servers<'_> {
+    /// Strikes, sees the objects go on or refuse as they should, and brings all back.
     pub fn suffer(&mut self, fault: Fault, id: usize, load: &Load) -> Result<()> {
-        let (lab, rest) =
-            (self.cluster.lab(), Vec::from_iter(NODES.into_iter().filter(|&it| it != id)));
+        let (cluster, lab, rest) = (self.cluster, self.cluster.lab(), others(Some(id)));
         match fault {
-            Fault::KillProcess => self.servers[id - 1].signal(Signal::SIGKILL),
-            Fault::StopProcess => self.servers[id - 1].signal(Signal::SIGSTOP),
+            Fault::KillProcess => self.kill(&[id])?,
+            Fault::StopProcess => self.signal(id, Signal::SIGSTOP),
             Fault::KillNode => lab.kill(id)?,
             Fault::PauseNode => lab.pause(id)?,
-            Fault::Partition => self.cluster.partition(&[&[id], &rest])?,
+            Fault::FreezeNode => lab.freeze(id)?,
+            Fault::Partition => cluster.partition(&[&[id], &rest])?,
+            Fault::KillOthers => self.kill(&rest)?,
         }
-        await_writes(load).context("the store did not go on")?;
-        self.servers[id - 1].signal(Signal::SIGCONT);
-        self.cluster.repair()?;
-        self.cluster.agree_within(&NODES, LONGEST_QUARANTINE + PATIENCE)?;
-        if let Fault::KillProcess | Fault::KillNode = fault {
-            self.servers[id - 1] = serve(self.cluster, id, "")?;
+        match fault {
+            Fault::KillOthers => self.expect_refusal(id).context("with a lone survivor")?,
+            _ => load.await_writes().context("the objects did not go on")?,
         }
-        await_writes(load)
+        cluster.repair()?;
+        cluster.agree_within(&NODES, LONGEST_QUARANTINE + PATIENCE)?;
+        match fault {
+            Fault::KillProcess | Fault::KillNode => self.start(&[id])?,
+            Fault::KillOthers => self.start(&rest)?,
+            Fault::StopProcess => self.signal(id, Signal::SIGCONT),
+            Fault::PauseNode | Fault::FreezeNode | Fault::Partition => {}
+        }
+        load.await_writes()
+    }
+
+    /// Kills all guests at once, boots them, and sees the objects serve again with no operator.
+    /// `meanwhile` is a script that each guest runs before its replicas start.
+    pub fn cut_power(
+        &mut self,
+        cut: &PowerCut,
+        meanwhile: Option<&str>,
+        load: &Load,
+    ) -> Result<()> {
+        if let Some(delay) = cut.again_after {
+            self.power_cycle()?;
+            self.start(&NODES)?;
+            thread::sleep(delay);
+        }
+        self.power_cycle()?;
+        if let Some(script) = meanwhile {
+            self.cluster.lab().on_each(|id| self.cluster.lab().sh(id, script))?;
+        }
+        self.start(&others(cut.latecomer))?;
+        load.await_writes().context("the objects did not come back")?;
+        self.start(cut.latecomer.as_slice())
     }
 
     /// Restarts each node in turn, so that all forget who has flapped. Quarantines would otherwise
@@ -84,21 +107,31 @@ impl<'a> Store<'a> {
         Ok(())
     }
 
-    pub fn compare(&self) -> Result<()> {
-        let text = self.cluster.node(1).sh("hidractl objects kv --compare")?;
-        ensure!(text.contains("3 replicas agree"), "{text}");
-        Ok(())
+    /// A guest's page cache ends with its QEMU, so only what it has written to its disk remains.
+    fn power_cycle(&self) -> Result<()> {
+        let lab = self.cluster.lab();
+        lab.on_each(|id| lab.kill(id))?;
+        self.cluster.restore().map(drop)
+    }
+
+    fn expect_refusal(&self, survivor: usize) -> Result<()> {
+        let is_short =
+            |it: &serde_json::Value| it["current_copies"] == 1 && it["state"] != "serving";
+        self.await_objects(survivor, "each object to be short of replicas", is_short)?;
+        self.cluster.node(survivor).refuses("hidra-kv put refused 1", &["did not run"])
     }
 }
 
-fn serve(cluster: &Cluster, id: usize, flags: &str) -> Result<Process> {
-    let mut server =
-        cluster.node(id).spawn(&format!("exec hidra-kv serve --check-in 3s {flags}"))?;
-    server.next_line(PATIENCE)?;
-    Ok(server)
+/// The script that loses answered writes: it keeps a copy of the data at one power cut, and goes back
+/// to that at the next.
+pub fn rollback_script() -> String {
+    format!(
+        "if [ -e {DATA_DIR}.old ]; then rm -r {DATA_DIR}; mv {DATA_DIR}.old {DATA_DIR}
+        else cp -a {DATA_DIR} {DATA_DIR}.old; fi
+        sync"
+    )
 }
 
-pub fn await_writes(load: &Load) -> Result<()> {
-    let goal = load.written.load(SeqCst) + WRITES;
-    eventually("more writes", || Ok((load.written.load(SeqCst) >= goal).then_some(())))
+fn others(id: Option<usize>) -> Vec<usize> {
+    NODES.into_iter().filter(|&it| Some(it) != id).collect()
 }

@@ -22,10 +22,10 @@ impl Request {
     /// Its line for `hidra-kv batch`.
     pub fn line(self, key: u64) -> String {
         match self {
-            Self::Get => format!("get {key}\n"),
-            Self::Put(value) => format!("put {key} {value}\n"),
-            Self::Add(amount) => format!("add {key} {amount}\n"),
-            Self::Cas(expected, value) => format!("cas {key} {expected} {value}\n"),
+            Self::Get => format!("get {key}"),
+            Self::Put(value) => format!("put {key} {value}"),
+            Self::Add(amount) => format!("add {key} {amount}"),
+            Self::Cas(expected, value) => format!("cas {key} {expected} {value}"),
         }
     }
 }
@@ -121,6 +121,17 @@ mod tests {
             assert!(passes(&[(1, Put(1), 2, "ok"), (3, Put(2), 6, "ok"), (4, Get, 5, seen)]));
             assert!(passes(&[(1, Put(1), 2, "ok"), (3, Add(1), 0, ""), (4, Get, 5, seen)]));
         }
+    }
+
+    /// The power fails during the third operation, and the last read comes after the recovery.
+    #[test]
+    fn a_power_cut_may_lose_only_a_write_without_an_answer() {
+        let before = [(1, Put(10), 2, "ok"), (3, Add(1), 4, "ok 11"), (5, Add(5), 0, "")];
+        let ends_with = |seen| passes(&[&before[..], &[(9, Get, 10, seen)]].concat());
+        assert!(ends_with("ok 11") && ends_with("ok 16"));
+        assert!(
+            !ends_with("ok 10") && !ends_with("ok 15") && !ends_with("no the key has no value")
+        );
     }
 
     #[test]
