@@ -45,7 +45,8 @@ impl Site for Guests {
     }
 
     fn spawn(&self, node: usize, script: &str) -> Result<Box<dyn Program>> {
-        Ok(Box::new(self.0.spawn(node, &["sh", "-ec", script])?))
+        let script = format!("export HIDRA_DATA_DIR=$PWD/{node}.objects\n{script}");
+        Ok(Box::new(self.0.spawn(node, &["sh", "-ec", &script])?))
     }
 }
 

@@ -21,7 +21,9 @@ pub struct Native {
 
 impl Native {
     pub fn start() -> Result<Self> {
-        let folder = TempDir::with_prefix_in("hidra-bench.", "/dev/shm")?;
+        let parent = std::env::var("HIDRA_BENCH_DIR").unwrap_or("/dev/shm".into());
+        let folder = TempDir::with_prefix_in("hidra-bench.", &parent)
+            .with_context(|| format!("cannot make a folder in {parent}; check HIDRA_BENCH_DIR"))?;
         let mut site = Self { daemons: Vec::new(), folder };
         let addresses = NODES.map(|node| format!("{}:{UDP_PORT}", site.address(node))).join(" ");
         let config = "--config hidra.toml";
@@ -44,6 +46,7 @@ impl Native {
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "KILL", "sh", "-ec", script]).current_dir(&self.folder);
         command.env("HIDRA_SOCKET", self.folder.path().join(format!("{node}.sock")));
+        command.env("HIDRA_DATA_DIR", self.folder.path().join(format!("{node}.objects")));
         command
     }
 

@@ -17,7 +17,8 @@ pub trait Site {
     fn platform(&self) -> Platform;
     /// A node's IP address, for the peers.
     fn address(&self, node: usize) -> Ipv4Addr;
-    /// Starts a script that ends in `exec`, in a folder that is in memory.
+    /// Starts a script that ends in `exec`, in the site's folder. `HIDRA_DATA_DIR` is within that,
+    /// so replicas and etcd store on one file system.
     fn spawn(&self, node: usize, script: &str) -> Result<Box<dyn Program>>;
 
     /// Starts a server, and waits for its first line.

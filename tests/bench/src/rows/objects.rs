@@ -35,6 +35,9 @@ pub fn many(name: &str) -> Result<Vec<Row>> {
         let mut client = site.spawn(3, &format!("exec hidra-probe objects calls {count}"))?;
         let (rates, idle_frames) = (client.samples()?, client.samples()?);
         ensure!(idle_frames == [0.0], "{count} idle objects cost {idle_frames:?} frames a second");
+        let watch = "touch idle; sleep 1; find *.objects -newer idle | wc -l";
+        let changed = site.spawn(1, watch)?.next_line()?.text;
+        ensure!(changed == "0", "{count} idle objects changed {changed} files in a second");
         let killed = Instant::now();
         hosts.remove(0).kill()?;
         client.write_line()?;

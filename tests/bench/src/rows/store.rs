@@ -39,14 +39,22 @@ impl<'a> Store<'a> {
 
     fn serve(&mut self, node: usize, is_new: bool) -> Result<()> {
         let server = match self.kind {
-            Kind::Hidra(style) if is_new && node == 1 => {
-                self.site.serve(node, &format!("hidra-kv serve --create --style {style}"))
-            }
-            Kind::Hidra(_) => self.site.serve(node, "hidra-kv serve 2>/dev/null"),
+            Kind::Hidra(style) => self.serve_hidra(node, style, is_new),
             Kind::Etcd => self.site.spawn(node, &self.etcd_script(node, is_new)),
         };
         self.servers.insert(node, server?);
         Ok(())
+    }
+
+    /// With its defaults: a write is on two of the three nodes' file systems, as etcd's is.
+    fn serve_hidra(&self, node: usize, style: &str, is_new: bool) -> Result<Box<dyn Program>> {
+        // `--create` would resume the last contender's store, with its style.
+        let wipe = if is_new { r#"rm -rf "$HIDRA_DATA_DIR""# } else { "" };
+        let create = if is_new && node == 1 { &format!("--create --style {style}") } else { "" };
+        let script = format!("{wipe}\nexec hidra-kv serve {create} 2>>{node}.log");
+        let mut server = self.site.spawn(node, &script)?;
+        server.next_line().with_context(|| format!("hidra-kv did not start on node {node}"))?;
+        Ok(server)
     }
 
     fn etcd_script(&self, node: usize, is_new: bool) -> String {
