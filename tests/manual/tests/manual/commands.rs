@@ -5,7 +5,7 @@ use hidra_guest_tests::{Cluster, Node};
 use hidra_lab::{mac_address, Lab};
 use hidra_manual::{blocks, commands, REPOSITORY};
 
-use crate::{await_line, await_output, start, stop, THREE};
+use crate::{await_line, await_output, start, stop, terminate, THREE};
 
 /// Stands in for the operator's own programs, and says when it runs.
 fn provide(node: Node, program: &str, rest: &str) -> Result<()> {
@@ -135,7 +135,7 @@ fn steps_and_elections() -> Result<()> {
 }
 
 #[test]
-fn a_store_is_used_saved_and_restored() -> Result<()> {
+fn a_store_is_used_saved_resumed_and_restored() -> Result<()> {
     let [_install, create, join, put, get] = commands("docs/kv.md", "hidra-kv");
     let [save, restore, compare] = commands("docs/replicas.md", "Saving");
     let [create_checked] = commands("docs/styles.md", "Styles and transactions");
@@ -143,14 +143,19 @@ fn a_store_is_used_saved_and_restored() -> Result<()> {
         let client = cluster.node(3);
         let serve = |first: &str| -> Result<_> {
             let mut first = start(client, first)?;
-            await_line(&mut first, "serving")?;
+            await_line(&mut first, "serving kv")?;
             let mut second = start(cluster.node(2), &join)?;
-            await_line(&mut second, "serving")?;
+            await_line(&mut second, "serving kv")?;
             Ok([first, second])
         };
         let replicas = serve(&create)?;
-        client.sh(&format!("{put}\n{save}"))?;
-        stop(cluster, replicas)?;
+        client.sh(&format!("{put}\n{save}\nhidra-kv put colour blue"))?;
+        terminate(cluster, replicas)?;
+
+        let mut replicas = [start(client, &create)?, start(cluster.node(2), &join)?];
+        replicas.iter_mut().try_for_each(|replica| await_line(replica, "serving kv"))?;
+        assert_eq!(client.sh(&get)?, "blue\n");
+        terminate(cluster, replicas)?;
 
         let replicas = serve(&restore)?;
         assert_eq!(client.sh(&get)?, "green\n");

@@ -25,8 +25,14 @@ fn await_output(node: Node, command: &str, phrase: &str) -> Result<()> {
     eventually(&what, || Ok(node.run(command)?.stdout.contains(phrase).then_some(())))
 }
 
-/// Ends processes, and waits until the cluster has forgotten their names.
+/// Ends processes, and deletes their objects. The next test would otherwise resume those.
 fn stop(cluster: &Cluster, processes: impl IntoIterator<Item = Process>) -> Result<()> {
+    terminate(cluster, processes)?;
+    cluster.nodes().try_for_each(|node| node.sh("rm -rf /var/lib/hidra/objects").map(drop))
+}
+
+/// Ends processes, and waits until the cluster has forgotten their names.
+fn terminate(cluster: &Cluster, processes: impl IntoIterator<Item = Process>) -> Result<()> {
     for process in processes {
         process.signal(Signal::SIGTERM);
         process.wait(PATIENCE)?;
