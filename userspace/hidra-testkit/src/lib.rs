@@ -88,7 +88,7 @@ impl Cluster {
     /// Ends nodes in an orderly way: each one's host closes, and then it says goodbye.
     pub fn stop(&mut self, ids: impl IntoIterator<Item = NodeId>) -> Result<()> {
         for Member { host, daemon } in self.take(ids)? {
-            host.into_inner().iter().for_each(Host::close);
+            host.into_inner().iter().try_for_each(Host::close)?;
             drop(daemon);
         }
         Ok(())
