@@ -26,7 +26,7 @@ fn main() -> Result<()> {
     for line in io::stdin().lines() {
         let line = line?;
         // An ORB ends with its node's membership, so after an error the next request opens another.
-        let connected = objects.take().map_or_else(connect, Ok).map_err(Into::into);
+        let connected = objects.take().map_or_else(connect, Ok).map_err(anyhow::Error::from);
         match connected.and_then(|it| Ok((call(&it, &line)?, it))) {
             Ok((number, connected)) => {
                 objects = Some(connected);
