@@ -1,54 +1,53 @@
 //! The store's state and operations.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use hidra_orb::{draw, CallError, Draft, Replicated, Result};
+use hidra_orb::{draw, CallError, Draft, Earlier, Error, Replicated, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{store, Differs, Held, NotANumber, NotFound, NotHeld, Store};
+use crate::lock::{token_base, Lock};
+use crate::map::Map;
+use crate::{format_1, store, Differs, Held, NotANumber, NotFound, NotHeld, Store};
 
-/// All keys and locks. A clone shares their text, and serves as the snapshot.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Contents {
-    values: BTreeMap<Arc<str>, Arc<str>>,
-    locks: BTreeMap<Arc<str>, Lock>,
-    last_token: u64,
-}
-
+/// All keys and locks. A clone takes constant time, and serves as the snapshot.
 #[derive(Clone, Serialize, Deserialize)]
-struct Lock {
-    owner: Arc<str>,
-    token: u64,
-    /// By the wall clock of whichever replica looks. A wrong clock moves the expiry, and the token
-    /// still tells the holders apart.
-    expires_us: u64,
+pub struct Contents {
+    pub(crate) values: Map<Arc<str>>,
+    pub(crate) locks: Map<Lock>,
+    pub(crate) last_token: u64,
 }
 
 /// One change to the [`Contents`].
 #[derive(Serialize, Deserialize)]
-pub struct Change(Kind);
+pub struct Change(pub(crate) Kind);
 
 #[derive(Serialize, Deserialize)]
-enum Kind {
+pub(crate) enum Kind {
     Value(String, Option<String>),
     Lock(String, Option<Lock>),
+}
+
+/// An empty store, whose tokens are above those of any that was created earlier.
+impl Default for Contents {
+    fn default() -> Self {
+        Self { values: Map::default(), locks: Map::default(), last_token: token_base(0) }
+    }
 }
 
 impl Replicated for Contents {
     type Update = Change;
     type Snapshot = Self;
 
+    const FORMAT: u32 = 2;
+    const OLDEST_FORMAT: u32 = 1;
+
     fn apply(&mut self, Change(change): Change) {
         match change {
-            Kind::Value(key, Some(value)) => _ = self.values.insert(key.into(), value.into()),
-            Kind::Value(key, None) => _ = self.values.remove(&*key),
-            Kind::Lock(name, Some(lock)) => {
-                self.last_token = self.last_token.max(lock.token);
-                self.locks.insert(name.into(), lock);
+            Kind::Value(key, value) => self.values.set(key, value.map(Into::into)),
+            Kind::Lock(name, lock) => {
+                self.last_token = self.last_token.max(lock.as_ref().map_or(0, |it| it.token));
+                self.locks.set(name, lock);
             }
-            Kind::Lock(name, None) => _ = self.locks.remove(&*name),
         }
     }
 
@@ -58,6 +57,24 @@ impl Replicated for Contents {
 
     fn restore(snapshot: Self) -> Self {
         snapshot
+    }
+
+    /// Since the file was saved, any of its locks may have gone to another holder.
+    fn after_restore(&mut self) {
+        self.locks = Map::default();
+        self.last_token = token_base(self.last_token);
+    }
+
+    fn migrate_snapshot(earlier: &mut Earlier) -> Result<Self> {
+        earlier.read::<format_1::Contents>().map(Into::into)
+    }
+
+    fn migrate_update(earlier: &mut Earlier) -> Result<Change> {
+        earlier.read::<format_1::Change>().map(Into::into)
+    }
+
+    fn is_readable_in(Change(change): &Change, _format: u32) -> bool {
+        !matches!(change, Kind::Lock(_, Some(_)))
     }
 }
 
@@ -121,13 +138,13 @@ impl Store for Draft<Contents> {
         owner: String,
         ttl_ms: u32,
     ) -> Result<u64, CallError<store::LockError>> {
-        let now = now_us();
-        if let Some(lock) = self.locks.get(&*name).filter(|lock| now < lock.expires_us) {
+        // Each replica times a lock by itself, so any other that runs this call takes our verdict.
+        if let Some(lock) = self.locks.get(&name).filter(|lock| !draw(|| lock.has_expired())) {
             return Err(Held { owner: lock.owner.to_string() }.into());
         }
-        // With the time in it, a token also grows when the store starts again from an old snapshot.
-        let token = now.max(self.last_token + 1);
-        let lock = Lock { owner: owner.into(), token, expires_us: expiry(ttl_ms) };
+        let token = self.last_token.checked_add(1);
+        let token = token.ok_or_else(|| Error::failed("the store has used up its tokens"))?;
+        let lock = Lock::new(owner.into(), token, ttl_ms);
         self.checkpoint(Change(Kind::Lock(name, Some(lock))));
         Ok(token)
     }
@@ -138,7 +155,7 @@ impl Store for Draft<Contents> {
         token: u64,
         ttl_ms: u32,
     ) -> Result<(), CallError<store::RenewError>> {
-        let lock = Lock { expires_us: expiry(ttl_ms), ..self.held(&name, token)?.clone() };
+        let lock = Lock::new(self.held(&name, token)?.owner.clone(), token, ttl_ms);
         self.checkpoint(Change(Kind::Lock(name, Some(lock))));
         Ok(())
     }
@@ -159,12 +176,4 @@ impl Store for Draft<Contents> {
         self.held(&lock, token)?;
         Ok(self.put(key, value)?)
     }
-}
-
-fn now_us() -> u64 {
-    draw(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64))
-}
-
-fn expiry(ttl_ms: u32) -> u64 {
-    now_us() + 1000 * u64::from(ttl_ms)
 }

@@ -2,6 +2,9 @@
 //! gives [`Contents`] to `Host::replicate_by_updates`. See `docs/kv.md`.
 
 mod contents;
+mod format_1;
+mod lock;
+mod map;
 
 pub use self::contents::{Change, Contents};
 

@@ -112,7 +112,7 @@ impl Cli {
 
 fn main() -> ExitCode {
     Cli::parse().run().unwrap_or_else(|error| {
-        eprintln!("hidra-kv: error: {error:#}");
+        let _ = writeln!(io::stderr(), "hidra-kv: error: {error:#}");
         ExitCode::FAILURE
     })
 }

@@ -1,49 +1,102 @@
 //! `hidra-kv serve`: runs one replica.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::sync::{mpsc, Arc};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hidra_kv::{Contents, StoreRef};
 use hidra_orb::{Host, Options, Replica, Start, Style};
+use nix::sys::signal::Signal::{SIGINT, SIGTERM, SIGXFSZ};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("new"))]
 pub struct Args {
-    /// Create the store, empty. Without this or --restore, it joins the store's replicas
+    /// Create the store, empty, unless this node has its data. Without this or --restore, it joins the store's replicas
     #[arg(long, group = "new")]
     create: bool,
-    /// Create the store from a file that `hidractl save` wrote
+    /// Create the store from a file that `hidractl save` wrote, and move its stored data aside
     #[arg(long, group = "new", value_name = "FILE")]
     restore: Option<PathBuf>,
-    /// The new store refuses writes while it has fewer replicas
+    /// A write to the new store needs so many replicas, on different nodes [default: as saved, or else half of them]
     #[arg(long, value_name = "N", requires = "new", value_parser = clap::value_parser!(u8).range(1..))]
     min_replicas: Option<u8>,
     /// How the new store is replicated: coordinator-cohort, active, passive, asynchronous:MAX_LOSS or checked:K
     #[arg(long, requires = "new", value_parser = style)]
     style: Option<Style>,
+    /// This replica uses no disk, and a store that it creates is lost with its last replica
+    #[arg(long)]
+    volatile: bool,
+    /// Where the data is kept [default: $HIDRA_DATA_DIR, or else /var/lib/hidra/objects for root and ~/.local/state/hidra/objects for others]
+    #[arg(long, value_name = "FOLDER")]
+    data_dir: Option<PathBuf>,
+    /// Answer reads without asking other replicas. One can be stale if this machine is frozen with its clock
+    #[arg(long)]
+    lease_reads: bool,
     /// The others go on without this replica if it stands still for so long
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = humantime::parse_duration)]
     check_in: Duration,
 }
 
+impl Args {
+    fn options(&self) -> Options {
+        let options = Options::default().check_in(self.check_in);
+        self.data_dir.iter().fold(options, Options::data_dir)
+    }
+
+    fn start(&self) -> Result<Start<Contents>> {
+        let mut start = match &self.restore {
+            Some(path) => {
+                Start::restore(fs::read(path).with_context(|| path.display().to_string())?)
+            }
+            None if self.create => Start::create(Contents::default()),
+            None => Start::join(),
+        };
+        if let Some(min_replicas) = self.min_replicas {
+            start = start.min_replicas(min_replicas.into());
+        }
+        if let Some(style) = self.style {
+            start = start.style(style);
+        }
+        if self.volatile {
+            start = start.volatile();
+        }
+        Ok(if self.lease_reads { start.lease_reads() } else { start })
+    }
+}
+
+/// Serves until a signal asks it to stop, or the replica ends.
 pub fn run(name: &str, args: &Args) -> Result<()> {
-    let start = match &args.restore {
-        Some(path) => Start::restore(fs::read(path).with_context(|| path.display().to_string())?),
-        None if args.create => Start::create(Contents::default()),
-        None => Start::join(),
-    };
-    let start = start.min_replicas(args.min_replicas.unwrap_or(1).into());
-    let start = start.style(args.style.unwrap_or_default());
-    let host = Host::open_with(Options::default().check_in(args.check_in))?;
+    let (start, is_joining) = (args.start()?, !args.create && args.restore.is_none());
+    // Threads inherit the mask. With SIGXFSZ in it, a limit on a file's size acts as a full disk.
+    (SIGTERM | SIGINT | SIGXFSZ).thread_block()?;
+    // To report that it cannot write to stderr, the subscriber would write there, and panic.
+    tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
+    let host = Arc::new(Host::open_with(args.options())?);
+
+    let (ended, first_end) = mpsc::channel();
+    let (signalled, serving, name) = (ended.clone(), host.clone(), name.to_owned());
+    let await_signal = || Ok((SIGTERM | SIGINT).wait().map(drop)?);
+    thread::Builder::new().spawn(move || signalled.send(await_signal()))?;
+    thread::Builder::new().spawn(move || ended.send(serve(&serving, &name, start, is_joining)))?;
+    let outcome = first_end.recv()?;
+    let flushed = host.close();
+    outcome.and(flushed.context("the replica could not flush its files"))
+}
+
+/// It goes on if nobody reads what it prints.
+fn serve(host: &Host, name: &str, start: Start<Contents>, is_joining: bool) -> Result<()> {
     let replica = host.replicate_by_updates::<StoreRef, _>(name, start)?;
-    if !args.create && args.restore.is_none() {
-        eprintln!("hidra-kv: joining {name:?}; the first replica of a new store needs --create");
+    if is_joining {
+        let hint = "the first replica of a new store needs --create";
+        let _ = writeln!(io::stderr(), "hidra-kv: joining {name:?}; {hint}");
     }
     replica.wait_until_current()?;
-    println!("serving {name}");
+    let _ = writeln!(io::stdout(), "serving {name}");
     replica.wait().with_context(|| rescue(&replica))
 }
 
@@ -54,7 +107,13 @@ fn style(text: &str) -> Result<Style, String> {
 /// A replica that was replaced may have writes that no other has.
 fn rescue(replica: &Replica) -> String {
     let path = format!("hidra-kv-{}.snapshot", std::process::id());
-    let save = || anyhow::Ok(File::create_new(&path)?.write_all(&replica.snapshot()?)?);
+    let save = || {
+        let snapshot = replica.snapshot()?;
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        file.write_all(&snapshot)?;
+        file.sync_all()?;
+        anyhow::Ok(File::open(".")?.sync_all()?)
+    };
     match save() {
         Ok(()) => format!("the replica has ended, and its contents are in {path}"),
         Err(error) => {
