@@ -8,7 +8,7 @@ use hidra_sim::{Id, Setup, MS, US};
 
 use crate::holders::{self, Holders};
 use crate::members::{self, Members};
-use crate::replicas::{self, Replicas, VAULT};
+use crate::replicas::{self, Ailment, Replicas, BANK, LEDGER, VAULT};
 use crate::{Cluster, Workload};
 
 /// One of each.
@@ -68,7 +68,10 @@ fn draw_replicas(seed: u64, style: Style) -> Replicas {
     let mut replicas =
         Replicas::new(&[0, 1, 2], [&[2, 1, 0][..], &[3, 2], &[1, 2, 3, 0]][seed as usize % 3]);
     let is_checked = matches!(style, Style::Checked { .. });
-    replicas.min_replicas = if is_checked || seed % 7 == 0 { 2 } else { 1 };
+    replicas.min_replicas = (is_checked || seed % 7 == 0).then_some(2);
+    replicas.is_volatile = seed % 5 == 4;
+    replicas.are_retiring = replicas.is_volatile || seed % 11 < 5;
+    replicas.program.checkpoint_bytes = [500, 3_000, u64::MAX][seed as usize / 3 % 3];
     replicas.padding = if seed % 50 == 0 { 300_000 } else { 0 };
     (replicas.style, replicas.has_whims) = (style, true);
     replicas
@@ -78,7 +81,7 @@ fn run_objects(seed: u64, verbose: bool, replicas: Replicas) -> (Cluster<Replica
     let mut cluster = draw_cluster(seed, replicas);
     cluster.world.verbose = verbose;
     cluster.run_for(5 * MS);
-    cluster.suffer();
+    cluster.suffer_also(Cluster::strike_disks, |it| it.workload.disks.ailments.clear());
     let is_left = replicas::wind_down(&mut cluster);
     (cluster, is_left)
 }
@@ -90,22 +93,101 @@ fn draw_cluster<W: Workload>(seed: u64, workload: W) -> Cluster<W> {
     Cluster::start(Setup { timing, drift_ppm: 7_500, ..Setup::new(size) }, seed, &nodes, workload)
 }
 
+impl Cluster<Replicas> {
+    fn strike_disks(&mut self) {
+        let (size, lease, slots) =
+            (*self.world.setup.ids().end(), self.world.lease(), self.slots());
+        let rng = &mut self.world.rng;
+        let (id, slot, object) =
+            (rng.u32(1..=size), rng.usize(slots), [BANK, LEDGER][rng.usize(..2)]);
+        let (fault, duration) = (rng.u32(..40), rng.u64(..3 * lease));
+        let is_ready = |it: &crate::Process<_>| {
+            it.broker
+                .replica_status(replicas::NAMES[object])
+                .is_some_and(|it| it.details.is_ready && it.details.stored > 0)
+        };
+        let can_corrupt =
+            self.world.is_running(self.node(slot)) && self.process(slot).is_some_and(is_ready);
+        let what = match fault {
+            0..=2 => {
+                self.world.freeze(id);
+                self.run_for(2 * lease + duration);
+                // It must read before the others can tell it anything.
+                self.world
+                    .network
+                    .partition(&[id], &Vec::from_iter((1..=size).filter(|&it| it != id)));
+                self.world.resume(id);
+                "freeze, isolate and thaw"
+            }
+            _ if self.workload.is_volatile => return,
+            3..=6 => {
+                (1..=size).for_each(|id| self.crash(id));
+                self.world.network.heal();
+                self.await_view();
+                "cut all power"
+            }
+            7..=9 => {
+                let ailment = [Ailment::Full, Ailment::Failing][fault as usize % 2];
+                self.workload.disks.ailments.insert(id, ailment);
+                "fill or break a disk"
+            }
+            10..=13 => {
+                self.workload.disks.ailments.clear();
+                "mend the disks"
+            }
+            14..=16 => {
+                self.workload.disks.stalls.insert(id, self.world.now() + duration);
+                "stall a disk"
+            }
+            17 if self.workload.are_all_created() => {
+                self.workload.expect_loss(id);
+                self.crash(id);
+                self.workload.disks.folders.retain(|place, _| place.0 != id);
+                "replace a disk"
+            }
+            18 | 19 if can_corrupt => {
+                self.workload.expect_loss(self.node(slot));
+                self.kill(slot);
+                let place = (self.node(slot), object);
+                let disk = self.workload.disks.folders.get_mut(&place);
+                disk.unwrap().corrupt(&mut self.world.rng);
+                "corrupt a file"
+            }
+            _ => return,
+        };
+        self.world.say(format_args!("== {what} (node {id}, slot {slot})"));
+    }
+}
+
 impl<W: Workload> Cluster<W> {
     /// Strikes again and again, and then heals all.
     fn suffer(&mut self) {
+        self.suffer_also(|_| {}, |_| {});
+    }
+
+    /// The same, with faults of the workload's own.
+    fn suffer_also(&mut self, strike: impl Fn(&mut Self), heal: impl Fn(&mut Self)) {
         for _ in 0..self.world.rng.u32(4..16) {
             let lease = self.world.lease();
             let pause = [MS, lease / 4, 2 * lease][self.world.rng.usize(..3)];
             let pause = self.world.rng.u64(..pause);
             self.run_for(pause);
             self.strike();
+            strike(self);
         }
+        heal(self);
         self.world.say(format_args!("== the faults end"));
         self.world.network.weather = Weather { delay: 10 * US..=300 * US, ..Weather::FAIR };
         self.world.scarcity = 0.0;
         self.world.network.heal();
         self.revive();
         self.run_for(5 * self.world.lease());
+        self.await_view();
+    }
+
+    /// Starts all machines and processes that are off.
+    pub fn await_view(&mut self) {
+        self.revive();
         let all = Vec::from_iter(self.world.setup.ids());
         self.expect("invariant 15: no view opened", |it| it.world.open_view(&all).is_some());
         self.revive();

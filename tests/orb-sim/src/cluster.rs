@@ -38,7 +38,9 @@ pub trait Workload {
     /// A port has ended.
     fn end(&mut self, peer: Peer);
     /// The program in a slot has died.
-    fn forget(&mut self, _: Slot) {}
+    fn forget(&mut self, _: &mut World, _: Slot) {}
+    /// A machine has lost its power, after its programs have died.
+    fn lose_power(&mut self, _: &mut World, _: Id) {}
 }
 
 /// A world with processes on it.
@@ -102,7 +104,7 @@ impl<W: Workload> Cluster<W> {
     pub fn kill(&mut self, slot: Slot) {
         if self.world.is_running(self.slots[slot].0) {
             self.close_port(slot);
-            self.workload.forget(slot);
+            self.workload.forget(&mut self.world, slot);
         }
     }
 
@@ -130,9 +132,10 @@ impl<W: Workload> Cluster<W> {
     pub fn crash(&mut self, id: Id) {
         self.world.crash(id);
         for (slot, (_, process)) in self.slots.iter_mut().enumerate().filter(|it| it.1 .0 == id) {
-            self.workload.forget(slot);
+            self.workload.forget(&mut self.world, slot);
             process.take().into_iter().for_each(|process| self.workload.end(process.peer()));
         }
+        self.workload.lose_power(&mut self.world, id);
     }
 
     /// Lets `duration` pass.

@@ -10,7 +10,7 @@ use hidra_core::transport::PortState;
 use hidra_core::uapi::{
     self, Delivery, GroupJoin, GroupLeave, PortCheckIn, StepComplete, StepRegister,
 };
-use hidra_orb_core::replication::Origin;
+use hidra_orb_core::replication::{Origin, Program};
 use hidra_orb_core::{Broker, Error, Interface, Peer, Refusal, Transport};
 use hidra_sim::port::Port;
 use hidra_sim::{Id, Time, World, MS};
@@ -150,15 +150,9 @@ impl<T> Process<T> {
     }
 
     /// Starts a replica.
-    pub fn host(
-        &mut self,
-        world: &mut World,
-        name: &str,
-        interface: &'static Interface,
-        origin: Origin,
-    ) {
+    pub fn host(&mut self, world: &mut World, name: &str, program: Program, origin: Origin) {
         // It ends at once if the port is fenced.
-        let _ = self.broker.host(name, (interface, 0), origin, &mut Wire(world, self.port));
+        let _ = self.broker.host(name, program, origin, &mut Wire(world, self.port));
     }
 
     /// Its port, for a program that has no use for the broker.

@@ -19,6 +19,11 @@ impl Clock {
         Self { booted, reading_at_boot, rate: (MILLION as i64 + drift_ppm) as u128 }
     }
 
+    /// It has stood still for so long.
+    pub fn set_back(&mut self, duration: Time) {
+        self.booted += duration;
+    }
+
     pub fn read(&self, now: Time) -> Instant {
         Instant(self.reading_at_boot + (u128::from(now - self.booted) * self.rate / MILLION) as u64)
     }

@@ -23,6 +23,8 @@ mod tenants;
 mod watchdog;
 mod world;
 
+pub use fastrand::Rng;
+
 pub use charter::{ids_in, Charter};
 pub use operator::Config;
 pub use setup::{Program, Setup};

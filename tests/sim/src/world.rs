@@ -76,6 +76,8 @@ pub struct World {
     /// By time and order of scheduling: the machine, its run if that matters, and the input.
     agenda: BTreeMap<(Time, u64), (Id, Option<u32>, Input)>,
     scheduled: u64,
+    /// The machines that have been frozen, and since when if they still are.
+    frozen: BTreeMap<Id, Option<Time>>,
 }
 
 impl World {
@@ -98,6 +100,7 @@ impl World {
             checks: Checks::new(&setup),
             agenda: BTreeMap::new(),
             scheduled: 0,
+            frozen: BTreeMap::new(),
             setup,
         }
     }
@@ -118,6 +121,7 @@ impl World {
         machine.disk.crash(&mut self.rng);
         // Not even a reboot that is under way happens.
         machine.runs += 1;
+        self.frozen.entry(id).and_modify(|since| *since = None);
         self.checks.crashed(id);
         self.forget_actors(id);
     }
@@ -144,8 +148,27 @@ impl World {
         }
     }
 
-    /// Lets a paused machine go on.
+    /// Stops the machine together with its clock, as a hypervisor can. It then overrates its lease,
+    /// so the guarantees that rest on clocks are no longer checked for it.
+    pub fn freeze(&mut self, id: Id) {
+        if self.is_running(id) {
+            self.pause(id);
+            self.frozen.insert(id, Some(self.now));
+            self.checks.frozen(id);
+        }
+    }
+
+    /// Whether the machine has ever been frozen.
+    pub fn was_frozen(&self, id: Id) -> bool {
+        self.frozen.contains_key(&id)
+    }
+
+    /// Lets a paused or frozen machine go on.
     pub fn resume(&mut self, id: Id) {
+        let (now, since) = (self.now, self.frozen.get_mut(&id).and_then(Option::take));
+        if let Some((memory, since)) = self.machine(id).memory.as_mut().zip(since) {
+            memory.clock.set_back(now - since);
+        }
         let backlog = self.machine(id).memory.as_mut().and_then(|memory| memory.backlog.take());
         backlog.into_iter().flatten().for_each(|input| self.apply(id, input));
     }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use hidra_orb_core::replication::Style;
+use hidra_orb_core::replication::{Stage, Status, Style};
 use hidra_sim::MS;
 
-use super::{child_of, Object, Replicas, Write, BANK, LEDGER, OBJECTS, VAULT};
+use super::{child_of, Object, Replicas, Write, BANK, LEDGER, NAMES, OBJECTS, VAULT};
 use super::{ATOMIC_TRANSFER, SWAP, TRANSFER};
-use crate::Cluster;
+use crate::{Cluster, Process};
 
 /// Without faults, an object must wake if it can, and all must drain. Says which objects are left.
 pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
@@ -15,14 +15,24 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
     cluster.workload.gated.clear();
     let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
     for &slot in &slots {
-        cluster.act(slot, |replicas, world, process| replicas.open_gate(world, process));
+        cluster.act(slot, |replicas, world, process| {
+            NAMES.iter().for_each(|name| process.broker.stop_retiring(name));
+            replicas.open_gate(world, process);
+        });
     }
     cluster.run_for(200 * MS);
+    cluster.expect("invariant 15: a replica never ended", |it| {
+        let is_ending = |process: &Process<_>, name| {
+            let stage = process.broker.replica_status(name).map(|status| status.stage);
+            matches!(stage, Some(Stage::Ended(_))) && !process.broker.is_replica_spent(name)
+        };
+        it.processes().all(|process| !NAMES.iter().any(|name| is_ending(process, name)))
+    });
     for &slot in &slots {
         cluster.act(slot, |replicas, world, process| {
             for object in OBJECTS {
                 if replicas.hosts[object].contains(&slot)
-                    && process.broker.is_replica_spent(super::NAMES[object])
+                    && process.broker.is_replica_spent(NAMES[object])
                 {
                     replicas.host(world, process, object, None);
                 }
@@ -45,6 +55,9 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
 
 /// No snapshot can be taken behind a nested call to an object that is gone for good.
 fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object, is_callee_gone: bool) -> bool {
+    if !cluster.workload.is_volatile {
+        return await_durable_recovery(cluster, object);
+    }
     let replicas = &cluster.workload;
     let is_alive = |peer: &_| {
         let life = replicas.lives.get(&(*peer, object));
@@ -64,6 +77,28 @@ fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object, is_callee_gon
     is_left
 }
 
+/// It needs no luck, unless it has lost more disks than it could spare.
+fn await_durable_recovery(cluster: &mut Cluster<Replicas>, object: Object) -> bool {
+    let is_awake =
+        |it: &Cluster<Replicas>| it.workload.statuses(object).any(|it| it.stage.is_current());
+    let has_settled = |it: &Cluster<Replicas>| {
+        let is_faulty = |it: &Status| {
+            it.details.stored > 0 && it.details.disk_fault.is_some() && !it.stage.is_current()
+        };
+        !it.workload.statuses(object).any(is_faulty)
+    };
+    if cluster.workload.disks.is_doomed[object] {
+        cluster.run_until(10_000 * MS, has_settled);
+        if !cluster.run_until(500 * MS, is_awake) {
+            return false;
+        }
+    }
+    cluster.expect("invariant 21: the object did not come back with all its replicas", |it| {
+        it.workload.statuses(object).all(|it| it.details.is_ready && it.details.awaited.is_empty())
+    });
+    true
+}
+
 fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
     // A floor that was sent while an object was dormant is made good by the next call.
     let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
@@ -80,8 +115,9 @@ fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
     }
     cluster.expect("invariant 15: a last call never ended", |it| it.workload.calls.is_empty());
     let replicas = &cluster.workload;
-    let has_enough =
-        objects.iter().all(|&it| replicas.statuses(it).count() >= replicas.min_replicas);
+    let has_enough = objects
+        .iter()
+        .all(|&it| replicas.statuses(it).count() >= replicas.min_replicas.unwrap_or(1));
     for serial in last {
         let end = &replicas.history.calls[&serial].end;
         assert!(matches!(end, Some((_, Ok(_)))) || !has_enough, "invariant 15: {end:?}");

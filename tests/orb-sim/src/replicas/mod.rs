@@ -1,21 +1,27 @@
 //! Programs that host replicas of a bank and of the objects that it calls, and call them all.
 
+mod disk;
 mod ending;
 mod history;
 mod servant;
+mod storing;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hidra_orb_core::replication::{Identity, Origin, RecoveredState, Status, Style, Task, TaskId};
+use hidra_orb_core::replication::storage::Queue;
+use hidra_orb_core::replication::{Identity, Origin, Program, RecoveredState, Settings, Stage};
+use hidra_orb_core::replication::{Status, Style, Task, TaskId};
 use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
-use hidra_sim::{World, MS};
+use hidra_sim::{Id, World, MS};
 
+pub use self::disk::{Ailment, Disk};
 pub use self::ending::wind_down;
 pub use self::history::{Call, History, Write};
 pub use self::servant::child_of;
 use self::servant::{decode, encode, Servant};
+pub use self::storing::Disks;
 use self::watch::Watch;
 use crate::{Slot, Workload};
 
@@ -71,6 +77,8 @@ pub enum Action {
     Proceed(Object, TaskId),
     /// It ends another task.
     Finish(Object, TaskId, Task),
+    /// Its disk ends a job.
+    Store(Object, Queue),
 }
 
 /// The programs.
@@ -81,8 +89,16 @@ pub struct Replicas {
     pub is_watching: bool,
     /// The slots that host each object. The first creates it.
     pub hosts: [Vec<Slot>; 3],
-    /// How many replicas a write needs.
-    pub min_replicas: usize,
+    /// How many replicas a write needs, if not the default.
+    pub min_replicas: Option<usize>,
+    /// Whether the objects are kept in memory only.
+    pub is_volatile: bool,
+    /// What the replicas that start from now on are.
+    pub program: Program,
+    /// Whether replicas retire of their own accord.
+    pub are_retiring: bool,
+    /// What they store.
+    pub disks: Disks,
     /// How all objects are replicated.
     pub style: Style,
     /// Whether some transactions abort of their own accord.
@@ -95,10 +111,13 @@ pub struct Replicas {
     pub executions: Vec<(Slot, Write)>,
     /// The outcome of each nested call that an execution waited for.
     pub nested: Vec<Result<(), Error>>,
+    /// How many snapshots have been taken for disks and for new replicas.
+    pub images: usize,
     /// What callers saw.
     pub history: History,
     identities: [Identity; 3],
     is_created: [bool; 3],
+    has_lost_disk: [bool; 3],
     servants: BTreeMap<(Slot, Object), Servant>,
     /// The replicas whose processes are between two ports.
     recovered: BTreeMap<(Slot, Object), RecoveredState>,
@@ -109,6 +128,7 @@ pub struct Replicas {
     /// The serial number of each call under way, and whether it is one-way.
     calls: BTreeMap<(Peer, CallId), (u64, bool)>,
     last_life: u64,
+    cluster_size: usize,
 }
 
 impl Replicas {
@@ -120,16 +140,28 @@ impl Replicas {
             has_whims: false,
             is_watching: true,
             hosts: [bank.into(), ledger.into(), Vec::new()],
-            min_replicas: 1,
+            min_replicas: None,
+            is_volatile: false,
+            program: Program {
+                interface: &ACCOUNT,
+                format: 1,
+                oldest_format: 1,
+                trusts_lease: false,
+                checkpoint_bytes: 2_000,
+            },
+            are_retiring: false,
+            disks: Disks::default(),
             style: Style::default(),
             has_qualms: false,
             padding: 0,
             gated: BTreeSet::new(),
             executions: Vec::new(),
             nested: Vec::new(),
+            images: 0,
             history: History::default(),
             identities: OBJECTS.map(identity),
             is_created: [false; 3],
+            has_lost_disk: [false; 3],
             servants: BTreeMap::new(),
             recovered: BTreeMap::new(),
             lives: BTreeMap::new(),
@@ -137,6 +169,7 @@ impl Replicas {
             at_the_gate: Vec::new(),
             calls: BTreeMap::new(),
             last_life: OBJECTS.len() as u64,
+            cluster_size: 0,
         }
     }
 
@@ -185,7 +218,7 @@ impl Replicas {
         }
     }
 
-    /// Starts a replica with no state, or with `origin`. One that has ended makes way.
+    /// Starts a replica as its command line says, or with `origin`. One that has ended makes way.
     pub fn host(
         &mut self,
         world: &mut World,
@@ -204,13 +237,47 @@ impl Replicas {
         let life = self.servants[&(process.slot, object)].life;
         // An in-sync set that has this port may still mean the replica before.
         self.lives.extend(is_first_here.then_some(((process.peer(), object), life)));
-        process.host(world, NAMES[object], &ACCOUNT, origin.unwrap_or(Origin::Join { seed: life }));
+        let origin = origin.unwrap_or_else(|| {
+            let creates =
+                self.hosts[object].first() == Some(&process.slot) && !self.is_created[object];
+            let stores = !self.is_volatile
+                && (creates || self.is_created[object] || !self.shares_node(process, object));
+            let found = stores.then(|| self.disks.open(process, object)).flatten();
+            self.is_created[object] |= creates && self.is_volatile;
+            match creates {
+                true => Origin::Create {
+                    seed: self.identities[object].instance,
+                    settings: self.settings(),
+                    found,
+                },
+                false => Origin::Join { seed: life, found },
+            }
+        });
+        process.host(world, NAMES[object], self.program, origin);
+    }
+
+    /// Starts a replica that creates another object under the name, or restores one.
+    pub fn host_anew(
+        &mut self,
+        world: &mut World,
+        process: &mut Process,
+        object: Object,
+        is_restore: bool,
+    ) {
+        let found = (!self.is_volatile).then(|| self.disks.open(process, object)).flatten();
+        let (seed, settings) = (u64::MAX - self.last_life, self.settings());
+        let origin = match is_restore {
+            true => Origin::Restore { seed, settings, found, saved: None },
+            false => Origin::Create { seed, settings, found },
+        };
+        self.host(world, process, object, Some(origin));
     }
 
     /// Takes a replica out of its object.
     pub fn retire(&mut self, process: &mut Process, object: Object) {
-        process.broker.end_replica(NAMES[object], Ok(()));
-        self.lives.remove(&(process.peer(), object));
+        if process.broker.retire_replica(NAMES[object]).is_ok() {
+            self.lives.remove(&(process.peer(), object));
+        }
     }
 
     /// The writes that a slot's servant has applied.
@@ -229,6 +296,20 @@ impl Replicas {
         self.servants.entry((slot, object)).and_modify(|servant| servant.state ^= 1);
     }
 
+    fn settings(&self) -> Settings {
+        Settings {
+            min_replicas: self.min_replicas,
+            style: self.style,
+            is_volatile: self.is_volatile,
+        }
+    }
+
+    /// Whether a process is on the machine of the object's creator, whose folder it must not take.
+    fn shares_node(&self, process: &Process, object: Object) -> bool {
+        let size = self.cluster_size;
+        self.hosts[object].first().is_some_and(|creator| creator % size == process.slot % size)
+    }
+
     fn objects(&self) -> &'static [Object] {
         &OBJECTS[..if self.hosts[VAULT].is_empty() { 2 } else { 3 }]
     }
@@ -239,8 +320,13 @@ impl Replicas {
         if status.is_some() && process.broker.is_replica_spent(NAMES[object]) {
             self.host(world, process, object, None);
         } else if status.is_some_and(|it| it.replicas.len() > 1) && world.rng.u32(..150) == 0 {
-            world.say(format_args!("{me} retires its {}", NAMES[object]));
-            self.retire(process, object);
+            if self.are_retiring && (self.is_volatile || world.rng.bool()) {
+                world.say(format_args!("{me} retires its {}", NAMES[object]));
+                self.retire(process, object);
+            } else if !self.is_volatile {
+                world.say(format_args!("{me} closes its {}", NAMES[object]));
+                process.broker.close_replica(process.now(world), NAMES[object]);
+            }
         } else if self.calls.keys().filter(|call| call.0 == me).count() < 4 {
             let operation = match [ADD, ADD, SWAP, GET, GET, GET, TRANSFER][world.rng.usize(..7)] {
                 TRANSFER if object != BANK => SWAP,
@@ -261,15 +347,11 @@ impl Workload for Replicas {
     const CHECK_IN_MS: u32 = 100;
 
     fn start(&mut self, world: &mut World, process: &mut Process) {
+        self.cluster_size = world.setup.ids().count();
         for object in OBJECTS {
             if self.hosts[object].contains(&process.slot) {
-                let is_first = self.hosts[object][0] == process.slot;
-                let creates = is_first && !std::mem::replace(&mut self.is_created[object], true);
-                let (seed, min_replicas) = (self.identities[object].instance, self.min_replicas);
-                let created =
-                    creates.then_some(Origin::Create { seed, min_replicas, style: self.style });
-                let origin = self.recovered.remove(&(process.slot, object)).map(Origin::Return);
-                self.host(world, process, object, origin.or(created));
+                let recovered = self.recovered.remove(&(process.slot, object));
+                self.host(world, process, object, recovered.map(|it| Origin::Return(it.into())));
             }
         }
         process.plan(world.now(), Action::Whim);
@@ -279,6 +361,12 @@ impl Workload for Replicas {
         let object = |name: &str| NAMES.iter().position(|&it| it == name).unwrap();
         match event {
             Event::Task(name, id, task) => self.begin_task(world, process, object(&name), id, task),
+            Event::Store(name, queue, actions) => {
+                self.disks.begin(world, process, (object(&name), queue), actions)
+            }
+            Event::Answered(name, id, outcome) if self.is_writing(process, object(&name), id) => {
+                self.write_image(world, process, (object(&name), id), outcome.is_ok());
+            }
             Event::Answered(name, id, outcome) => {
                 self.run_of(process, object(&name), id).recorder.answered(&outcome);
                 self.nested.push(outcome.map(drop));
@@ -310,7 +398,12 @@ impl Workload for Replicas {
             Action::Whim => {}
             Action::Proceed(object, id) => self.proceed(world, process, object, id),
             Action::Finish(object, id, task) => self.finish(world, process, object, id, task),
+            Action::Store(object, queue) => self.disks.finish(world, process, object, queue),
         }
+    }
+
+    fn attend(&mut self, _: &mut World, process: &mut Process) {
+        self.attach_folders(process);
     }
 
     fn inspect(&mut self, world: &World, process: &Process) {
@@ -319,13 +412,12 @@ impl Workload for Replicas {
             if watch.statuses.get(&process.peer()) == Some(&status) {
                 continue;
             }
+            self.is_created[object] |= status.details.stored > 0;
             let servant = &self.servants[&(process.slot, object)];
             if status.stage.is_current() {
                 self.lives.insert((process.peer(), object), servant.life);
             }
-            if status.stage.is_current()
-                && status.applied == status.end
-                && servant.running.is_empty()
+            if status.details.is_ready && status.applied == status.end && servant.running.is_empty()
             {
                 let metadata = process.broker.replica_metadata(NAMES[object]).unwrap();
                 watch.compare(&status, metadata, servant.state);
@@ -340,20 +432,20 @@ impl Workload for Replicas {
         let fenced = || Err(Error::failed("fenced"));
         let going_on = |object: &Object| {
             let status = process.broker.replica_status(NAMES[*object]);
-            status
-                .is_some_and(|it| !matches!(it.stage, hidra_orb_core::replication::Stage::Ended(_)))
+            status.is_some_and(|it| !matches!(it.stage, Stage::Ended(_)))
         };
-        for object in Vec::from_iter(OBJECTS.into_iter().filter(going_on)) {
-            process.broker.end_replica(NAMES[object], fenced());
-            while !process.broker.is_replica_spent(NAMES[object]) {
-                process.flush(world);
-                while let Some(event) = process.broker.poll_event() {
-                    self.handle(world, process, event);
-                }
-                while let Some(action) = process.next_task(hidra_sim::Time::MAX) {
-                    self.run(world, process, action);
-                }
+        let going_on = Vec::from_iter(OBJECTS.into_iter().filter(going_on));
+        going_on.iter().for_each(|&object| process.broker.end_replica(NAMES[object], fenced()));
+        while !NAMES.iter().all(|name| process.broker.is_replica_spent(name)) {
+            process.flush(world);
+            while let Some(event) = process.broker.poll_event() {
+                self.handle(world, process, event);
             }
+            while let Some(action) = process.next_task(hidra_sim::Time::MAX) {
+                self.run(world, process, action);
+            }
+        }
+        for object in going_on {
             // The deliveries that came with the fencing can have changed its in-sync set.
             self.inspect(world, process);
             self.recovered.insert(
@@ -370,7 +462,7 @@ impl Workload for Replicas {
     fn is_precious(&self, slot: Slot) -> bool {
         let is_last = |object: Object| {
             let current = self.statuses(object).filter(|it| it.stage.is_current());
-            self.hosts[object].contains(&slot) && current.count() < 2
+            self.is_volatile && self.hosts[object].contains(&slot) && current.count() < 2
         };
         OBJECTS.into_iter().any(is_last)
     }
@@ -380,7 +472,12 @@ impl Workload for Replicas {
         self.watches.iter_mut().for_each(|watch| _ = watch.statuses.remove(&peer));
     }
 
-    fn forget(&mut self, slot: Slot) {
+    fn lose_power(&mut self, world: &mut World, node: Id) {
+        self.disks.lose_power(&mut world.rng, node);
+    }
+
+    fn forget(&mut self, world: &mut World, slot: Slot) {
+        self.disks.release(&mut world.rng, slot);
         self.servants.retain(|it, _| it.0 != slot);
         self.recovered.retain(|it, _| it.0 != slot);
         self.at_the_gate.retain(|it| it.0 != slot);

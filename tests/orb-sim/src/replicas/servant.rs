@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use hidra_orb_core::replication::{Execution, Outcome, Purpose, Recorder, Replay, Task, TaskId};
+use hidra_orb_core::replication::storage::{state_in, Chunk};
+use hidra_orb_core::replication::{
+    Execution, Image, Outcome, Purpose, Recorder, Replay, Task, TaskId,
+};
 use hidra_orb_core::{Error, Selector};
 use hidra_sim::{World, MS};
 use serde::de::DeserializeOwned;
@@ -23,6 +26,8 @@ pub struct Servant {
     pub state: State,
     /// The tasks that have started. Those other than executions have `None`.
     pub running: BTreeMap<TaskId, Option<Run>>,
+    /// What is left of the snapshots that it is writing out.
+    pub writing: BTreeMap<TaskId, Vec<u8>>,
 }
 
 /// An execution.
@@ -141,6 +146,27 @@ impl Replicas {
         process.broker.executed(now, task, recorder.close(outcome, update));
     }
 
+    pub(super) fn is_writing(&self, process: &Process, object: Object, id: TaskId) -> bool {
+        self.servants[&(process.slot, object)].writing.contains_key(&id)
+    }
+
+    /// Gives the broker the next part of a snapshot, if that `is_wanted`.
+    pub(super) fn write_image(
+        &mut self,
+        world: &mut World,
+        process: &mut Process,
+        (object, id): (Object, TaskId),
+        is_wanted: bool,
+    ) {
+        let writing = &mut self.servants.get_mut(&(process.slot, object)).unwrap().writing;
+        let Some(mut bytes) = writing.remove(&id).filter(|_| is_wanted) else { return };
+        let rest =
+            bytes.split_off(world.rng.usize(..=2 * bytes.len()).min(bytes.len()).min(256 << 10));
+        let is_last = rest.is_empty();
+        writing.extend((!is_last).then_some((id, rest)));
+        process.broker.write_image((NAMES[object], id), Ok(Chunk { bytes: bytes.into(), is_last }));
+    }
+
     pub(super) fn run_of(&mut self, process: &Process, object: Object, id: TaskId) -> &mut Run {
         let servant = self.servants.get_mut(&(process.slot, object)).unwrap();
         servant.running.get_mut(&id).unwrap().as_mut().unwrap()
@@ -148,7 +174,7 @@ impl Replicas {
 
     pub(super) fn finish(
         &mut self,
-        world: &World,
+        world: &mut World,
         process: &mut Process,
         object: Object,
         id: TaskId,
@@ -158,16 +184,24 @@ impl Replicas {
         servant.running.remove(&id);
         process.broker.finish_task(process.now(world), (NAMES[object], id));
         match task {
-            Task::Apply(updates) => {
+            Task::Apply(_, updates) => {
                 for update in updates {
                     servant.state = self.history.apply(servant.state, decode(&update));
                 }
             }
-            Task::Restore(snapshot) => servant.state = decode(&snapshot),
-            Task::Capture(Purpose::Seed(mut image)) => {
-                image.extend(encode::<Vec<u8>>(&servant.state));
-                image.resize(image.len() + self.padding, 0);
-                process.broker.seed(NAMES[object], id, Ok(image.into()));
+            Task::Restore(_, Image::Held(image)) => {
+                servant.state = decode(state_in(&image).unwrap())
+            }
+            Task::Restore(_, Image::Stored(path)) => {
+                let image = self.disks.folders[&(process.port.node, object)].read(&path).unwrap();
+                servant.state = decode(state_in(image).unwrap());
+            }
+            Task::Capture(Purpose::Image) => {
+                let mut snapshot: Vec<u8> = encode(&servant.state);
+                snapshot.resize(snapshot.len() + self.padding, 0);
+                servant.writing.insert(id, snapshot);
+                self.images += 1;
+                self.write_image(world, process, (object, id), true);
             }
             Task::Capture(Purpose::Audit(index)) => {
                 process.broker.audited(NAMES[object], index, servant.state as u64);

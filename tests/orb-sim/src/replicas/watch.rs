@@ -18,7 +18,7 @@ pub struct Watch {
     pub in_sync: Vec<Peer>,
     commit: Index,
     /// The metadata and the state at each index, under each in-sync set.
-    contents: HashMap<(Index, Vec<Peer>), (Vec<u8>, State)>,
+    contents: HashMap<(Index, u64, Vec<Peer>), (Vec<u8>, State)>,
 }
 
 impl Watch {
@@ -36,14 +36,16 @@ impl Watch {
         self.commit = self.commit.max(if status.stage.is_current() { status.commit } else { 0 });
         self.statuses.insert(peer, status);
         for (&peer, status) in self.statuses.iter().filter(|(_, it)| it.stage.is_current()) {
-            let is_behind = status.end < self.commit && may_serve(world, port_of(peer));
+            let trusts_clock = !world.was_frozen(peer.node);
+            let is_behind =
+                status.end < self.commit && trusts_clock && may_serve(world, port_of(peer));
             assert!(!is_behind, "invariant 9: {peer} may serve, and lacks record {}", self.commit);
         }
     }
 
     /// Looks at a current replica that has applied its whole log.
     pub fn compare(&mut self, status: &Status, metadata: Vec<u8>, state: State) {
-        let key = (status.end, status.replicas.clone());
+        let key = (status.end, status.details.position.epoch, status.replicas.clone());
         let known = self.contents.entry(key).or_insert_with(|| (metadata.clone(), state));
         assert!(*known == (metadata, state), "invariant 8: two replicas differ at {}", status.end);
     }

@@ -19,7 +19,7 @@ fn c1_a_read_is_not_torn_by_a_record_that_lands_during_it() {
 
 #[test]
 fn c1_a_read_shows_nothing_that_only_doomed_replicas_have() {
-    let mut scene = Scene::new();
+    let mut scene = Scene::with_one_copy();
     let end = scene.status(0, BANK).end;
     scene.block(&[(0, 2)]);
     scene.call(0, BANK, SWAP);
@@ -89,7 +89,7 @@ fn c6_a_new_replica_has_the_retained_results() {
     scene.run_for(10 * MS);
     scene.block(&[(0, CLIENT)]);
     scene.release(call);
-    scene.await_stage(1, BANK, Stage::Cohort);
+    scene.await_status(1, BANK, |it| it.details.is_ready);
     scene.lose(&[0]);
     let write = scene.outcome(call).unwrap();
     assert_eq!((scene.executions(call), scene.effects(1, BANK)), (vec![(0, write)], vec![write]));

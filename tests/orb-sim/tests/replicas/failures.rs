@@ -52,7 +52,7 @@ fn case_2_a_replicated_client_loses_its_coordinator_before_during_or_after_a_nes
 
 #[test]
 fn case_3_the_cohorts_die_during_a_write() {
-    let mut scene = Scene::new();
+    let mut scene = Scene::with_one_copy();
     scene.block(&[(0, 1), (0, 2)]);
     let call = scene.call(CLIENT, BANK, SWAP);
     scene.run_for(20 * MS);
@@ -121,7 +121,7 @@ fn case_6_coordinator_and_client_die_and_only_an_invocation_that_has_begun_is_co
 
 #[test]
 fn case_7_coordinator_and_serializer_die() {
-    let mut scene = Scene::new();
+    let mut scene = Scene::with_one_copy();
     let other = scene.call_gated(OTHER_CLIENT, BANK, ADD);
     let (call, child) = transfer_at(&mut scene, 2);
     scene.lose(&[0, 1]);
@@ -134,7 +134,7 @@ fn case_7_coordinator_and_serializer_die() {
 
 #[test]
 fn case_8_all_replicas_die_and_the_client_is_told() {
-    let mut scene = Scene::new();
+    let mut scene = Scene::volatile(Replicas::new(&[0, 1, 2], &[3, 4]));
     let call = scene.call_gated(CLIENT, BANK, SWAP);
     [0, 1, 2].into_iter().for_each(|slot| scene.kill(slot));
     assert_eq!(failure(scene.outcome(call)), (ErrorKind::Lost, MayHaveRun));

@@ -1,6 +1,6 @@
 //! Where the published protocol of invocations breaks, and what operators have met elsewhere.
 
-use hidra_orb_core::replication::{Origin, Stage};
+use hidra_orb_core::replication::Stage;
 use hidra_orb_core::Completion::{DidNotRun, MayHaveRun};
 use hidra_orb_core::ErrorKind;
 use hidra_orb_sim::replicas::*;
@@ -56,7 +56,7 @@ fn i3_a_retry_that_overtakes_the_record_does_not_run() {
 
 #[test]
 fn i3_a_request_that_comes_after_its_result_was_released_does_not_run() {
-    let mut scene = Scene::new();
+    let mut scene = Scene::volatile(Replicas::new(&[0, 1, 2], &[3, 4]));
     // Node 1 orders the groups' changes, so its paths must stay open.
     scene.kill(0);
     scene.ask(CLIENT, BANK, TRANSFER).unwrap();
@@ -130,8 +130,9 @@ fn i6_an_object_that_is_created_anew_neither_passes_for_the_old_one_nor_wipes_it
     let write = scene.ask(CLIENT, BANK, SWAP).unwrap();
     scene.isolate(&[0, 1, 2]);
     scene.workload.is_watching = false;
-    let anew = Some(Origin::Create { seed: 99, min_replicas: 1, style: Default::default() });
-    scene.act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, anew));
+    scene.act(OTHER_CLIENT, |replicas, world, process| {
+        replicas.host_anew(world, process, BANK, false)
+    });
     scene.await_stage(OTHER_CLIENT, BANK, Stage::Serializer);
     assert_eq!(failure(scene.ask(CLIENT, BANK, GET)).1, DidNotRun);
     scene.world.network.heal();
@@ -167,7 +168,9 @@ fn two_objects_that_wait_for_each_other_are_freed_by_a_deadline() {
 fn scenario_12_a_replaced_serializer_gives_no_stale_value_whatever_old_frames_it_gets() {
     // A pause also makes it miss its check-in, so only a cut leaves it believing in its role.
     for is_paused in [true, false] {
-        let mut scene = Scene::new();
+        let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);
+        replicas.program.trusts_lease = true;
+        let mut scene = Scene::with(replicas);
         scene.world.network.rule(|it| if it.to == 1 { Fate::Copy } else { Fate::Pass });
         scene.ask(CLIENT, BANK, SWAP).unwrap();
         scene.run_for(100 * MS);

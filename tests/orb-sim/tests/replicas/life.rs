@@ -1,6 +1,6 @@
 //! Replicas come, go and return.
 
-use hidra_orb_core::replication::{Origin, Stage};
+use hidra_orb_core::replication::Stage;
 use hidra_orb_core::Completion::DidNotRun;
 use hidra_orb_core::ErrorKind;
 use hidra_orb_sim::replicas::*;
@@ -24,26 +24,31 @@ fn a_stale_replica_sleeps_until_the_one_with_the_last_write_is_back() {
 
 #[test]
 fn a_write_is_neither_taken_nor_answered_with_too_few_replicas() {
-    let mut replicas = Replicas::new(&[0, 1], &[3, 4]);
-    replicas.min_replicas = 2;
-    let mut scene = Scene::with(replicas);
-    let call = scene.call_gated(CLIENT, BANK, SWAP);
-    scene.kill(1);
-    scene.release(call);
-    scene.run_for(100 * MS);
-    assert_eq!(failure(scene.ask(CLIENT, BANK, ADD)), (ErrorKind::TooFewReplicas, DidNotRun));
-    assert!(scene.ask(CLIENT, BANK, GET).is_ok() && !scene.is_over(call));
-    scene.spawn(1);
-    let write = scene.outcome(call).unwrap();
-    assert_eq!(scene.effects(1, BANK), [write]);
-    scene.end();
+    for is_volatile in [true, false] {
+        let mut replicas = Replicas::new(&[0, 1], &[3, 4]);
+        (replicas.min_replicas, replicas.is_volatile) = (Some(2), is_volatile);
+        let mut scene = Scene::with(replicas);
+        let call = scene.call_gated(CLIENT, BANK, SWAP);
+        scene.kill(1);
+        // A durable object shows no read a record that cannot commit, so it must not have one.
+        scene.run_for(if is_volatile { 0 } else { 10 * MS });
+        scene.release(call);
+        scene.run_for(100 * MS);
+        assert_eq!(failure(scene.ask(CLIENT, BANK, ADD)), (ErrorKind::TooFewReplicas, DidNotRun));
+        assert!(scene.ask(CLIENT, BANK, GET).is_ok() && !scene.is_over(call));
+        scene.spawn(1);
+        let write = scene.outcome(call).unwrap();
+        assert_eq!(scene.effects(1, BANK), [write]);
+        scene.end();
+    }
 }
 
 #[test]
 fn a_name_in_use_is_not_created_again() {
     let mut scene = Scene::new();
-    let anew = Some(Origin::Create { seed: 99, min_replicas: 1, style: Default::default() });
-    scene.act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, anew));
+    scene.act(OTHER_CLIENT, |replicas, world, process| {
+        replicas.host_anew(world, process, BANK, false)
+    });
     scene.await_status(
         OTHER_CLIENT,
         BANK,
@@ -52,8 +57,8 @@ fn a_name_in_use_is_not_created_again() {
 }
 
 #[test]
-fn an_idle_object_sends_nothing_and_a_write_costs_six_messages() {
-    let mut scene = Scene::new();
+fn an_idle_object_sends_nothing_and_a_volatile_write_costs_six_messages() {
+    let mut scene = Scene::volatile(Replicas::new(&[0, 1, 2], &[3, 4]));
     let sent =
         |scene: &Scene| (1..=7).map(|id| scene.world.counters(id).messages_sent).sum::<u64>();
     scene.ask(CLIENT, BANK, SWAP).unwrap();

@@ -1,6 +1,7 @@
 //! Replicated objects: random runs, and named failures. Each ends with all the checks of a seed.
 
 mod concurrency;
+mod durability;
 mod failures;
 mod invocations;
 mod life;
@@ -41,6 +42,19 @@ impl DerefMut for Scene {
 impl Scene {
     fn new() -> Self {
         Self::with(Replicas::new(&[0, 1, 2], &[3, 4]))
+    }
+
+    /// Its objects are kept in memory only.
+    fn volatile(mut replicas: Replicas) -> Self {
+        replicas.is_volatile = true;
+        Self::with(replicas)
+    }
+
+    /// One disk is enough for a write, so its objects go on with a single replica.
+    fn with_one_copy() -> Self {
+        let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);
+        replicas.min_replicas = Some(1);
+        Self::with(replicas)
     }
 
     /// All replicas are current, in the order of their slots, and the clients know where they are.
@@ -134,7 +148,7 @@ impl Scene {
     #[track_caller]
     fn await_all_current(&mut self, object: Object) {
         self.expect("all are current", |it| {
-            it.workload.statuses(object).all(|it| it.stage.is_current())
+            it.workload.statuses(object).all(|it| it.details.is_ready)
         });
     }
 
@@ -155,6 +169,14 @@ impl Scene {
         self.world.network.heal();
     }
 
+    /// Starts a slot's machine, and its process.
+    fn restart(&mut self, slot: Slot) {
+        let node = self.node(slot);
+        self.world.start(node);
+        self.expect("it joins", |it| it.world.serves(node));
+        self.spawn(slot);
+    }
+
     fn isolate(&mut self, slots: &[Slot]) -> Vec<Id> {
         let (side, rest): (Vec<Id>, Vec<Id>) =
             (1..=7).partition(|&id| slots.contains(&(id as Slot - 1)));
@@ -172,6 +194,9 @@ impl Scene {
     #[track_caller]
     fn end(mut self) {
         self.world.network.heal();
+        if !self.workload.is_volatile {
+            self.await_view();
+        }
         assert_eq!(wind_down(&mut self), [true; 3]);
     }
 }

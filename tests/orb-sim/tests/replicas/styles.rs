@@ -34,21 +34,28 @@ fn each_style_keeps_the_invariants_under_faults() {
 /// `docs/styles.md` has these figures.
 #[test]
 fn each_style_costs_its_messages() {
-    let costs = STYLES.map(|style| {
-        let mut scene = Scene::styled(style);
-        [SWAP, GET].map(|operation| {
-            let mut sent_after = |calls| {
-                (0..calls).for_each(|_| _ = scene.ask(CLIENT, BANK, operation).unwrap());
-                scene.run_for(MS);
-                (1..=7).map(|id| scene.world.counters(id).messages_sent).sum::<u64>()
-            };
-            let before = sent_after(1);
-            let cost = sent_after(1) - before;
-            scene.run_for(500 * MS);
-            cost
+    let costs = |is_plain: bool| {
+        STYLES.map(|style| {
+            let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4, 6]);
+            (replicas.style, replicas.is_volatile) = (style, is_plain);
+            (replicas.program.trusts_lease, replicas.program.checkpoint_bytes) =
+                (is_plain, u64::MAX);
+            let mut scene = Scene::with(replicas);
+            [SWAP, GET].map(|operation| {
+                let mut sent_after = |calls| {
+                    (0..calls).for_each(|_| _ = scene.ask(CLIENT, BANK, operation).unwrap());
+                    scene.run_for(5 * MS);
+                    (1..=7).map(|id| scene.world.counters(id).messages_sent).sum::<u64>()
+                };
+                let before = sent_after(1);
+                let cost = sent_after(1) - before;
+                scene.run_for(500 * MS);
+                cost
+            })
         })
-    });
-    assert_eq!(costs, [[6, 2], [6, 2], [6, 2], [6, 2], [8, 8]]);
+    };
+    assert_eq!(costs(true), [[6, 2], [6, 2], [6, 2], [6, 2], [8, 8]]);
+    assert_eq!(costs(false), [[8, 6], [8, 6], [8, 6], [8, 6], [10, 10]]);
 }
 
 #[test]

@@ -85,11 +85,15 @@ fn a_prepared_object_runs_nothing_and_refuses_other_transactions() {
 
 #[test]
 fn a_participant_that_is_lost_aborts_the_others() {
-    let mut scene = with_vault();
+    let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);
+    replicas.hosts[VAULT] = vec![6, 4];
+    let mut scene = Scene::volatile(replicas);
+    scene.ask(CLIENT, BANK, ATOMIC_TRANSFER).unwrap();
+    let before = scene.ask(CLIENT, LEDGER, GET).unwrap().seen;
     scene.workload.is_watching = false;
     scene.act(4, |replicas, _, process| replicas.retire(process, VAULT));
     scene.kill(6);
     scene.run_for(50 * MS);
     assert_eq!(failure(scene.ask(CLIENT, BANK, ATOMIC_TRANSFER)).0, ErrorKind::Lost);
-    assert_eq!(scene.ask(CLIENT, LEDGER, GET).unwrap().seen, 0);
+    assert_eq!(scene.ask(CLIENT, LEDGER, GET).unwrap().seen, before);
 }

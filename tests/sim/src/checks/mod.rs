@@ -41,6 +41,8 @@ pub struct Checks {
     pub streams: Streams,
     pub groups: Groups,
     pub fencing: Fencing,
+    /// The machines whose clocks have stood still.
+    frozen: Vec<Id>,
 }
 
 impl Checks {
@@ -56,6 +58,7 @@ impl Checks {
             streams: Streams::default(),
             groups: Groups::default(),
             fencing: Fencing::default(),
+            frozen: Vec::new(),
         }
     }
 
@@ -64,7 +67,9 @@ impl Checks {
         let Some(monitor) = memory.membership.monitor() else { return };
         let view = monitor.installed();
         self.views.accepted(monitor);
-        self.leases.held(now, id, monitor, &memory.clock);
+        if !self.frozen.contains(&id) {
+            self.leases.held(now, id, monitor, &memory.clock);
+        }
         if self.growth.advanced(id, monitor) {
             let is_new = self.views.installed(view);
             let mut status = Status::new_zeroed();
@@ -92,6 +97,11 @@ impl Checks {
     pub fn crashed(&mut self, id: Id) {
         self.leases.crashed(id);
         self.resets.harmless(id);
+    }
+
+    pub fn frozen(&mut self, id: Id) {
+        self.frozen.push(id);
+        self.leases.crashed(id);
     }
 
     pub fn wiped(&mut self, id: Id) {

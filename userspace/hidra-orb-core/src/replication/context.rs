@@ -19,6 +19,8 @@ pub enum NestedCall {
         invocation: Invocation,
         /// It waits for a dormant object, as one must that an earlier serializer may have sent.
         is_repeated: bool,
+        /// It waits too, unless the object is known to be lost.
+        is_patient: bool,
     },
     Forget {
         target: Identity,
@@ -43,6 +45,11 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// Whether a node is no longer in the charter.
+    pub fn has_left(&self, node: u32) -> bool {
+        !self.charter.is_empty() && !self.charter.contains(&node)
+    }
+
     pub fn send(&mut self, to: Peer, message: &Message) {
         self.outbox.notify(to, message);
     }

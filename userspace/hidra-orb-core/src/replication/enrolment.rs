@@ -156,16 +156,16 @@ impl Enrolment {
     /// This enrolment with the stored replicas, and without the lost and the `retiring` ones.
     fn changed(&self, survey: &Survey, retiring: &[ReplicaId]) -> Self {
         let stays = |it: &&Enrolled| !retiring.contains(&it.replica);
-        let is_lost = |old: &&Enrolled| {
+        let is_gone = |old: &&Enrolled| {
             let is_replaced = survey.stored.iter().filter(stays).any(|new| new.node == old.node);
             !survey.running.contains(&old.replica)
                 && (is_replaced || survey.lost_nodes.contains(&old.node))
         };
         let mut next = self.clone();
-        next.lost.extend(self.sets().flatten().filter(is_lost).map(|it| it.replica));
-        next.lost.sort_unstable();
-        next.lost.dedup();
-        next.replicas.retain(|it| stays(&it) && !is_lost(&it));
+        let gone = Vec::from_iter(self.sets().flatten().filter(is_gone));
+        let on_lost_nodes = gone.iter().filter(|it| survey.lost_nodes.contains(&it.node));
+        next.lost.extend(on_lost_nodes.map(|it| it.replica));
+        next.replicas.retain(|it| stays(&it) && !is_gone(&it));
         for new in survey.stored.iter().filter(stays) {
             if !next.replicas.iter().any(|it| it.node == new.node || it.replica == new.replica) {
                 next.replicas.push(*new);
@@ -175,6 +175,14 @@ impl Enrolment {
         if next.replicas != self.replicas {
             next.outgoing.push(self.replicas.clone());
         }
+        // A disk that was only unmounted can come back. So a replica that was replaced is taken for
+        // lost only if all the others together could not commit.
+        let others = next.sets().flatten().filter(|it| !gone.contains(it));
+        if !next.can_commit(&Vec::from_iter(others.map(|it| it.replica))) {
+            next.lost.extend(gone.iter().map(|it| it.replica));
+        }
+        next.lost.sort_unstable();
+        next.lost.dedup();
         next
     }
 
@@ -238,6 +246,13 @@ mod tests {
         assert_eq!(of(3, None).next(true, &survey(&[1, 4])), None);
         let forgiven = Survey { lost_nodes: vec![2], ..survey(&[1, 4]) };
         assert_eq!(of(3, None).next(true, &forgiven).unwrap().replicas(), on_nodes([1, 3, 4]));
+    }
+
+    #[test]
+    fn a_replacement_waits_for_the_others_while_they_could_outvote_the_replica_that_it_replaces() {
+        assert_eq!(of(3, None).next(true, &survey(&[1, 12])), None);
+        assert!(of(3, None).next(true, &survey(&[1, 12, 3])).is_some());
+        assert!(of(3, None).next(true, &survey(&[1, 12, 13])).is_some());
     }
 
     #[test]

@@ -241,8 +241,17 @@ impl Replication {
 
     fn route_nested_call(&mut self, cx: &mut Context, nested_call: NestedCall) {
         match nested_call {
-            NestedCall::Start { parent, target, request_id, floor, invocation, is_repeated } => {
-                let purpose = CallPurpose::Nested { invocation, request_id, floor, parent };
+            NestedCall::Start {
+                parent,
+                target,
+                request_id,
+                floor,
+                invocation,
+                is_repeated,
+                is_patient,
+            } => {
+                let purpose =
+                    CallPurpose::Nested { invocation, request_id, floor, parent, is_patient };
                 self.route(&target).call(cx, purpose, Time::MAX, is_repeated);
             }
             NestedCall::Forget { target, session, floor } => {

@@ -30,6 +30,7 @@ pub enum Purpose {
         request_id: RequestId,
         floor: u64,
         parent: (String, RequestId),
+        is_patient: bool,
     },
     Forget(RequestId),
 }
@@ -66,6 +67,11 @@ impl Purpose {
             Self::Program { invocation, .. } | Self::Nested { invocation, .. } => Some(invocation),
             Self::Forget(_) => None,
         }
+    }
+
+    /// Whether it waits for replicas that are away, even if it has not run.
+    fn is_patient(&self) -> bool {
+        matches!(self, Self::Nested { is_patient: true, .. })
     }
 
     fn bytes(&self) -> usize {
@@ -219,7 +225,10 @@ impl Route {
         let Some(pending) = self.pending.get_mut(&call) else { return };
         if pending.attempt.is_none_or(|(peer, _)| peer != from) {
             return;
-        } else if !pending.is_repeated && !self.oneways.contains(&call) {
+        } else if !pending.is_repeated
+            && !pending.purpose.is_patient()
+            && !self.oneways.contains(&call)
+        {
             return self.conclude(cx, call, Err(error));
         }
         pending.attempt.take().and_then(|(_, ticket)| cx.outbox.withdraw(ticket));
@@ -246,7 +255,9 @@ impl Route {
                 let waits = |it: &Pending| match it.purpose {
                     Purpose::Program { .. } => it.has_left && kind == ErrorKind::Dormant,
                     // Its failure would be recorded for good, so "lost" is not sure enough.
-                    Purpose::Nested { .. } => it.has_left && !is_replaced,
+                    Purpose::Nested { is_patient, .. } => {
+                        (it.has_left && !is_replaced) || (is_patient && kind == ErrorKind::Dormant)
+                    }
                     Purpose::Forget(_) => false,
                 };
                 self.fail_all(cx, kind, &message, |it| !waits(it));

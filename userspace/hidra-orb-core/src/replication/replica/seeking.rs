@@ -90,7 +90,7 @@ impl Replica {
     /// With no current replica, the one with the newest log goes on, once those that are back must
     /// include a holder of every committed record.
     pub(super) fn consider_recovering(&mut self, cx: &mut Context) {
-        if self.is_foremost() && self.can_recover(&self.returned()) {
+        if self.is_foremost() && self.can_recover(&self.returned()) && self.could_commit(cx) {
             let (object, end) = (&self.state.group.name, self.state.metadata.end);
             tracing::info!(object, "recovered the object, from record {end}");
             self.lead_alone(cx);
@@ -99,15 +99,16 @@ impl Replica {
 
     /// Goes on without the replicas of these nodes, and without the writes that only they had.
     pub(super) fn force_recovery(&mut self, cx: &mut Context, nodes: &[u32]) -> Result<(), Error> {
-        let (name, mut counted) = (&self.state.group.name, self.returned());
-        let holders = self.holders().into_iter();
-        counted.extend(holders.filter(|it| nodes.contains(&it.node)).map(|it| it.replica));
+        let (name, returned) = (&self.state.group.name, self.returned());
+        // A fork gives up the logs of all that are absent, so the operator must name them all.
+        let is_awaited =
+            |it: &Enrolled| !returned.contains(&it.replica) && !nodes.contains(&it.node);
+        let awaited =
+            Vec::from_iter(self.holders().into_iter().filter(is_awaited).map(|it| it.node));
         if !self.is_foremost() {
             let message = format!("the replicas of {name:?} are changing; try again");
             return Err(Error::refused(ErrorKind::Busy, message));
-        } else if !self.can_recover(&counted) {
-            let mut awaited = self.awaited_nodes(cx.me);
-            awaited.retain(|node| !nodes.contains(node));
+        } else if !awaited.is_empty() {
             let message = format!("{name:?} would still wait for {}", name_nodes(&awaited));
             return Err(Error::refused(ErrorKind::Dormant, message));
         }
@@ -128,7 +129,8 @@ impl Replica {
             return self.state.absent_nodes();
         }
         let (returned, mut awaited) = (self.returned(), self.holders());
-        if let Some(enrolment) = &self.state.metadata.enrolment {
+        let enrolment = self.state.metadata.enrolment.as_ref();
+        if let Some(enrolment) = enrolment.filter(|it| !it.can_recover(&returned)) {
             awaited = enrolment.awaited(&returned).0;
         }
         awaited.retain(|it| !returned.contains(&it.replica));
@@ -156,6 +158,20 @@ impl Replica {
             Some(enrolment) => enrolment.can_recover(replicas),
             None => self.holders().iter().all(|it| replicas.contains(&it.replica)),
         }
+    }
+
+    /// With too few to commit, it could answer nothing. So it waits, and a replica that was wrongly
+    /// taken for lost cannot lead alone and overwrite the others' later logs.
+    fn could_commit(&self, cx: &Context) -> bool {
+        let members = self.state.group.members.iter();
+        let working = members.filter(|it| !matches!(it.status, Some(MemberStatus::Faulty { .. })));
+        let nodes = Vec::from_iter(working.map(|it| it.peer.node).chain([cx.me.node]));
+        let counted = self
+            .holders()
+            .into_iter()
+            .filter(|it| nodes.contains(&it.node) || cx.has_left(it.node));
+        let counted = Vec::from_iter(counted.map(|it| it.replica));
+        self.state.metadata.enrolment.as_ref().is_none_or(|it| it.can_commit(&counted))
     }
 
     /// The stale replicas of this one's lineage, itself included.

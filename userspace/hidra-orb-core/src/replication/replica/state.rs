@@ -156,7 +156,8 @@ impl ReplicaState {
     }
 
     pub fn too_few_to_write(&self) -> Error {
-        self.too_few_replicas(&format!("{} for a write", self.metadata.needed_to_write()))
+        let what = if self.metadata.style.checks().is_some() { "call" } else { "write" };
+        self.too_few_replicas(&format!("{} for a {what}", self.metadata.needed_to_write()))
     }
 
     /// The error for a call that needs more replicas.

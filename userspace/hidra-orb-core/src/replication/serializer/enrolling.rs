@@ -6,9 +6,9 @@ use crate::replication::context::Context;
 use crate::replication::enrolment::{Enrolled, ReplicaId, Survey};
 use crate::replication::name_nodes;
 use crate::replication::record::{InSyncReplica, Index, Record};
-use crate::replication::replica::ReplicaState;
+use crate::replication::replica::{PendingReply, ReplicaState, ReplyKind};
 use crate::replication::wire::{Ack, Marks, Order, Reply};
-use crate::{Error, ErrorKind};
+use crate::{Completion, Error, ErrorKind};
 
 impl Serializer {
     /// Takes the replicas of these nodes out of the enrolment, on the operator's word.
@@ -86,7 +86,14 @@ impl Serializer {
     /// A durable object with too few replicas cannot even record a refusal. Its callers know whether
     /// they have sent a call before, and so whether it may have run.
     pub(super) fn refuse_waiting(&mut self, state: &mut ReplicaState, cx: &mut Context) {
-        if self.writes.is_empty() || !state.is_short_of_disks() || state.expects_replicas() {
+        if let Some(halted) = state.halted().filter(|_| !state.metadata.can_commit()) {
+            // It takes no more replicas, so what it has recorded will never commit.
+            let outcome = Err(Error::new(halted.kind(), Completion::MayHaveRun, halted.message()));
+            for reply in Vec::from_iter(state.cancel_replies(|it| it.kind == ReplyKind::Write)) {
+                state.reply_after(0, PendingReply { outcome: outcome.clone(), ..reply });
+            }
+            return;
+        } else if self.writes.is_empty() || !state.is_short_of_disks() || state.expects_replicas() {
             return;
         }
         let refused =
@@ -127,8 +134,7 @@ impl Serializer {
             survey.retiring.extend(ack.is_retiring.then_some(replica));
         }
         let enrolled = state.metadata.enrolment.iter().flat_map(|it| it.replicas());
-        let has_left = |node: &u32| !cx.charter.is_empty() && !cx.charter.contains(node);
-        survey.lost_nodes = enrolled.map(|it| it.node).filter(has_left).collect();
+        survey.lost_nodes = enrolled.map(|it| it.node).filter(|&node| cx.has_left(node)).collect();
         survey
     }
 

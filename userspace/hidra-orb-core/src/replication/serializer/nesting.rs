@@ -119,9 +119,6 @@ impl Serializer {
         let Some(intent) = state.metadata.intents.get(parent) else { return };
         let Some(Step { child, .. }) = intent.open_step().cloned() else { return };
         let ancestors = [&intent.invocation.ancestors[..], &[state.metadata.instance]].concat();
-        // An invocation that has had an effect elsewhere must be completed, and a participant must
-        // hear the verdict. Both wait for a callee that is away. A prepare can always be undone.
-        let must_wait = intent.steps.len() > 1 && child.phase != Phase::Prepare;
         self.open_calls.insert(parent.clone(), cx.now + STALL);
         let nested_call = NestedCall::Start {
             parent: (state.group.name.clone(), parent.clone()),
@@ -137,7 +134,10 @@ impl Serializer {
                 ancestors,
                 phase: child.phase,
             },
-            is_repeated: is_repeated || must_wait,
+            // A participant that is dormant must still hear the verdict when it wakes.
+            is_repeated: is_repeated || child.phase.is_verdict(),
+            // An earlier call may have had an effect, which must not stand alone after an outage.
+            is_patient: intent.steps.len() > 1 && child.phase == Phase::Whole,
         };
         self.nested_calls.push_back((state.metadata.end, nested_call));
     }

@@ -115,10 +115,8 @@ impl Serializer {
     pub fn grant(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         self.refuse_to_prepare(state, cx);
         self.raise_format(state);
-        if !self.schedule.has_waiting()
-            || self.draining_until.is_some()
-            || state.is_short_of_disks()
-        {
+        let is_short = || state.is_short_of_disks() && state.metadata.halted.is_none();
+        if !self.schedule.has_waiting() || self.draining_until.is_some() || is_short() {
             return;
         }
         let stalled = self.stalled.iter().filter_map(|request_id| self.writes.get(request_id));
