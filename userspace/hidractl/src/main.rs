@@ -61,7 +61,7 @@ enum Command {
     Top(top::Args),
     /// Print or serve metrics for Prometheus
     Metrics(metrics::Args),
-    /// Check the kernel, module, NICs, frame size, keys and timing, and say what to do
+    /// Check the kernel, module, NICs, frame size, keys, timing and objects, and say what to do
     Doctor(doctor::Args),
     /// Wait until this node is in an open view
     Wait(wait::Args),
@@ -84,6 +84,8 @@ enum Command {
     Call(call::Args),
     /// Write a replicated object's state to a file
     Save(save::Args),
+    /// Have an object go on without replicas that are lost for good. This can lose writes
+    DropReplicas(drop_replicas::Args),
     /// Print a shell's script for completing these commands
     Completions { shell: clap_complete::Shell },
 }
@@ -116,6 +118,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Objects(args) => objects::run(&args, format)?,
         Command::Call(args) => return call::run(&args, format),
         Command::Save(args) => save::run(&args, format)?,
+        Command::DropReplicas(args) => drop_replicas::run(&args, format)?,
         Command::Completions { shell } => {
             // The generator would panic at a closed pipe.
             let mut script = Vec::new();

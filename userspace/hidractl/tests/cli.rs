@@ -318,6 +318,8 @@ fn bad_arguments_are_usage_errors() {
         ("keygen --rotate --retire", "cannot be used with"),
         ("force-quorum --yes", "--survivors"),
         ("force-quorum --survivors 1,0", "1..=128"),
+        ("drop-replicas kv --yes", "--nodes"),
+        ("drop-replicas kv --nodes 2,129", "1..=128"),
         ("wait --members 0", "1..=128"),
         ("wait --timeout soon", "write seconds"),
         ("step 1001 -- true", "1..=1000"),

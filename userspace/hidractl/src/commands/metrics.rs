@@ -1,9 +1,10 @@
 //! `hidractl metrics`: the node in Prometheus's text format, once or over HTTP.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use hidra::{Counters, Link, Node, Status};
+use hidra::{Counters, Link, Node, NodeId, Status};
 use hidra_orb::{Binding, Replicas};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
@@ -172,9 +173,32 @@ impl Page {
             self.gauges((name, help), ["object"], samples)
         };
         family("object_replicas", "Replicas that answered", |it| it.replicas.len() as u64)?;
+        family("object_healthy", "Whether `doctor` passes it", |it| it.trouble().is_none().into())?;
+        family("object_durable", "Whether it is stored on disk", |it| it.is_durable.into())?;
+        family("object_enrolled_copies", "Nodes that store it", |it| it.enrolled.len() as u64)?;
+        family("object_current_copies", "Nodes with a current replica", |it| {
+            it.current_copies as u64
+        })?;
+        family("object_min_replicas", "What a write needs", |it| it.min_replicas as u64)?;
         family("object_writes_at_risk", "What its primary's loss would undo", |it| it.at_risk)?;
         family("object_lag_records", "How far its last replica is behind", |object| {
             object.replicas.iter().map(|it| it.lag).max().unwrap_or(0)
+        })?;
+
+        let by_node = |name, help, is_so: fn(&Replicas, NodeId) -> bool| {
+            let samples = replicated().flat_map(|(name, object)| {
+                let running = object.replicas.iter().map(|it| it.address.node);
+                let nodes = BTreeSet::from_iter(running.chain(object.enrolled.iter().copied()));
+                let sample = move |id| ([name.clone(), format!("{id}")], is_so(object, id).into());
+                nodes.into_iter().map(sample)
+            });
+            self.gauges((name, help), ["object", "peer"], samples)
+        };
+        by_node("object_waits_for", "Whether a node's copy is absent or behind", |it, id| {
+            it.waits_for.contains(&id)
+        })?;
+        by_node("object_disk_fault", "Whether a node's replica cannot store it", |object, id| {
+            object.replicas.iter().any(|it| it.address.node == id && it.disk_fault.is_some())
         })
     }
 }

@@ -5,6 +5,7 @@ pub mod call;
 pub mod check;
 pub mod doctor;
 pub mod down;
+pub mod drop_replicas;
 pub mod elect;
 pub mod force_quorum;
 pub mod groups;

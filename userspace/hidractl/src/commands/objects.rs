@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Result};
 use hidra::Address;
-use hidra_orb::{Binding, Digest, Object, Options, Orb, Replicas};
+use hidra_orb::{Availability, Binding, Digest, Object, Options, Orb, ReplicaStatus, Replicas};
 use serde::Serialize;
 
 use crate::output::{printable, table, Format};
@@ -48,46 +48,56 @@ pub fn survey() -> Result<Vec<Binding>> {
     Ok(Orb::open_with(Options::default().timeout(PATIENCE))?.bindings(PATIENCE)?)
 }
 
+/// The replicas of one object.
+pub fn replicas(orb: &Orb, name: &str, patience: Duration) -> Result<Replicas> {
+    match orb.bindings(patience)?.into_iter().find(|it| it.name == name) {
+        Some(Binding { replication: Some(replicas), .. }) => Ok(replicas),
+        Some(Binding { interface: Some(_), .. }) => bail!("{name:?} is not replicated"),
+        Some(_) => bail!("{name:?} does not answer"),
+        None => bail!("no object is named {name:?}, or none of its replicas runs"),
+    }
+}
+
 pub fn render(bindings: &[Binding]) -> String {
-    let header = ["NAME", "INTERFACE", "NODE", "ADDRESS", "STATE", "ROLE", "LAG", "STYLE"];
-    let remarks = String::from_iter(bindings.iter().filter_map(remark));
+    let header =
+        ["NAME", "INTERFACE", "NODE", "ADDRESS", "STATE", "ROLE", "LAG", "STYLE", "COPIES"];
+    let remarks = String::from_iter(bindings.iter().flat_map(remarks));
     table(header, bindings.iter().flat_map(rows)) + &remarks
 }
 
 /// One for each replica.
-fn rows(Binding { name, interface, address, replication, .. }: &Binding) -> Vec<[String; 8]> {
-    let row = |address: Address, [state, role, lag, style]: [String; 4]| {
+fn rows(Binding { name, interface, address, replication, .. }: &Binding) -> Vec<[String; 9]> {
+    let row = |address: Address, [state, role, lag, style, copies]: [String; 5]| {
         let interface = interface.as_deref().map_or("(no answer)".into(), printable);
-        [
-            printable(name),
-            interface,
-            address.node.to_string(),
-            address.to_string(),
-            state,
-            role,
-            lag,
-            style,
-        ]
+        let node = address.node.to_string();
+        [printable(name), interface, node, address.to_string(), state, role, lag, style, copies]
     };
-    let Some(object) = replication else { return vec![row(*address, ["-"; 4].map(Into::into))] };
+    let Some(object) = replication else { return vec![row(*address, ["-"; 5].map(Into::into))] };
+    let copies = match object.is_durable {
+        true => format!("{}/{}", object.current_copies, object.enrolled.len()),
+        // Only a replica with a state knows how the object is kept.
+        false if object.state == Availability::Lost => "-".into(),
+        false => "volatile".into(),
+    };
     let (state, style) = (word(object.state), object.style.to_string());
-    let replicas = object.replicas.iter();
-    replicas
-        .map(|it| {
-            row(it.address, [state.clone(), word(it.role), it.lag.to_string(), style.clone()])
-        })
-        .collect()
+    let cells = |it: &ReplicaStatus| {
+        [state.clone(), word(it.role), it.lag.to_string(), style.clone(), copies.clone()]
+    };
+    object.replicas.iter().map(|it| row(it.address, cells(it))).collect()
 }
 
-/// A line for an object that needs attention.
-fn remark(Binding { name, replication, .. }: &Binding) -> Option<String> {
-    let text = match replication.as_ref()? {
-        Replicas { halted: Some(reason), .. } => format!("has halted: {reason}"),
-        Replicas { prepared_for: Some(it), .. } => format!("waits for the verdict of {it}"),
-        Replicas { at_risk: 0, .. } => return None,
-        Replicas { at_risk, .. } => format!("would lose up to {at_risk} writes with its primary"),
+/// A line for each thing about an object that needs attention.
+fn remarks(Binding { name, replication, .. }: &Binding) -> Vec<String> {
+    let Some(object @ Replicas { prepared_for, at_risk, .. }) = replication else {
+        return Vec::new();
     };
-    Some(format!("\n{} {}", printable(name), printable(&text)))
+    let texts = [
+        object.trouble(),
+        prepared_for.as_ref().map(|it| format!("waits for the verdict of {it}")),
+        (*at_risk > 0).then(|| format!("would lose up to {at_risk} writes with its primary")),
+    ];
+    let line = |text: String| format!("\n{} {}", printable(name), printable(&text));
+    texts.into_iter().flatten().map(line).collect()
 }
 
 /// What JSON calls it.

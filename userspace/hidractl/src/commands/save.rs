@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use hidra::NodeId;
-use hidra_orb::{Options, Orb};
+use hidra_orb::{Options, Orb, ReplicaRole};
 use serde_json::json;
 
+use super::objects;
 use crate::draft::Draft;
 use crate::output::Format;
 use crate::values::{duration, up_to_max_nodes};
@@ -21,7 +22,7 @@ pub struct Args {
     /// Replace the file if it exists
     #[arg(long)]
     force: bool,
-    /// Save the replica on this node, whatever the others have
+    /// Save the replica on this node, whatever the others have. It may lack writes
     #[arg(long, value_name = "ID", value_parser = up_to_max_nodes())]
     node: Option<NodeId>,
     /// How long a replica has for each answer
@@ -35,11 +36,24 @@ pub fn run(Args { name, file, force, node, timeout }: &Args, format: Format) -> 
     let mut draft = Draft::of(file, 0o600).with_context(unwritten)?;
     let orb = Orb::open_with(Options::default().timeout(*timeout))?;
     match *node {
-        Some(node) => orb.save_from(name, node, &mut draft.file)?,
+        Some(node) => {
+            ensure!(
+                !file.exists() || !is_out_of_date(&orb, name, node, *timeout)?,
+                "the replica on node {node} is not current, so {} may have writes that it lacks; choose another file",
+                file.display()
+            );
+            orb.save_from(name, node, &mut draft.file)?;
+            note!("warning: this is only what node {node} has, so answered writes may be missing");
+        }
         None => orb.save(name, &mut draft.file)?,
     }
     let bytes = draft.publish(*force).with_context(unwritten)?.metadata()?.len();
-    format.print(&json!({ "file": file, "bytes": bytes }), || {
-        format!("saved {bytes} bytes to {}", file.display())
-    })
+    let report = json!({ "file": file, "bytes": bytes, "may_lack_writes": node.is_some() });
+    format.print(&report, || format!("saved {bytes} bytes to {}", file.display()))
+}
+
+fn is_out_of_date(orb: &Orb, name: &str, node: NodeId, patience: Duration) -> Result<bool> {
+    let replicas = objects::replicas(orb, name, patience)?.replicas;
+    let chosen = replicas.iter().find(|it| it.address.node == node);
+    Ok(chosen.is_some_and(|it| !matches!(it.role, ReplicaRole::Serializer | ReplicaRole::Cohort)))
 }

@@ -1,6 +1,7 @@
 //! `hidractl doctor`: looks for what keeps a node from running well, and says what to do.
 
 mod host;
+mod objects;
 mod running;
 
 use std::fmt::Display;
@@ -11,7 +12,8 @@ use hidra::config::Config;
 use hidra::{Backend, Node};
 use serde::Serialize;
 
-use super::{check, objects};
+use super::check;
+use super::objects::word;
 use crate::output::{table, Format};
 use crate::values::ConfigFile;
 
@@ -45,7 +47,7 @@ impl Verdict {
 pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
     let findings = examine(args)?;
     format.print(&findings, || {
-        let row = |it: &Finding| [it.check.into(), objects::word(it.verdict), it.text.clone()];
+        let row = |it: &Finding| [it.check.into(), word(it.verdict), it.text.clone()];
         table(["CHECK", "VERDICT", ""], findings.iter().map(row))
     })?;
     let has_failed = findings.iter().any(|it| it.verdict == Verdict::Failure);
@@ -80,6 +82,7 @@ fn examine(args: &Args) -> Result<Vec<Finding>> {
     }
     if let (Ok(node), Some(status)) = (&node, &status) {
         findings.extend(running::examine(status, &node.counters()?, &node.links()?));
+        findings.extend(objects::examine(status));
     }
     Ok(findings)
 }
