@@ -1,12 +1,13 @@
 //! `hidra-kv` and the examples, as processes on `hidrad`. `make chaos` has the store on the module.
 
 use std::io::Write;
-use std::process::Stdio;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 use hidra::NodeId;
 use hidra_conformance::{until, Cluster, Running};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{signal, SigHandler, Signal};
 
 fn start(cluster: &Cluster, id: NodeId, program: &str, line: &str) -> Result<Running> {
     Running::start(cluster.program(id, program)?.args(line.split(' ')).stdout(Stdio::null()))
@@ -16,10 +17,7 @@ fn await_replicas(cluster: &Cluster, name: &str, count: usize) -> Result<()> {
     until(&format!("{count} replicas of {name}"), || {
         let objects = cluster.ask(1, "objects --timeout 90")?;
         let object = objects.as_array().into_iter().flatten().find(|it| it["name"] == name);
-        let replicas = object.and_then(|it| it["replication"]["replicas"].as_array());
-        let is_current =
-            |it: &&serde_json::Value| it["role"] == "serializer" || it["role"] == "cohort";
-        Ok(replicas.into_iter().flatten().filter(is_current).count() == count)
+        Ok(object.is_some_and(|it| it["replication"]["current_copies"] == count))
     })
 }
 
@@ -87,6 +85,76 @@ fn the_store_answers_each_command_through_a_death_and_a_stop() -> Result<()> {
             && answers.lines().zip(starts).all(|it| it.0.starts_with(it.1)),
         "{answers}"
     );
+    Ok(())
+}
+
+/// What `hidra-kv` prints on node 1, which must succeed.
+fn kv(cluster: &Cluster, line: &str) -> Result<String> {
+    let output = cluster.program(1, "hidra-kv")?.args(line.split(' ')).output()?;
+    ensure!(output.status.success(), "{line}: {output:?}");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+#[test]
+fn a_store_of_each_style_outlives_the_kill_of_all_its_processes() -> Result<()> {
+    let cluster = Cluster::start()?;
+    for style in ["coordinator-cohort", "active", "passive", "asynchronous:2", "checked:1"] {
+        let name = style.split(':').next().unwrap_or(style);
+        let serve = |id, options: &str| {
+            start(&cluster, id, "hidra-kv", &format!("--store {name} serve{options}"))
+        };
+        let add = || anyhow::Ok(kv(&cluster, &format!("--store {name} add n 1"))?.trim().parse()?);
+        let create = format!(" --create --style {style}");
+        let replicas = [serve(1, &create)?, serve(2, "")?, serve(3, "")?];
+        await_replicas(&cluster, name, 3)?;
+        for sum in 1..=10 {
+            assert_eq!(add()?, sum);
+        }
+        replicas.iter().try_for_each(|it| it.signal(Signal::SIGKILL))?;
+        drop(replicas);
+
+        let _replicas = [serve(1, "")?, serve(2, "")?, serve(3, "")?];
+        await_replicas(&cluster, name, 3)?;
+        let (sum, max_loss): (i64, _) = (add()?, if name == "asynchronous" { 2 } else { 0 });
+        assert!((11 - max_loss..=11).contains(&sum), "{style}: {sum}");
+    }
+    Ok(())
+}
+
+#[test]
+fn hidractl_names_a_disk_that_takes_no_more_until_it_does_again() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let _first = start(&cluster, 1, "hidra-kv", "serve --create")?;
+    let _second = start(&cluster, 2, "hidra-kv", "serve")?;
+    let mut third = cluster.program(3, "hidra-kv")?;
+    // With this signal ignored, a write beyond the limit on files fails, as on a full disk.
+    // SAFETY: The closure makes one system call, which installs no handler.
+    unsafe { third.pre_exec(|| Ok(signal(Signal::SIGXFSZ, SigHandler::SigIgn).map(drop)?)) };
+    let third = Running::start(third.arg("serve").stdout(Stdio::null()).stderr(Stdio::null()))?;
+    let limit_files = |bytes: &str| {
+        let options = [format!("--pid={}", third.id()), format!("--fsize={bytes}:")];
+        ensure!(Command::new("prlimit").args(options).status()?.success(), "prlimit failed");
+        Ok(())
+    };
+    let shows = |line: &str, phrase: &str| Ok(cluster.attempt(1, line)?.1.contains(phrase));
+    let has_fault = |value: u8| {
+        shows("metrics --objects", &format!(r#"object_disk_fault{{object="kv",peer="3"}} {value}"#))
+    };
+    await_replicas(&cluster, "kv", 3)?;
+
+    limit_files("0")?;
+    kv(&cluster, "put colour green")?;
+    until("the metrics to show the fault", || has_fault(1))?;
+    for line in ["objects", "top --count 1", "doctor"] {
+        until(&format!("{line} to name the cause"), || shows(line, "File too large"))?;
+    }
+    assert_eq!(cluster.attempt(1, "doctor")?.0, Some(1));
+
+    limit_files("unlimited")?;
+    until("the fault to pass", || has_fault(0))?;
+    await_replicas(&cluster, "kv", 3)?;
+    cluster.run(1, "doctor")?;
+    assert!(cluster.run(1, "objects kv --compare")?.contains("3 replicas agree"));
     Ok(())
 }
 

@@ -142,6 +142,20 @@ impl Cluster {
         self.file(format!("{id}/objects"))
     }
 
+    /// The files that a host has of an object, apart from those that were moved aside.
+    pub fn stored_files(&self, id: NodeId, object: &str) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for cluster in fs::read_dir(self.data_dir(id))? {
+            let folder = cluster?.path().join(format!("{id}/{object}/current"));
+            if folder.exists() {
+                for file in fs::read_dir(folder)? {
+                    files.push(file?.path());
+                }
+            }
+        }
+        Ok(files)
+    }
+
     /// The path of a file that goes with the cluster.
     pub fn file(&self, name: impl AsRef<str>) -> PathBuf {
         self.directory.path().join(name.as_ref())
@@ -175,6 +189,7 @@ impl Cluster {
     /// A new host of replicas on a node. Only a test's faults get it fenced.
     pub fn host(&self, id: NodeId) -> hidra::Result<Host> {
         let options = Options::default().timeout(PATIENCE).check_in(PATIENCE);
+        let options = options.data_dir(self.data_dir(id));
         self.at(id, |endpoint| Host::open_with(options.endpoint(endpoint.clone())))
     }
 

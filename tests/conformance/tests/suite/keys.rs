@@ -129,7 +129,7 @@ fn an_insecure_cluster_works_and_takes_no_keys_while_it_runs() -> Result<()> {
 }
 
 /// Each command's exit status, in an order that they can run in. One without runs until stopped.
-const COMMANDS: [(&str, Option<i32>); 27] = [
+const COMMANDS: [(&str, Option<i32>); 28] = [
     ("init --name other --config other.toml 127.0.0.1:7400", Some(0)),
     ("keygen", Some(1)),
     ("keygen --rotate", Some(0)),
@@ -154,6 +154,7 @@ const COMMANDS: [(&str, Option<i32>); 27] = [
     ("objects --timeout 90", Some(0)),
     ("call none add", Some(1)),
     ("save none file", Some(1)),
+    ("drop-replicas none --nodes 2", Some(1)),
     ("force-quorum --survivors 1", Some(1)),
     ("elect job -- env", Some(0)),
     ("step 1 -- env", None),

@@ -14,7 +14,8 @@ use crate::objects::vault_idl::vault::TallyRef;
 
 const ALERTS: &str = include_str!("../../../../examples/prometheus/alerts.yml");
 
-fn metrics(cluster: &Cluster) -> Result<BTreeMap<String, f64>> {
+/// The samples of node 1.
+pub fn metrics(cluster: &Cluster) -> Result<BTreeMap<String, f64>> {
     let text = cluster.run(1, "metrics --objects")?;
     let samples = text.lines().filter(|line| line.starts_with("hidra_"));
     let samples = samples.filter_map(|line| line.rsplit_once(' '));
@@ -78,7 +79,7 @@ fn the_timeline_names_the_node_that_held_up_a_step() -> Result<()> {
 }
 
 #[test]
-fn doctor_fails_only_for_what_stops_the_node() -> Result<()> {
+fn doctor_tells_what_stops_the_node_from_what_only_needs_attention() -> Result<()> {
     let cluster = Cluster::start_only(&[1, 2])?;
     let verdicts = |expected| {
         let (status, text) = cluster.attempt(1, "--json doctor")?;
@@ -88,7 +89,9 @@ fn doctor_fails_only_for_what_stops_the_node() -> Result<()> {
         anyhow::Ok(Vec::from_iter(findings.iter().map(line)).join("\n").replace('"', ""))
     };
     let text = verdicts(0)?;
-    for line in ["backend ok", "nic ok", "keys ok", "view warning it lacks node 3", "timing "] {
+    for line in
+        ["backend ok", "nic ok", "keys ok", "view warning it lacks node 3", "timing ", "objects ok"]
+    {
         assert!(text.contains(line), "no {line} in {text}");
     }
     cluster.run(1, "keygen --rotate")?;

@@ -7,6 +7,7 @@ use hidra::NodeId;
 use hidra_conformance::Cluster;
 use hidra_orb::{atomically, draw, CallError, Draft, Host, Replicated, Result, Start};
 
+use super::vault::gate;
 use super::vault_idl::vault::account::{ChangeError, MoveError};
 use super::vault_idl::vault::{Account, AccountRef, Overdrawn};
 
@@ -77,6 +78,9 @@ impl Account for Draft<Balance> {
         let moved = atomically(|| {
             target.change(amount)?;
             assert_ne!(amount, 13);
+            if amount >= 1000 {
+                gate(amount).pass()?;
+            }
             source.change(-amount)
         });
         moved.map(|_| self.checkpoint(1)).map_err(|error| match error {

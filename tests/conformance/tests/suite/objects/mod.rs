@@ -2,9 +2,13 @@
 
 mod account;
 mod calls;
+mod enrolment;
 mod names;
+mod nested;
+mod operator;
 mod references;
 mod replicas;
+mod restarts;
 mod styles;
 mod till;
 mod transactions;
@@ -24,7 +28,24 @@ pub mod vault_idl {
 
 use std::fmt::Debug;
 
-use hidra_orb::{CallError, Completion, ErrorKind};
+use anyhow::Context;
+use hidra_conformance::{eventually, PATIENCE};
+use hidra_orb::{CallError, Completion, ErrorKind, Orb, Replicas};
+
+/// Waits until an object's replicas are as `is_so` wants them.
+fn await_object(
+    orb: &Orb,
+    name: &str,
+    is_so: impl Fn(&Replicas) -> bool,
+) -> anyhow::Result<Replicas> {
+    let mut last = None;
+    let found = eventually(&format!("the replicas of {name}"), || {
+        let binding = orb.bindings(PATIENCE)?.into_iter().find(|it| it.name == name);
+        last = binding.and_then(|it| it.replication);
+        Ok(last.clone().filter(&is_so))
+    });
+    found.with_context(|| format!("they are {last:?}"))
+}
 
 /// Why a call failed, and whether it ran.
 #[track_caller]

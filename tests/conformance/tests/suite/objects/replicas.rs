@@ -5,28 +5,14 @@ use std::sync::Barrier;
 use std::{fs, thread};
 
 use anyhow::Result;
-use hidra::NodeId;
 use hidra_conformance::{until, Cluster, Plan};
 use hidra_orb::Completion::{DidNotRun, MayHaveRun};
-use hidra_orb::{ErrorKind, Host, Reference, Replica, ReplicaRole, Start};
+use hidra_orb::{ErrorKind, Reference, ReplicaRole, Start};
 use serde_json::json;
 
 use super::failure;
-use super::vault::{Counter, Total, GATE};
+use super::vault::{gate, new_gate, tally, teller, Counter, Total};
 use super::vault_idl::vault::{TallyRef, TellerRef};
-
-fn tally(cluster: &Cluster, id: NodeId, start: Start<Total>) -> Result<(Host, Replica)> {
-    let host = cluster.host(id)?;
-    let replica = host.replicate::<TallyRef, _>("tally", start)?;
-    replica.wait_until_current()?;
-    Ok((host, replica))
-}
-
-fn teller(cluster: &Cluster, id: NodeId, start: Start<Counter>) -> Result<Host> {
-    let host = cluster.host(id)?;
-    host.replicate_by_updates::<TellerRef, _>("teller", start)?.wait_until_current()?;
-    Ok(host)
-}
 
 #[test]
 fn each_call_takes_effect_once_while_replicas_come_and_go() -> Result<()> {
@@ -50,6 +36,9 @@ fn each_call_takes_effect_once_while_replicas_come_and_go() -> Result<()> {
         progress()?;
         drop(first);
         let third = tally(&cluster, 3, Start::join())?;
+        progress()?;
+        // Otherwise node 1 would still count, and one replica of three could not go on below.
+        cluster.orb(2)?.drop_replicas("tally", &[1])?;
         progress()?;
         second.1.retire()?;
         second.1.wait()?;
@@ -87,22 +76,19 @@ fn overlapping_invocations_with_nested_calls_outlive_their_coordinator() -> Resu
     let cluster = Cluster::start()?;
     let (_ledger, orb) = (tally(&cluster, 3, Start::create(Total(0)))?, cluster.orb(3)?);
     let tally: TallyRef = orb.resolve("tally")?;
-    let first = teller(
-        &cluster,
-        1,
-        Start::create(Counter { tally: tally.clone(), paid: 0, filling: vec![] }),
-    )?;
+    let number = new_gate();
+    let first = teller(&cluster, 1, Start::create(Counter::new(&tally, number)))?;
     let client: TellerRef = orb.resolve("teller")?;
     client.fill(1_500_000)?;
     let _second = teller(&cluster, 2, Start::join())?;
 
     let calls = [(); 2].map(|()| client.to_async().pay_twice());
-    GATE.await_entered(2)?;
+    gate(number).await_entered(2)?;
     let half = tally.total()?;
     drop(first);
     // The second replica runs both again, beside the one that it had begun.
-    GATE.await_entered(4)?;
-    GATE.admit(4);
+    gate(number).await_entered(4)?;
+    gate(number).admit(4);
     let paid: i64 = calls.into_iter().map(|call| call.wait()).sum::<Result<_, _>>()?;
     assert_eq!([paid, client.paid()?, tally.total()?], [2 * half; 3]);
 
@@ -182,6 +168,39 @@ fn hidractl_shows_compares_and_saves_replicas() -> Result<()> {
     let old: TallyRef = cluster.orb(3)?.resolve("tally")?;
     old.add(1)?;
 
+    // Each write is on both disks, so either can recover alone. It takes both to serve again.
+    cluster.down(2)?;
+    cluster.agree(&[1, 3])?;
+    drop(first);
+    cluster.up(2)?;
+    until("the object to wake", || Ok(state()?["state"] == "suspended"))?;
+    assert_eq!(failure(old.total()).0, ErrorKind::TooFewReplicas);
+    let first = tally(&cluster, 1, Start::join())?;
+    assert_eq!(old.total(), Ok(43));
+    let restore = || tally(&cluster, 3, Start::restore(fs::read(&path)?));
+    assert!(restore().is_err_and(|it| it.to_string().contains("already named")));
+
+    drop((first, second));
+    until("the object to be gone", || Ok(state()?.is_null()))?;
+    let _again = [restore()?, tally(&cluster, 1, Start::join())?];
+    assert_eq!(cluster.run(1, "call tally total")?, "42\n");
+    assert_eq!(state()?["min_replicas"], 2);
+    assert_eq!(failure(old.total()).0, ErrorKind::Lost);
+    Ok(())
+}
+
+#[test]
+fn a_volatile_object_stores_nothing_and_is_lost_with_its_last_replica() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let state = || anyhow::Ok(cluster.ask(3, "objects --timeout 90")?[0]["replication"].clone());
+    let first = tally(&cluster, 1, Start::create(Total(42)).volatile())?;
+    let second = tally(&cluster, 2, Start::join().volatile())?;
+    let path = cluster.file("tally.snapshot");
+    cluster.run(3, &format!("save tally {}", path.display()))?;
+    let old: TallyRef = cluster.orb(3)?.resolve("tally")?;
+    old.add(1)?;
+    assert!(!cluster.data_dir(1).exists() && !cluster.data_dir(2).exists());
+
     // A replica that was away cannot know that the one that died had nothing newer.
     cluster.down(2)?;
     cluster.agree(&[1, 3])?;
@@ -198,6 +217,7 @@ fn hidractl_shows_compares_and_saves_replicas() -> Result<()> {
     let _again = tally(&cluster, 3, Start::restore(fs::read(path)?))?;
     waiting.wait_until_current()?;
     assert_eq!(cluster.run(1, "call tally total")?, "42\n");
+    assert_eq!(state()?["is_durable"], false);
     assert_eq!(failure(old.total()).0, ErrorKind::Lost);
     Ok(())
 }

@@ -99,6 +99,9 @@ fn a_flipped_bit_halts_a_checked_object_whose_agreed_state_can_be_saved() -> Res
     let save = format!("save mine {} --force", path.display());
     cluster.run(3, &save)?;
     let _restored = host(&cluster, 3, "restored", Start::restore(fs::read(&path)?))?;
+    // It is checked, as the saved one was.
+    cluster.refuses(3, "call restored balance", "needs 2")?;
+    let _checker = host(&cluster, 2, "restored", Start::join())?;
     assert_eq!(cluster.run(3, "call restored balance")?, "40\n");
 
     drop(third);

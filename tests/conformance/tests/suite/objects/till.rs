@@ -29,6 +29,16 @@ impl Probe {
         await_exactly("calls at the gate", &self.entered, calls)
     }
 
+    /// Waits until any call has come to the gate.
+    pub fn await_any(&self) -> anyhow::Result<()> {
+        until("a call at the gate", || Ok(self.entered.load(SeqCst) > 0))
+    }
+
+    /// Lets all calls pass from now on.
+    pub fn open(&self) {
+        self.admit(usize::MAX / 2);
+    }
+
     pub fn await_unreferenced(&self, objects: usize) -> anyhow::Result<()> {
         await_exactly("unreferenced objects", &self.unreferenced, objects)
     }
