@@ -178,7 +178,8 @@ impl Enrolment {
         // A disk that was only unmounted can come back. So a replica that was replaced is taken for
         // lost only if all the others together could not commit.
         let others = next.sets().flatten().filter(|it| !gone.contains(it));
-        if !next.can_commit(&Vec::from_iter(others.map(|it| it.replica))) {
+        let others = Vec::from_iter(others.map(|it| it.replica));
+        if !next.replicas.is_empty() && !next.can_commit(&others) {
             next.lost.extend(gone.iter().map(|it| it.replica));
         }
         next.lost.sort_unstable();

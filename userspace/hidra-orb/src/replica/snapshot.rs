@@ -88,7 +88,7 @@ mod tests {
     const VERSION_1: &[u8] =
         b"HIDRASNP\x01\0\0\0\x1cIDL:omg.org/CORBA/Object:1.0\0\x07\xc7\xec\xb3\xf6\x79\xda\xfd\x74";
     const VERSION_2: &[u8] = b"HIDRASNP\x02\0\0\0\x1cIDL:omg.org/CORBA/Object:1.0\0\
-        \x01\x02\x01\0\x05\x01\x04\x07CHECKSUM";
+        \x01\x02\x01\0\x05\x01\x04\x07\x8b\xb9\x8c\xcf\x98\x2c\x30\xe0";
     const PROGRAM: Program = Program {
         interface: &crate::Interface::OBJECT,
         format: 0,

@@ -12,6 +12,8 @@
 mod image;
 mod load;
 mod log_file;
+#[cfg(test)]
+mod samples;
 mod snapshots;
 mod store;
 
