@@ -40,8 +40,13 @@ groups:
         for: 30s
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.object }} is {{ $labels.state }}"}
+      - alert: HidraObjectDegraded
+        expr: hidra_object_healthy == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.object }} lacks a copy or a disk; hidractl objects says which"}
       - alert: HidraObjectUnreplicated
-        expr: hidra_object_replicas < 2
+        expr: hidra_object_current_copies < 2
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.object }} would not survive another failure"}

@@ -7,11 +7,9 @@
 //!     hidractl call bank transfer '["ada", "bo", 30]'
 
 use std::collections::BTreeMap;
-use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use hidra_orb::{draw, CallError, Completion, Draft, Error, ErrorKind};
-use hidra_orb::{Host, Orb, Replica, Replicated, Result, Start};
+use hidra_orb::{draw, CallError, Draft, Host, Orb, Replica, Replicated, Result, Start};
 use serde::{Deserialize, Serialize};
 
 hidra_orb::include_idl!("bank");
@@ -105,13 +103,7 @@ impl Bank for Draft<Books> {
             CallError::Raised(ledger::DebitError::Overdrawn(exception)) => exception.into(),
             CallError::System(error) => CallError::System(error),
         })?;
-        // The debit stands, so the credit must outlast a ledger that is still recovering.
-        while let Err(error) = self.ledger.credit(&destination, amount, reference) {
-            if !is_worth_repeating(&error) {
-                return Err(error.into());
-            }
-            thread::sleep(Duration::from_secs(1));
-        }
+        self.ledger.credit(&destination, amount, reference)?;
         self.checkpoint(amount);
         Ok(reference)
     }
@@ -119,14 +111,6 @@ impl Bank for Draft<Books> {
     fn turnover(&self) -> Result<u64> {
         Ok(self.turnover)
     }
-}
-
-fn is_worth_repeating(error: &Error) -> bool {
-    let is_passing = matches!(
-        error.kind(),
-        ErrorKind::Dormant | ErrorKind::TooFewReplicas | ErrorKind::TimedOut
-    );
-    is_passing && error.completion() == Completion::DidNotRun
 }
 
 /// Starts the first replicas of the ledger and of the bank.

@@ -169,6 +169,40 @@ fn a_store_is_used_saved_resumed_and_restored() -> Result<()> {
 }
 
 #[test]
+fn a_backup_is_restored_and_lost_replicas_are_dropped() -> Result<()> {
+    const PAGE: &str = "docs/durability.md";
+    let [save, restore, join] = commands(PAGE, "Backup and restore");
+    let [explain, drop_replicas] = commands(PAGE, "Going on without a replica");
+    THREE.play(|cluster| {
+        let node = cluster.node(1);
+        let serve = |first: &str| -> Result<Vec<_>> {
+            let serve_on = |(node, command)| {
+                let mut replica = start(node, command)?;
+                await_line(&mut replica, "serving kv").map(|()| replica)
+            };
+            cluster.nodes().zip([first, &join, &join]).map(serve_on).collect()
+        };
+        let replicas = serve("hidra-kv serve --create")?;
+        node.sh(&format!(
+            "mkdir -p /srv/backup; hidra-kv put colour green; {save}; hidra-kv put colour blue"
+        ))?;
+        terminate(cluster, replicas)?;
+
+        let replicas = serve(&restore)?;
+        assert_eq!(node.sh("hidra-kv get colour")?, "green\n");
+        terminate(cluster, replicas)?;
+
+        let mut survivor = start(node, &join)?;
+        await_output(node, "hidractl objects", "dormant")?;
+        node.refuses(&explain, &["--yes"])?;
+        node.sh(&drop_replicas)?;
+        await_line(&mut survivor, "serving kv")?;
+        assert_eq!(node.sh("hidra-kv get colour")?, "green\n");
+        stop(cluster, [survivor])
+    })
+}
+
+#[test]
 fn broadcast_metrics_and_another_module() -> Result<()> {
     let [listen, send] = commands("docs/broadcast.md", "Ordered broadcast");
     let [print, serve] = commands("docs/monitoring.md", "Prometheus");
