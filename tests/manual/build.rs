@@ -24,5 +24,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         let code = pages::blocks(page, heading, "rust").pop().ok_or(heading)?;
         fs::write(format!("{}/{name}.listing", env::var("OUT_DIR")?), format!("{{\n{code}}}"))?;
     }
+    // `include!` cannot stand for the items of an `impl`, so a macro of `listing` gets them.
+    let items = pages::blocks("docs/replicas.md", "Changing the types", "rust").concat();
+    fs::write(
+        format!("{}/formats.listing", env::var("OUT_DIR")?),
+        format!("books! {{\n{items}}}"),
+    )?;
     Ok(hidra_idl::compile("listings.idl")?)
 }

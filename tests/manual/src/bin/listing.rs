@@ -95,6 +95,50 @@ fn large_state() -> Outcome {
     Ok(())
 }
 
+/// The next build of `large_state`'s object.
+mod next_build {
+    use hidra_orb::Earlier;
+
+    use super::*;
+
+    #[derive(Clone, Serialize, Deserialize)]
+    pub struct Books {
+        turnover: u64,
+        refunds: u64,
+    }
+
+    #[derive(Serialize, Deserialize)]
+    pub enum Update {
+        Transfer(u32),
+        Refund(u32),
+    }
+
+    macro_rules! books {
+        ($($items:tt)*) => {
+            impl Replicated for Books {
+                type Update = Update;
+                type Snapshot = Self;
+                fn apply(&mut self, update: Update) {
+                    match update {
+                        Update::Transfer(amount) => self.turnover += u64::from(amount),
+                        Update::Refund(amount) => self.refunds += u64::from(amount),
+                    }
+                }
+                fn snapshot(&self) -> Self { self.clone() }
+                fn restore(snapshot: Self) -> Self { snapshot }
+                $($items)*
+            }
+        };
+    }
+    include!(concat!(env!("OUT_DIR"), "/formats.listing"));
+
+    pub fn formats() -> Outcome {
+        let updates = [Update::Transfer(1), Update::Refund(1)];
+        println!("{:?}", updates.map(|it| Books::is_readable_in(&it, Books::OLDEST_FORMAT)));
+        Ok(())
+    }
+}
+
 fn style(host: &Host) -> Outcome {
     include!(concat!(env!("OUT_DIR"), "/style.listing"));
     println!("{}", Orb::open()?.resolve::<CounterRef>("counter")?.add(1)?);
@@ -127,6 +171,7 @@ fn main() -> Outcome {
         "first-replica" => small_state(true),
         "next-replica" => small_state(false),
         "large-state" => large_state(),
+        "formats" => next_build::formats(),
         "style" => style(&Host::open()?),
         "transaction" => transaction(&Host::open()?, &Orb::open()?),
         other => Err(format!("no listing is named {other:?}").into()),

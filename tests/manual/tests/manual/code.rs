@@ -90,6 +90,7 @@ fn a_replicated_counter_and_its_calls() -> Result<()> {
 fn updates_styles_and_transactions() -> Result<()> {
     with_listings(|cluster| {
         assert_eq!(cluster.node(1).sh("listing large-state")?, "3\n");
+        assert_eq!(cluster.node(1).sh("listing formats")?, "[true, false]\n");
         assert_eq!(cluster.node(1).sh("listing style")?, "1\n");
         assert_eq!(cluster.node(1).sh("listing transaction")?, "true 7 13\nfalse 7 13\n");
         stop(cluster, [])
