@@ -97,7 +97,8 @@ impl<'a> Servers<'a> {
     pub fn testify(&self) {
         self.cluster.testify();
         for node in self.cluster.nodes() {
-            let output = node.run(&format!("exec 2>&1; tail -n 40 {LOG}; hidractl objects"));
+            let script = format!("exec 2>&1; tail -n 40 {LOG}; top -bn1 | head; hidractl objects");
+            let output = node.run(&script);
             let text = output.map_or_else(|error| error.to_string(), |it| it.stdout);
             eprintln!("--- the servers of node {} ---\n{text}", node.id);
         }
