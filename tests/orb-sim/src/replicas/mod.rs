@@ -448,6 +448,10 @@ impl Workload for Replicas {
         for object in going_on {
             // The deliveries that came with the fencing can have changed its in-sync set.
             self.inspect(world, process);
+            // A program whose `create` has failed starts again.
+            if !self.is_created[object] {
+                continue;
+            }
             self.recovered.insert(
                 (process.slot, object),
                 process.broker.take_recovered(NAMES[object]).unwrap(),

@@ -24,6 +24,9 @@ const FILE_MODE: u32 = 0o600;
 /// With more paths to sync than this, the whole file system is synced once.
 const MOST_SYNCS: usize = 16;
 
+/// A job, and the ORB that is to hear of its end.
+type Submitted = (DiskJob, Orb);
+
 /// The replicas' folders of one node.
 pub struct Disk {
     root: PathBuf,
@@ -34,7 +37,7 @@ pub struct Disk {
 struct Open {
     /// Each folder has a byte of this to lock, so that many replicas need one descriptor.
     locks: File,
-    queues: [(Sender<(DiskJob, Orb)>, JoinHandle<()>); 2],
+    queues: [(Sender<Submitted>, JoinHandle<()>); 2],
 }
 
 /// One replica's.
@@ -175,7 +178,7 @@ impl DiskJob {
     }
 }
 
-fn work(root: &File, queue: &Receiver<(DiskJob, Orb)>) {
+fn work(root: &File, queue: &Receiver<Submitted>) {
     while let Ok(first) = queue.recv() {
         let (jobs, orbs): (Vec<_>, Vec<_>) = [first].into_iter().chain(queue.try_iter()).unzip();
         let mut done = jobs.iter().zip(perform_together(root, &jobs));

@@ -90,6 +90,12 @@ impl Replica {
     /// With no current replica, the one with the newest log goes on, once those that are back must
     /// include a holder of every committed record.
     pub(super) fn consider_recovering(&mut self, cx: &mut Context) {
+        // A state that its own disk never got, as when creating it was cut short, cannot wake.
+        let is_unstored =
+            self.state.store.as_ref().is_some_and(|it| it.is_flushed() && !it.has_state());
+        if is_unstored && self.state.metadata.enrolment.is_some() {
+            (self.state.metadata, self.state.log) = (Metadata::default(), Log::default());
+        }
         if self.is_foremost() && self.can_recover(&self.returned()) && self.could_commit(cx) {
             let (object, end) = (&self.state.group.name, self.state.metadata.end);
             tracing::info!(object, "recovered the object, from record {end}");
