@@ -9,6 +9,7 @@
 mod chatter;
 mod cluster;
 mod election;
+mod kv;
 mod loopback;
 mod mailbox;
 mod plan;
@@ -25,6 +26,7 @@ use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 pub use self::chatter::Chatter;
 pub use self::cluster::Cluster;
 pub use self::election::{Election, Reign};
+pub use self::kv::{files_below, newest_file, KvServer};
 pub use self::mailbox::{Got, Mailbox};
 pub use self::plan::Plan;
 pub use self::programs::{built, Running};

@@ -52,3 +52,23 @@ impl From<Lock> for lock::Lock {
         Self::new(owner, token, ttl_ms.try_into().unwrap_or(u32::MAX))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn migrate(old: impl serde::Serialize) -> Vec<u8> {
+        let old: Change = postcard::from_bytes(&postcard::to_stdvec(&old).unwrap()).unwrap();
+        postcard::to_stdvec(&crate::Change::from(old)).unwrap()
+    }
+
+    #[test]
+    fn a_value_keeps_its_bytes_and_a_lock_gets_no_less_time_than_it_had() {
+        let value = (0u8, "colour", Some("green"));
+        assert_eq!(migrate(value), postcard::to_stdvec(&value).unwrap());
+        let lock = |last: u64| (1u8, "door", Some(("ada", 5_000_000u64, last)));
+        for (expires_us, ttl_ms) in [(35_000_001, 30_001), (0, 0), (u64::MAX, u32::MAX.into())] {
+            assert_eq!(migrate(lock(expires_us)), postcard::to_stdvec(&lock(ttl_ms)).unwrap());
+        }
+    }
+}

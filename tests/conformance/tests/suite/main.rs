@@ -3,6 +3,7 @@
 mod broadcast;
 mod charter;
 mod departures;
+mod durability;
 mod groups;
 mod keys;
 mod leases;
