@@ -146,8 +146,10 @@ bench:
 	@$(MAKE) --no-print-directory -j2 module tools TOOLS="$(TOOLS)"
 	@$(TOOLCHAIN) scripts/bench $(ONLY:%=--only %)
 
+# ONLY names the parts to run, likewise. KEYS, OVERWRITES and OBJECTS set their sizes.
 endurance:
-	$(CARGO) run --release --bin endurance
+	$(CARGO) run --release --bin endurance -- $(ONLY:%=--only %) $(KEYS:%=--keys %) \
+		$(OVERWRITES:%=--overwrites %) $(OBJECTS:%=--objects %)
 
 mutants:
 	$(TOOLCHAIN) scripts/mutants

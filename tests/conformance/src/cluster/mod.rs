@@ -204,6 +204,11 @@ impl Cluster {
         self.at(id, |endpoint| Broadcast::join_with(group, options.endpoint(endpoint.clone())))
     }
 
+    /// A new host of replicas on a node, with these options alone.
+    pub fn host_with(&self, id: NodeId, options: Options) -> hidra::Result<Host> {
+        self.at(id, |endpoint| Host::open_with(options.endpoint(endpoint.clone())))
+    }
+
     /// Brings a node up. If it is blank, it has no vote until the others admit it.
     pub fn up(&self, id: NodeId) -> hidra::Result<()> {
         self.launch(id, false)
