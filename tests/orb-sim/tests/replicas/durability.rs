@@ -1,7 +1,7 @@
 //! What survives on disks, and who may go on with it.
 
-use hidra_orb_core::replication::storage::Files;
-use hidra_orb_core::replication::Stage;
+use hidra_orb_core::replication::storage::{self, Files};
+use hidra_orb_core::replication::{Stage, Style};
 use hidra_orb_core::Completion::DidNotRun;
 use hidra_orb_core::ErrorKind;
 use hidra_orb_sim::chaos::STYLES;
@@ -244,6 +244,72 @@ fn a_restore_moves_older_data_aside_on_every_replica() {
         assert_eq!(scene.effects(slot, BANK), []);
         assert_eq!(scene.folders(slot), ["aside-1", "current"]);
     }
+}
+
+#[test]
+fn a_restore_that_never_reaches_its_disk_leaves_the_other_replicas_as_they_were() {
+    let mut scene = Scene::new();
+    let write = scene.ask(CLIENT, BANK, SWAP).unwrap();
+    scene.run_for(200 * MS);
+    (0..3).for_each(|slot| scene.kill(slot));
+    scene.spawn(1);
+    scene.workload.is_watching = false;
+    let node = scene.node(OTHER_CLIENT);
+    scene.workload.disks.ailments.insert(node, Ailment::Full);
+    scene.run_for(50 * MS);
+    scene.act(OTHER_CLIENT, |replicas, world, process| {
+        replicas.host_anew(world, process, BANK, true)
+    });
+    scene.await_status(OTHER_CLIENT, BANK, |it| matches!(it.stage, Stage::Ended(Err(_))));
+    scene.spawn(2);
+    scene.await_ready(&[1, 2]);
+    assert_eq!(scene.effects(1, BANK), [write]);
+}
+
+#[test]
+fn a_replica_is_seeded_if_its_folder_is_another_nodes_copy_or_was_left_half_replaced() {
+    for is_copy in [true, false] {
+        let mut scene = Scene::new();
+        let write = scene.ask(CLIENT, BANK, SWAP).unwrap();
+        scene.run_for(200 * MS);
+        scene.kill(1);
+        if is_copy {
+            *scene.disk(1) = scene.disk(0).clone();
+        } else {
+            let aside = storage::Action::Rename { from: "current".into(), to: "aside-1".into() };
+            for action in [storage::Action::MakeFolder("incoming".into()), aside] {
+                scene.disk(1).perform(&action, Ailment::None).unwrap();
+            }
+        }
+        scene.spawn(1);
+        scene.await_ready(&[1]);
+        assert_eq!(scene.effects(1, BANK), [write]);
+        assert_eq!(scene.folders(1), ["aside-1", "current"]);
+        scene.end();
+    }
+}
+
+#[test]
+fn an_active_replica_that_diverges_while_it_closes_stores_no_snapshot() {
+    let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);
+    (replicas.style, replicas.program.checkpoint_bytes) = (Style::Active, u64::MAX);
+    let mut scene = Scene::with(replicas);
+    let first = scene.ask(CLIENT, BANK, SWAP).unwrap();
+    scene.run_for(10 * MS);
+    scene.workload.is_watching = false;
+    scene.workload.corrupt(2, BANK);
+    scene.stop(2, 20 * MS);
+    let second = scene.call(CLIENT, BANK, SWAP);
+    scene.await_execution(second, 2);
+    scene.workload.gated.insert(second);
+    scene.await_execution(second, 3);
+    scene.act(2, |_, world, it| it.broker.close_replica(it.now(world), NAMES[BANK]));
+    scene.release(second);
+    scene.expect("it closes", |it| it.process(2).unwrap().broker.is_replica_spent(NAMES[BANK]));
+    scene.kill(2);
+    scene.spawn(2);
+    let second = scene.outcome(second).unwrap();
+    assert_eq!(scene.effects(2, BANK), [first, second]);
 }
 
 #[test]

@@ -11,8 +11,7 @@ use crate::{Event, Peer, Time};
 /// A nested call, or the end of one, on its way between a serializer and this ORB's client side.
 pub enum NestedCall {
     Start {
-        /// The invocation that waits, and its object's name.
-        parent: (String, RequestId),
+        parent: Parent,
         target: Identity,
         request_id: RequestId,
         floor: u64,
@@ -28,10 +27,18 @@ pub enum NestedCall {
         floor: u64,
     },
     Answer {
-        parent: (String, RequestId),
+        parent: Parent,
         sequence: u64,
         outcome: Outcome,
     },
+}
+
+/// The invocation that waits for a nested call.
+pub struct Parent {
+    pub object: String,
+    /// A later serializer makes the call again, and only that sending's answer tells whether it ran.
+    pub epoch: u64,
+    pub request_id: RequestId,
 }
 
 pub struct Context<'a> {

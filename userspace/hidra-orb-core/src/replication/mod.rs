@@ -257,9 +257,9 @@ impl Replication {
             NestedCall::Forget { target, session, floor } => {
                 self.route(&target).release_results(cx.now, session, floor);
             }
-            NestedCall::Answer { parent: (name, request_id), sequence, outcome } => {
-                if let Some(replica) = self.replica_mut(&name) {
-                    replica.handle_answer(cx, request_id, sequence, outcome);
+            NestedCall::Answer { parent, sequence, outcome } => {
+                if let Some(replica) = self.replica_mut(&parent.object) {
+                    replica.handle_answer(cx, parent, sequence, outcome);
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind::NotFound, Read};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::Arc;
@@ -212,11 +212,16 @@ fn perform_together(root: &File, jobs: &[DiskJob]) -> Vec<Result<(), String>> {
             return outcomes;
         }
         // Its error may be another program's, and each file's own sync still reports that file's.
-        if syncs.len() <= MOST_SYNCS || nix::unistd::syncfs(root).is_err() {
-            for (index, path) in syncs {
-                if outcomes[index].is_ok() {
-                    outcomes[index] = jobs[index].folder.sync(path);
-                }
+        let is_all_synced = syncs.len() > MOST_SYNCS && nix::unistd::syncfs(root).is_ok();
+        let device = |it: io::Result<fs::Metadata>| it.ok().map(|it| it.dev());
+        let synced_device = is_all_synced.then(|| device(root.metadata())).flatten();
+        for (index, path) in syncs {
+            let folder = &jobs[index].folder;
+            // An object's folder may be a link to another file system.
+            let is_synced =
+                synced_device.is_some() && device(folder.join(path).metadata()) == synced_device;
+            if outcomes[index].is_ok() && !is_synced {
+                outcomes[index] = folder.sync(path);
             }
         }
     }

@@ -145,13 +145,21 @@ impl Host {
             None if is_new => Origin::Create { seed, settings, found },
             None => Origin::Join { seed, found },
         };
-        orb.runtime().host(name, Hosted { program, machine, folder }, origin)?;
-        if creates {
-            // Only the first port can create it, so no other is waited for.
-            let has_begun = |it: &Status| it.details.is_ready || it.details.has_resumed;
-            orb.runtime()
-                .await_status(name, |it| has_begun(it) && !matches!(it.stage, Stage::Ended(_)))?;
+        let has_begun = |it: &Status| {
+            (it.details.is_ready || it.details.has_resumed) && !matches!(it.stage, Stage::Ended(_))
+        };
+        let runtime = orb.runtime();
+        let hosted =
+            runtime.host(name, Hosted { program, machine, folder: folder.clone() }, origin);
+        // Only the first port can create it, so no other is waited for.
+        let begun =
+            hosted.and_then(
+                |()| if creates { runtime.await_status(name, has_begun) } else { Ok(()) },
+            );
+        if begun.is_err() && runtime.make_way(name).is_ok() {
+            folder.iter().for_each(Folder::unlock);
         }
+        begun?;
         locked_out.into_iter().for_each(|folder| self.0.await_folder(name, folder));
         Ok(Replica { host: self.0.clone(), name: name.into() })
     }
@@ -204,15 +212,24 @@ impl Shared {
     fn try_to_attach(&self, name: &str, folder: &Folder) -> bool {
         let orb = self.orb.lock();
         let Some(runtime) = orb.as_ref().map(Orb::runtime) else { return true };
-        if let Stage::Ended(outcome) = runtime.stage(name) {
-            return !outcome.is_err_and(|error| error.kind() == ErrorKind::Closed);
+        // One whose port has ended goes on at the next.
+        let has_ended = |stage| match stage {
+            Stage::Ended(outcome) => Some(!outcome.is_err_and(|it| it.kind() == ErrorKind::Closed)),
+            _ => None,
+        };
+        if let Some(is_final) = has_ended(runtime.stage(name)) {
+            return is_final;
         }
-        match random_seed().and_then(|seed| Ok(open(folder, false)?.map(|found| (seed, found)))) {
-            Ok(None) => return false,
-            Ok(Some((seed, found))) => runtime.with(|state| state.broker.attach(name, seed, found)),
-            Err(error) => runtime.with(|state| state.broker.end_replica(name, Err(error))),
-        }
-        true
+        let found = random_seed().and_then(|seed| Ok(open(folder, false)?.map(|it| (seed, it))));
+        let Some(found) = found.transpose() else { return false };
+        runtime.with(|state| {
+            let is_final = state.broker.replica_status(name).and_then(|it| has_ended(it.stage));
+            match found {
+                Ok((seed, found)) => state.broker.attach(name, seed, found),
+                Err(error) => state.broker.end_replica(name, Err(error)),
+            }
+            is_final.unwrap_or(true)
+        })
     }
 
     fn supervise(&self) {
@@ -268,8 +285,12 @@ impl Replica {
     /// dormant one, and one without which the others could not commit.
     pub fn retire(&self) -> Result<()> {
         let orb = self.host.orb.lock();
-        orb.iter().try_for_each(|orb| orb.runtime().retire(&self.name))?;
-        self.host.disk.lock().iter().for_each(|disk| disk.folder(&self.name).unlock());
+        let Some(runtime) = orb.as_ref().map(Orb::runtime) else { return Ok(()) };
+        runtime.retire(&self.name)?;
+        // A deletion that is still under way must not hit another process's files.
+        if runtime.state.lock().broker.is_replica_spent(&self.name) {
+            self.host.disk.lock().iter().for_each(|disk| disk.folder(&self.name).unlock());
+        }
         Ok(())
     }
 

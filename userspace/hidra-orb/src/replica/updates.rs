@@ -149,11 +149,13 @@ impl<S: Replicated> Machine for ByUpdates<S> {
         let draft = Servant::new(Draft { state, updates: Mutex::default() });
         let response = (self.dispatch)(&draft, request);
         let updates = std::mem::take(&mut *draft.shared().updates.lock());
+        // In format 0 an update is a whole state.
+        let is_readable = |update| format > 0 && S::is_readable_in(update, format);
         if updates.is_empty() {
             return Ok((response, None));
         } else if self.interface.operations[request.operation].is_local {
             return Err("a local operation made a checkpoint; take `local` out of its IDL".into());
-        } else if format < S::FORMAT && !updates.iter().all(|it| S::is_readable_in(it, format)) {
+        } else if format < S::FORMAT && !updates.iter().all(is_readable) {
             let message = format!(
                 "the operation needs format {}, and the object is in format {format} until all its \
                  replicas are upgraded and current",

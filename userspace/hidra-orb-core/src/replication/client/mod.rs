@@ -5,7 +5,7 @@ mod search;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::search::{Finder, Verdict};
-use super::context::{Context, NestedCall};
+use super::context::{Context, NestedCall, Parent};
 use super::record::{Identity, Invocation, Outcome, RequestId, Session};
 use super::wire::{Query, Reply, WriteQuery};
 use super::NESTED_PATIENCE;
@@ -29,7 +29,7 @@ pub enum Purpose {
         invocation: Invocation,
         request_id: RequestId,
         floor: u64,
-        parent: (String, RequestId),
+        parent: Parent,
         is_patient: bool,
     },
     Forget(RequestId),

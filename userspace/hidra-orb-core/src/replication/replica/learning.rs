@@ -116,7 +116,6 @@ impl Replica {
         let (old, new) = (&self.state.metadata, &head.metadata);
         let is_kept = new.style.checks().is_some()
             && (old.lineage.id, old.last_effect) == (new.lineage.id, new.last_effect);
-        self.snapshot_format = new.format;
         self.state.adopt(head, (!is_kept).then_some(image));
         if let Role::Seeking(download) = &mut self.role {
             if let Some(download) = download.take() {

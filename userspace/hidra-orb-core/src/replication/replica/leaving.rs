@@ -16,6 +16,10 @@ impl Replica {
     /// Stops serving for good. The others go on as after a crash, once it has left the group.
     pub fn end(&mut self, cx: &mut Context, outcome: Result<(), Error>) {
         if let Role::Ended(first) = &mut self.role {
+            // A snapshot that was to follow might be of a state that has gone wrong.
+            if outcome.is_err() && self.checkpoint.take().is_some() {
+                self.state.store.iter_mut().for_each(Store::abandon_snapshot);
+            }
             // A servant can still fail after its port has ended, and must then not come back.
             if first.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed) {
                 *first = outcome;
@@ -43,6 +47,9 @@ impl Replica {
             self.end(cx, Ok(()));
             return Ok(());
         };
+        if let Role::Ended(outcome) = &self.role {
+            return outcome.clone();
+        }
         let as_enrolled =
             |it: &super::InSyncReplica| Enrolled { node: it.peer.node, replica: it.replica };
         let survey = Survey {
@@ -55,7 +62,7 @@ impl Replica {
         let is_stuck = || enrolment.next(true, &survey).is_none_or(|it| it.is_settled_for(id));
         if self.is_current(cx.me) && !enrolment.is_changing() && enrolment.lists(id) && is_stuck() {
             return Err(self.state.too_few_replicas("more before one can retire"));
-        } else if !is_live && !matches!(self.role, Role::Seeking(Some(_)) | Role::Ended(_)) {
+        } else if !is_live && !matches!(self.role, Role::Seeking(Some(_))) {
             let message = format!(
                 "{:?} is dormant, and may need this replica to wake",
                 self.state.group.name
@@ -134,7 +141,7 @@ impl Replica {
         self.close_by = None;
         self.end(cx, Ok(()));
         if wants_snapshot && self.state.store.as_ref().is_some_and(Store::has_state) {
-            self.begin_snapshot(Source::Checkpoint);
+            self.begin_snapshot(Source::Checkpoint { format: self.state.metadata.format });
         }
     }
 
@@ -151,7 +158,7 @@ impl Replica {
         self.state.confirming.reset();
         self.state.parked.clear();
         self.state.store.iter_mut().for_each(Store::abandon_snapshot);
-        self.checkpoint = None;
+        (self.checkpoint, self.lineage_index) = (None, 0);
         self.abandon_nested_calls(cx);
         self.locators.clear();
         for client in std::mem::take(&mut self.callers) {

@@ -27,7 +27,7 @@ pub use self::work::{Continuation, Execution, Image, Purpose, Script, Task, Task
 use super::context::Context;
 use super::log::Log;
 use super::metadata::Metadata;
-use super::record::{InSyncReplica, Lineage, RequestId};
+use super::record::{InSyncReplica, Index, Lineage, RequestId};
 use super::serializer::Serializer;
 use super::status::{Origin, Program, RecoveredState, Settings};
 use super::storage::{Contents, Found, Store};
@@ -62,8 +62,9 @@ pub struct Replica {
     /// Whether it has told the group that its disk has failed.
     is_faulty: bool,
     checkpoint: Option<Checkpoint>,
-    /// The object's format when this replica's last snapshot was taken.
-    snapshot_format: u32,
+    /// The record with which it began a lineage. Others give up their data for that, so they hear of
+    /// it only once it is on the disk.
+    lineage_index: Index,
     /// The tasks that wait to go on with an image.
     writing: BTreeSet<TaskId>,
     /// The clients that wait to hear of an epoch past this.
@@ -226,7 +227,6 @@ impl Replica {
 
     fn seeker(name: String, program: Program, recovered: RecoveredState) -> Self {
         Self {
-            snapshot_format: recovered.metadata.format,
             state: ReplicaState::new(name, program, recovered),
             role: Role::Seeking(None),
             membership: None,
@@ -234,6 +234,7 @@ impl Replica {
             is_founder: false,
             is_faulty: false,
             checkpoint: None,
+            lineage_index: 0,
             writing: BTreeSet::new(),
             locators: BTreeMap::new(),
             callers: BTreeSet::new(),

@@ -98,6 +98,9 @@ impl Replica {
             }
             Role::Seeking(_) => MemberStatus::Blank { replica, format },
             Role::Ended(_) => MemberStatus::Foreign,
+            Role::Leading(_) if self.state.stored() < self.lineage_index => {
+                MemberStatus::Flushing { replica }
+            }
             Role::Following(_) | Role::Succeeding(_) | Role::Leading(_) => {
                 let interface = program.interface.id.into();
                 MemberStatus::Live { replica, lineage, interface, format: metadata.format }

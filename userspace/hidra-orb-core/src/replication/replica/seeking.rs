@@ -48,7 +48,9 @@ impl Replica {
             self.lead_alone(cx);
             if !founder.is_volatile {
                 self.state.append(Record::Enrol(self.enrolment_of_one(cx.me)));
-                self.begin_snapshot(Source::Creation(self.state.metadata.end));
+                let Metadata { end, format, .. } = self.state.metadata;
+                self.begin_snapshot(Source::Creation { end, format });
+                self.lineage_index = end;
             }
         }
     }
@@ -57,6 +59,12 @@ impl Replica {
     pub(super) fn compare_lineages(&mut self, cx: &mut Context) {
         let (own, group) = (&self.state.metadata.lineage, &self.state.group);
         let is_stale = matches!(self.member_status(), MemberStatus::Stale { .. });
+        let is_copy = |it: &Enrolled| it.replica == self.state.id && it.node != cx.me.node;
+        if let Some(original) = self.holders().into_iter().find(is_copy).filter(|_| is_stale) {
+            // It was not told of later writes as that disk was, so it must not stand in for it.
+            let cause = format!("they are a copy of those of node {}", original.node);
+            return self.become_blank(cx.me, &cause);
+        }
         for member in &group.members {
             let (other, prevails) = match &member.status {
                 Some(MemberStatus::Live { lineage, interface, format, .. }) => {
@@ -75,7 +83,8 @@ impl Replica {
                 continue;
             } else if other.supersedes.contains(&own.id) && self.state.metadata.enrolment.is_some()
             {
-                return self.become_blank(other.id);
+                let cause = format!("history {:016x} has replaced {:016x}", other.id, own.id);
+                return self.become_blank(cx.me, &cause);
             } else if prevails {
                 let message = format!(
                     "{:?} was created anew while this replica was away: node {} has its history \
@@ -90,10 +99,11 @@ impl Replica {
     /// With no current replica, the one with the newest log goes on, once those that are back must
     /// include a holder of every committed record.
     pub(super) fn consider_recovering(&mut self, cx: &mut Context) {
-        // A state that its own disk never got, as when creating it was cut short, cannot wake.
+        // An object whose creation was cut short before it reached the disk does not exist.
         let is_unstored =
             self.state.store.as_ref().is_some_and(|it| it.is_flushed() && !it.has_state());
-        if is_unstored && self.state.metadata.enrolment.is_some() {
+        let Metadata { instance, ref enrolment, .. } = self.state.metadata;
+        if is_unstored && enrolment.is_some() && instance == self.state.id {
             (self.state.metadata, self.state.log) = (Metadata::default(), Log::default());
         }
         if self.is_foremost() && self.can_recover(&self.returned()) && self.could_commit(cx) {
@@ -125,6 +135,7 @@ impl Replica {
             let mut lineage = Lineage { id, supersedes: Vec::new() };
             lineage.supersede(&self.state.metadata.lineage);
             self.state.append(Record::Fork { lineage, enrolment: self.enrolment_of_one(cx.me) });
+            self.lineage_index = self.state.metadata.end;
         }
         Ok(())
     }
@@ -215,15 +226,14 @@ impl Replica {
             })
     }
 
-    fn become_blank(&mut self, successor: u64) {
-        let (object, own) = (&self.state.group.name, self.state.metadata.lineage.id);
+    fn become_blank(&mut self, me: Peer, cause: &str) {
         tracing::warn!(
-            object,
-            "history {successor:016x} has replaced {own:016x}, whose files go aside"
+            object = self.state.group.name,
+            "the replica's files go aside, since {cause}"
         );
         self.stop_learning();
         let state = &mut self.state;
-        (state.id, self.checkpoint) = (digest(&(state.id, successor)), None);
+        (state.id, self.checkpoint) = (digest(&(state.id, me, state.group.stamp)), None);
         (state.metadata, state.log) = (Metadata::default(), Log::default());
         state.store.iter_mut().for_each(|store| store.disown(state.id));
     }

@@ -44,7 +44,6 @@ impl Replica {
             }
             tracing::info!(object, "loading the stored state, up to record {end}");
             state.id = store.resume(&mut intact, end);
-            self.snapshot_format = intact.head.metadata.format;
             state.adopt(intact.head, Some(Image::Stored(intact.snapshot)));
             intact.records.into_iter().for_each(|record| state.append(record));
         }
@@ -86,7 +85,6 @@ impl Replica {
         store.begin_snapshot(source);
         let (task, writer) = self.state.capture_image();
         self.checkpoint = Some(Checkpoint { task, writer });
-        self.snapshot_format = self.state.metadata.format;
     }
 
     /// A replica leaves the group when its disk fails, so that the others go on as after a crash. It
@@ -119,10 +117,10 @@ impl Replica {
             (&self.state.store, &self.role)
         {
             // The next build may no longer read the old format.
-            let is_outdated = self.snapshot_format < self.state.metadata.format;
+            let is_outdated = store.format < self.state.metadata.format && store.warning.is_none();
             let is_due = store.wants_checkpoint(self.state.program.checkpoint_bytes);
             if is_due || (is_outdated && store.can_checkpoint()) {
-                self.begin_snapshot(Source::Checkpoint);
+                self.begin_snapshot(Source::Checkpoint { format: self.state.metadata.format });
             }
         }
         let name = &self.state.group.name;

@@ -1,7 +1,7 @@
 //! Handing tasks to the driver, and taking what comes of them.
 
 use super::{Continuation, PendingReply, Purpose, Replica, ReplyKind, Role, Task, TaskId};
-use crate::replication::context::Context;
+use crate::replication::context::{Context, Parent};
 use crate::replication::record::{digest, Index, Outcome, Product, Record, RequestId, Step};
 use crate::replication::wire::Progress;
 use crate::replication::STALL;
@@ -93,12 +93,15 @@ impl Replica {
     pub fn handle_answer(
         &mut self,
         cx: &mut Context,
-        request_id: RequestId,
+        parent: Parent,
         sequence: u64,
         outcome: Outcome,
     ) {
-        if let Role::Leading(serializer) = &mut self.role {
-            serializer.handle_answer(&mut self.state, cx, request_id, sequence, outcome);
+        match &mut self.role {
+            Role::Leading(it) if it.epoch() == parent.epoch => {
+                it.handle_answer(&mut self.state, cx, parent.request_id, sequence, outcome);
+            }
+            _ => {}
         }
     }
 

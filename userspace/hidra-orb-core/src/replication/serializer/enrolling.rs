@@ -115,7 +115,9 @@ impl Serializer {
         let lowest = metadata.in_sync.iter().map(|member| member.format).min();
         let Some(format) = lowest.filter(|&it| it > metadata.format) else { return };
         // An update that was made in the old format must be applied in it.
-        let is_running = metadata.style.reruns() && self.loads.values().any(|&load| load > 0);
+        let is_mixed = metadata.in_sync.iter().any(|member| member.format > format);
+        let is_running =
+            (metadata.style.reruns() || is_mixed) && self.loads.values().any(|&load| load > 0);
         let has_old_update = metadata.prepared.is_some() || !self.parked.is_empty() || is_running;
         if !has_old_update && state.absent_nodes().is_empty() && !state.expects_replicas() {
             tracing::info!(object = state.group.name, "all replicas know format {format}");

@@ -3,7 +3,7 @@
 
 use super::writes::{Stage, Write};
 use super::Serializer;
-use crate::replication::context::{Context, NestedCall};
+use crate::replication::context::{Context, NestedCall, Parent};
 use crate::replication::record::{
     Identity, Invocation, Outcome, Phase, Record, RequestId, Session, Step,
 };
@@ -121,7 +121,11 @@ impl Serializer {
         let ancestors = [&intent.invocation.ancestors[..], &[state.metadata.instance]].concat();
         self.open_calls.insert(parent.clone(), cx.now + STALL);
         let nested_call = NestedCall::Start {
-            parent: (state.group.name.clone(), parent.clone()),
+            parent: Parent {
+                object: state.group.name.clone(),
+                epoch: self.epoch,
+                request_id: parent.clone(),
+            },
             floor: state.metadata.floor(&child.target),
             target: child.target,
             request_id: RequestId {

@@ -15,6 +15,9 @@ use crate::replication::storage::{Chunk, ImageWriter};
 use crate::replication::wire::{Means, MemberStatus, Note, Order};
 use crate::{Error, ErrorKind, Peer};
 
+/// The most of an image that goes in one message.
+const SEED_BYTES: usize = 512 << 10;
+
 pub struct Seeding {
     member: InSyncReplica,
     /// Where the log ended when it began.
@@ -59,13 +62,15 @@ impl Serializer {
         match chunk {
             _ if *task != from => {}
             Ok(chunk) => {
-                let chunk = writer.write(chunk);
-                *sent += chunk.bytes.len() as u64;
-                state.group.send(
-                    cx,
-                    learner,
-                    Note::Order { epoch: self.epoch, order: Order::Seed(chunk) },
-                );
+                let Chunk { mut bytes, is_last } = writer.write(chunk);
+                *sent += bytes.len() as u64;
+                // The first has all the retained results, which no one message might hold.
+                while !bytes.is_empty() {
+                    let part = bytes.split_to(bytes.len().min(SEED_BYTES));
+                    let order =
+                        Order::Seed(Chunk { bytes: part, is_last: is_last && bytes.is_empty() });
+                    state.group.send(cx, learner, Note::Order { epoch: self.epoch, order });
+                }
             }
             // The state here is still good, and may be the only one.
             Err(error) => self.dismiss(state, cx, learner, error),

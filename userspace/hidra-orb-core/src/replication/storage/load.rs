@@ -16,6 +16,7 @@ pub struct Found {
     pub(in crate::replication) contents: Contents,
     /// Those that the files in `current` are named by.
     pub(super) generations: Vec<u64>,
+    pub(super) has_current: bool,
     /// The number of the last folder that was moved aside.
     pub(super) last_aside: u64,
 }
@@ -69,7 +70,7 @@ pub fn load(files: &impl Files) -> io::Result<Found> {
         None => Contents::Nothing,
     };
     let generations = numbered(".snapshot").chain(numbered(".log")).collect();
-    Ok(Found { contents, generations, last_aside })
+    Ok(Found { contents, generations, has_current: has(CURRENT), last_aside })
 }
 
 fn read(files: &impl Files, generation: u64) -> io::Result<Intact> {

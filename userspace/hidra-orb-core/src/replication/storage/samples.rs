@@ -82,14 +82,14 @@ fn version_1_is_written_byte_for_byte() {
     let (mut folder, metadata) = (Folder::default(), &metadata());
     let mut store = Store::new(5, &load(&folder).unwrap());
     let mut image = ImageWriter::new(&Head { interface: "i".into(), format: 1, metadata });
-    store.begin_snapshot(Source::Creation(metadata.end));
+    store.begin_snapshot(Source::Creation { end: metadata.end, format: 1 });
     store.write_snapshot(
         image.write(Chunk { bytes: Bytes::from_static(b"state"), is_last: true }),
         None,
     );
     folder.serve(&mut store, Queue::Snapshot);
     records().iter().for_each(|record| store.append(record));
-    store.begin_snapshot(Source::Checkpoint);
+    store.begin_snapshot(Source::Checkpoint { format: 1 });
     store.append(&records()[0]);
     folder.serve(&mut store, Queue::Log);
     assert_eq!(folder, Folder::frozen());

@@ -17,10 +17,10 @@ const RETAINED: (u64, u64, u64) = (4, 1 << 20, 64 << 20);
 
 /// Where a snapshot comes from.
 pub enum Source {
-    /// The replica has created the object, whose log ends here.
-    Creation(Index),
+    /// The replica has created the object, whose log ends at `end`.
+    Creation { end: Index, format: u32 },
     /// It takes one of its own, to shorten its log.
-    Checkpoint,
+    Checkpoint { format: u32 },
     /// The serializer sends it. Its head is known once all has come.
     Download(Option<Box<Head>>),
 }
@@ -60,8 +60,8 @@ impl Store {
         self.last_generation += 1;
         let generation = self.last_generation;
         match source {
-            Source::Creation(end) => self.end = end,
-            Source::Checkpoint => self.start_next_log(generation),
+            Source::Creation { end, .. } => self.end = end,
+            Source::Checkpoint { .. } => self.start_next_log(generation),
             Source::Download(_) => {}
         }
         self.transfer = Some(Transfer {
@@ -94,7 +94,7 @@ impl Store {
 
     pub fn abandon_snapshot(&mut self) {
         let Some(Transfer { source, .. }) = self.transfer.take() else { return };
-        if let Source::Creation(_) = source {
+        if let Source::Creation { .. } = source {
             (self.entries, self.end) = (Vec::new(), 0);
         }
         self.snapshot_jobs.waiting.push_back((vec![Action::Remove(PARTIAL.into())], Goal::Tidied));
@@ -103,7 +103,7 @@ impl Store {
     pub(super) fn plan_snapshot(&mut self, may_install: bool) {
         let Some(mut transfer) = self.transfer.take() else { return };
         let (generation, length) = (transfer.generation, transfer.given);
-        let is_checkpoint = matches!(transfer.source, Source::Checkpoint);
+        let is_checkpoint = matches!(transfer.source, Source::Checkpoint { .. });
         let may_publish = if is_checkpoint { self.linked == generation } else { may_install };
         let actions = if !transfer.chunks.is_empty() {
             transfer.write_chunks()
@@ -137,8 +137,8 @@ impl Store {
         cause: String,
     ) -> Option<News> {
         let transfer = self.transfer.as_ref().filter(|it| it.generation == generation)?;
-        let is_creation = matches!(transfer.source, Source::Creation(_));
-        let is_checkpoint = matches!(transfer.source, Source::Checkpoint);
+        let is_creation = matches!(transfer.source, Source::Creation { .. });
+        let is_checkpoint = matches!(transfer.source, Source::Checkpoint { .. });
         self.abandon_snapshot();
         // The log is whole without it, so the replica goes on for as long as that has room.
         if is_checkpoint {
@@ -152,10 +152,14 @@ impl Store {
 
     pub(super) fn published(&mut self, generation: u64, source: Source) -> Option<News> {
         self.warning = None;
+        self.format = match &source {
+            Source::Creation { format, .. } | Source::Checkpoint { format } => *format,
+            Source::Download(head) => head.as_ref()?.metadata.format,
+        };
         let (end, head) = match source {
-            Source::Creation(end) => (end, None),
+            Source::Creation { end, .. } => (end, None),
             Source::Download(Some(head)) => (head.metadata.end, Some(head)),
-            Source::Checkpoint | Source::Download(None) => return None,
+            Source::Checkpoint { .. } | Source::Download(None) => return None,
         };
         self.log = Some(LogFile::empty(self.replica, generation));
         (self.stored, self.linked, self.logged_bytes) = (end, generation, 0);

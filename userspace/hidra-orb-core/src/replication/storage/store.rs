@@ -25,6 +25,8 @@ pub struct Store {
     /// What was wrong with the files that it found, or why its last snapshot failed, until it has
     /// written another.
     pub warning: Option<String>,
+    /// The object's format in the snapshot on the disk.
+    pub format: u32,
     /// Where records go, once `current` is this replica's.
     pub(super) log: Option<LogFile>,
     /// The encoded entries that are in no job yet, and the index of the last.
@@ -94,6 +96,7 @@ impl Store {
                 Contents::Damaged(cause) => Some(format!("its files are damaged: {cause}")),
                 Contents::Nothing | Contents::Intact(_) => None,
             },
+            format: 0,
             log: None,
             entries: Vec::new(),
             end: 0,
@@ -101,7 +104,7 @@ impl Store {
             transfer: None,
             generations: found.generations.clone(),
             last_generation: found.generations.iter().copied().max().unwrap_or(0),
-            must_move_aside: !matches!(found.contents, Contents::Nothing),
+            must_move_aside: found.has_current,
             last_aside: found.last_aside,
             snapshot_bytes: 0,
             logged_bytes: 0,
@@ -117,7 +120,7 @@ impl Store {
         let log = intact.last_log;
         (self.replica, self.log, self.end) = (log.replica, Some(log), end);
         (self.snapshot_bytes, self.logged_bytes) = (intact.snapshot_bytes, intact.logged_bytes);
-        self.must_move_aside = false;
+        (self.format, self.must_move_aside) = (intact.head.metadata.format, false);
         let goal = Goal::Appended { end, linked: log.generation };
         self.log_jobs.waiting.push_back((take(&mut intact.repair), goal));
         self.replica
@@ -134,7 +137,8 @@ impl Store {
     pub fn delete(&mut self) {
         self.abandon_snapshot();
         self.entries.clear();
-        let mut actions = vec![Action::Remove(RETIRED.into())];
+        self.snapshot_jobs.waiting.push_back((vec![Action::Remove(RETIRED.into())], Goal::Tidied));
+        let mut actions = Vec::new();
         if self.log.take().is_some() {
             // A folder that was partly deleted would look damaged.
             actions.push(Action::Rename { from: CURRENT.into(), to: RETIRED.into() });
@@ -161,7 +165,7 @@ impl Store {
     /// Whether the disk has the replica's whole log, and no other state is on its way there.
     pub fn is_flushed(&self) -> bool {
         let replaces_state = |(_, goal): &(_, Goal)| match goal {
-            Goal::Published { source, .. } => !matches!(source, Source::Checkpoint),
+            Goal::Published { source, .. } => !matches!(source, Source::Checkpoint { .. }),
             goal => matches!(goal, Goal::Deleted),
         };
         self.entries.is_empty()
