@@ -7,12 +7,12 @@ use std::{fs, thread};
 use anyhow::Result;
 use hidra_conformance::{until, Cluster, Plan};
 use hidra_orb::Completion::{DidNotRun, MayHaveRun};
-use hidra_orb::{ErrorKind, Reference, ReplicaRole, Start};
+use hidra_orb::{Availability, ErrorKind, Reference, ReplicaRole, Start};
 use serde_json::json;
 
-use super::failure;
 use super::vault::{gate, new_gate, tally, teller, Counter, Total};
 use super::vault_idl::vault::{TallyRef, TellerRef};
+use super::{await_object, failure};
 
 #[test]
 fn each_call_takes_effect_once_while_replicas_come_and_go() -> Result<()> {
@@ -168,13 +168,13 @@ fn hidractl_shows_compares_and_saves_replicas() -> Result<()> {
     let old: TallyRef = cluster.orb(3)?.resolve("tally")?;
     old.add(1)?;
 
-    // Each write is on both disks, so either can recover alone. It takes both to serve again.
+    // Either disk has every write, but it takes both to commit, and so to wake.
     cluster.down(2)?;
     cluster.agree(&[1, 3])?;
     drop(first);
     cluster.up(2)?;
-    until("the object to wake", || Ok(state()?["state"] == "suspended"))?;
-    assert_eq!(failure(old.total()).0, ErrorKind::TooFewReplicas);
+    await_object(&cluster.orb(3)?, "tally", |it| it.state == Availability::Dormant)?;
+    assert_eq!(failure(old.total()).0, ErrorKind::Dormant);
     let first = tally(&cluster, 1, Start::join())?;
     assert_eq!(old.total(), Ok(43));
     let restore = || tally(&cluster, 3, Start::restore(fs::read(&path)?));
