@@ -36,7 +36,7 @@ fn scenario_17_a_brisk_rolling_upgrade_loses_nothing() -> Result<()> {
         cluster.run(id, "wait --members 3 --timeout 90")?;
         // The operator goes on to the next node while this replica is still loading.
         servers.push(KvServer::start(&cluster, id, "")?);
-        servers[2].await_phrase("joining")?;
+        servers[2].await_phrase("loading the stored state")?;
     }
 
     await_three_equal_copies(&cluster, "kv")?;
