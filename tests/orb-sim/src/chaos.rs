@@ -110,12 +110,12 @@ impl Cluster<Replicas> {
             self.world.is_running(self.node(slot)) && self.process(slot).is_some_and(is_ready);
         let what = match fault {
             0..=2 => {
+                // No frame may tell it anything before it reads.
+                let rest = Vec::from_iter((1..=size).filter(|&it| it != id));
+                self.world.network.partition(&[id], &rest);
+                self.run_for(4 * MS);
                 self.world.freeze(id);
                 self.run_for(2 * lease + duration);
-                // It must read before the others can tell it anything.
-                self.world
-                    .network
-                    .partition(&[id], &Vec::from_iter((1..=size).filter(|&it| it != id)));
                 self.world.resume(id);
                 "freeze, isolate and thaw"
             }

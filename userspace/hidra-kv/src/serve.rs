@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hidra_kv::{Contents, StoreRef};
-use hidra_orb::{Host, Options, Replica, Start, Style};
+use hidra_orb::{Host, Options, Replica, ReplicaRole, Start, Style};
 use nix::sys::signal::Signal::{SIGINT, SIGTERM, SIGXFSZ};
 
 #[derive(clap::Args)]
@@ -91,7 +91,7 @@ pub fn run(name: &str, args: &Args) -> Result<()> {
 /// It goes on if nobody reads what it prints.
 fn serve(host: &Host, name: &str, start: Start<Contents>, is_joining: bool) -> Result<()> {
     let replica = host.replicate_by_updates::<StoreRef, _>(name, start)?;
-    if is_joining {
+    if is_joining && replica.role() == ReplicaRole::Waiting {
         let hint = "the first replica of a new store needs --create";
         let _ = writeln!(io::stderr(), "hidra-kv: joining {name:?}; {hint}");
     }

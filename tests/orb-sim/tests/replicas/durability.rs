@@ -213,16 +213,36 @@ fn an_operator_can_go_on_without_replicas_and_those_are_seeded_when_they_return(
         }
         scene.run_for(100 * MS);
         assert_eq!(scene.drop_replicas(0, &[1]), Err(ErrorKind::BadValue));
-        assert!(!is_dormant || scene.drop_replicas(0, &[3]) == Err(ErrorKind::Dormant));
+        let refusal = if is_dormant { ErrorKind::Dormant } else { ErrorKind::TooFewReplicas };
+        assert_eq!(scene.drop_replicas(0, &[3]), Err(refusal));
         assert_eq!(scene.drop_replicas(0, &[2, 3]), Ok(()));
         let next = scene.ask(CLIENT, BANK, SWAP).unwrap();
         assert_eq!(scene.status(0, BANK).details.enrolled, [1]);
         scene.spawn(1);
         scene.await_ready(&[1]);
         assert_eq!(scene.effects(1, BANK), [kept, next]);
-        assert_eq!(scene.folders(1).contains(&"aside-1".into()), is_dormant);
+        assert_eq!(scene.folders(1), ["aside-1", "current"]);
         scene.end();
     }
+}
+
+#[test]
+fn dropped_replicas_that_return_first_do_not_overwrite_the_one_that_went_on() {
+    let mut scene = Scene::new();
+    scene.workload.is_watching = false;
+    [1, 2].into_iter().for_each(|slot| scene.kill(slot));
+    scene.run_for(10 * MS);
+    scene.drop_replicas(0, &[2, 3]).unwrap();
+    let write = scene.ask(CLIENT, BANK, SWAP).unwrap();
+    scene.kill(0);
+    [1, 2].into_iter().for_each(|slot| scene.spawn(slot));
+    scene.await_ready(&[1, 2]);
+    scene.spawn(0);
+    scene.await_status(0, BANK, |it| matches!(it.stage, Stage::Ended(Err(_))));
+    (0..3).for_each(|slot| scene.kill(slot));
+    (0..3).for_each(|slot| scene.spawn(slot));
+    scene.await_ready(&[0, 1, 2]);
+    assert_eq!(scene.effects(1, BANK), [write]);
 }
 
 #[test]

@@ -163,8 +163,6 @@ impl Enrolment {
         };
         let mut next = self.clone();
         let gone = Vec::from_iter(self.sets().flatten().filter(is_gone));
-        let on_lost_nodes = gone.iter().filter(|it| survey.lost_nodes.contains(&it.node));
-        next.lost.extend(on_lost_nodes.map(|it| it.replica));
         next.replicas.retain(|it| stays(&it) && !is_gone(&it));
         for new in survey.stored.iter().filter(stays) {
             if !next.replicas.iter().any(|it| it.node == new.node || it.replica == new.replica) {
@@ -175,11 +173,19 @@ impl Enrolment {
         if next.replicas != self.replicas {
             next.outgoing.push(self.replicas.clone());
         }
-        // A disk that was only unmounted can come back. So a replica that was replaced is taken for
-        // lost only if all the others together could not commit.
+        if next.replicas.is_empty() {
+            return next;
+        }
+        // One that is gone can come back after all, as a disk does that was only unmounted. So it is
+        // taken for lost only if the change needs that. If it was merely replaced, that is only when
+        // all the others together could not commit.
+        if !next.can_commit(&survey.in_sync) {
+            let on_lost_nodes = gone.iter().filter(|it| survey.lost_nodes.contains(&it.node));
+            next.lost.extend(on_lost_nodes.map(|it| it.replica));
+        }
         let others = next.sets().flatten().filter(|it| !gone.contains(it));
         let others = Vec::from_iter(others.map(|it| it.replica));
-        if !next.replicas.is_empty() && !next.can_commit(&others) {
+        if !next.can_commit(&others) {
             next.lost.extend(gone.iter().map(|it| it.replica));
         }
         next.lost.sort_unstable();

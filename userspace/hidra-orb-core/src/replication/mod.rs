@@ -20,7 +20,7 @@ mod style;
 mod timers;
 mod wire;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use self::client::{Purpose as CallPurpose, Route};
 pub(crate) use self::context::{Context, NestedCall};
@@ -47,7 +47,7 @@ const IMAGE_WINDOW: u64 = 2 << 20;
 /// "node 2", or "nodes 2 3".
 pub fn name_nodes(nodes: &[u32]) -> String {
     let noun = if nodes.len() == 1 { "node" } else { "nodes" };
-    nodes.iter().fold(noun.into(), |text, node| format!("{text} {node}"))
+    BTreeSet::from_iter(nodes).into_iter().fold(noun.into(), |text, node| format!("{text} {node}"))
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

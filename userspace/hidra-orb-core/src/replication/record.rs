@@ -225,7 +225,7 @@ pub enum Record {
     Enrol(Enrolment),
     /// The updates that follow are in this format.
     Format(u32),
-    /// An operator has had the object go on without replicas that may hold later records.
+    /// An operator has had the object go on without replicas that could go on by themselves.
     Fork { lineage: Lineage, enrolment: Enrolment },
 }
 

@@ -137,6 +137,8 @@ pub fn check_name(name: &str) -> Result<()> {
 }
 
 pub fn not_bound(name: &str) -> Error {
-    let message = format!("no object is named {name:?}; see `hidractl objects`");
+    let message = format!(
+        "no object is named {name:?}, or none of its replicas runs; see `hidractl objects`"
+    );
     Error::refused(ErrorKind::NotBound, message)
 }

@@ -46,7 +46,8 @@ impl DataDir {
 
     /// Makes the folder of this node's replicas.
     pub fn open(&self, node: &Status) -> Result<Arc<Disk>> {
-        const ADVICE: &str = "name a folder in HIDRA_DATA_DIR, or make the object volatile";
+        const ADVICE: &str =
+            "choose another data folder, such as by HIDRA_DATA_DIR, or make the object volatile";
         let (Self::Lasting(base) | Self::Temporary(base)) = self else {
             return Err(Error::refused(
                 ErrorKind::Other,

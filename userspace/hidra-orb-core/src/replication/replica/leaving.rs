@@ -4,6 +4,7 @@ use super::group::Group;
 use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::enrolment::{Enrolled, Survey};
+use crate::replication::record::Record;
 use crate::replication::storage::{Source, Store};
 use crate::replication::wire::{Absence, Marks, Reply};
 use crate::replication::{name_nodes, RecoveredState, Style};
@@ -93,11 +94,25 @@ impl Replica {
             let message = format!("{name:?} {obstacle} node {node}");
             return Err(Error::refused(ErrorKind::BadValue, message));
         }
-        let Role::Leading(serializer) = &mut self.role else {
-            return self.force_recovery(cx, nodes);
-        };
-        tracing::warn!(object = name, "dropping the replicas of {}", name_nodes(nodes));
-        serializer.drop_replicas(&mut self.state, cx, nodes)
+        let object = name.clone();
+        if let Role::Leading(serializer) = &self.role {
+            let needs_fork = !self.state.metadata.can_commit();
+            if needs_fork {
+                self.check_all_named(
+                    &self.state.metadata.in_sync_ids(),
+                    nodes,
+                    ErrorKind::TooFewReplicas,
+                )?;
+            }
+            match serializer.enrolment_without(&self.state, cx, nodes)? {
+                enrolment if needs_fork => self.fork(cx.me, enrolment),
+                enrolment => self.state.append(Record::Enrol(enrolment)),
+            }
+        } else {
+            self.force_recovery(cx, nodes)?;
+        }
+        tracing::warn!(object, "going on without {}", name_nodes(nodes));
+        Ok(())
     }
 
     /// Whether it has ended and asked to leave, its servant has the state of its whole log, and its

@@ -9,7 +9,7 @@ use crate::replication::log::Log;
 use crate::replication::metadata::Metadata;
 use crate::replication::name_nodes;
 use crate::replication::record::{digest, Lineage, Record};
-use crate::replication::storage::Source;
+use crate::replication::storage::{Source, Store};
 use crate::replication::wire::MemberStatus;
 use crate::{Error, ErrorKind, Peer};
 
@@ -42,7 +42,12 @@ impl Replica {
             }
         }
         if is_taken {
-            let message = format!("an object is already named {:?}; join it instead", group.name);
+            let advice = if founder.is_restore {
+                "stop all its replicas first, or join it instead"
+            } else {
+                "join it instead"
+            };
+            let message = format!("an object is already named {:?}; {advice}", group.name);
             self.end(cx, Err(Error::refused(ErrorKind::AlreadyBound, message)));
         } else if is_known {
             self.lead_alone(cx);
@@ -51,6 +56,12 @@ impl Replica {
                 let Metadata { end, format, .. } = self.state.metadata;
                 self.begin_snapshot(Source::Creation { end, format });
                 self.lineage_index = end;
+            }
+            if self.state.store.as_ref().is_some_and(Store::has_other_data) {
+                tracing::warn!(
+                    object = self.state.group.name,
+                    "the restore moves this replica's older files aside"
+                );
             }
         }
     }
@@ -87,8 +98,8 @@ impl Replica {
                 return self.become_blank(cx.me, &cause);
             } else if prevails {
                 let message = format!(
-                    "{:?} was created anew while this replica was away: node {} has its history \
-                     {:016x}, and this replica has {:016x}; its state is kept, and can be saved",
+                    "{:?} was created anew while this replica was away, or went on without it: node \
+                     {} has the history {:016x}, and this replica has {:016x}; its state is kept",
                     group.name, member.peer.node, other.id, own.id
                 );
                 return self.end(cx, Err(Error::refused(ErrorKind::AlreadyBound, message)));
@@ -115,29 +126,43 @@ impl Replica {
 
     /// Goes on without the replicas of these nodes, and without the writes that only they had.
     pub(super) fn force_recovery(&mut self, cx: &mut Context, nodes: &[u32]) -> Result<(), Error> {
-        let (name, returned) = (&self.state.group.name, self.returned());
-        // A fork gives up the logs of all that are absent, so the operator must name them all.
-        let is_awaited =
-            |it: &Enrolled| !returned.contains(&it.replica) && !nodes.contains(&it.node);
-        let awaited =
-            Vec::from_iter(self.holders().into_iter().filter(is_awaited).map(|it| it.node));
         if !self.is_foremost() {
-            let message = format!("the replicas of {name:?} are changing; try again");
+            let message =
+                format!("the replicas of {:?} are changing; try again", self.state.group.name);
             return Err(Error::refused(ErrorKind::Busy, message));
-        } else if !awaited.is_empty() {
-            let message = format!("{name:?} would still wait for {}", name_nodes(&awaited));
-            return Err(Error::refused(ErrorKind::Dormant, message));
         }
-        tracing::warn!(object = name, "going on without {}", name_nodes(nodes));
+        self.check_all_named(&self.returned(), nodes, ErrorKind::Dormant)?;
         self.lead_alone(cx);
         if self.state.metadata.enrolment.is_some() {
-            let id = digest(&(self.state.id, cx.me, self.state.group.stamp));
-            let mut lineage = Lineage { id, supersedes: Vec::new() };
-            lineage.supersede(&self.state.metadata.lineage);
-            self.state.append(Record::Fork { lineage, enrolment: self.enrolment_of_one(cx.me) });
-            self.lineage_index = self.state.metadata.end;
+            self.fork(cx.me, self.enrolment_of_one(cx.me));
         }
         Ok(())
+    }
+
+    /// A fork gives up the logs of all replicas but the `present` ones, so the operator must name them.
+    pub(super) fn check_all_named(
+        &self,
+        present: &[ReplicaId],
+        nodes: &[u32],
+        kind: ErrorKind,
+    ) -> Result<(), Error> {
+        let is_awaited =
+            |it: &Enrolled| !present.contains(&it.replica) && !nodes.contains(&it.node);
+        let awaited =
+            Vec::from_iter(self.holders().into_iter().filter(is_awaited).map(|it| it.node));
+        let message =
+            format!("{:?} would still wait for {}", self.state.group.name, name_nodes(&awaited));
+        awaited.is_empty().then_some(()).ok_or(Error::refused(kind, message))
+    }
+
+    /// Begins a lineage. The replicas that are left behind are enough to go on by themselves, and
+    /// must then not pass for this object and overwrite it.
+    pub(super) fn fork(&mut self, me: Peer, enrolment: Enrolment) {
+        let id = digest(&(self.state.id, me, self.state.group.stamp, self.state.metadata.end));
+        let mut lineage = Lineage { id, supersedes: Vec::new() };
+        lineage.supersede(&self.state.metadata.lineage);
+        self.state.append(Record::Fork { lineage, enrolment });
+        self.lineage_index = self.state.metadata.end;
     }
 
     /// The nodes whose replicas the object lacks or, if it is dormant, waits for.

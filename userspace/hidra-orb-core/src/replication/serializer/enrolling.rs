@@ -3,7 +3,7 @@
 use super::writes::Stage;
 use super::Serializer;
 use crate::replication::context::Context;
-use crate::replication::enrolment::{Enrolled, ReplicaId, Survey};
+use crate::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Survey};
 use crate::replication::name_nodes;
 use crate::replication::record::{InSyncReplica, Index, Record};
 use crate::replication::replica::{PendingReply, ReplicaState, ReplyKind};
@@ -11,27 +11,24 @@ use crate::replication::wire::{Ack, Marks, Order, Reply};
 use crate::{Completion, Error, ErrorKind};
 
 impl Serializer {
-    /// Takes the replicas of these nodes out of the enrolment, on the operator's word.
-    pub fn drop_replicas(
-        &mut self,
-        state: &mut ReplicaState,
-        cx: &mut Context,
+    /// The enrolment that follows if the operator gives up the replicas of these nodes.
+    pub fn enrolment_without(
+        &self,
+        state: &ReplicaState,
+        cx: &Context,
         nodes: &[u32],
-    ) -> Result<(), Error> {
+    ) -> Result<Enrolment, Error> {
         let mut survey = self.survey(state, cx);
         survey.lost_nodes.extend(nodes);
         let is_committed = state.marks.commit >= state.metadata.enrolment_index;
         let next = state.metadata.enrolment.as_ref().and_then(|it| it.next(is_committed, &survey));
-        let is_done =
-            |node: &u32| next.iter().any(|it| it.replicas().iter().all(|it| it.node != *node));
-        let Some(next) = next.clone().filter(|_| nodes.iter().all(is_done)) else {
-            let (name, absent) = (&state.group.name, name_nodes(&state.absent_nodes()));
-            let message =
-                format!("{name:?} has too few replicas to record that; it lacks {absent}");
-            return Err(Error::refused(ErrorKind::TooFewReplicas, message));
-        };
-        state.append(Record::Enrol(next));
-        Ok(())
+        next.filter(|it| it.replicas().iter().all(|it| !nodes.contains(&it.node))).ok_or_else(
+            || {
+                let message =
+                    format!("the replicas of {:?} are changing; try again", state.group.name);
+                Error::refused(ErrorKind::Busy, message)
+            },
+        )
     }
 
     /// Commits what every current replica holds and enough have stored, and drops what none lacks.

@@ -162,6 +162,11 @@ impl Store {
         self.log.is_some()
     }
 
+    /// Whether the next snapshot moves data aside.
+    pub fn has_other_data(&self) -> bool {
+        self.must_move_aside
+    }
+
     /// Whether the disk has the replica's whole log, and no other state is on its way there.
     pub fn is_flushed(&self) -> bool {
         let replaces_state = |(_, goal): &(_, Goal)| match goal {
