@@ -1,13 +1,12 @@
 //! `hidra-kv` and the examples, as processes on `hidrad`. `make chaos` has the store on the module.
 
 use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{ensure, Result};
 use hidra::NodeId;
 use hidra_conformance::{until, Cluster, Running};
-use nix::sys::signal::{signal, SigHandler, Signal};
+use nix::sys::signal::Signal;
 
 fn start(cluster: &Cluster, id: NodeId, program: &str, line: &str) -> Result<Running> {
     Running::start(cluster.program(id, program)?.args(line.split(' ')).stdout(Stdio::null()))
@@ -127,9 +126,7 @@ fn hidractl_names_a_disk_that_takes_no_more_until_it_does_again() -> Result<()> 
     let _first = start(&cluster, 1, "hidra-kv", "serve --create")?;
     let _second = start(&cluster, 2, "hidra-kv", "serve")?;
     let mut third = cluster.program(3, "hidra-kv")?;
-    // With this signal ignored, a write beyond the limit on files fails, as on a full disk.
-    // SAFETY: The closure makes one system call, which installs no handler.
-    unsafe { third.pre_exec(|| Ok(signal(Signal::SIGXFSZ, SigHandler::SigIgn).map(drop)?)) };
+    // `hidra-kv` blocks SIGXFSZ, so a write beyond the limit on files fails as on a full disk.
     let third = Running::start(third.arg("serve").stdout(Stdio::null()).stderr(Stdio::null()))?;
     let limit_files = |bytes: &str| {
         let options = [format!("--pid={}", third.id()), format!("--fsize={bytes}:")];

@@ -9,6 +9,9 @@ use hidra_sim::World;
 use super::history::State;
 use crate::process::{may_serve, port_of};
 
+/// An index, its epoch and its in-sync set.
+type Place = (Index, u64, Vec<Peer>);
+
 /// The replicas of one object.
 #[derive(Default)]
 pub struct Watch {
@@ -17,8 +20,8 @@ pub struct Watch {
     /// The last in-sync set of the last serializer.
     pub in_sync: Vec<Peer>,
     commit: Index,
-    /// The metadata and the state at each index, under each in-sync set.
-    contents: HashMap<(Index, u64, Vec<Peer>), (Vec<u8>, State)>,
+    /// The metadata and the state at each place.
+    contents: HashMap<Place, (Vec<u8>, State)>,
 }
 
 impl Watch {

@@ -134,12 +134,13 @@ impl Host {
             let message = "a checked object needs a `k` and a patience of at least 1";
             return Err(Error::refused(ErrorKind::BadValue, message));
         }
-        let orb = self.0.orb.lock().clone().ok_or_else(dropped)?;
+        let orb = self.0.open_orb()?;
         orb.runtime().make_way(name)?;
         let creates = is_new || saved.is_some();
         let folder = (!settings.is_volatile).then(|| self.0.folder(&orb, name)).transpose()?;
         let found = folder.as_ref().map(|it| open(it, creates)).transpose()?.flatten();
         let (seed, locked_out) = (random_seed()?, folder.clone().filter(|_| found.is_none()));
+        let is_founder = saved.is_some() || (is_new && found.as_ref().is_none_or(Found::is_blank));
         let origin = match saved {
             Some(_) => Origin::Restore { seed, settings, found, saved: lineage },
             None if is_new => Origin::Create { seed, settings, found },
@@ -148,18 +149,26 @@ impl Host {
         let has_begun = |it: &Status| {
             (it.details.is_ready || it.details.has_resumed) && !matches!(it.stage, Stage::Ended(_))
         };
-        let runtime = orb.runtime();
-        let hosted =
-            runtime.host(name, Hosted { program, machine, folder: folder.clone() }, origin);
-        // Only the first port can create it, so no other is waited for.
-        let begun =
-            hosted.and_then(
-                |()| if creates { runtime.await_status(name, has_begun) } else { Ok(()) },
-            );
-        if begun.is_err() && runtime.make_way(name).is_ok() {
-            folder.iter().for_each(Folder::unlock);
+        // Reading the folder may have taken long.
+        let orb = self.0.open_orb()?;
+        let (runtime, hosted) =
+            (orb.runtime(), Hosted { program, machine, folder: folder.clone() });
+        let mut begun = runtime.host(name, hosted, origin);
+        if creates && begun.is_ok() {
+            begun = runtime.await_status(name, has_begun);
         }
-        begun?;
+        match begun {
+            Ok(()) => {}
+            // It goes on at the next port, but only the first can create the object.
+            Err(it)
+                if it.kind() == ErrorKind::Closed
+                    && !is_founder
+                    && runtime.program(name).is_some() => {}
+            Err(error) => {
+                folder.iter().filter(|_| runtime.make_way(name).is_ok()).for_each(Folder::unlock);
+                return Err(error);
+            }
+        }
         locked_out.into_iter().for_each(|folder| self.0.await_folder(name, folder));
         Ok(Replica { host: self.0.clone(), name: name.into() })
     }
@@ -172,6 +181,18 @@ impl Drop for Host {
 }
 
 impl Shared {
+    /// The present ORB. If that has been fenced, it waits a while for the next.
+    fn open_orb(&self) -> Result<Orb> {
+        let has_ended = |orb: &Orb| orb.runtime().state.lock().check_open().is_err();
+        let mut orb = self.orb.lock();
+        self.moved.wait_while_for(
+            &mut orb,
+            |it| it.as_ref().is_some_and(has_ended),
+            self.options.timeout,
+        );
+        orb.clone().ok_or_else(dropped)
+    }
+
     fn stop(&self, orb: &mut Option<Orb>) {
         orb.take().into_iter().for_each(|orb| orb.runtime().end(Ok(())));
         self.disk.lock().iter().for_each(|disk| disk.close());

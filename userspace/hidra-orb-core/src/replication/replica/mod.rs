@@ -81,9 +81,10 @@ pub struct Replica {
 
 impl Replica {
     pub fn new(name: String, program: Program, origin: Origin) -> Self {
-        let is_blank = |found: &Found| matches!(found.contents, Contents::Nothing);
         match origin {
-            Origin::Create { seed, settings, found } if found.as_ref().is_none_or(is_blank) => {
+            Origin::Create { seed, settings, found }
+                if found.as_ref().is_none_or(Found::is_blank) =>
+            {
                 Self::founder(name, program, (seed, settings, found), None)
             }
             Origin::Restore { seed, settings, found, saved } => {

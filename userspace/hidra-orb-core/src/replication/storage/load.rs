@@ -38,6 +38,13 @@ pub struct Intact {
     pub(super) repair: Vec<Action>,
 }
 
+impl Found {
+    /// Whether it has never had a state, or that was deleted on request.
+    pub fn is_blank(&self) -> bool {
+        matches!(self.contents, Contents::Nothing)
+    }
+}
+
 impl Intact {
     /// That of its last record.
     pub fn lineage(&self) -> Lineage {
