@@ -36,7 +36,7 @@ pub fn fill_vault(node: Node) -> Result<()> {
 pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Transfer> {
     let (mut transfers, mut session) = (Vec::new(), Session::new(node, programs::TELLER));
     let (mut account, mut amount) = (load.next_number(), dice.u64(1..100));
-    while !load.is_over.load(SeqCst) {
+    while load.goes_on() {
         let outcome = session.ask(&format!("transfer vault {account} {amount}"));
         load.transferred.fetch_add(u64::from(matches!(outcome, Outcome::Answered(_))), SeqCst);
         // One that did not run is repeated. If it did run after all, its account gets twice the amount.

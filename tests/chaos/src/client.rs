@@ -17,7 +17,7 @@ const ANSWERS_PER_KEY: u64 = 16;
 
 pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Operation> {
     let (mut history, mut session, mut last_seen) = (Vec::new(), Session::new(node, CLIENT), 0);
-    while !load.is_over.load(SeqCst) {
+    while load.goes_on() {
         let key = load.answered.load(SeqCst) / ANSWERS_PER_KEY;
         let fresh = 1000 * load.next_number() as i64;
         let requests = [

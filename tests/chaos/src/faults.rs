@@ -1,5 +1,6 @@
 //! What is done to the replicas, and what must follow.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
@@ -83,15 +84,16 @@ impl Servers<'_> {
         load: &Load,
     ) -> Result<()> {
         if let Some(delay) = cut.again_after {
-            self.power_cycle()?;
+            self.power_cycle(load)?;
             self.start(&NODES)?;
             thread::sleep(delay);
         }
-        self.power_cycle()?;
+        self.power_cycle(load)?;
         if let Some(script) = meanwhile {
             self.cluster.lab().on_each(|id| self.cluster.lab().sh(id, script))?;
         }
         self.start(&others(cut.latecomer))?;
+        load.is_booting.store(false, SeqCst);
         load.await_writes().context("the objects did not come back")?;
         self.start(cut.latecomer.as_slice())
     }
@@ -108,9 +110,10 @@ impl Servers<'_> {
     }
 
     /// A guest's page cache ends with its QEMU, so only what it has written to its disk remains.
-    fn power_cycle(&self) -> Result<()> {
+    fn power_cycle(&self, load: &Load) -> Result<()> {
         let lab = self.cluster.lab();
         lab.on_each(|id| lab.kill(id))?;
+        load.is_booting.store(true, SeqCst);
         self.cluster.restore().map(drop)
     }
 

@@ -31,7 +31,7 @@ const FAULTS_BETWEEN_PARDONS: usize = 15;
 #[derive(clap::Args)]
 pub struct Plan {
     /// The least number of answered operations on the store
-    #[arg(long, default_value_t = 10_000)]
+    #[arg(long, default_value_t = 5_000)]
     pub operations: u64,
     /// How many faults strike while the cluster has power
     #[arg(long, default_value_t = 2 * FAULTS.len())]

@@ -1,6 +1,8 @@
 //! How far the clients have come.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use hidra_guest_tests::eventually;
@@ -8,11 +10,14 @@ use hidra_guest_tests::eventually;
 /// So many writes to the store, and so many transfers, show that the objects serve.
 const WRITES: u64 = 30;
 const TRANSFERS: u64 = 6;
+const RECHECK: Duration = Duration::from_millis(50);
 
 /// What all clients share.
 #[derive(Default)]
 pub struct Load {
     pub is_over: AtomicBool,
+    /// The power is cut, and no server has been started since.
+    pub is_booting: AtomicBool,
     /// The store's operations that were answered.
     pub answered: AtomicU64,
     /// The writes among those.
@@ -24,6 +29,14 @@ pub struct Load {
 }
 
 impl Load {
+    /// Whether a client is to make another request. Retries would only slow a boot, so it waits that out.
+    pub fn goes_on(&self) -> bool {
+        while self.is_booting.load(SeqCst) && !self.is_over.load(SeqCst) {
+            thread::sleep(RECHECK);
+        }
+        !self.is_over.load(SeqCst)
+    }
+
     /// A number that no other request has.
     pub fn next_number(&self) -> u64 {
         self.numbered.fetch_add(1, SeqCst) + 1
