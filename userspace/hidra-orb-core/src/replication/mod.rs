@@ -41,8 +41,8 @@ use crate::{CallId, Error, ErrorKind, Peer, Time, Transport};
 const NESTED_PATIENCE: Time = Time::from_secs(20);
 /// After so long, a nested call holds up only the calls that conflict with its parent.
 const STALL: Time = Time::from_secs(1);
-/// How far an image may be ahead of the disk that it goes to.
-const IMAGE_WINDOW: u64 = 2 << 20;
+/// How far an image may be ahead of the disk that it goes to. A sync of a log can wait for that much.
+const IMAGE_WINDOW: u64 = 1 << 20;
 
 /// "node 2", or "nodes 2 3".
 pub fn name_nodes(nodes: &[u32]) -> String {

@@ -23,6 +23,8 @@ pub const FOLDER_MODE: u32 = 0o700;
 const FILE_MODE: u32 = 0o600;
 /// With more paths to sync than this, the whole file system is synced once.
 const MOST_SYNCS: usize = 16;
+/// How much of a file is freed at once.
+const FREED_BYTES: u64 = 4 << 20;
 
 /// A job, and the ORB that is to hear of its end.
 type Submitted = (DiskJob, Orb);
@@ -136,7 +138,7 @@ impl Folder {
             Action::Rename { to, .. } if self.join(to).try_exists()? => Ok(()),
             Action::Rename { to, .. } => fs::rename(&path, self.join(to)),
             Action::Remove(_) if path.is_dir() => fs::remove_dir_all(&path),
-            Action::Remove(_) if path.try_exists()? => fs::remove_file(&path),
+            Action::Remove(_) if path.try_exists()? => remove_gradually(&path),
             Action::Remove(_) | Action::Sync(_) => Ok(()),
         };
         perform().map_err(|error| format!("cannot write {}: {error}", path.display()))
@@ -225,6 +227,17 @@ fn perform_together(root: &File, jobs: &[DiskJob]) -> Vec<Result<(), String>> {
             }
         }
     }
+}
+
+/// Freeing all of a large file in one commit of the file system would hold up the logs' syncs.
+fn remove_gradually(path: &Path) -> io::Result<()> {
+    let file = writable().open(path)?;
+    fs::remove_file(path)?;
+    let metadata = file.metadata()?;
+    let steps = if metadata.nlink() == 0 { metadata.len() / FREED_BYTES } else { 0 };
+    (1..=steps)
+        .rev()
+        .try_for_each(|step| file.set_len(step * FREED_BYTES).and_then(|()| file.sync_data()))
 }
 
 fn writable() -> OpenOptions {

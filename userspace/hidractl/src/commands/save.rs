@@ -1,5 +1,7 @@
 //! `hidractl save`: writes a replicated object's state to a file.
 
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -30,10 +32,24 @@ pub struct Args {
     timeout: Duration,
 }
 
+/// Syncs each part as it is written. One large sync would hold up the replicas' logs on the same disk.
+struct Paced<'a>(&'a File);
+
+impl Write for Paced<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.0.sync_data().map(|()| written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn run(Args { name, file, force, node, timeout }: &Args, format: Format) -> Result<()> {
     ensure!(*force || !file.exists(), "{} exists; choose another, or pass --force", file.display());
     let unwritten = || format!("cannot write {}", file.display());
-    let mut draft = Draft::of(file, 0o600).with_context(unwritten)?;
+    let draft = Draft::of(file, 0o600).with_context(unwritten)?;
     let orb = Orb::open_with(Options::default().timeout(*timeout))?;
     match *node {
         Some(node) => {
@@ -42,10 +58,10 @@ pub fn run(Args { name, file, force, node, timeout }: &Args, format: Format) -> 
                 "the replica on node {node} is not current, so {} may have writes that it lacks; choose another file",
                 file.display()
             );
-            orb.save_from(name, node, &mut draft.file)?;
+            orb.save_from(name, node, &mut Paced(draft.file.as_file()))?;
             note!("warning: this is only what node {node} has, so answered writes may be missing");
         }
-        None => orb.save(name, &mut draft.file)?,
+        None => orb.save(name, &mut Paced(draft.file.as_file()))?,
     }
     let bytes = draft.publish(*force).with_context(unwritten)?.metadata()?.len();
     let report = json!({ "file": file, "bytes": bytes, "may_lack_writes": node.is_some() });
