@@ -80,7 +80,7 @@ fn main() -> Result<()> {
             million::measure_disk(&site, cli.keys, cli.overwrites)?;
         }
         if wants(Part::Restart) {
-            million::measure_restart(&mut site)?;
+            million::measure_restart(&mut site, cli.keys)?;
         }
         site.compare()?;
     }

@@ -110,15 +110,27 @@ pub fn measure_disk(site: &Site, keys: u64, overwrites: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn measure_restart(site: &mut Site) -> Result<()> {
+/// The bytes in the first replica's files of one kind.
+fn stored_bytes(site: &Site, extension: &str) -> Result<u64> {
+    let files = files_below(&site.data_dir(1))?.into_iter();
+    Ok(files
+        .filter(|it| it.0.extension().is_some_and(|it| it == extension))
+        .map(|it| it.1.len())
+        .sum())
+}
+
+pub fn measure_restart(site: &mut Site, keys: u64) -> Result<()> {
+    // The worst moment is just before a snapshot, which is due at a fifth of the last one's size.
+    let mut random = fastrand::Rng::with_seed(2);
+    while stored_bytes(site, "log")? < stored_bytes(site, "snapshot")? * 19 / 100 {
+        write_all(site, (0..1000).map(|_| random.u64(..keys)))?;
+    }
     // A node that starts waits out a lease, so the tests' long one gives way to the default.
     let (heartbeat, lease) = (Duration::from_millis(25), Duration::from_millis(250));
     let count = site.store.add("restarts", 1)?;
     site.cluster.reload(&NODES, &Plan { heartbeat, lease, ..Plan::of(&NODES) })?;
     site.cluster.agree(&NODES)?;
-    let files = files_below(&site.data_dir(1))?.into_iter();
-    let log = files.filter(|it| it.0.extension().is_some_and(|it| it == "log"));
-    let log = megabytes(log.map(|it| it.1.len()).sum());
+    let log = megabytes(stored_bytes(site, "log")?);
     site.servers.clear();
     NODES.into_iter().try_for_each(|id| site.cluster.crash(id))?;
 

@@ -39,10 +39,10 @@ pub(super) struct Transfer {
 }
 
 impl Store {
-    /// With a log of up to half the snapshot, the old snapshot and the new, the files stay below
-    /// three times the state.
+    /// A restart takes several times as long over a byte of the log as over one of the snapshot. With
+    /// the old snapshot and the new, the files also stay below three times the state.
     pub fn wants_checkpoint(&self, least_log_bytes: u64) -> bool {
-        self.logged_bytes > least_log_bytes.max(self.snapshot_bytes / 2) && self.can_checkpoint()
+        self.logged_bytes > least_log_bytes.max(self.snapshot_bytes / 5) && self.can_checkpoint()
     }
 
     pub fn can_checkpoint(&self) -> bool {
