@@ -250,4 +250,12 @@ impl Files for Disk {
     fn open(&self, path: &Path) -> io::Result<impl Read> {
         self.read(path).map_err(|cause| io::Error::new(io::ErrorKind::NotFound, cause))
     }
+
+    fn read_uncached(&self, path: &Path) -> io::Result<Vec<u8>> {
+        self.open(path)?;
+        let file = self.file(path).unwrap();
+        let mut bytes = file.synced.clone();
+        file.unsynced.iter().for_each(|edit| edit.apply(&mut bytes));
+        Ok(bytes)
+    }
 }

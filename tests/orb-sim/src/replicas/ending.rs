@@ -22,11 +22,13 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
     }
     cluster.run_for(200 * MS);
     cluster.expect("invariant 15: a replica never ended", |it| {
-        let is_ending = |process: &Process<_>, name| {
-            let stage = process.broker.replica_status(name).map(|status| status.stage);
-            matches!(stage, Some(Stage::Ended(_))) && !process.broker.is_replica_spent(name)
+        let is_ending = |process: &Process<_>, object: Object| {
+            let stage = process.broker.replica_status(NAMES[object]).map(|status| status.stage);
+            let is_closing = it.workload.closing.contains(&(process.peer(), object));
+            (is_closing || matches!(stage, Some(Stage::Ended(_))))
+                && !process.broker.is_replica_spent(NAMES[object])
         };
-        it.processes().all(|process| !NAMES.iter().any(|name| is_ending(process, name)))
+        it.processes().all(|process| !OBJECTS.into_iter().any(|it| is_ending(process, it)))
     });
     for &slot in &slots {
         cluster.act(slot, |replicas, world, process| {

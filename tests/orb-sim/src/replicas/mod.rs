@@ -118,6 +118,8 @@ pub struct Replicas {
     identities: [Identity; 3],
     is_created: [bool; 3],
     has_lost_disk: [bool; 3],
+    /// The replicas that were asked to close, until they are started again.
+    closing: BTreeSet<(Peer, Object)>,
     servants: BTreeMap<(Slot, Object), Servant>,
     /// The replicas whose processes are between two ports.
     recovered: BTreeMap<(Slot, Object), RecoveredState>,
@@ -162,6 +164,7 @@ impl Replicas {
             identities: OBJECTS.map(identity),
             is_created: [false; 3],
             has_lost_disk: [false; 3],
+            closing: BTreeSet::new(),
             servants: BTreeMap::new(),
             recovered: BTreeMap::new(),
             lives: BTreeMap::new(),
@@ -226,6 +229,7 @@ impl Replicas {
         object: Object,
         origin: Option<Origin>,
     ) {
+        self.closing.remove(&(process.peer(), object));
         let is_first_here = process.broker.take_recovered(NAMES[object]).is_none();
         self.last_life += 1;
         if !matches!(origin, Some(Origin::Return(_))) {
@@ -325,6 +329,7 @@ impl Replicas {
                 self.retire(process, object);
             } else if !self.is_volatile {
                 world.say(format_args!("{me} closes its {}", NAMES[object]));
+                self.closing.insert((me, object));
                 process.broker.close_replica(process.now(world), NAMES[object]);
             }
         } else if self.calls.keys().filter(|call| call.0 == me).count() < 4 {

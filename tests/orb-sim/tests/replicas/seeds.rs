@@ -8,6 +8,12 @@ fn a_thousand_seeds_keep_the_invariants() {
     assert_eq!(try_seeds(0..1000, "orb-replay", |seed| chaos::run(seed, false)), []);
 }
 
+/// In these the power fails again while a lone replica repairs a log whose header lags.
+#[test]
+fn a_repair_that_is_cut_short_loses_no_answered_write() {
+    [20336, 20626].into_iter().for_each(|seed| drop(chaos::run_replicas(seed, false)));
+}
+
 #[test]
 fn the_seeds_mostly_keep_their_objects_and_run_calls_again_elsewhere() {
     let runs = Vec::from_iter((0..30).map(|seed| chaos::run_replicas(seed, false)));

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 
 use hidra_orb_core::replication::storage::{self, Action, Files, Found, Queue};
 use nix::errno::Errno;
-use nix::fcntl::{fcntl, FcntlArg};
+use nix::fcntl::{fcntl, posix_fadvise, FcntlArg, PosixFadviseAdvice};
 use nix::libc;
 use parking_lot::Mutex;
 use twox_hash::XxHash64;
@@ -161,6 +161,13 @@ impl Files for Folder {
 
     fn open(&self, path: &Path) -> io::Result<impl Read> {
         File::open(self.join(path))
+    }
+
+    /// Pages whose writing has failed count as clean, and Linux drops the clean ones.
+    fn read_uncached(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let path = self.join(path);
+        posix_fadvise(File::open(&path)?, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        fs::read(path)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reading what a replica has stored. This changes no file.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::image::{Head, ImageReader};
@@ -93,11 +93,7 @@ fn read(files: &impl Files, generation: u64) -> io::Result<Intact> {
     let mut repair = vec![Action::Sync([CURRENT, ".", ".."].map(PathBuf::from).into())];
     loop {
         let path = log_path(CURRENT, generation);
-        let parsed = naming(&path, || {
-            let mut bytes = Vec::new();
-            files.open(&path)?.read_to_end(&mut bytes)?;
-            LogFile::parse(generation, &bytes)
-        })?;
+        let parsed = naming(&path, || LogFile::parse(generation, &files.read_uncached(&path)?))?;
         logged_bytes += parsed.file.length;
         repair.extend(parsed.repair);
         for entry in parsed.entries {

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
@@ -81,10 +81,7 @@ impl LogFile {
         }
         let (path, mut repair) = (log_path(CURRENT, generation), Vec::new());
         if bytes.len() as u64 > synced.length {
-            // After a failed sync, Linux shows pages that it has given up writing.
-            let bytes =
-                Bytes::copy_from_slice(&bytes[synced.length as usize..file.length as usize]);
-            repair.push(Action::Write { path: path.clone(), offset: synced.length, bytes });
+            // The header may lag behind frames that were answered, so none is ever written again.
             repair.push(Action::Truncate(path.clone(), file.length));
             repair.extend([Action::Sync(vec![path]), file.write_header(CURRENT)]);
         }

@@ -69,6 +69,9 @@ pub trait Files {
     fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
     /// Opens a file.
     fn open(&self, path: &Path) -> io::Result<impl Read>;
+    /// Reads what the disk has of a file, or is still going to get. After a failed sync, Linux keeps
+    /// showing pages that it has given up writing, and those must be left out.
+    fn read_uncached(&self, path: &Path) -> io::Result<Vec<u8>>;
 }
 
 fn log_path(folder: &str, generation: u64) -> PathBuf {

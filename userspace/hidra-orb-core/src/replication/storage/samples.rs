@@ -34,6 +34,10 @@ impl Files for Folder {
     fn open(&self, path: &Path) -> io::Result<impl Read> {
         self.0.get(path).map(Vec::as_slice).ok_or(io::ErrorKind::NotFound.into())
     }
+
+    fn read_uncached(&self, path: &Path) -> io::Result<Vec<u8>> {
+        self.open(path)?.bytes().collect()
+    }
 }
 
 impl Folder {
