@@ -74,11 +74,11 @@ fn the_store_answers_each_command_through_a_death_and_a_stop() -> Result<()> {
 
     let mut batch = cluster.program(1, "hidra-kv")?;
     let mut batch = batch.arg("batch").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let lines = "\u{feff}get a\r\n\r\nput 'c d' \"e f\"\r\nget 'c d'\nfrob\nget 'x\nget x";
+    let lines = "\u{feff}get a\r\n\r\nput 'c d' \"e f\"\r\nget 'c d'\nfrob\nget x\nget 'x";
     batch.stdin.take().unwrap().write_all(lines.as_bytes())?;
     let answers = String::from_utf8(batch.wait_with_output()?.stdout)?;
     let starts =
-        ["ok new", "ok", "ok e f", "error \"frob\"", "error \"get 'x\": a quote", "no the key"];
+        ["ok new", "ok", "ok e f", "error line 5: \"frob\"", "no the key", "error line 7: a quote"];
     assert!(
         answers.lines().count() == 6
             && answers.lines().zip(starts).all(|it| it.0.starts_with(it.1)),

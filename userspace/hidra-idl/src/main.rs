@@ -1,5 +1,6 @@
 //! `hidra-idl`: checks an IDL file, and prints its conflicts or its Rust.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,9 +40,14 @@ impl Input {
             compiler = compiler.define(name, value);
         }
         let specification = compiler.load(&self.file)?;
-        specification.warnings().iter().for_each(|warning| eprintln!("{warning}\n"));
+        specification.warnings().iter().for_each(|warning| note(format_args!("{warning}\n")));
         Ok(specification)
     }
+}
+
+/// A closed stderr does not change the outcome.
+fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
 }
 
 fn conflicts(specification: Specification) -> String {
@@ -61,8 +67,8 @@ fn main() -> ExitCode {
     match output.map(|text| io::stdout().write_all(text.as_bytes())) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         Ok(Err(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
-        Ok(Err(error)) => eprintln!("error: cannot write the output: {error}"),
-        Err(error) => eprintln!("{error}"),
+        Ok(Err(error)) => note(format_args!("error: cannot write the output: {error}")),
+        Err(error) => note(error),
     }
     ExitCode::FAILURE
 }

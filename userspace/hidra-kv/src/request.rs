@@ -6,6 +6,9 @@ use hidra_kv::store::{AddError, CompareAndSwapError, CreateError, LockError};
 use hidra_kv::{Differs, Held, NotANumber, StoreRef};
 use hidra_orb::{CallError, Result};
 
+/// The exit status when the store says no.
+pub const REFUSED: u8 = 3;
+
 #[derive(clap::Subcommand)]
 pub enum Request {
     /// Print a key's value
@@ -13,7 +16,6 @@ pub enum Request {
     /// Set a key
     Put {
         key: String,
-        #[arg(allow_hyphen_values = true)]
         value: String,
         /// Only while this lock is held with --token
         #[arg(long, requires = "token")]
@@ -25,13 +27,10 @@ pub enum Request {
     /// Delete a key
     Delete { key: String },
     /// Set a key that has no value
-    #[command(allow_negative_numbers = true)]
     Create { key: String, value: String },
     /// Set a key that has the expected value
-    #[command(allow_negative_numbers = true)]
     Cas { key: String, expected: String, value: String },
     /// Add to a key's number, and print the sum
-    #[command(allow_negative_numbers = true)]
     Add { key: String, amount: i64 },
     /// Take a lock, and print its fencing token
     Lock {
@@ -124,7 +123,6 @@ fn not_held() -> String {
 }
 
 fn millis(text: &str) -> Result<u32, &'static str> {
-    let time =
-        humantime::parse_duration(text).ok().filter(|time| *time >= Duration::from_millis(1));
+    let time = hidra_cli::duration(text).ok().filter(|time| *time >= Duration::from_millis(1));
     time.and_then(|time| time.as_millis().try_into().ok()).ok_or("write a time from 1ms to 49days")
 }

@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long)]
     lease_reads: bool,
     /// The others go on without this replica if it stands still for so long
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = hidra_cli::duration)]
     check_in: Duration,
 }
 

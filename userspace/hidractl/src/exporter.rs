@@ -1,52 +1,76 @@
-//! As much HTTP as a scraper needs: one page, one client at a time, each within a bounded time.
+//! Serves one page over HTTP, promptly however many clients idle.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
+use hyper::body::Incoming;
+use hyper::header::CONTENT_TYPE;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::task::{spawn_blocking, JoinHandle};
 
+/// One more closes the oldest, so that idle clients can keep nobody out.
+const MAX_CONNECTIONS: usize = 256;
 const MAX_REQUEST_BYTES: usize = 8 << 10;
-/// For a client to send its request, and again to take the answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// Scrapes take turns, and one whose connection was closed gives up its turn.
+type Page = Arc<Mutex<dyn Fn() -> Result<String> + Send>>;
 
 /// Serves what `page` returns at `/metrics`, for ever.
-pub fn serve(address: SocketAddr, page: impl Fn() -> Result<String>) -> Result<()> {
+pub fn serve(
+    address: SocketAddr,
+    page: impl Fn() -> Result<String> + Send + 'static,
+) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(listen(address, Arc::new(Mutex::new(page))))
+}
+
+async fn listen(address: SocketAddr, page: Page) -> Result<()> {
     let listener =
-        TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     note!("serving http://{}/metrics", listener.local_addr()?);
+    let mut connections = VecDeque::<JoinHandle<hyper::Result<()>>>::new();
     loop {
-        match listener.accept() {
-            // One client's failure is no concern of the next.
-            Ok((client, _)) => _ = answer(client, &page),
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(error) => return Err(error).context("cannot accept a connection"),
+        let accepted = listener.accept().await;
+        connections.retain(|it| !it.is_finished());
+        // An error is a lack of descriptors or memory, or one client's own.
+        if accepted.is_err() || connections.len() == MAX_CONNECTIONS {
+            connections.pop_front().inspect(JoinHandle::abort);
         }
+        let Ok((client, _)) = accepted else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        let page = page.clone();
+        let service = service_fn(move |request| answer(request, page.clone()));
+        let mut server = http1::Builder::new();
+        // A client such as `nc` stops sending before it has the answer.
+        server.half_close(true).max_buf_size(MAX_REQUEST_BYTES);
+        connections.push_back(tokio::spawn(server.serve_connection(TokioIo::new(client), service)));
     }
 }
 
-fn answer(mut client: TcpStream, page: impl Fn() -> Result<String>) -> Result<()> {
-    let request = read_request(&mut client)?;
-    let is_metrics = request.split([' ', '?']).take(2).eq(["GET", "/metrics"]);
-    let (status, text) = match is_metrics.then(page) {
-        Some(Ok(text)) => ("200 OK", text),
-        Some(Err(error)) => ("503 Service Unavailable", format!("{error:#}\n")),
-        None => ("404 Not Found", "The metrics are at /metrics\n".into()),
+async fn answer(request: Request<Incoming>, page: Page) -> Result<Response<String>> {
+    let is_read = [Method::GET, Method::HEAD].contains(request.method());
+    let (status, text) = if is_read && request.uri().path() == "/metrics" {
+        let page = page.lock_owned().await;
+        match spawn_blocking(move || page()).await? {
+            Ok(text) => (StatusCode::OK, text),
+            Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")),
+        }
+    } else {
+        (StatusCode::NOT_FOUND, "The metrics are at /metrics\n".into())
     };
-    let (format, length) = (prometheus::TEXT_FORMAT, text.len());
-    let head = format!("HTTP/1.0 {status}\r\nContent-Type: {format}\r\nContent-Length: {length}");
-    client.set_write_timeout(Some(PATIENCE))?;
-    Ok(client.write_all(format!("{head}\r\n\r\n{text}").as_bytes())?)
-}
-
-fn read_request(client: &mut TcpStream) -> Result<String> {
-    let (deadline, mut bytes, mut length) = (Instant::now() + PATIENCE, [0; MAX_REQUEST_BYTES], 0);
-    while !bytes[..length].windows(4).any(|it| it == b"\r\n\r\n") {
-        // A timeout of zero is an error.
-        client.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        let more = client.read(&mut bytes[length..])?;
-        ensure!(more > 0, "the request is cut short, or too long");
-        length += more;
-    }
-    Ok(String::from_utf8_lossy(&bytes[..length]).into())
+    Ok(Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, prometheus::TEXT_FORMAT)
+        .body(text)?)
 }

@@ -106,7 +106,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Stats => stats::run(format)?,
         Command::History(args) => history::run(&args, format)?,
         Command::Top(args) => top::run(&args, format)?,
-        Command::Metrics(args) => metrics::run(&args)?,
+        Command::Metrics(args) => metrics::run(args)?,
         Command::Doctor(args) => return doctor::run(&args, format),
         Command::Wait(args) => wait::run(&args, format)?,
         Command::Step(args) => step::run(&args)?,
@@ -130,7 +130,12 @@ fn run(cli: Cli) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let words = Vec::from_iter(std::env::args_os());
+    let cli = match Cli::try_parse_from(&words) {
+        Ok(cli) => cli,
+        Err(error) => return hidra_cli::report(&error, &Cli::command(), &words),
+    };
+    match run(cli) {
         Ok(code) => code,
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
         Err(error) => {

@@ -26,8 +26,14 @@ impl Display for ReaderGone {
     }
 }
 
-/// Writes a line on stdout.
+/// Writes a line on stdout. A reader that has left changes neither what the command does, nor its
+/// exit status.
 pub fn say(text: impl Display) -> Result<()> {
+    stream(text).or_else(|error| if error.is::<ReaderGone>() { Ok(()) } else { Err(error) })
+}
+
+/// Writes a line of a command that only reports, and goes on for as long as somebody reads.
+pub fn stream(text: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(anyhow::anyhow!(ReaderGone)),
         result => result.context("cannot write to stdout"),
@@ -53,10 +59,16 @@ impl Format {
 
     /// Prints `value` as one line of JSON, or else what `text` returns.
     pub fn print(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        match self {
-            Self::Text => say(text()),
-            Self::Json => say(serde_json::to_string(value)?),
-        }
+        say(self.render(value, text)?)
+    }
+
+    /// The same, for [`stream`].
+    pub fn stream(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        stream(self.render(value, text)?)
+    }
+
+    fn render(self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<String> {
+        Ok(if self == Self::Text { text() } else { serde_json::to_string(value)? })
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::{json, Value};
 use tempfile::TempDir;
@@ -225,7 +226,7 @@ const COROSYNC: &str = include_str!("corosync.conf");
 const ANSWERS: &str = "02-00-00-00-00-0A\r\n\r\n020000000002\n020000000003\neth1\n";
 
 /// What `init --from` says on stderr, and whether it succeeded.
-fn import(host: &Host, corosync: &str, options: &str, answers: &str) -> (String, bool) {
+fn import(host: &Host, corosync: &[u8], options: &str, answers: &str) -> (String, bool) {
     let [file, input] = ["corosync.conf", "answers"].map(|name| host.0.path().join(name));
     fs::write(&file, corosync).and(fs::write(&input, answers)).unwrap();
     let mut command = host.command(format!("init --from {} {options}", file.display()).trim());
@@ -237,8 +238,9 @@ fn import(host: &Host, corosync: &str, options: &str, answers: &str) -> (String,
 fn init_carries_over_a_corosync_cluster_and_names_what_it_leaves() {
     let saved = format!("\u{feff}{}", COROSYNC.replace('\n', " \r\n\r\n").replace("node", "Node"));
     for (corosync, options, answers) in [
-        (COROSYNC, "", ANSWERS),
-        (&saved, "--interface eth1 02000000000a 020000000002 020000000003", ""),
+        (COROSYNC.as_bytes(), "", ANSWERS),
+        (&[b"# caf\xe9\n", COROSYNC.as_bytes()].concat(), "", ANSWERS),
+        (saved.as_bytes(), "--interface eth1 02000000000a 020000000002 020000000003", ""),
     ] {
         let host = Host::new();
         let (said, has_succeeded) = import(&host, corosync, options, answers);
@@ -262,6 +264,7 @@ fn an_import_that_cannot_be_whole_says_why_and_writes_nothing() {
     for (from, to, answers, expected) in [
         ("", "", "020000000001\n", "the input ended"),
         ("", "", "eth1\n", "is not an address"),
+        ("", "", &"0".repeat(5000), "longer than 4096 bytes"),
         ("nodeid: 1", "nodeid: 7", ANSWERS, "the same nodeid"),
         ("quorum_votes: 2", "quorum_votes: 256", ANSWERS, "line 22: quorum_votes must be"),
         ("version: 2", "version 2", ANSWERS, "line 3: expected `key: value`"),
@@ -270,10 +273,17 @@ fn an_import_that_cannot_be_whole_says_why_and_writes_nothing() {
         ("nodelist", "list", ANSWERS, "no nodelist"),
         ("node: 7", "node: 8", ANSWERS, "names no node"),
     ] {
-        let (said, has_succeeded) = import(&host, &COROSYNC.replacen(from, to, 1), "", answers);
+        let (said, has_succeeded) =
+            import(&host, COROSYNC.replacen(from, to, 1).as_bytes(), "", answers);
         assert!(!has_succeeded && said.contains(expected), "no {expected} in {said}");
         assert!(!host.config().exists() && !host.key_file().exists());
     }
+}
+
+#[test]
+fn a_setting_that_is_no_utf8_is_refused_with_its_line() {
+    let (said, has_succeeded) = import(&Host::new(), b"totem {\ncluster_name: caf\xe9\n}", "", "");
+    assert!(!has_succeeded && said.contains("line 2: it is not UTF-8"), "{said}");
 }
 
 #[test]
@@ -285,28 +295,47 @@ fn doctor_goes_on_without_a_node_or_a_configuration() {
     assert!(text.contains("backend        failure") && text.contains("hidractl init"), "{text}");
 }
 
-/// Asks the server that `greeting` names, behind a client that says nothing.
-fn get(greeting: &str, path: &str) -> Option<String> {
-    let address = greeting.split('/').nth(2)?;
-    let _idler = TcpStream::connect(address).ok()?;
-    let mut stream = TcpStream::connect(address).ok()?;
+/// Asks the server that `greeting` names, behind more idle clients than it keeps. Also returns
+/// whether the latest of those was still connected when the answer came.
+fn get(greeting: &str, path: &str) -> Option<(String, bool)> {
+    let (address, began) = (greeting.split('/').nth(2)?.parse().ok()?, Instant::now());
+    let patience = || Duration::from_secs(60).checked_sub(began.elapsed());
+    let connect = || TcpStream::connect_timeout(&address, patience()?).ok();
+    let idlers: Vec<_> = (0..300).map(|_| connect()).collect::<Option<_>>()?;
+    let mut stream = connect()?;
+    stream.set_read_timeout(Some(patience()?)).ok()?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
-    io::read_to_string(stream).ok()
+    let answer = io::read_to_string(stream).ok()?;
+    let latest = idlers.last()?;
+    latest.set_nonblocking(true).ok()?;
+    Some((answer, latest.peek(&mut [0]).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock)))
 }
 
 #[test]
-fn the_exporter_answers_a_scrape_that_finds_no_node_with_the_cause() {
+fn the_exporter_waits_for_no_idle_client_and_says_why_it_finds_no_node() {
     let host = Host::new();
     let mut command = host.command("metrics --listen 127.0.0.1:0");
     command.env("HIDRA_SOCKET", host.key_file()).stderr(Stdio::piped());
     let mut exporter = command.spawn().unwrap();
     let greeting = BufReader::new(exporter.stderr.take().unwrap()).lines().next();
     let greeting = greeting.and_then(Result::ok).unwrap_or_default();
-    let answers = ["/metrics", "/"].map(|path| get(&greeting, path).unwrap_or_default());
+    let [(metrics, is_ahead), (other, _)] =
+        ["/metrics", "/"].map(|path| get(&greeting, path).unwrap_or_default());
     exporter.kill().unwrap();
     exporter.wait().unwrap();
-    assert!(answers[0].contains(" 503 ") && answers[0].contains("hidrad"), "{answers:?}");
-    assert!(answers[1].contains(" 404 "), "{answers:?}");
+    assert!(is_ahead && metrics.contains(" 503 ") && metrics.contains("hidrad"), "{metrics}");
+    assert!(other.contains(" 404 "), "{other}");
+}
+
+#[test]
+fn help_succeeds_only_if_nothing_else_was_asked_for() {
+    let host = Host::new();
+    for line in ["-h", "--version", "save --help", "help broadcast send", "broadcast send -h"] {
+        assert!(!host.succeeds(line).is_empty(), "{line}");
+    }
+    for line in ["save kv -h", "save -h file", "elect -h -- true", "broadcast send -h text"] {
+        host.fails(line, 2, "");
+    }
 }
 
 #[test]

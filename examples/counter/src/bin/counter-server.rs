@@ -1,3 +1,5 @@
+use std::io::{self, Write};
+
 use hidra_orb::{CallError, Orb, Result};
 
 hidra_orb::include_idl!("counter");
@@ -23,6 +25,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let orb = Orb::open()?;
     let counter: CounterRef = orb.export(Tally(0))?;
     orb.bind("counter", &counter)?;
-    println!("serving at {}", orb.address());
+    // A server goes on even if nobody reads its output.
+    let _ = writeln!(io::stdout(), "serving at {}", orb.address());
     Ok(orb.wait()?)
 }

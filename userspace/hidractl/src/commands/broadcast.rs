@@ -14,10 +14,9 @@ use crate::output::{printable, Format};
 pub enum Command {
     /// Send messages, and wait until all members hold them
     Send {
-        /// The group's name
-        group: String,
-        /// The messages [default: each line of stdin]
-        messages: Vec<String>,
+        /// The group's name, and the messages, whatever they start with [default: each line of stdin]
+        #[arg(required = true, trailing_var_arg = true, value_names = ["GROUP", "MESSAGE"], num_args = 1..)]
+        words: Vec<String>,
     },
     /// Print the messages, and who joins and leaves
     Listen {
@@ -31,7 +30,13 @@ pub enum Command {
 
 pub fn run(command: &Command, format: Format) -> Result<()> {
     match command {
-        Command::Send { group, messages } => send(Broadcast::join(group)?.into(), messages),
+        Command::Send { words } => {
+            let messages = match &words[1..] {
+                [separator, messages @ ..] if separator == "--" && !messages.is_empty() => messages,
+                messages => messages,
+            };
+            send(Broadcast::join(&words[0])?.into(), messages)
+        }
         Command::Listen { group, count } => listen(&Broadcast::join(group)?, *count, format),
     }
 }
@@ -84,7 +89,7 @@ fn listen(group: &Broadcast, mut count: Option<u64>, format: Format) -> Result<(
                 }
                 _ => continue,
             };
-            format.print(&value, || text)?;
+            format.stream(&value, || text)?;
             if count == Some(0) {
                 return Ok(());
             }

@@ -1,10 +1,10 @@
 //! `hidractl call`: calls a named object, in JSON.
 
-use std::io;
+use std::io::{self, Read};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use hidra_orb::{CallError, Object, Options, Orb};
 use serde_json::{json, Value};
 
@@ -13,6 +13,8 @@ use crate::values::duration;
 
 /// The exit status when the operation raises one of its exceptions.
 const RAISED: u8 = 3;
+/// The largest message fits, with room for indentation.
+const MAX_INPUT_BYTES: usize = 2 * hidra::MAX_MESSAGE_BYTES;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,10 +32,11 @@ pub struct Args {
 
 pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
     let text = match args.arguments.as_str() {
-        "-" => io::read_to_string(io::stdin()).context("cannot read the arguments")?,
+        "-" => read_input().context("cannot read the arguments")?,
         text => text.into(),
     };
-    let arguments: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+    let arguments: Value = serde_json::from_slice(text)
         .context(r#"the arguments are not JSON; write them like '{"amount": 5}' or '[5]'"#)?;
     let orb = Orb::open_with(Options::default().timeout(args.timeout))?;
     let object = match args.name.starts_with("hidra:") {
@@ -57,4 +60,16 @@ pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn read_input() -> Result<Vec<u8>> {
+    let mut text = Vec::new();
+    io::stdin().take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut text)?;
+    ensure!(
+        text.len() <= MAX_INPUT_BYTES,
+        "they pass the limit of {} MiB in line {}",
+        MAX_INPUT_BYTES >> 20,
+        text[..MAX_INPUT_BYTES].split(|&byte| byte == b'\n').count()
+    );
+    Ok(text)
 }

@@ -23,9 +23,9 @@ pub struct Args {
     objects: bool,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let Some(address) = args.listen else { return say(scrape(args)?.trim_end()) };
-    exporter::serve(address, || scrape(args))
+pub fn run(args: Args) -> Result<()> {
+    let Some(address) = args.listen else { return say(scrape(&args)?.trim_end()) };
+    exporter::serve(address, move || scrape(&args))
 }
 
 /// It opens the node anew, so that a server never keeps the module loaded.

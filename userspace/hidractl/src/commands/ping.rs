@@ -7,7 +7,7 @@ use anyhow::{bail, Result};
 use hidra::{Address, Error, Inbox, NodeId, Port, PortOptions, Wait};
 use serde_json::json;
 
-use crate::output::{say, Format};
+use crate::output::{stream, Format};
 use crate::values::{duration, up_to_max_nodes};
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
         }
         let time = round_trip(&port, &mut inbox, args)?;
         if format == Format::Text {
-            say(format_args!("node {}: {}", args.node, micros(time)))?;
+            stream(format_args!("node {}: {}", args.node, micros(time)))?;
         }
         times.push(time);
     }

@@ -11,7 +11,7 @@ use terminal_size::{terminal_size, Height, Width};
 
 use super::status::Report;
 use super::{history, links, objects};
-use crate::output::{say, Format};
+use crate::output::{stream, Format};
 use crate::timeline::Timeline;
 use crate::values::duration;
 
@@ -41,9 +41,9 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     for screens in 1.. {
         // The node is opened anew each time, so that this never keeps the module loaded.
         match Screen::read() {
-            Ok(screen) => format.print(&screen, || fit(&screen.text()))?,
+            Ok(screen) => format.stream(&screen, || fit(&screen.text()))?,
             Err(error) if screens == 1 || format == Format::Json => return Err(error),
-            Err(error) => say(fit(&format!("{error:#}")))?,
+            Err(error) => stream(fit(&format!("{error:#}")))?,
         }
         if args.count == Some(screens) {
             break;

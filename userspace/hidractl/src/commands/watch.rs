@@ -20,7 +20,7 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     }
     note!("watching the {}", node.version()?.backend);
     while let Some(event) = node.next_event(Wait::Forever)? {
-        format.print(&event, || describe::timed_event(&event))?;
+        format.stream(&event, || describe::timed_event(&event))?;
     }
     Ok(())
 }

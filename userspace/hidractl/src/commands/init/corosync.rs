@@ -52,10 +52,11 @@ struct Settings {
 }
 
 pub fn read(path: &Path) -> Result<Import> {
-    let mut text = String::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
-    parse(&text)?.import()
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
+    // Corosync reads bytes, so a comment may be in any encoding.
+    parse(&String::from_utf8_lossy(&bytes))?.import()
 }
 
 fn parse(text: &str) -> Result<Settings> {
@@ -80,6 +81,8 @@ fn name(text: &str) -> Result<String> {
 impl Settings {
     fn take(&mut self, line: &str, sections: &mut Vec<String>) -> Result<()> {
         if line.is_empty() || line.starts_with('#') {
+        } else if line.contains(char::REPLACEMENT_CHARACTER) {
+            bail!("it is not UTF-8");
         } else if line == "}" {
             sections.pop().context("this `}` closes nothing")?;
         } else if let Some(section) = line.strip_suffix('{') {

@@ -4,7 +4,7 @@ mod corosync;
 
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -18,6 +18,9 @@ use super::check;
 use crate::draft::Draft;
 use crate::output::say;
 use crate::values::{duration, up_to_max_nodes, ConfigFile};
+
+/// With the blank lines before it.
+const MAX_ANSWER_BYTES: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -113,9 +116,10 @@ fn import(file: &Path, args: &mut Args) -> Result<Cluster> {
 fn ask<T: FromStr<Err: Display>>(question: &str) -> Result<T> {
     loop {
         write!(io::stderr(), "{question}: ")?;
-        let mut answer = String::new();
+        let (mut input, mut answer) = (io::stdin().lock().take(MAX_ANSWER_BYTES), String::new());
         while answer.trim().is_empty() {
-            let length = io::stdin().read_line(&mut answer)?;
+            let length = input.read_line(&mut answer).context("cannot read the answer")?;
+            ensure!(input.limit() > 0, "the answer is longer than {MAX_ANSWER_BYTES} bytes");
             ensure!(length > 0, "the input ended before an answer, and nothing was written");
         }
         match answer.trim().parse() {
