@@ -43,7 +43,9 @@ fn keys_and_values_that_look_like_options_are_text() -> Result<()> {
     for text in ["-h", "--help", "-V", "--", "-", "--store", "--store=x", "--lock", "-1", "put"] {
         cluster.kv(1, &format!("put a {text}"))?;
         assert_eq!(store.get("a")?, text);
-        cluster.kv(1, &format!("put {text} b --lock door --token {token}"))?;
+        cluster.kv(1, &format!("put c {text} --lock door --token {token}"))?;
+        assert_eq!(store.get("c")?, text);
+        cluster.kv(1, &format!("put {text} b"))?;
         cluster.kv(1, &format!("cas --store kv {text} b {text}"))?;
         assert_eq!(cluster.kv(1, &format!("get {text}"))?, text);
         assert_eq!(cluster.kv(1, &format!("get -- {text}"))?, text);
@@ -53,6 +55,7 @@ fn keys_and_values_that_look_like_options_are_text() -> Result<()> {
         let script = format!("create {text} {text}\nget {text}\ndelete {text}\n");
         assert_eq!(batch(&cluster, script.as_bytes())?, (Some(0), format!("ok\nok {text}\nok\n")));
     }
+    assert!(cluster.kv_exits(1, "put --store=kv a --store=x", 2)?.contains("not clear"));
     assert!(cluster.kv_exits(1, "put a b -h", 2)?.contains("Usage"));
     Ok(())
 }
@@ -112,8 +115,13 @@ fn messages_that_look_like_options_are_broadcast() -> Result<()> {
     let cluster = Cluster::start()?;
     let group = cluster.broadcast(1, "news", PATIENCE)?;
     cluster.run(2, "broadcast send news -h --json -- -x")?;
+    cluster.run(2, "broadcast send -- news -- y")?;
+    cluster.run(2, "broadcast send news --")?;
     cluster.run(2, "broadcast send news -- --help end")?;
-    assert_eq!(messages_until(&group, "end")?, ["-h", "--json", "--", "-x", "--help", "end"]);
+    assert_eq!(
+        messages_until(&group, "end")?,
+        ["-h", "--json", "--", "-x", "--", "y", "--help", "end"]
+    );
     Ok(())
 }
 

@@ -35,8 +35,10 @@ pub fn report(error: &clap::Error, command: &clap::Command, words: &[OsString]) 
 
 fn asks_for_nothing_else(command: &clap::Command, words: &[OsString]) -> bool {
     match words {
-        [] | [_] => true,
+        [] => false,
         [first, ..] if first == "help" => true,
+        // `-hot` shows help too.
+        [only] => ["-h", "--help", "-V", "--version"].iter().any(|it| only == it),
         [first, rest @ ..] => {
             command.find_subcommand(first).is_some_and(|it| asks_for_nothing_else(it, rest))
         }

@@ -43,8 +43,9 @@ pub fn run(connect: impl Fn() -> Result<StoreRef, Error>) -> Result<ExitCode> {
             Ok(Answer::Refused(reason)) => format!("no {reason}"),
             Err(error) => format!("error line {line}: {}", error.to_string().replace('\n', " ")),
         };
-        writeln!(io::stdout(), "{text}")
-            .with_context(|| format!("the batch ends after line {line}, whose answer is lost"))?;
+        writeln!(io::stdout(), "{text}").with_context(|| {
+            format!("line {line} may have been done, but its answer is lost, so the batch ends")
+        })?;
     }
     Ok(match (has_error, has_refusal) {
         (true, _) => ExitCode::FAILURE,

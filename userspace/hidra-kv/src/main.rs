@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hidra_kv::StoreRef;
 use hidra_orb::{Error, ErrorKind, Options, Orb};
@@ -56,7 +56,8 @@ impl Cli {
             Command::Batch => return batch::run(|| self.connect()),
             Command::Request(request) => match request.make(&self.connect()?)? {
                 Answer::Done(None) => {}
-                Answer::Done(Some(text)) => writeln!(io::stdout(), "{text}")?,
+                Answer::Done(Some(text)) => writeln!(io::stdout(), "{text}")
+                    .context("the request was done, but its answer is lost")?,
                 Answer::Refused(reason) => {
                     let _ = writeln!(io::stderr(), "hidra-kv: {reason}");
                     return Ok(REFUSED.into());

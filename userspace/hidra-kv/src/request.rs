@@ -14,6 +14,7 @@ pub enum Request {
     /// Print a key's value
     Get { key: String },
     /// Set a key
+    #[command(allow_negative_numbers = true)]
     Put {
         key: String,
         value: String,
@@ -27,10 +28,13 @@ pub enum Request {
     /// Delete a key
     Delete { key: String },
     /// Set a key that has no value
+    #[command(allow_negative_numbers = true)]
     Create { key: String, value: String },
     /// Set a key that has the expected value
+    #[command(allow_negative_numbers = true)]
     Cas { key: String, expected: String, value: String },
     /// Add to a key's number, and print the sum
+    #[command(allow_negative_numbers = true)]
     Add { key: String, amount: i64 },
     /// Take a lock, and print its fencing token
     Lock {

@@ -37,6 +37,8 @@ enum State {
     Bare,
     SingleQuoted,
     DoubleQuoted,
+    /// In `$'...'`, whose escapes differ from shell to shell.
+    DollarQuoted,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ struct Scanner {
     state: State,
     /// The last line ended with a backslash.
     is_continued: bool,
+    has_dollar_quote: bool,
     words: Vec<Vec<u8>>,
     word: Vec<u8>,
 }
@@ -103,15 +106,19 @@ impl Scanner {
     fn scan(&mut self, text: &[u8], ending: &[u8]) -> bool {
         use State::*;
         self.is_continued = false;
-        let mut bytes = text.iter().copied();
+        let mut bytes = text.iter().copied().peekable();
         while let Some(byte) = bytes.next() {
             match (self.state, byte) {
                 (Comment, _) | (Between, b' ' | b'\t') => {}
                 (Between, b'#') => self.state = Comment,
                 (Bare, b' ' | b'\t') => self.end_word(),
+                (Between | Bare, b'$') if bytes.next_if_eq(&b'\'').is_some() => {
+                    (self.state, self.has_dollar_quote) = (DollarQuoted, true);
+                }
+                (DollarQuoted, b'\\') => _ = bytes.next(),
                 (Between | Bare, b'\'') => self.state = SingleQuoted,
                 (Between | Bare, b'"') => self.state = DoubleQuoted,
-                (SingleQuoted, b'\'') | (DoubleQuoted, b'"') => self.state = Bare,
+                (SingleQuoted | DollarQuoted, b'\'') | (DoubleQuoted, b'"') => self.state = Bare,
                 (Between | Bare | DoubleQuoted, b'\\') => match bytes.next() {
                     None => self.is_continued = true,
                     Some(next) if self.state == DoubleQuoted && !b"$`\"\\".contains(&next) => {
@@ -124,7 +131,7 @@ impl Scanner {
         }
         match self.state {
             _ if self.is_continued => return false,
-            SingleQuoted | DoubleQuoted => {
+            SingleQuoted | DoubleQuoted | DollarQuoted => {
                 self.word.extend(ending);
                 return false;
             }
@@ -151,6 +158,9 @@ impl Scanner {
     fn finish(self, has_crlf: bool) -> Result<Vec<String>, String> {
         if self.words.len() > MAX_WORDS {
             return Err("it has too many words; quote a value that has spaces".into());
+        }
+        if self.has_dollar_quote {
+            return Err("$'...' is not supported; write the text itself between quotes".into());
         }
         let text = |word| match String::from_utf8(word) {
             Ok(text) if has_crlf => Ok(text.replace("\r\n", "\n")),
@@ -219,6 +229,8 @@ mod tests {
             "5! a quote is not closed",
         ];
         assert_eq!(entries(&script.concat()[..]), expected);
+        let refusal = "1! $'...' is not supported; write the text itself between quotes";
+        assert_eq!(entries(&b"put a $'b\\'\ndelete c'\nget $d"[..]), [refusal, "3: get|$d"]);
         assert_eq!(entries(&b"delete a\\"[..]), ["1! the input ends behind a backslash"]);
     }
 

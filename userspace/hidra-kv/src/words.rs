@@ -1,36 +1,48 @@
 //! Parses a command line whose keys and values may look like options.
 
 use std::ffi::OsString;
+use std::ops::Range;
 
+use clap::error::ErrorKind;
 use clap::{ArgMatches, Command, Subcommand};
 
 use crate::request::Request;
 
 /// No request has more, with all its options and the program's name.
 pub const MAX_WORDS: usize = 16;
+const AMBIGUOUS: &str =
+    "it is not clear which words are options; put those first, then `--`, then the operands\n";
 
-/// The usual reading wins. If there is none, a request's operands are the first run of words that
-/// leaves only options around it, so `put a -h` stores `-h`.
+/// The usual reading wins. If there is none, a request's operands are the run of words that leaves
+/// only options around it, so `put a -h` stores `-h`.
 pub fn parse(grammar: &mut Command, words: &[OsString]) -> clap::error::Result<ArgMatches> {
-    grammar.try_get_matches_from_mut(words).or_else(|error| {
-        let mut readings = readings(grammar, words).into_iter();
-        readings.find_map(|words| grammar.try_get_matches_from_mut(words).ok()).ok_or(error)
-    })
+    let error = match grammar.try_get_matches_from_mut(words) {
+        Err(error) if words.len() <= MAX_WORDS => error,
+        outcome => return outcome,
+    };
+    let mut readings = operand_runs(grammar, words).into_iter().filter_map(|run| {
+        let options = words[..run.start].iter().chain(&words[run.end..]).map(OsString::as_os_str);
+        let operands = words[run].iter().map(OsString::as_os_str);
+        grammar.try_get_matches_from_mut(options.chain(["--".as_ref()]).chain(operands)).ok()
+    });
+    let first = readings.next().ok_or(error)?;
+    match readings.next() {
+        None => Ok(first),
+        Some(_) => Err(clap::Error::raw(ErrorKind::ArgumentConflict, AMBIGUOUS)),
+    }
 }
 
-/// The line with each run of words that could be the operands moved behind `--`.
-fn readings(grammar: &Command, words: &[OsString]) -> Vec<Vec<OsString>> {
-    let mut readings = Vec::new();
-    for (at, word) in words.iter().enumerate().filter(|_| words.len() <= MAX_WORDS) {
+/// Where the operands could stand.
+fn operand_runs(grammar: &Command, words: &[OsString]) -> Vec<Range<usize>> {
+    let mut runs = Vec::new();
+    for (at, word) in words.iter().enumerate() {
         let request = grammar.find_subcommand(word);
-        let Some(request) = request.filter(|it| Request::has_subcommand(it.get_name())) else {
-            continue;
-        };
-        let count = request.get_positionals().count();
-        for end in at + 1 + count..=words.len() {
-            let (before, operands) = words[..end].split_at(end - count);
-            readings.push([before, &words[end..], &["--".into()], operands].concat());
+        if let Some(request) = request.filter(|it| Request::has_subcommand(it.get_name())) {
+            let count = request.get_positionals().count();
+            runs.extend((at + 1 + count..=words.len()).map(|end| end - count..end));
         }
     }
-    readings
+    runs.sort_by_key(|run| (run.start, run.end));
+    runs.dedup();
+    runs
 }

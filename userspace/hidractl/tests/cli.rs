@@ -333,7 +333,13 @@ fn help_succeeds_only_if_nothing_else_was_asked_for() {
     for line in ["-h", "--version", "save --help", "help broadcast send", "broadcast send -h"] {
         assert!(!host.succeeds(line).is_empty(), "{line}");
     }
-    for line in ["save kv -h", "save -h file", "elect -h -- true", "broadcast send -h text"] {
+    for line in [
+        "save kv -h",
+        "keygen -host.key",
+        "save -h file",
+        "elect -h -- true",
+        "broadcast send -h text",
+    ] {
         host.fails(line, 2, "");
     }
 }

@@ -22,7 +22,7 @@ pub fn run(size: u32) -> Result<()> {
     sandbox.await_view((1..=size).collect())?;
 
     let lines: Vec<_> = members.iter().map(Member::shell_line).collect();
-    writeln!(io::stdout(), "{}", lines.join("\n"))?;
+    let _ = writeln!(io::stdout(), "{}", lines.join("\n"));
     note!("the cluster is up; paste one of these lines into another shell, and run `hidractl`");
     note!("Ctrl-C ends it, and removes {}", sandbox.path().display());
     Ok(stop.wait().map(drop)?)

@@ -31,8 +31,10 @@ pub enum Command {
 pub fn run(command: &Command, format: Format) -> Result<()> {
     match command {
         Command::Send { words } => {
+            // Clap takes out a `--` only if it stands before the group.
+            let is_separated = std::env::args_os().rev().nth(words.len()) == Some("--".into());
             let messages = match &words[1..] {
-                [separator, messages @ ..] if separator == "--" && !messages.is_empty() => messages,
+                [separator, messages @ ..] if separator == "--" && !is_separated => messages,
                 messages => messages,
             };
             send(Broadcast::join(&words[0])?.into(), messages)

@@ -15,6 +15,7 @@ use crate::values::duration;
 const RAISED: u8 = 3;
 /// The largest message fits, with room for indentation.
 const MAX_INPUT_BYTES: usize = 2 * hidra::MAX_MESSAGE_BYTES;
+const LOST: &str = "the call ran, but its answer is lost";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,9 +47,13 @@ pub fn run(args: &Args, format: Format) -> Result<ExitCode> {
     let call = |object: Object| object.call_json(&args.operation, &arguments).wait();
     match (object.map_err(CallError::System).and_then(call), format) {
         (Ok(Value::Null), Format::Text) => {}
-        (Ok(result), _) => format.print(&json!({ "result": result }), || result.to_string())?,
+        (Ok(result), _) => {
+            format.print(&json!({ "result": result }), || result.to_string()).context(LOST)?
+        }
         (Err(CallError::Raised(exception)), _) => {
-            format.print(&json!({ "raised": exception }), || format!("raised {exception}"))?;
+            format
+                .print(&json!({ "raised": exception }), || format!("raised {exception}"))
+                .context(LOST)?;
             return Ok(RAISED.into());
         }
         (Err(CallError::System(error)), _) => {

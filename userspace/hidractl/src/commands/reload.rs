@@ -35,7 +35,7 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
         if format == Format::Text {
             // Said at once, since it holds even if the charter is refused.
             let held = if keys.count() == 1 { "1 key" } else { "2 keys" };
-            say(format_args!("This node holds {held}."))?;
+            let _ = say(format_args!("This node holds {held}."));
         }
     }
 

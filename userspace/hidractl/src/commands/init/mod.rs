@@ -115,7 +115,7 @@ fn import(file: &Path, args: &mut Args) -> Result<Cluster> {
 /// Asks until the answer makes sense. Answers from a script get no second try.
 fn ask<T: FromStr<Err: Display>>(question: &str) -> Result<T> {
     loop {
-        write!(io::stderr(), "{question}: ")?;
+        let _ = write!(io::stderr(), "{question}: ");
         let (mut input, mut answer) = (io::stdin().lock().take(MAX_ANSWER_BYTES), String::new());
         while answer.trim().is_empty() {
             let length = input.read_line(&mut answer).context("cannot read the answer")?;
