@@ -11,6 +11,8 @@ use crate::words::MAX_WORDS;
 /// The largest key and value fit, even if each of their bytes is quoted as `'\''`.
 pub const MAX_REQUEST_BYTES: usize = 17 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const DOLLAR_QUOTE: &str = "$'...' is not supported; write the text itself between quotes";
+const LONE_CR: &str = "it has a lone CR; save the file with LF or CRLF";
 
 /// A request's words, or why they cannot be read.
 pub struct Entry {
@@ -46,7 +48,8 @@ struct Scanner {
     state: State,
     /// The last line ended with a backslash.
     is_continued: bool,
-    has_dollar_quote: bool,
+    /// Why the request will be refused, once its end is found.
+    fault: Option<&'static str>,
     words: Vec<Vec<u8>>,
     word: Vec<u8>,
 }
@@ -109,11 +112,12 @@ impl Scanner {
         let mut bytes = text.iter().copied().peekable();
         while let Some(byte) = bytes.next() {
             match (self.state, byte) {
+                (Between | Bare | Comment, b'\r') => self.fault = Some(LONE_CR),
                 (Comment, _) | (Between, b' ' | b'\t') => {}
                 (Between, b'#') => self.state = Comment,
                 (Bare, b' ' | b'\t') => self.end_word(),
                 (Between | Bare, b'$') if bytes.next_if_eq(&b'\'').is_some() => {
-                    (self.state, self.has_dollar_quote) = (DollarQuoted, true);
+                    (self.state, self.fault) = (DollarQuoted, Some(DOLLAR_QUOTE));
                 }
                 (DollarQuoted, b'\\') => _ = bytes.next(),
                 (Between | Bare, b'\'') => self.state = SingleQuoted,
@@ -156,11 +160,11 @@ impl Scanner {
 
     /// In a file that was saved with CRLF, the line breaks inside a value were converted too.
     fn finish(self, has_crlf: bool) -> Result<Vec<String>, String> {
+        if let Some(fault) = self.fault {
+            return Err(fault.into());
+        }
         if self.words.len() > MAX_WORDS {
             return Err("it has too many words; quote a value that has spaces".into());
-        }
-        if self.has_dollar_quote {
-            return Err("$'...' is not supported; write the text itself between quotes".into());
         }
         let text = |word| match String::from_utf8(word) {
             Ok(text) if has_crlf => Ok(text.replace("\r\n", "\n")),
@@ -231,6 +235,7 @@ mod tests {
         assert_eq!(entries(&script.concat()[..]), expected);
         let refusal = "1! $'...' is not supported; write the text itself between quotes";
         assert_eq!(entries(&b"put a $'b\\'\ndelete c'\nget $d"[..]), [refusal, "3: get|$d"]);
+        assert_eq!(entries(&b"# a\rput b c\r"[..]), [format!("1! {LONE_CR}")]);
         assert_eq!(entries(&b"delete a\\"[..]), ["1! the input ends behind a backslash"]);
     }
 
