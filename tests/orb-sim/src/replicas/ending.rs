@@ -102,7 +102,6 @@ fn await_durable_recovery(cluster: &mut Cluster<Replicas>, object: Object) -> bo
 }
 
 fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
-    // A floor that was sent while an object was dormant is made good by the next call.
     let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
     let (objects, mut last) = (cluster.workload.objects(), Vec::new());
     for (slot, call) in slots
@@ -124,12 +123,28 @@ fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
         let end = &replicas.history.calls[&serial].end;
         assert!(matches!(end, Some((_, Ok(_)))) || !has_enough, "invariant 15: {end:?}");
     }
-    cluster.expect("invariant 15: results, intents or records are left", |cluster| {
-        let mut statuses = OBJECTS.into_iter().flat_map(|it| cluster.workload.statuses(it));
-        statuses.all(|it| {
-            (it.retained_results, it.intents, it.logged) == (0, 0, 0) && it.prepared_for.is_none()
-        }) && cluster.processes().all(|process| process.broker.is_empty())
-    });
+    let has_drained = cluster.run_until(60_000 * MS, |cluster| leftovers(cluster).is_empty());
+    assert!(
+        has_drained,
+        "invariant 15: results, intents or records are left: {:?}",
+        leftovers(cluster)
+    );
+}
+
+fn leftovers(cluster: &Cluster<Replicas>) -> Vec<String> {
+    let mut left = Vec::new();
+    for object in OBJECTS {
+        for it in cluster.workload.statuses(object) {
+            let counts = (it.retained_results, it.intents, it.logged);
+            if counts != (0, 0, 0) || it.prepared_for.is_some() {
+                left.push(format!("{} has {counts:?} as {:?}", NAMES[object], it.stage));
+            }
+        }
+    }
+    let busy = cluster.processes().filter(|process| !process.broker.is_empty());
+    left.into_iter()
+        .chain(busy.map(|process| format!("the broker of {}", process.peer())))
+        .collect()
 }
 
 impl Replicas {

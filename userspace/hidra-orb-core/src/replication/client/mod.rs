@@ -17,6 +17,8 @@ use crate::{limits, CallId, Completion, Error, ErrorKind, Event, Payload, Peer, 
 const WINDOW: usize = 1024;
 /// A floor rides on the next call. Without one, it is sent after this.
 const FORGET_DELAY: Time = Time::from_millis(100);
+/// One that fails is sent again, ever later, since its object may never come back.
+const MAX_FORGET_DELAY: Time = Time::from_secs(3600);
 
 /// What a call is, and who waits for it.
 pub enum Purpose {
@@ -59,6 +61,8 @@ pub struct Route {
     /// The sessions that have results to release, with the floors of those that are objects.
     owed: BTreeMap<Session, u64>,
     forget_at: Option<Time>,
+    /// The wait before a floor that has failed is sent again.
+    retry_delay: Time,
 }
 
 impl Purpose {
@@ -90,6 +94,7 @@ impl Route {
             bytes: 0,
             owed: BTreeMap::new(),
             forget_at: None,
+            retry_delay: FORGET_DELAY,
         }
     }
 
@@ -124,8 +129,13 @@ impl Route {
     }
 
     pub fn release_results(&mut self, now: Time, session: Session, floor: u64) {
-        self.owed.insert(session, floor);
-        self.forget_at.get_or_insert(now + FORGET_DELAY);
+        self.owe(session, floor, now + FORGET_DELAY);
+    }
+
+    fn owe(&mut self, session: Session, floor: u64, due: Time) {
+        let owed = self.owed.entry(session).or_default();
+        *owed = floor.max(*owed);
+        self.forget_at = Some(self.forget_at.map_or(due, |at| at.min(due)));
     }
 
     /// The transport has accepted a call.
@@ -367,7 +377,15 @@ impl Route {
                     outcome,
                 });
             }
-            Purpose::Forget(_) => {}
+            Purpose::Forget(RequestId { session, sequence }) => {
+                match outcome.map_err(|it| it.kind()) {
+                    Err(ErrorKind::Dormant | ErrorKind::TooFewReplicas) => {
+                        self.retry_delay = (self.retry_delay * 2).min(MAX_FORGET_DELAY);
+                        self.owe(session, sequence, cx.now + self.retry_delay);
+                    }
+                    _ => self.retry_delay = FORGET_DELAY,
+                }
+            }
         }
     }
 }

@@ -25,7 +25,7 @@ use super::record::{InSyncReplica, Index, Outcome, Product, Record, RequestId, S
 use super::replica::{PendingReply, ReplicaState, ReplyKind};
 use super::wire::Progress;
 use crate::schedule::Schedule;
-use crate::{CallId, Peer, Time};
+use crate::{CallId, Error, ErrorKind, Peer, Time};
 
 /// How long no invocation is granted, after each request to let the open ones end.
 const DRAIN: Time = Time::from_millis(20);
@@ -179,12 +179,13 @@ impl Serializer {
         (caller, call): (Peer, CallId),
         request_id: RequestId,
     ) {
-        state.append(Record::Floor { session: request_id.session, floor: request_id.sequence });
-        let reply =
-            PendingReply { caller, call, outcome: Ok(Bytes::new()), kind: ReplyKind::Receipt };
-        // A floor that is lost only keeps some results for longer.
-        let index = if state.metadata.can_commit() { state.metadata.end } else { 0 };
-        state.reply_after(index, reply);
+        let (index, outcome) = if state.metadata.can_commit() {
+            state.append(Record::Floor { session: request_id.session, floor: request_id.sequence });
+            (state.metadata.end, Ok(Bytes::new()))
+        } else {
+            (0, Err(Error::refused(ErrorKind::TooFewReplicas, "a floor cannot be committed yet")))
+        };
+        state.reply_after(index, PendingReply { caller, call, outcome, kind: ReplyKind::Receipt });
     }
 
     pub fn advance(&mut self, state: &mut ReplicaState, cx: &mut Context) {
