@@ -93,6 +93,21 @@ fn a_lone_survivor_of_three_refuses_calls_at_once_and_serves_when_another_is_bac
 }
 
 #[test]
+fn a_result_is_released_although_its_floor_came_when_nothing_could_commit() {
+    for (first, later) in [(&[0, 1, 2][..], &[][..]), (&[1, 2], &[0])] {
+        let mut scene = Scene::new();
+        scene.ask(CLIENT, BANK, SWAP).unwrap();
+        scene.lose(first);
+        scene.run_for(1000 * MS);
+        scene.lose(later);
+        [1, 2].into_iter().for_each(|slot| scene.restart(slot));
+        scene.await_ready(&[1, 2]);
+        scene.await_status(1, BANK, |it| it.retained_results == 0);
+        scene.end();
+    }
+}
+
+#[test]
 fn a_replica_that_was_frozen_with_its_clock_gives_no_stale_read_unless_it_trusts_its_lease() {
     for trusts_lease in [false, true] {
         let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);

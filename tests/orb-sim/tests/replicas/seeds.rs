@@ -14,12 +14,6 @@ fn a_repair_that_is_cut_short_loses_no_answered_write() {
     [20336, 20626].into_iter().for_each(|seed| drop(chaos::run_replicas(seed, false)));
 }
 
-/// Here the vault is dormant when the bank releases a result, and the bank never calls it again.
-#[test]
-fn a_floor_that_meets_a_dormant_object_is_sent_again() {
-    assert_eq!(chaos::run_transactions(3180, false).1, [true; 3]);
-}
-
 #[test]
 fn the_seeds_mostly_keep_their_objects_and_run_calls_again_elsewhere() {
     let runs = Vec::from_iter((0..30).map(|seed| chaos::run_replicas(seed, false)));
