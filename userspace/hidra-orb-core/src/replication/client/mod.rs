@@ -380,7 +380,10 @@ impl Route {
             Purpose::Forget(RequestId { session, sequence }) => {
                 match outcome.map_err(|it| it.kind()) {
                     Err(ErrorKind::Dormant | ErrorKind::TooFewReplicas) => {
-                        self.retry_delay = (self.retry_delay * 2).min(MAX_FORGET_DELAY);
+                        // Floors that fail together count as one failure.
+                        if self.forget_at.is_none() {
+                            self.retry_delay = (self.retry_delay * 2).min(MAX_FORGET_DELAY);
+                        }
                         self.owe(session, sequence, cx.now + self.retry_delay);
                     }
                     _ => self.retry_delay = FORGET_DELAY,
