@@ -5,6 +5,9 @@ use hidra_sim::{Id, Setup, Time, World, MS};
 
 use crate::{Process, Slot};
 
+/// How long a condition that must come about may take.
+pub(crate) const PATIENCE: Time = 60_000 * MS;
+
 /// The programs of all processes, and the checks of what they see.
 pub trait Workload {
     /// What a program puts off until later.
@@ -163,7 +166,7 @@ impl<W: Workload> Cluster<W> {
     /// Runs until `done`, which must be within a minute.
     #[track_caller]
     pub fn expect(&mut self, what: &str, done: impl FnMut(&Self) -> bool) {
-        assert!(self.run_until(60_000 * MS, done), "{what}");
+        assert!(self.run_until(PATIENCE, done), "{what}");
     }
 
     fn take_turn(&mut self, slot: Slot) {

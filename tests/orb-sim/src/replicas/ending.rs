@@ -7,6 +7,7 @@ use hidra_sim::MS;
 
 use super::{child_of, Object, Replicas, Write, BANK, LEDGER, NAMES, OBJECTS, VAULT};
 use super::{ATOMIC_TRANSFER, SWAP, TRANSFER};
+use crate::cluster::PATIENCE;
 use crate::{Cluster, Process};
 
 /// Without faults, an object must wake if it can, and all must drain. Says which objects are left.
@@ -123,28 +124,22 @@ fn drain(cluster: &mut Cluster<Replicas>, slot: usize) {
         let end = &replicas.history.calls[&serial].end;
         assert!(matches!(end, Some((_, Ok(_)))) || !has_enough, "invariant 15: {end:?}");
     }
-    let has_drained = cluster.run_until(60_000 * MS, |cluster| leftovers(cluster).is_empty());
-    assert!(
-        has_drained,
-        "invariant 15: results, intents or records are left: {:?}",
-        leftovers(cluster)
-    );
+    cluster.run_until(PATIENCE, |cluster| leftover(cluster).is_none());
+    assert_eq!(leftover(cluster), None, "invariant 15: results, intents or records are left");
 }
 
-fn leftovers(cluster: &Cluster<Replicas>) -> Vec<String> {
-    let mut left = Vec::new();
+/// Describes the first replica or broker that has not drained.
+fn leftover(cluster: &Cluster<Replicas>) -> Option<String> {
     for object in OBJECTS {
         for it in cluster.workload.statuses(object) {
             let counts = (it.retained_results, it.intents, it.logged);
             if counts != (0, 0, 0) || it.prepared_for.is_some() {
-                left.push(format!("{} has {counts:?} as {:?}", NAMES[object], it.stage));
+                return Some(format!("{} has {counts:?} as {:?}", NAMES[object], it.stage));
             }
         }
     }
-    let busy = cluster.processes().filter(|process| !process.broker.is_empty());
-    left.into_iter()
-        .chain(busy.map(|process| format!("the broker of {}", process.peer())))
-        .collect()
+    let busy = cluster.processes().find(|process| !process.broker.is_empty())?;
+    Some(format!("the broker of {}", busy.peer()))
 }
 
 impl Replicas {
