@@ -5,7 +5,7 @@ CARGO := $(TOOLCHAIN) cargo
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
 
-.PHONY: demo module tools packages lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long test-install test-kernels debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
+.PHONY: demo module tools packages lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -65,7 +65,7 @@ SOLITARY_SUITES := flood transport
 # The longest start first, so that none is left running alone.
 EARLY_SUITES := conformance tutorial chaos manual elect failures ports reload steps
 # These wait out watchdogs, stalls and quarantines, which `test` has no time for.
-LONG_SUITES := abuse exclusions fencing successors two_links two_nodes
+LONG_SUITES := abuse exclusions fencing machines successors two_links two_nodes
 LATE_SUITES := $(filter-out $(EARLY_SUITES) $(SOLITARY_SUITES) $(LONG_SUITES),$(GUEST_SUITES))
 
 test-guests: lab-image test-programs
@@ -92,6 +92,22 @@ test-kernels: tools
 	@$(STOCK_MODULE) target/module-7.2
 	@$(TOOLCHAIN) scripts/setup/guest-image "" target/module-7.2 target/lab-7.2
 	@$(MAKE) --no-print-directory -j1 suite-failures suite-messages
+
+# Intel's and IPMI's watchdogs, whose drivers the cloud kernel lacks.
+test-watchdogs: export HIDRA_KERNEL_FLAVOUR := amd64
+test-watchdogs: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab-amd64
+test-watchdogs: export EXTRA_MODULES := ext4 virtio_console lpc_ich iTCO_wdt ipmi_si ipmi_watchdog
+test-watchdogs: tools
+	@$(STOCK_MODULE) target/module-amd64
+	@$(TOOLCHAIN) scripts/setup/guest-image "" target/module-amd64 target/lab-amd64
+	@$(MAKE) --no-print-directory suite-watchdogs
+
+# From the last release, which is built from the history, to this tree.
+RELEASE := 21b45b8
+test-upgrade: export HIDRA_RELEASE_TREE := $(CURDIR)/target/release-$(RELEASE)
+test-upgrade: lab-image
+	@scripts/setup/release $(RELEASE) "$(HIDRA_RELEASE_TREE)"
+	@$(MAKE) --no-print-directory suite-upgrade
 
 suite-%:
 	$(CARGO) test --release --workspace --test $*

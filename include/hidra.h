@@ -31,7 +31,7 @@
 #include <linux/types.h>
 
 /** The version of this ABI. It grows when a request, field or flag is added. */
-#define HIDRA_ABI_VERSION 1
+#define HIDRA_ABI_VERSION 2
 
 /** The type byte of every request. */
 #define HIDRA_IOC_MAGIC 215
@@ -90,7 +90,8 @@
 
 /**
  * Only to its owner: `registration` is to do `step` of `view`, within `took_ns` of `time_ns`.
- * The view has `members`. `arrived` and `left` count from the last view that opened here.
+ * The view has `members`. `arrived` and `left` count from the last view that opened here after the
+ * step was reported done. A registration takes over what an ended one of its step left undone.
  */
 #define HIDRA_EVENT_RUN_STEP 12
 
@@ -159,6 +160,9 @@
 
 /** Only frames smaller than this node's `mtu` reach it. */
 #define HIDRA_LINK_NARROW 4
+
+/** It has said that it does not hold this node's newest key. */
+#define HIDRA_LINK_LACKS_KEY 8
 
 /** The number of `hidra_version`. */
 #define HIDRA_NR_VERSION 0
@@ -262,6 +266,9 @@
 /** The machine is rebooting or powering off, or its kernel has panicked. */
 #define HIDRA_DOWN_SHUTDOWN 10
 
+/** The virtual machine was cloned, or went back to a snapshot. The node has given up its vote. */
+#define HIDRA_DOWN_REVERTED 11
+
 /** The node holds a lease, so a quorum stands behind its view. */
 #define HIDRA_STATUS_QUORATE 1
 
@@ -279,6 +286,9 @@
 
 /** The node has a watchdog. */
 #define HIDRA_STATUS_WATCHDOG 32
+
+/** The node hears of a view that runs without it. */
+#define HIDRA_STATUS_HEARS_VIEW 64
 
 /** The size of the tables that count control frames by kind. */
 #define HIDRA_FRAME_KINDS 32
@@ -328,14 +338,32 @@
 /** The highest service number. Ports' own numbers are above it. */
 #define HIDRA_MAX_SERVICE 65535
 
-/** The most ports on a node. */
+/** The most ports on a node, but for the reserve. */
 #define HIDRA_MAX_PORTS 1024
+
+/** How many more there are for services. */
+#define HIDRA_RESERVE_PORTS 128
 
 /** The most group members in a cluster. Each configured node may have an equal share. */
 #define HIDRA_MAX_GROUP_MEMBERS 32768
 
 /** A timeout that never runs out. */
 #define HIDRA_FOREVER 18446744073709551615ull
+
+/** The port is a service's, and may come from the reserve. So may any with a service number. */
+#define HIDRA_PORT_RESERVE 1
+
+/**
+ * The port's owner wants to stop in good order before the node goes down. It gets a
+ * `HIDRA_DELIVERY_DRAIN` then, and closes the port when it is ready.
+ */
+#define HIDRA_PORT_YIELDS 2
+
+/**
+ * For as long as this port is open the node is *draining*, and opening one with `HIDRA_PORT_YIELDS` fails
+ * with `ENETDOWN`. It gets a `HIDRA_DELIVERY_DRAINED` once none is left. Needs `CAP_NET_ADMIN`.
+ */
+#define HIDRA_PORT_DRAINS 4
 
 /** A message from `address`. `length` bytes follow. */
 #define HIDRA_DELIVERY_MESSAGE 1
@@ -362,6 +390,12 @@
 /** This port is fenced for `reason`. Nothing follows. */
 #define HIDRA_DELIVERY_FENCED 5
 
+/** The node is about to go down, and waits for this port to close. */
+#define HIDRA_DELIVERY_DRAIN 6
+
+/** All ports with `HIDRA_PORT_YIELDS` have ended. */
+#define HIDRA_DELIVERY_DRAINED 7
+
 /** The owner closed the port, or left the group. Or no such port was open. */
 #define HIDRA_GONE_CLOSED 1
 
@@ -380,6 +414,9 @@
 /** The port has too many peers on the sender's node. */
 #define HIDRA_GONE_BUSY 6
 
+/** A service needs the membership to recover, so it may come from the last eighth of the node's share. */
+#define HIDRA_JOIN_RESERVE 1
+
 /** The `mmap` page number of a port's `hidra_port_page`, on that port's descriptor. */
 #define HIDRA_MAP_PORT_PAGE 1
 
@@ -388,6 +425,12 @@
 
 /** The number of `hidra_force_quorum`. */
 #define HIDRA_NR_FORCE_QUORUM 35
+
+/**
+ * Refuses a charter that this node has lived under before, and one that takes back a change which
+ * was made since this node was last given a charter. Either is probably from an old file.
+ */
+#define HIDRA_RECONFIGURE_FORWARD_ONLY 1
 
 /** The number of `hidra_step_register`. */
 #define HIDRA_NR_STEP_REGISTER 8
@@ -407,7 +450,10 @@
 /** The longest deadline. */
 #define HIDRA_MAX_STEP_DEADLINE_MS 3600000
 
-/** If the step fails or misses its deadline, the node leaves. Otherwise the cluster carries on. */
+/**
+ * If the step fails or misses its deadline, the node leaves. Otherwise the cluster carries on, and
+ * the step is told of the same changes again in the next view.
+ */
 #define HIDRA_STEP_LEAVE_ON_MISS 1
 
 /** If the descriptor is closed before `hidra_step_drop`, the node leaves. */
@@ -418,6 +464,9 @@
  * `hidra_down` or its removal from the charter stopped it first. The deadline counts from then.
  */
 #define HIDRA_STEP_AFTER_FENCING 4
+
+/** If the descriptor is closed while the cluster waits for the step, the node leaves. */
+#define HIDRA_STEP_LEAVE_ON_ABANDON 8
 
 /** The work failed. It counts as a missed deadline, without the wait. */
 #define HIDRA_COMPLETE_FAILED 1
@@ -577,8 +626,10 @@ struct hidra_node_entry {
  * `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is
  * damaged; `EPROTONOSUPPORT` a later release wrote it; `EXDEV` it is another cluster's;
  * `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written; `ENOTTY` `watchdog_fd` is
- * no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` `watchdog_ms` is set, and this
- * node is no witness and has no watchdog; `EBUSY` it has been fenced.
+ * no watchdog that resets; `EOPNOTSUPP` the daemon was given one; `ENOLCK` `watchdog_ms` is set, and this
+ * node is no witness and has no watchdog; `EBUSY` it has been fenced; `EISCONN` an interface is a
+ * port of a bridge, a bond or the like; `ENOPROTOOPT` a step is registered with
+ * `HIDRA_STEP_AFTER_FENCING`, and the charter has no watchdog.
  */
 struct hidra_up {
   /** The cluster's name. */
@@ -617,8 +668,9 @@ struct hidra_up {
    */
   __u64 second_link;
   /**
-   * An open watchdog, whose timeout is `watchdog_ms` and to which `V` has been written, so that
-   * closing it stops it. The node feeds it while it has a lease, and closes it only at `hidra_down`.
+   * An open watchdog that resets within `watchdog_ms` (`iTCO_wdt` takes two of its timeouts), and
+   * to which `V` has been written, so that closing it stops it.
+   * The node feeds it while it has a lease, and closes it only at `hidra_down`.
    */
   __s32 watchdog_fd;
   /** The timeout of every node's watchdog, from four leases to `HIDRA_MAX_WATCHDOG_MS`, or 0 for none. */
@@ -645,7 +697,7 @@ struct hidra_member {
 struct hidra_status {
   /** The cluster's name. */
   __u8 name[HIDRA_NAME_BYTES];
-  /** When the lease ends, on `CLOCK_BOOTTIME`. */
+  /** The lease lasts at least until then, on `CLOCK_BOOTTIME`. */
   __u64 lease_end_ns;
   /** When this was read, on the same clock. */
   __u64 now_ns;
@@ -710,6 +762,19 @@ struct hidra_status {
   __u32 mtu;
   /** The votes of nodes 1, 2 and so on. */
   __u8 node_votes[HIDRA_MAX_NODES];
+  /**
+   * When the nodes that dropped out will surely have been reset, which is after `now_ns` exactly
+   * as long as they may still run. It is `HIDRA_FOREVER` if nothing resets them.
+   */
+  __u64 fenced_at_ns;
+  /** For how long this node is still in quarantine, or 0. */
+  __u64 quarantine_ns;
+  /** Why, as in `HIDRA_EVENT_QUARANTINED`. */
+  __u32 quarantine_reason;
+  /** The public names of the keys, oldest first and then zeros. */
+  __u32 key_ids[HIDRA_MAX_KEYS];
+  /** The bridge, bond or the like whose port the private interface has become, or 0. */
+  __u32 master_ifindex;
 };
 
 /** Reads what the node has counted since it came up. All fields are output. */
@@ -717,7 +782,7 @@ struct hidra_counters {
   /**
    * Control frames sent, by kind: 1 JOIN, 2 CHANGE, 3 ALIVE, 4 SETMEM, 5 NEWMEM, 6 STEP, 7 ENDS,
    * 8 ENDP, 9 PING, 10 LEASE, 11 ECHO, 12 HERE, 13 OUTBID, 14 GOODBYE, 15 REFUSE, 16 CHARTER,
-   * 17 PROBE, 18 ANSWER.
+   * 17 PROBE, 18 ANSWER, 19 EXTEND, 20 EXTENDED, 21 BARRED.
    */
   __u64 sent[HIDRA_FRAME_KINDS];
   /** Control frames received, likewise. */
@@ -763,18 +828,25 @@ struct hidra_counters {
   __u64 rejected_replay;
   /** How often the data for some node moved to the other link. */
   __u64 link_switches;
+  /** How long the last write of the state file took to reach the disk. */
+  __u64 last_sync_ns;
+  /** The longest that one took. */
+  __u64 worst_sync_ns;
+  /** How long the one that is under way has taken, or 0. */
+  __u64 pending_sync_ns;
 };
 
 /**
  * The node's lease, for reading without a system call. Read the clock first, and then each field
- * that you need in the order given here, with acquire loads. Times are on `CLOCK_BOOTTIME`.
+ * that you need in the order given here, with acquire loads. Times are on `CLOCK_BOOTTIME`, and hold
+ * however a time daemon slews it.
  */
 struct hidra_lease_page {
   /** The node may serve until then. It is in the past while the view is not open. */
   __u64 serve_until_ns;
   /**
-   * No later view without this node commits before then. Only a goodbye cuts it short, and
-   * then to that moment.
+   * No later view without this node commits before then. Only a goodbye or a sleep cuts it
+   * short, and then to that moment.
    */
   __u64 member_until_ns;
   /** This node's `joined`, or 0 once it knows that it is out. */
@@ -797,7 +869,8 @@ struct hidra_address {
 };
 
 /**
- * Opens a port. Needs `CAP_NET_ADMIN`, or the group given at `hidra_up`.
+ * Opens a port. Needs `CAP_NET_ADMIN`, or the group given at `hidra_up`. Without the capability, a user
+ * may have half of the ports that other users have left, and likewise of buffers and group members.
  *
  * Errors: `EACCES` not permitted; `ENETDOWN` the node is not a member of a view; `EISCONN` the
  * descriptor is a port already; `EADDRINUSE` the service is taken; `ENOSPC` too many ports;
@@ -808,7 +881,7 @@ struct hidra_port_open {
   __u32 service;
   /** If not 0, the port is fenced when this long passes without a `hidra_port_check_in`. */
   __u32 check_in_ms;
-  /** Zero. */
+  /** `HIDRA_PORT_*`. */
   __u32 flags;
   /** Out: the port's address. */
   struct hidra_address address;
@@ -919,12 +992,12 @@ struct hidra_port_check_in {
  * Asks to join a group. The port's own `HIDRA_DELIVERY_JOINED` says when it has.
  *
  * Errors: `EINVAL` an empty name; `EEXIST` the port is in the group; `EACCES` the group is
- * another user's on this node; `ENOSPC` the node has used its share of members.
+ * another user's on this node; `ENOSPC` the node or the user has used its share of members.
  */
 struct hidra_group_join {
   /** The group's name. */
   __u8 name[HIDRA_NAME_BYTES];
-  /** Zero. */
+  /** `HIDRA_JOIN_*`. */
   __u32 flags;
   /** Out: the number by which deliveries and `hidra_group_leave` refer to the group. */
   __u32 membership;
@@ -1011,7 +1084,7 @@ struct hidra_port_page {
  * the addresses are for the other backend; `EADDRNOTAVAIL` this node's own would change;
  * `ENETDOWN` the node is down, or has no lease and the charter is neither in force nor pending;
  * `EINPROGRESS` another change is under way, or this one would excuse a node whose reset is
- * awaited;
+ * awaited; `ESTALE` it goes back, and `HIDRA_RECONFIGURE_FORWARD_ONLY` is set;
  * `EDEADLK` the present members would be no quorum; `EBUSY` the member `node` would become a
  * witness, or stop being one; `ENOLCK` the member `node` has no watchdog, or one whose
  * timeout is above `watchdog_ms` or below four leases.
@@ -1031,7 +1104,7 @@ struct hidra_reconfigure {
   __u32 lease_us;
   /** As in `hidra_up`. */
   __u32 watchdog_ms;
-  /** Zero. */
+  /** `HIDRA_RECONFIGURE_*`. */
   __u32 flags;
   /** Out: the node that an error is about, or 0. */
   __u32 node;
@@ -1060,7 +1133,8 @@ struct hidra_force_quorum {
 /**
  * Asks for an `HIDRA_EVENT_RUN_STEP` at this step of every later view. Needs `CAP_NET_ADMIN`.
  *
- * Errors: `EINVAL` the step or deadline is out of range; `ENOSPC` too many registrations.
+ * Errors: `EINVAL` the step or deadline is out of range; `ENOSPC` too many registrations;
+ * `ENOPROTOOPT` `HIDRA_STEP_AFTER_FENCING` is set, and the node is up under a charter without a watchdog.
  */
 struct hidra_step_register {
   /** From 1 to `HIDRA_MAX_STEP`. */
@@ -1088,7 +1162,10 @@ struct hidra_step_complete {
   __u32 flags;
 };
 
-/** Ends a registration, with no penalty. Errors: `ENOENT` not this descriptor's. */
+/**
+ * Ends a registration, with no penalty. Errors: `ENOENT` not this descriptor's; `EBUSY` it has
+ * `HIDRA_STEP_LEAVE_ON_ABANDON`, and the cluster waits for it.
+ */
 struct hidra_step_drop {
   /** The registration's id. */
   __u32 registration;

@@ -34,7 +34,11 @@ struct hidra_client *hidra_attach(struct net *net, hidra_handler *handler, void 
  */
 void hidra_detach(struct hidra_client *client);
 
-/* Reads the view. The struct is too large for a kernel stack. */
+/*
+ * Reads the view. The struct is too large for a kernel stack. The symbol changes whenever the struct
+ * grows, so that a module with too little room for it does not load.
+ */
+#define hidra_read_status hidra_read_status_2
 void hidra_read_status(struct hidra_client *client, struct hidra_status *status);
 
 /* Whether the view is open and the lease has not ended. It takes no lock: any context but NMI. */

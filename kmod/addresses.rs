@@ -13,7 +13,7 @@ use crate::sys::{self, Mac};
 use crate::uapi::{LinkAddress, NodeEntry, MAX_NODES};
 use crate::user;
 
-const BROADCAST: Mac = [0xff; 6];
+pub(crate) const BROADCAST: Mac = [0xff; 6];
 
 /// The nodes of an `Up` or a `Reconfigure`.
 pub(crate) struct Addresses {
@@ -65,14 +65,21 @@ impl Addresses {
     }
 }
 
-/// An address in one word, so that it changes without a lock.
+/// An address and then its source in one word, so that it changes without a lock.
 struct Entry(Atomic<u64>);
 
-/// A node whose address is unknown gets its frames by broadcast.
+const UNKNOWN: u8 = 0;
+const LEARNED: u8 = 1;
+const GIVEN: u8 = 2;
+
 impl Default for Entry {
     fn default() -> Self {
-        Self(Atomic::new(u64::MAX))
+        Self(Atomic::new(0))
     }
+}
+
+fn word([a, b, c, d, e, f]: Mac, source: u8) -> u64 {
+    u64::from_ne_bytes([a, b, c, d, e, f, source, 0])
 }
 
 pub(crate) struct AddressBook(Boxed<PerNode<Entry>>);
@@ -82,15 +89,22 @@ impl AddressBook {
         Ok(Self(PerNode::boxed()?))
     }
 
-    pub(crate) fn set(&self, id: NodeId, [a, b, c, d, e, f]: Mac) {
-        self.0[id].0.store(u64::from_ne_bytes([a, b, c, d, e, f, 0, 0]), Relaxed);
+    pub(crate) fn set(&self, id: NodeId, address: Mac) {
+        self.0[id].0.store(word(address, GIVEN), Relaxed);
     }
 
-    /// Where to send a frame that is for one node, or for all.
-    pub(crate) fn find(&self, recipient: Option<NodeId>) -> Mac {
-        recipient.map_or(BROADCAST, |id| {
-            let [address @ .., _, _] = self.0[id].0.load(Relaxed).to_ne_bytes();
-            address
-        })
+    /// Notes where a node's frame came from, unless an operator has given its address. A node may be
+    /// in the charter before this one is reloaded.
+    pub(crate) fn learn(&self, id: NodeId, address: Mac) {
+        let old = self.0[id].0.load(Relaxed);
+        if !matches!(old.to_ne_bytes(), [.., GIVEN, _]) {
+            // If it fails, the address has just been given.
+            let _ = self.0[id].0.cmpxchg(old, word(address, LEARNED), Relaxed);
+        }
+    }
+
+    pub(crate) fn find(&self, id: NodeId) -> Option<Mac> {
+        let [address @ .., source, _] = self.0[id].0.load(Relaxed).to_ne_bytes();
+        (source != UNKNOWN).then_some(address)
     }
 }

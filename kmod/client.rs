@@ -51,13 +51,13 @@ impl Client {
     }
 
     pub(crate) fn status(&self, status: &mut Status) {
-        self.node.inspect(|it, now| it.status(now, status));
+        self.node.status(status);
     }
 
     pub(crate) fn may_serve(&self) -> bool {
-        let now = sys::now();
+        let now = sys::boot_ns();
         let [serve_until, ..] = self.node.lease_page.read();
-        now < Instant(serve_until)
+        now < serve_until
     }
 
     pub(crate) fn register(&self, request: &mut StepRegister) -> Result {

@@ -75,6 +75,7 @@ impl DataPath {
         let Self { exchange, network: Some(network), buffer, .. } = self else { return false };
         let taken = network.receive(Plane::Data, BATCH_FRAMES, buffer, |link, frame| {
             exchange.handle_frame(sys::now(), link, frame);
+            None
         });
         taken >= BATCH_FRAMES
     }

@@ -105,11 +105,11 @@ impl FileOperations for Descriptor {
                 Ok(())
             }),
             uapi::NR_STATUS => call.serve(|status| {
-                node.inspect(|it, now| it.status(now, status));
+                node.status(status);
                 Ok(())
             }),
             uapi::NR_COUNTERS => call.serve(|counters| {
-                node.inspect(|it, _| it.counters(counters));
+                node.inspect(|it, now| it.counters(now, counters));
                 node.tally.lock().add_to(counters);
                 Ok(())
             }),

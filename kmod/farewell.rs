@@ -22,7 +22,7 @@ const DRAIN_MS: u32 = 2;
 
 /// While it is registered, a reboot takes all nodes down. It joins no thread, since one may be
 /// waiting for a disk.
-pub(crate) struct Shutdown(pub(crate) Namespaces);
+pub(crate) struct Shutdown(pub(crate) Arc<Namespaces>);
 
 impl OnReboot for Shutdown {
     fn rebooting(&self) {

@@ -4,6 +4,10 @@
 //!
 //! A feed may land late, after the core has changed its mind. It is then less than one timeout late,
 //! or the watchdog has fired already. That is why the other nodes wait for two.
+//!
+//! A watchdog can also let the others down while the kernel runs: drivers stop or stretch it when a
+//! reboot begins, firmware may swallow its expiry, and its driver can be unbound. So the module
+//! resets the machine itself if it is still running when the watchdog is overdue.
 
 use kernel::bindings;
 use kernel::prelude::*;
@@ -17,6 +21,7 @@ use crate::sys::{self, Job, Priority, WatchdogFile};
 use crate::time::{Instant, Span};
 use crate::uapi::{Up, DOWN_NO_WATCHDOG};
 use crate::user::Call;
+use crate::watchdog::Driver;
 
 /// So a lease may lapse for seven eighths of the timeout without a reset.
 const FEEDS_PER_TIMEOUT: u64 = 8;
@@ -27,32 +32,36 @@ pub(crate) struct Feeder {
     node: Arc<LocalNode>,
     file: WatchdogFile,
     period: Span,
+    /// How long after a feed the watchdog is overdue.
+    patience: Span,
 }
 
 impl Feeder {
     /// Checks that `up` names a watchdog, and one that is as quick as it claims.
     pub(crate) fn new(node: Arc<LocalNode>, up: &Up, call: Call) -> Result<Self> {
         let file = WatchdogFile::from_fd(up.watchdog_fd)?;
-        let seconds = call.obtain(|address| file.report_timeout(address)).unwrap_or(0);
-        if seconds == 0 || file.feed().is_err() {
+        let driver: Driver = call.obtain(|address| file.report_driver(address)).or(Err(ENOTTY))?;
+        let seconds: u32 = call.obtain(|address| file.report_timeout(address)).unwrap_or(0);
+        if seconds == 0 || !driver.resets() || file.feed().is_err() {
             return Err(ENOTTY);
         }
         let timeout = Span::millis(1000).times(seconds.into());
-        if timeout > Span::millis(up.watchdog_ms.into()) {
+        let claim = Span::millis(up.watchdog_ms.into());
+        if driver.reset_time(timeout) > claim {
             return Err(sys::error(bindings::ENOLCK));
         }
         // The core knows only the claim, and a quicker watchdog would fire during a view change.
         if timeout < Span::micros(up.lease_us.into()).times(Charter::LEASES_PER_WATCHDOG) {
             return Err(EINVAL);
         }
-        Ok(Self { node, file, period: timeout.over(FEEDS_PER_TIMEOUT) })
+        // Timers run on a clock that may be slewed. This stays between one claim and two.
+        let patience = claim.plus(claim.over(2));
+        Ok(Self { node, file, period: timeout.over(FEEDS_PER_TIMEOUT), patience })
     }
 
-    fn feed(&self) {
-        // Other failures are left to the watchdog itself. This one means that its driver is gone.
-        if self.file.feed() == Err(ENODEV) {
-            self.node.stop(DOWN_NO_WATCHDOG);
-        }
+    /// Says whether the watchdog is still there. Other failures are left to the watchdog itself.
+    fn feed(&self) -> bool {
+        self.file.feed() != Err(ENODEV)
     }
 }
 
@@ -61,7 +70,8 @@ impl Job for Feeder {
     const PRIORITY: Priority = Priority::RealTime;
 
     fn run(self) {
-        let mut due = Instant::ZERO;
+        let (mut due, mut overdue) = (Instant::ZERO, sys::now().plus(self.patience));
+        let mut is_there = true;
         loop {
             let mark = self.node.news.mark();
             // `Up` may wait for a disk, and the watchdog is running already.
@@ -72,11 +82,21 @@ impl Job for Feeder {
             match verdict {
                 (Watchdog::Feed, _, now) if now < due => mark.wait(due),
                 (Watchdog::Feed, _, now) => {
-                    self.feed();
-                    due = now.plus(self.period);
+                    (due, overdue) = (now.plus(self.period), now.plus(self.patience));
+                    is_there = self.feed();
+                    if !is_there {
+                        self.node.stop(DOWN_NO_WATCHDOG);
+                    }
                 }
-                (Watchdog::Starve, true, _) => mark.wait(sys::now().plus(RETRY)),
-                (Watchdog::Starve, false, _) => return self.file.abandon(),
+                (Watchdog::Starve, true, now) if now < overdue => mark.wait(now.plus(RETRY)),
+                (Watchdog::Starve, _, now) => {
+                    if !is_there {
+                        // Unloading would cancel the only reset that is left.
+                        sys::pin_module();
+                    }
+                    sys::reset_in(overdue.since(now));
+                    return self.file.abandon();
+                }
                 (Watchdog::Disarm, ..) => return,
             }
         }

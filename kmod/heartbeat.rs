@@ -46,7 +46,7 @@ impl Heartbeat {
     fn receive(&mut self) -> bool {
         let Self { node, network, buffer, allowance, .. } = self;
         let taken = network.receive(Plane::Control, *allowance, buffer, |link, frame| {
-            node.update(|it, now| it.handle_frame(now, link, frame));
+            node.update(|it, now| it.handle_frame(now, link, frame))
         });
         let flooded = taken >= *allowance;
         *allowance = if flooded { BURST_FRAMES } else { allowance.saturating_sub(taken) };

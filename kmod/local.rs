@@ -18,6 +18,7 @@ use crate::heartbeat::Heartbeat;
 use crate::keys::Keys;
 use crate::membership::{Launch, Membership, Owner, Watchdog};
 use crate::network::{Cables, Network};
+use crate::sleep;
 use crate::state_file::StateWriter;
 use crate::sys::{self, Net, SharedPage, Signal, Thread};
 use crate::time::Instant;
@@ -123,6 +124,7 @@ impl LocalNode {
         let launch = Launch { up, nodes, keys, session, versions: VERSIONS };
         let (mut writer, mut run) = StateWriter::load(this.clone(), &launch)?;
         addresses.check()?;
+        this.inspect(|it, _| it.check_run(&run))?;
         let network = Cables::open(net, this, up, addresses)?;
         let heartbeat = Thread::new(Heartbeat::new(this.clone(), network.clone())?)?;
         let data = Thread::new(DataThread { node: this.clone(), network: network.clone() })?;
@@ -130,7 +132,13 @@ impl LocalNode {
         let threads = Threads { heartbeat, data, writer: Thread::new(writer)?, feeder: None };
         *this.port_gid.lock() = (up.flags & uapi::UP_PORT_GID != 0).then_some(up.port_gid);
         *this.network.lock() = Some(network);
-        let last_run = this.update(|it, now| it.start(now, run));
+        let last_run = this.update(|it, now| {
+            let last_run = it.start(now, run);
+            if sleep::is_sleepy() && it.handle_sleep(now).is_err() {
+                it.stop(now, uapi::DOWN_SHUTDOWN);
+            }
+            last_run
+        });
         // Before the node can have a lease, however long this caller is preempted.
         this.is_starting.store(false, Release);
         drop(last_run);
@@ -206,6 +214,12 @@ impl LocalNode {
             .ok_or(EACCES)
     }
 
+    /// Answers `Status`.
+    pub(crate) fn status(&self, status: &mut uapi::Status) {
+        self.membership.lock().status(sys::clocks(), status);
+        status.master_ifindex = self.network.lock().as_ref().map_or(0, |it| it.master());
+    }
+
     /// Runs an `action` that changes nothing that programs or threads wait for.
     pub(crate) fn inspect<T>(&self, action: impl FnOnce(&mut Membership, Instant) -> T) -> T {
         let mut membership = self.membership.lock();
@@ -215,12 +229,14 @@ impl LocalNode {
 
     /// Runs `action`, and lets programs and the state writer know what came of it.
     pub(crate) fn update<T>(&self, action: impl FnOnce(&mut Membership, Instant) -> T) -> T {
-        let (outcome, news, write) = self.inspect(|it, now| {
-            let outcome = action(it, now);
-            // Under the lock, so that no frame can report a lease given up that the page still shows.
-            self.lease_page.publish(it.lease_words());
-            (outcome, it.take_news(), it.is_writer_due())
-        });
+        let mut membership = self.membership.lock();
+        let clocks = sys::clocks();
+        membership.handle_clocks(clocks);
+        let outcome = action(&mut membership, clocks.now);
+        // Under the lock, so that no frame can report a lease given up that the page still shows.
+        self.lease_page.publish(membership.poll_lease());
+        let (news, write) = (membership.take_news(), membership.is_writer_due());
+        drop(membership);
         if news {
             self.news.notify();
             // Among the news may be a view.

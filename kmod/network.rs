@@ -10,12 +10,13 @@ use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
 
-use crate::addresses::{AddressBook, Addresses};
+use crate::addresses::{AddressBook, Addresses, BROADCAST};
 use crate::link::Link;
 use crate::local::LocalNode;
-use crate::node::NodeId;
+use crate::node::{NodeId, NodeSet};
 use crate::sys::{
-    self, Interface, Net, Notifier, OnInterface, PacketSocket, Panicking, SocketOptions, SpareFrame,
+    self, Interface, Mac, Net, Notifier, OnInterface, PacketSocket, Panicking, SocketOptions,
+    SpareFrame,
 };
 use crate::uapi::{Up, MAX_LINKS};
 use crate::wire::Transmit;
@@ -54,6 +55,8 @@ struct Cable {
     original: Interface,
     /// The index of the one in use.
     index: Atomic<c_int>,
+    /// The interface that has taken it as a port since, or 0.
+    master: Atomic<u32>,
     control: PacketSocket,
     data: PacketSocket,
     book: AddressBook,
@@ -64,6 +67,7 @@ impl Cable {
         Ok(Self {
             original,
             index: Atomic::new(original.index),
+            master: Atomic::new(0),
             control: PacketSocket::open(net, &CONTROL_SOCKET, node.monitor_due.clone())?,
             data: PacketSocket::open(net, &DATA_SOCKET, node.readers.clone())?,
             book: AddressBook::new()?,
@@ -85,7 +89,8 @@ impl Cable {
     /// interfaces that lead elsewhere, so there the name must match too.
     fn fits(&self, interface: &Interface) -> bool {
         let original = &self.original;
-        interface.address == original.address
+        interface.master == 0
+            && interface.address == original.address
             && (interface.name == original.name || !(interface.is_stacked || original.is_stacked))
     }
 }
@@ -112,7 +117,9 @@ impl Cables {
         let wanted = Link::BOTH.into_iter().zip([up.ifindex, up.second_ifindex]);
         for (cable, (link, index)) in cables.iter_mut().zip(wanted).take(addresses.link_count()) {
             let interface = Interface::find(net, index)?;
-            if Some(interface.address) != addresses.of(me, link) {
+            if interface.master != 0 {
+                return Err(sys::error(bindings::EISCONN));
+            } else if Some(interface.address) != addresses.of(me, link) {
                 return Err(sys::error(bindings::EADDRNOTAVAIL));
             } else if interface.mtu < up.mtu {
                 return Err(EMSGSIZE);
@@ -146,16 +153,26 @@ impl Cables {
         }
     }
 
-    /// Sends the frame at the front of `buffer`. Returns on how many links that failed.
+    /// Sends the frame at the front of `buffer`. Returns how many of its copies were refused.
     pub(crate) fn send(&self, plane: Plane, transmit: &Transmit, buffer: &[u8]) -> u64 {
-        let send = |cable: &Cable| {
-            let frame = buffer.get(..transmit.length).ok_or(EINVAL)?;
-            cable.socket(plane).send(cable.index.load(Relaxed), cable.book.find(transmit.to), frame)
+        let Some(frame) = buffer.get(..transmit.length) else { return 1 };
+        let failures = |cable: &Cable| {
+            let (socket, index) = (cable.socket(plane), cable.index.load(Relaxed));
+            let fails = |&to: &Mac| socket.send(index, to, frame).is_err();
+            match transmit.to {
+                _ if transmit.needs_broadcast => fails(&BROADCAST).into(),
+                Some(id) => fails(&cable.book.find(id).unwrap_or(BROADCAST)).into(),
+                None => {
+                    let others = NodeSet::ALL.without(self.me).into_iter();
+                    others.filter_map(|id| cable.book.find(id)).filter(fails).count() as u64
+                }
+            }
         };
-        self.chosen(transmit).filter(|cable| send(cable).is_err()).count() as u64
+        self.chosen(transmit).map(failures).fold(0, u64::saturating_add)
     }
 
-    /// Like [`Self::send`] for a control frame, for as long as `spares` last.
+    /// Broadcasts a control frame, for as long as `spares` last. If it is lost, the others only wait
+    /// for a lease.
     pub(crate) fn send_in_panic(
         &self,
         panic: &Panicking,
@@ -165,9 +182,13 @@ impl Cables {
     ) {
         let Some(frame) = buffer.get(..transmit.length) else { return };
         for (cable, spare) in self.chosen(transmit).zip(spares) {
-            let (index, to) = (cable.index.load(Relaxed), cable.book.find(transmit.to));
-            cable.control.send_in_panic(panic, spare, index, to, frame);
+            cable.control.send_in_panic(panic, spare, cable.index.load(Relaxed), BROADCAST, frame);
         }
+    }
+
+    /// An interface that has taken one of these as its port, or 0.
+    pub(crate) fn master(&self) -> u32 {
+        self.each().map(|(_, cable)| cable.master.load(Relaxed)).max().unwrap_or(0)
     }
 
     pub(crate) fn has_hardware(&self) -> bool {
@@ -175,22 +196,22 @@ impl Cables {
     }
 
     /// Gives `take` the frames that wait, from each link in turn, until it has had about `limit`.
-    /// Returns how many it had.
+    /// It names the node whose address is to be learned, if any. Returns how many frames it had.
     pub(crate) fn receive(
         &self,
         plane: Plane,
         limit: usize,
         buffer: &mut [u8],
-        mut take: impl FnMut(Link, &mut [u8]),
+        mut take: impl FnMut(Link, &mut [u8]) -> Option<NodeId>,
     ) -> usize {
         // A socket found empty is not asked again. Its next frame rings the doorbell.
         let mut sources = self.cables.each_ref().map(Option::as_ref);
         let mut count = 0usize;
         while count < limit && sources.iter().any(Option::is_some) {
             for (link, source) in Link::BOTH.into_iter().zip(&mut sources) {
-                match source.and_then(|cable| cable.socket(plane).receive(buffer)) {
-                    Some(frame) => {
-                        take(link, frame);
+                match source.and_then(|cable| Some((cable, cable.socket(plane).receive(buffer)?))) {
+                    Some((cable, (frame, from))) => {
+                        take(link, frame).inspect(|&id| cable.book.learn(id, from));
                         count = count.saturating_add(1);
                     }
                     None => *source = None,
@@ -215,6 +236,8 @@ impl Cables {
 
 impl OnInterface for Cables {
     fn changed(&self, interface: &Interface) {
+        self.plugged_into(interface.index)
+            .for_each(|it| it.master.store(interface.master, Relaxed));
         // Until it is up, it may yet be renamed or given another address.
         if !interface.is_up || self.plugged_into(interface.index).next().is_some() {
             return;
@@ -227,6 +250,9 @@ impl OnInterface for Cables {
 
     fn removed(&self, interface: &Interface) {
         // The sockets let go of it by themselves.
-        self.plugged_into(interface.index).for_each(|cable| cable.index.store(UNPLUGGED, Relaxed));
+        for cable in self.plugged_into(interface.index) {
+            cable.index.store(UNPLUGGED, Relaxed);
+            cable.master.store(0, Relaxed);
+        }
     }
 }

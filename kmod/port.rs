@@ -25,8 +25,18 @@ pub(crate) struct PortLine {
 
 impl PortLine {
     pub(crate) fn report(&self, valid_until: Instant) {
-        self.page.publish([valid_until.0]);
+        self.publish(valid_until);
         self.news.notify();
+    }
+
+    /// The page is voided before anyone hears that the port is gone, so a slewed clock does no harm.
+    fn publish(&self, valid_until: Instant) {
+        let is_timed = ![Instant::ZERO, Instant::NEVER].contains(&valid_until);
+        self.page.publish([if is_timed {
+            sys::clocks().boot_time(valid_until)
+        } else {
+            valid_until.0
+        }]);
     }
 }
 
@@ -47,7 +57,8 @@ impl Port {
         node.admit_caller()?;
         let line = PortLine { news, page: Arc::new(SharedPage::new()?, GFP_KERNEL)? };
         let receiving = KBox::pin_init(new_mutex!(()), GFP_KERNEL)?;
-        let caller = Caller { pid: sys::caller_pid(), uid: sys::caller_uid() };
+        let (pid, uid) = (sys::caller_pid(), sys::caller_uid());
+        let caller = Caller { pid, uid, is_admin: sys::caller_is_admin_quietly() };
         node.transport(|path, now| path.exchange.open(now, request, caller, line.clone()))?;
         Ok(Self { node, number: request.address.port, line, receiving })
     }
@@ -94,9 +105,7 @@ impl Port {
             uapi::NR_PORT_CHECK_IN => call.serve(|request| {
                 // Under the lock, so that it cannot overwrite a fencing.
                 Ok(node.transport(|path, now| {
-                    path.exchange
-                        .check_in(now, number, request)
-                        .map(|due| self.line.page.publish([due.0]))
+                    path.exchange.check_in(now, number, request).map(|due| self.line.publish(due))
                 })?)
             }),
             uapi::NR_PORT_CLOSE => call.serve(|request| {

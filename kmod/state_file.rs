@@ -30,9 +30,9 @@ impl StateWriter {
 
     /// Writes the new incarnation, so that `Up` itself reports a disk that fails.
     pub(crate) fn record_start(&mut self, run: &mut Run) -> Result {
-        run.monitor.poll_write().ok_or(EINVAL)?.store(&mut self.record);
+        run.poll_write(sys::now(), &mut self.record).then_some(()).ok_or(EINVAL)?;
         self.write()?;
-        run.monitor.handle_written(sys::now(), true);
+        run.handle_written(sys::now(), true);
         Ok(())
     }
 
@@ -49,7 +49,7 @@ impl Job for StateWriter {
         loop {
             let mark = self.node.write_due.mark();
             let (up, due) =
-                self.node.inspect(|it, _| (it.is_up(), it.poll_write(&mut self.record)));
+                self.node.inspect(|it, now| (it.is_up(), it.poll_write(now, &mut self.record)));
             if due {
                 let succeeded = self.write().is_ok();
                 self.node.update(|it, now| it.handle_written(now, succeeded));

@@ -69,13 +69,16 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// Gets a number from a driver that writes only to a caller's memory. It lends the start of the
+    /// Gets a value from a driver that writes only to a caller's memory. It lends the start of the
     /// request, which [`Self::serve`] puts right again.
-    pub(crate) fn obtain(self, store: impl FnOnce(UserPtr) -> Result) -> Result<u32> {
-        let room = || slice(self.argument, size_of::<u32>());
-        room()?.writer().write(&0u32)?;
+    pub(crate) fn obtain<T: Plain>(self, store: impl FnOnce(UserPtr) -> Result) -> Result<T> {
+        if size_of::<T>() > _IOC_SIZE(self.command) {
+            return Err(EINVAL);
+        }
+        let (room, mut value) = (|| slice(self.argument, size_of::<T>()), T::new_zeroed());
+        room()?.writer().write_slice(value.as_bytes())?;
         store(UserPtr::from_addr(self.argument as usize))?;
-        room()?.reader().read()
+        room()?.reader().read_slice(value.as_mut_bytes()).map(|()| value)
     }
 
     /// Copies in the request, whatever release's size it has, lets `answer` work on it and copies

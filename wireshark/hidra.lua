@@ -1,7 +1,7 @@
--- A Wireshark dissector for version 1 of HIDRA's wire. docs/wire.md describes the frames.
+-- A Wireshark dissector for versions 1 and 2 of HIDRA's wire. docs/wire.md describes the frames.
 -- It has no keys, so it shows a body only if the cluster runs with `insecure = true`.
 
-local WIRE_VERSION = 1
+local WIRE_VERSIONS = { true, true }
 local HEADER_BYTES, TAG_BYTES = 37, 16
 local HAS_KEPT = 1
 local NOT_CAPTURED = {}
@@ -162,6 +162,9 @@ local control = one_of("kind", {
     { "CHARTER", u32("accepted"), u32("installed"), revision, when(flag("pending"), all(revision, flag("bound"))), edition },
     { "PROBE", u64("stamp"), profile },
     { "ANSWER", bytes("asker", 12), u64("stamp"), flag("second_link"), u16("probe_size"), profile },
+    { "EXTEND", ballot, u64("stamp"), u64("remaining_ns"), nodes("members"), each_node(u64("echo")), edition },
+    { "EXTENDED", ballot, u64("master_stamp"), u64("stamp"), edition },
+    { "BARRED", u8("quarantine_cause"), u64("remaining_ns"), edition },
 })
 
 -- The data plane
@@ -209,7 +212,7 @@ local sender, incarnation, recipient = u8("sender"), u32("incarnation"), u8("rec
 local nonce, ciphertext, tag = all(bytes("session", 12), u64("counter")), rest("ciphertext"), bytes("tag", TAG_BYTES)
 
 local function envelope(cursor, tree, body)
-    if version(cursor, tree):uint() ~= WIRE_VERSION then error("it has an unknown version", 0) end
+    if not WIRE_VERSIONS[version(cursor, tree):uint()] then error("it has an unknown version", 0) end
     local whole = length(cursor, tree):uint()
     if whole < HEADER_BYTES + TAG_BYTES or whole > cursor.limit then error("its length is wrong", 0) end
     cluster(cursor, tree)

@@ -98,6 +98,20 @@ impl Charter {
         charter.filter(|_| self.nodes.covers(survivors))
     }
 
+    /// Whether this charter takes back any of what changed from `old` to `new`.
+    pub fn undoes(&self, old: &Self, new: &Self) -> bool {
+        fn back<T: PartialEq>([old, new, next]: [T; 3]) -> bool {
+            old != new && next == old
+        }
+        let all = [old, new, self];
+        let line = |it: &Self, id| (it.nodes.contains(id), it.votes[id], it.witnesses.contains(id));
+        (old.nodes | new.nodes).into_iter().any(|id| back(all.map(|it| line(it, id))))
+            || back(all.map(|it| it.tie_breaker))
+            || back(all.map(|it| it.timing.heartbeat()))
+            || back(all.map(|it| it.timing.lease()))
+            || back(all.map(|it| it.watchdog_ms))
+    }
+
     /// What the charter says of one of its nodes.
     pub fn line(&self, id: NodeId) -> NodeConfig {
         NodeConfig { id, votes: self.votes[id], witness: self.witnesses.contains(id) }

@@ -72,7 +72,7 @@ impl Timing {
         self.lease
     }
 
-    /// The allowance for clocks whose rates differ, by up to 1.5%.
+    /// The allowance for oscillators whose rates differ, by up to 1.5%.
     pub fn drift(self) -> Span {
         self.lease.over(64)
     }

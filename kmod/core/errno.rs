@@ -37,6 +37,8 @@ pub enum Errno {
     OtherNode = 76,
     /// `EMSGSIZE`
     TooLarge = 90,
+    /// `ENOPROTOOPT`
+    NothingFences = 92,
     /// `EPROTONOSUPPORT`
     LaterRelease = 93,
     /// `EOPNOTSUPP`

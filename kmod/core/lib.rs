@@ -26,6 +26,7 @@ pub mod host;
 pub use hidra_uapi as uapi;
 
 pub mod charter;
+pub mod clocks;
 pub mod config;
 pub mod errno;
 pub mod link;
@@ -38,4 +39,5 @@ pub mod time;
 pub mod transport;
 pub mod tree;
 pub mod view;
+pub mod watchdog;
 pub mod wire;

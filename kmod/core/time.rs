@@ -1,6 +1,6 @@
 //! Time as the driver reports it. All arithmetic saturates.
 
-/// A reading of this node's `CLOCK_BOOTTIME`, in nanoseconds. It means nothing on another node.
+/// A reading of this node's steady clock, in nanoseconds. It means nothing on another node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instant(pub u64);
 

@@ -13,6 +13,17 @@ pub(crate) fn caller_is_admin() -> bool {
     unsafe { bindings::capable(bindings::CAP_NET_ADMIN as c_int) }
 }
 
+/// The same, where a caller without it has done nothing that is worth an audit record.
+pub(crate) fn caller_is_admin_quietly() -> bool {
+    // SAFETY: It may be called in any process context, and the initial namespace is never freed.
+    unsafe {
+        bindings::ns_capable_noaudit(
+            &raw mut bindings::init_user_ns,
+            bindings::CAP_NET_ADMIN as c_int,
+        )
+    }
+}
+
 /// The caller's process, as the initial PID namespace numbers it.
 pub(crate) fn caller_pid() -> u32 {
     current!().group_leader().pid() as u32

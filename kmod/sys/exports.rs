@@ -64,7 +64,7 @@ unsafe extern "C" fn hidra_detach(client: *const Client) {
 }
 
 #[no_mangle]
-extern "C" fn hidra_read_status(client: &Client, status: &mut MaybeUninit<Status>) {
+extern "C" fn hidra_read_status_2(client: &Client, status: &mut MaybeUninit<Status>) {
     // SAFETY: Zeros are a `Status`. Written in place, it takes no room on the stack.
     client.status(unsafe {
         status.as_mut_ptr().write_bytes(0, 1);

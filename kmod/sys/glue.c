@@ -4,9 +4,13 @@
 #include <crypto/sha2.h>
 #include <linux/delay.h>
 #include <linux/etherdevice.h>
+#include <linux/hrtimer.h>
 #include <linux/if_arp.h>
 #include <linux/mm.h>
 #include <linux/nsproxy.h>
+#include <linux/random.h>
+#include <linux/reboot.h>
+#include <linux/suspend.h>
 #include <linux/time_namespace.h>
 #include <linux/watchdog.h>
 #include <net/net_namespace.h>
@@ -17,7 +21,7 @@
 /* They are in exports.rs. Rust has no way to export a symbol from a module. */
 EXPORT_SYMBOL_GPL(hidra_attach);
 EXPORT_SYMBOL_GPL(hidra_detach);
-EXPORT_SYMBOL_GPL(hidra_read_status);
+EXPORT_SYMBOL_GPL(hidra_read_status_2);
 EXPORT_SYMBOL_GPL(hidra_may_serve);
 EXPORT_SYMBOL_GPL(hidra_register_step);
 EXPORT_SYMBOL_GPL(hidra_complete_step);
@@ -26,6 +30,7 @@ EXPORT_SYMBOL_GPL(hidra_drop_step);
 /* interface.rs has its twin. */
 struct hidra_interface {
 	int index;
+	u32 master;
 	u32 mtu;
 	char name[16];
 	u8 address[ETH_ALEN];
@@ -53,8 +58,20 @@ void *hidra_sock_context(struct sock *sk);
 void *hidra_page_address(struct page *page);
 bool hidra_file_is_plain(struct file *file);
 bool hidra_file_is_device(struct file *file);
+int hidra_watchdog_driver(struct file *file, void __user *info);
 int hidra_watchdog_timeout(struct file *file, void __user *seconds);
 int hidra_watchdog_feed(struct file *file);
+void hidra_reset_init(void);
+void hidra_reset_in(u64 nanoseconds);
+void hidra_reset_cancel(void);
+void hidra_pin_module(void);
+int hidra_watch_sleep(struct notifier_block *block);
+int hidra_unwatch_sleep(struct notifier_block *block);
+int hidra_watch_reverts(struct notifier_block *block);
+int hidra_unwatch_reverts(struct notifier_block *block);
+bool hidra_is_sleep(unsigned long event);
+u64 hidra_steady_ns(void);
+u64 hidra_steady_fast_ns(void);
 u64 hidra_boottime_offset(void);
 unsigned int hidra_online_cpus(void);
 void hidra_pause_ms(unsigned int milliseconds);
@@ -94,8 +111,14 @@ void hidra_net_unwatch(void)
 
 bool hidra_interface_of(struct net_device *dev, struct hidra_interface *interface)
 {
+	struct net_device *master;
+
 	if (!dev || dev->type != ARPHRD_ETHER)
 		return false;
+	guard(rcu)();
+	/* A VRF is a master too, but takes no frames away. */
+	master = netif_is_l3_slave(dev) ? NULL : netdev_master_upper_dev_get_rcu(dev);
+	interface->master = master ? master->ifindex : 0;
 	interface->index = dev->ifindex;
 	interface->mtu = READ_ONCE(dev->mtu);
 	strscpy_pad(interface->name, dev->name);
@@ -205,6 +228,11 @@ bool hidra_file_is_device(struct file *file)
 	return S_ISCHR(file_inode(file)->i_mode) && file->f_op->unlocked_ioctl;
 }
 
+int hidra_watchdog_driver(struct file *file, void __user *info)
+{
+	return file->f_op->unlocked_ioctl(file, WDIOC_GETSUPPORT, (unsigned long)info);
+}
+
 int hidra_watchdog_timeout(struct file *file, void __user *seconds)
 {
 	return file->f_op->unlocked_ioctl(file, WDIOC_GETTIMEOUT, (unsigned long)seconds);
@@ -213,6 +241,80 @@ int hidra_watchdog_timeout(struct file *file, void __user *seconds)
 int hidra_watchdog_feed(struct file *file)
 {
 	return file->f_op->unlocked_ioctl(file, WDIOC_KEEPALIVE, 0);
+}
+
+static struct hrtimer reset_timer;
+static DEFINE_SPINLOCK(reset_lock);
+
+static enum hrtimer_restart reset_now(struct hrtimer *timer)
+{
+	pr_emerg("hidra: the watchdog is overdue, so the machine is reset without it\n");
+	emergency_restart();
+	return HRTIMER_NORESTART;
+}
+
+void hidra_reset_init(void)
+{
+	hrtimer_setup(&reset_timer, reset_now, CLOCK_MONOTONIC, HRTIMER_MODE_ABS_HARD);
+}
+
+void hidra_reset_in(u64 nanoseconds)
+{
+	ktime_t when = ktime_add_ns(ktime_get(), nanoseconds);
+
+	guard(spinlock)(&reset_lock);
+	if (!hrtimer_active(&reset_timer) || ktime_before(when, hrtimer_get_expires(&reset_timer)))
+		hrtimer_start(&reset_timer, when, HRTIMER_MODE_ABS_HARD);
+}
+
+void hidra_reset_cancel(void)
+{
+	hrtimer_cancel(&reset_timer);
+}
+
+void hidra_pin_module(void)
+{
+	try_module_get(THIS_MODULE);
+}
+
+/* These four do nothing in a kernel that cannot sleep, or knows no generation ids. */
+int hidra_watch_sleep(struct notifier_block *block)
+{
+	return register_pm_notifier(block);
+}
+
+int hidra_unwatch_sleep(struct notifier_block *block)
+{
+	return unregister_pm_notifier(block);
+}
+
+int hidra_watch_reverts(struct notifier_block *block)
+{
+	return register_random_vmfork_notifier(block);
+}
+
+int hidra_unwatch_reverts(struct notifier_block *block)
+{
+	return unregister_random_vmfork_notifier(block);
+}
+
+/* Each other event ends one of these. */
+bool hidra_is_sleep(unsigned long event)
+{
+	return event == PM_HIBERNATION_PREPARE || event == PM_SUSPEND_PREPARE ||
+	       event == PM_RESTORE_PREPARE;
+}
+
+u64 hidra_steady_ns(void)
+{
+	return ktime_to_ns(ktime_mono_to_any(ktime_get_raw(), TK_OFFS_BOOT));
+}
+
+u64 hidra_steady_fast_ns(void)
+{
+	u64 monotonic = ktime_get_mono_fast_ns();
+
+	return ktime_get_boot_fast_ns() - monotonic + ktime_get_raw_fast_ns();
 }
 
 u64 hidra_boottime_offset(void)

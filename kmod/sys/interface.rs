@@ -30,6 +30,8 @@ extern "C" {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Interface {
     pub(crate) index: c_int,
+    /// The bridge, bond or the like that takes its frames, or 0.
+    pub(crate) master: u32,
     pub(crate) mtu: u32,
     pub(crate) name: [u8; 16],
     pub(crate) address: Mac,

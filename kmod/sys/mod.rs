@@ -11,6 +11,7 @@ mod misc;
 mod net;
 mod notifier;
 mod page;
+mod reset;
 mod signal;
 mod socket;
 mod thread;
@@ -28,16 +29,31 @@ pub(crate) use self::interface::{Interface, SpareFrame};
 pub(crate) use self::misc::{FileOperations, MiscDevice, Poller};
 pub(crate) use self::net::{Namespaces, Net};
 pub(crate) use self::notifier::{Notifier, OnInterface, OnPanic, OnReboot, Panicking};
+pub(crate) use self::notifier::{OnRevert, OnSleep};
 pub(crate) use self::page::SharedPage;
+pub(crate) use self::reset::{pin_module, reset_in, ResetTimer};
 pub(crate) use self::signal::{rest_until, Signal};
 pub(crate) use self::socket::{Doorbell, Mac, PacketSocket, SocketOptions};
 pub(crate) use self::thread::{Job, Priority, Thread};
 pub(crate) use self::watchdog::WatchdogFile;
+use crate::clocks::Clocks;
 use crate::time::Instant;
 
-/// The time on `CLOCK_BOOTTIME`, which goes on while the machine is suspended.
+/// The time on the steady clock, which no time daemon slews.
 pub(crate) fn now() -> Instant {
-    Instant(BootTime::ktime_get() as u64)
+    unsafe extern "C" {
+        safe fn hidra_steady_ns() -> u64;
+    }
+    Instant(hidra_steady_ns())
+}
+
+/// The time on `CLOCK_BOOTTIME`, the clock of the ABI.
+pub(crate) fn boot_ns() -> u64 {
+    BootTime::ktime_get() as u64
+}
+
+pub(crate) fn clocks() -> Clocks {
+    Clocks { boot_ns: boot_ns(), now: now() }
 }
 
 /// The error with a number. Linux 7.2 has names for only the lowest.

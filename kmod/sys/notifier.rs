@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The kernel's notifier chains for interfaces, reboots and panics.
+//! The kernel's notifier chains for interfaces, reboots, panics, sleep and reverted machines.
 
 use core::iter::successors;
 use core::ops::Deref;
@@ -24,6 +24,12 @@ unsafe extern "C" {
     fn unregister_netdevice_notifier_net(net: *mut bindings::net, block: *mut Block) -> c_int;
     fn register_reboot_notifier(block: *mut Block) -> c_int;
     fn unregister_reboot_notifier(block: *mut Block) -> c_int;
+    fn hidra_watch_sleep(block: *mut Block) -> c_int;
+    fn hidra_unwatch_sleep(block: *mut Block) -> c_int;
+    fn hidra_watch_reverts(block: *mut Block) -> c_int;
+    fn hidra_unwatch_reverts(block: *mut Block) -> c_int;
+    safe fn hidra_is_sleep(event: c_ulong) -> bool;
+    safe fn hidra_steady_fast_ns() -> u64;
     fn hidra_notified_device(info: *mut c_void) -> *mut bindings::net_device;
     fn hidra_next_device(
         neighbour: *mut bindings::net_device,
@@ -46,6 +52,18 @@ pub(crate) trait OnReboot: Send + Sync + 'static {
     fn rebooting(&self);
 }
 
+pub(crate) trait OnSleep: Send + Sync + 'static {
+    /// The machine is about to suspend or hibernate, unless this fails. Programs still run.
+    fn sleeping(&self) -> Result;
+    /// It is awake again, and has reseeded its random numbers.
+    fn woken(&self);
+}
+
+pub(crate) trait OnRevert: Send + Sync + 'static {
+    /// The hypervisor has changed the machine's generation id. ACPI says so from a thread.
+    fn reverted(&self);
+}
+
 pub(crate) trait OnPanic: Send + Sync + 'static {
     /// It must not sleep, allocate, free, wake a thread or wait for a lock.
     fn panicked(&self, panic: &Panicking);
@@ -57,8 +75,7 @@ pub(crate) struct Panicking(());
 impl Panicking {
     /// Like [`super::now`], which would spin if the panic had caught the clock being updated.
     pub(crate) fn now(&self) -> Instant {
-        // SAFETY: It may be called in any context.
-        Instant(unsafe { bindings::ktime_get_boot_fast_ns() })
+        Instant(hidra_steady_fast_ns())
     }
 
     pub(crate) fn pause_ms(&self, milliseconds: u32) {
@@ -70,6 +87,8 @@ impl Panicking {
 enum Chain {
     Interfaces(*mut bindings::net),
     Reboot,
+    Sleep,
+    Revert,
     Panic,
 }
 
@@ -97,6 +116,8 @@ unsafe impl<H: Send + Sync> Sync for Notifier<H> {}
 type Callback = unsafe extern "C" fn(*mut Block, c_ulong, *mut c_void) -> c_int;
 
 const NOTIFY_DONE: c_int = 0;
+/// `notifier_from_errno(-EBUSY)`
+const NOTIFY_BUSY: c_int = 0x8000 | (1 + bindings::EBUSY as c_int);
 
 impl<H> Notifier<H> {
     fn register(chain: Chain, callback: Callback, priority: c_int, handler: H) -> Result<Self> {
@@ -108,6 +129,8 @@ impl<H> Notifier<H> {
             match chain {
                 Chain::Interfaces(net) => register_netdevice_notifier_net(net, block),
                 Chain::Reboot => register_reboot_notifier(block),
+                Chain::Sleep => hidra_watch_sleep(block),
+                Chain::Revert => hidra_watch_reverts(block),
                 Chain::Panic => {
                     bindings::atomic_notifier_chain_register(&raw mut panic_notifier_list, block)
                 }
@@ -173,6 +196,41 @@ impl<H: OnReboot> Notifier<H> {
     }
 }
 
+impl<H: OnSleep> Notifier<H> {
+    /// It comes after the notifier of the random numbers, whose priority is 0.
+    pub(crate) fn on_sleep(handler: H) -> Result<Self> {
+        Self::register(Chain::Sleep, Self::sleep_event, -1, handler)
+    }
+
+    /// # Safety
+    ///
+    /// Only its chain calls it.
+    unsafe extern "C" fn sleep_event(block: *mut Block, event: c_ulong, _: *mut c_void) -> c_int {
+        // SAFETY: The chain passes our block.
+        let handler = unsafe { Self::handler(block) };
+        if hidra_is_sleep(event) {
+            return handler.sleeping().map_or(NOTIFY_BUSY, |()| NOTIFY_DONE);
+        }
+        handler.woken();
+        NOTIFY_DONE
+    }
+}
+
+impl<H: OnRevert> Notifier<H> {
+    pub(crate) fn on_revert(handler: H) -> Result<Self> {
+        Self::register(Chain::Revert, Self::revert_event, 0, handler)
+    }
+
+    /// # Safety
+    ///
+    /// Only its chain calls it.
+    unsafe extern "C" fn revert_event(block: *mut Block, _: c_ulong, _: *mut c_void) -> c_int {
+        // SAFETY: The chain passes our block.
+        unsafe { Self::handler(block) }.reverted();
+        NOTIFY_DONE
+    }
+}
+
 impl<H: OnPanic> Notifier<H> {
     /// It comes after all others, so that it cannot keep them from running.
     pub(crate) fn on_panic(handler: H) -> Result<Self> {
@@ -210,6 +268,8 @@ impl<H> Drop for Notifier<H> {
             match self.chain {
                 Chain::Interfaces(net) => unregister_netdevice_notifier_net(net, block),
                 Chain::Reboot => unregister_reboot_notifier(block),
+                Chain::Sleep => hidra_unwatch_sleep(block),
+                Chain::Revert => hidra_unwatch_reverts(block),
                 Chain::Panic => {
                     bindings::atomic_notifier_chain_unregister(&raw mut panic_notifier_list, block)
                 }

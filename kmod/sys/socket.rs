@@ -122,16 +122,25 @@ impl PacketSocket {
         unsafe { spare.send(panic, self.socket, &self.address(ifindex, to), frame) };
     }
 
-    /// Takes a waiting frame, cut to the size of `buffer`.
-    pub(crate) fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a mut [u8]> {
-        let (mut header, size) = (bindings::msghdr::default(), buffer.len());
+    /// Takes a waiting frame, cut to the size of `buffer`, and its sender's address.
+    pub(crate) fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<(&'a mut [u8], Mac)> {
+        /// The kernel may fill a whole `sockaddr_storage`.
+        #[repr(C)]
+        #[derive(Default)]
+        struct Source(bindings::sockaddr_ll, [u64; 16]);
+
+        let (mut source, size) = (Source::default(), buffer.len());
+        let mut header =
+            bindings::msghdr { msg_name: (&raw mut source).cast(), ..Default::default() };
         let mut part = bindings::kvec { iov_base: buffer.as_mut_ptr().cast(), iov_len: size };
         let flags = bindings::MSG_DONTWAIT as c_int;
-        // SAFETY: The socket is live, and the call writes at most `size` bytes to `buffer`.
+        // SAFETY: The socket is live. The call writes at most `size` bytes to `buffer`, and an
+        // address to `source`.
         let length = unsafe {
             bindings::kernel_recvmsg(self.socket, &mut header, &mut part, 1, size, flags)
         };
-        buffer.get_mut(..usize::try_from(length).ok()?)
+        let [from @ .., _, _] = source.0.sll_addr;
+        Some((buffer.get_mut(..usize::try_from(length).ok()?)?, from))
     }
 
     fn address(&self, ifindex: c_int, [a, b, c, d, e, f]: Mac) -> bindings::sockaddr_ll {

@@ -13,6 +13,7 @@ use kernel::sync::aref::ARef;
 #[allow(improper_ctypes)]
 extern "C" {
     fn hidra_file_is_device(file: *mut bindings::file) -> bool;
+    fn hidra_watchdog_driver(file: *mut bindings::file, info: *mut c_void) -> c_int;
     fn hidra_watchdog_timeout(file: *mut bindings::file, seconds: *mut c_void) -> c_int;
     fn hidra_watchdog_feed(file: *mut bindings::file) -> c_int;
 }
@@ -37,6 +38,12 @@ impl WatchdogFile {
         }
         // INVARIANT: The reference moves here. `LocalFile` is a transparent `struct file`.
         Ok(Self(ARef::into_raw(file).cast()))
+    }
+
+    /// Has the driver store its `struct watchdog_info` in the caller's memory.
+    pub(crate) fn report_driver(&self, address: UserPtr) -> Result {
+        // SAFETY: The file is live, and an ioctl checks the address that it is given.
+        to_result(unsafe { hidra_watchdog_driver(self.0.as_ptr(), address.as_mut_ptr()) })
     }
 
     /// Has the driver store its timeout, a `u32` of seconds, in the caller's memory.

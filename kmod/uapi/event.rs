@@ -45,7 +45,8 @@ pub const EVENT_EXCLUDED: u32 = 10;
 /// `registration`, of process `pid`, did not do `step` of `view`, for the `MISS_*` in `reason`.
 pub const EVENT_STEP_MISSED: u32 = 11;
 /// Only to its owner: `registration` is to do `step` of `view`, within `took_ns` of `time_ns`.
-/// The view has `members`. `arrived` and `left` count from the last view that opened here.
+/// The view has `members`. `arrived` and `left` count from the last view that opened here after the
+/// step was reported done. A registration takes over what an ended one of its step left undone.
 pub const EVENT_RUN_STEP: u32 = 12;
 /// `node`, which `view` excluded, may not rejoin for `took_ns`. `reason` is `CAUSE_BROKEN_LINK`, or
 /// `CAUSE_SILENCE` if it keeps dropping out. It is the node's `count`th offence.

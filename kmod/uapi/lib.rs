@@ -17,7 +17,7 @@ mod step;
 pub use self::{event::*, link::*, node::*, port::*, reconfigure::*, step::*};
 
 /// The version of this ABI. It grows when a request, field or flag is added.
-pub const ABI_VERSION: u32 = 1;
+pub const ABI_VERSION: u32 = 2;
 /// The type byte of every request.
 pub const IOC_MAGIC: u32 = 0xD7;
 /// The largest cluster, and the largest node id.

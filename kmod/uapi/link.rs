@@ -63,6 +63,8 @@ pub const LINK_IN: u32 = 1;
 pub const LINK_OUT: u32 = 2;
 /// Only frames smaller than this node's `mtu` reach it.
 pub const LINK_NARROW: u32 = 4;
+/// It has said that it does not hold this node's newest key.
+pub const LINK_LACKS_KEY: u32 = 8;
 
 /// The path between this node and another, on one link.
 #[repr(C)]

@@ -2,7 +2,7 @@
 
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
 
-use super::{MAX_NODES, NAME_BYTES};
+use super::{MAX_KEYS, MAX_NODES, NAME_BYTES};
 
 /// The number of `Version`.
 pub const NR_VERSION: u32 = 0;
@@ -77,8 +77,10 @@ pub const MAX_WATCHDOG_MS: u32 = 600000;
 /// `EBADF` the state file is not a regular file open for reading and writing; `EUCLEAN` it is
 /// damaged; `EPROTONOSUPPORT` a later release wrote it; `EXDEV` it is another cluster's;
 /// `ENOTUNIQ` it is another node's; `EIO` it cannot be read or written; `ENOTTY` `watchdog_fd` is
-/// no watchdog; `EOPNOTSUPP` the daemon was given one; `ENOLCK` `watchdog_ms` is set, and this
-/// node is no witness and has no watchdog; `EBUSY` it has been fenced.
+/// no watchdog that resets; `EOPNOTSUPP` the daemon was given one; `ENOLCK` `watchdog_ms` is set, and this
+/// node is no witness and has no watchdog; `EBUSY` it has been fenced; `EISCONN` an interface is a
+/// port of a bridge, a bond or the like; `ENOPROTOOPT` a step is registered with
+/// `STEP_AFTER_FENCING`, and the charter has no watchdog.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct Up {
@@ -115,8 +117,9 @@ pub struct Up {
     /// The address of `node_count` `LinkAddress` structs, in the order of `nodes`, or 0 if there is
     /// no second link.
     pub second_link: u64,
-    /// An open watchdog, whose timeout is `watchdog_ms` and to which `V` has been written, so that
-    /// closing it stops it. The node feeds it while it has a lease, and closes it only at `Down`.
+    /// An open watchdog that resets within `watchdog_ms` (`iTCO_wdt` takes two of its timeouts), and
+    /// to which `V` has been written, so that closing it stops it.
+    /// The node feeds it while it has a lease, and closes it only at `Down`.
     pub watchdog_fd: i32,
     /// The timeout of every node's watchdog, from four leases to `MAX_WATCHDOG_MS`, or 0 for none.
     pub watchdog_ms: u32,
@@ -172,6 +175,8 @@ pub const DOWN_FENCED: u32 = 8;
 pub const DOWN_NO_WATCHDOG: u32 = 9;
 /// The machine is rebooting or powering off, or its kernel has panicked.
 pub const DOWN_SHUTDOWN: u32 = 10;
+/// The virtual machine was cloned, or went back to a snapshot. The node has given up its vote.
+pub const DOWN_REVERTED: u32 = 11;
 
 /// The node holds a lease, so a quorum stands behind its view.
 pub const STATUS_QUORATE: u32 = 1;
@@ -185,6 +190,8 @@ pub const STATUS_CHARTER_DIFFERS: u32 = 8;
 pub const STATUS_CHARTER_PENDING: u32 = 16;
 /// The node has a watchdog.
 pub const STATUS_WATCHDOG: u32 = 32;
+/// The node hears of a view that runs without it.
+pub const STATUS_HEARS_VIEW: u32 = 64;
 
 /// A set of nodes: id `n` is bit `(n - 1) % 64` of word `(n - 1) / 64`.
 #[repr(C)]
@@ -224,7 +231,7 @@ pub struct Member {
 pub struct Status {
     /// The cluster's name.
     pub name: [u8; NAME_BYTES],
-    /// When the lease ends, on `CLOCK_BOOTTIME`.
+    /// The lease lasts at least until then, on `CLOCK_BOOTTIME`.
     pub lease_end_ns: u64,
     /// When this was read, on the same clock.
     pub now_ns: u64,
@@ -287,6 +294,17 @@ pub struct Status {
     pub mtu: u32,
     /// The votes of nodes 1, 2 and so on.
     pub node_votes: [u8; MAX_NODES],
+    /// When the nodes that dropped out will surely have been reset, which is after `now_ns` exactly
+    /// as long as they may still run. It is `FOREVER` if nothing resets them.
+    pub fenced_at_ns: u64,
+    /// For how long this node is still in quarantine, or 0.
+    pub quarantine_ns: u64,
+    /// Why, as in `EVENT_QUARANTINED`.
+    pub quarantine_reason: u32,
+    /// The public names of the keys, oldest first and then zeros.
+    pub key_ids: [u32; MAX_KEYS],
+    /// The bridge, bond or the like whose port the private interface has become, or 0.
+    pub master_ifindex: u32,
 }
 
 /// The size of the tables that count control frames by kind.
@@ -298,7 +316,7 @@ pub const FRAME_KINDS: usize = 32;
 pub struct Counters {
     /// Control frames sent, by kind: 1 JOIN, 2 CHANGE, 3 ALIVE, 4 SETMEM, 5 NEWMEM, 6 STEP, 7 ENDS,
     /// 8 ENDP, 9 PING, 10 LEASE, 11 ECHO, 12 HERE, 13 OUTBID, 14 GOODBYE, 15 REFUSE, 16 CHARTER,
-    /// 17 PROBE, 18 ANSWER.
+    /// 17 PROBE, 18 ANSWER, 19 EXTEND, 20 EXTENDED, 21 BARRED.
     pub sent: [u64; FRAME_KINDS],
     /// Control frames received, likewise.
     pub received: [u64; FRAME_KINDS],
@@ -341,6 +359,12 @@ pub struct Counters {
     pub rejected_replay: u64,
     /// How often the data for some node moved to the other link.
     pub link_switches: u64,
+    /// How long the last write of the state file took to reach the disk.
+    pub last_sync_ns: u64,
+    /// The longest that one took.
+    pub worst_sync_ns: u64,
+    /// How long the one that is under way has taken, or 0.
+    pub pending_sync_ns: u64,
 }
 
 /// The `mmap` page number of the node's `LeasePage`. Any descriptor can map it, read-only. A
@@ -348,14 +372,15 @@ pub struct Counters {
 pub const MAP_LEASE_PAGE: u32 = 0;
 
 /// The node's lease, for reading without a system call. Read the clock first, and then each field
-/// that you need in the order given here, with acquire loads. Times are on `CLOCK_BOOTTIME`.
+/// that you need in the order given here, with acquire loads. Times are on `CLOCK_BOOTTIME`, and hold
+/// however a time daemon slews it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct LeasePage {
     /// The node may serve until then. It is in the past while the view is not open.
     pub serve_until_ns: u64,
-    /// No later view without this node commits before then. Only a goodbye cuts it short, and
-    /// then to that moment.
+    /// No later view without this node commits before then. Only a goodbye or a sleep cuts it
+    /// short, and then to that moment.
     pub member_until_ns: u64,
     /// This node's `joined`, or 0 once it knows that it is out.
     pub joined: u64,

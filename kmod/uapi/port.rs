@@ -38,8 +38,10 @@ pub const MAX_MESSAGE_BYTES: u32 = 16777216;
 pub const MAX_BATCH: u32 = 256;
 /// The highest service number. Ports' own numbers are above it.
 pub const MAX_SERVICE: u32 = 65535;
-/// The most ports on a node.
+/// The most ports on a node, but for the reserve.
 pub const MAX_PORTS: usize = 1024;
+/// How many more there are for services.
+pub const RESERVE_PORTS: usize = 128;
 /// The most group members in a cluster. Each configured node may have an equal share.
 pub const MAX_GROUP_MEMBERS: usize = 32768;
 /// A timeout that never runs out.
@@ -58,7 +60,17 @@ pub struct Address {
     pub port: u32,
 }
 
-/// Opens a port. Needs `CAP_NET_ADMIN`, or the group given at `Up`.
+/// The port is a service's, and may come from the reserve. So may any with a service number.
+pub const PORT_RESERVE: u32 = 1;
+/// The port's owner wants to stop in good order before the node goes down. It gets a
+/// `DELIVERY_DRAIN` then, and closes the port when it is ready.
+pub const PORT_YIELDS: u32 = 2;
+/// For as long as this port is open the node is *draining*, and opening one with `PORT_YIELDS` fails
+/// with `ENETDOWN`. It gets a `DELIVERY_DRAINED` once none is left. Needs `CAP_NET_ADMIN`.
+pub const PORT_DRAINS: u32 = 4;
+
+/// Opens a port. Needs `CAP_NET_ADMIN`, or the group given at `Up`. Without the capability, a user
+/// may have half of the ports that other users have left, and likewise of buffers and group members.
 ///
 /// Errors: `EACCES` not permitted; `ENETDOWN` the node is not a member of a view; `EISCONN` the
 /// descriptor is a port already; `EADDRINUSE` the service is taken; `ENOSPC` too many ports;
@@ -70,7 +82,7 @@ pub struct PortOpen {
     pub service: u32,
     /// If not 0, the port is fenced when this long passes without a `PortCheckIn`.
     pub check_in_ms: u32,
-    /// Zero.
+    /// `PORT_*`.
     pub flags: u32,
     /// Out: the port's address.
     pub address: Address,
@@ -132,6 +144,10 @@ pub const DELIVERY_JOINED: u32 = 3;
 pub const DELIVERY_LEFT: u32 = 4;
 /// This port is fenced for `reason`. Nothing follows.
 pub const DELIVERY_FENCED: u32 = 5;
+/// The node is about to go down, and waits for this port to close.
+pub const DELIVERY_DRAIN: u32 = 6;
+/// All ports with `PORT_YIELDS` have ended.
+pub const DELIVERY_DRAINED: u32 = 7;
 
 /// The owner closed the port, or left the group. Or no such port was open.
 pub const GONE_CLOSED: u32 = 1;
@@ -209,16 +225,19 @@ pub struct PortCheckIn {
     pub flags: u32,
 }
 
+/// A service needs the membership to recover, so it may come from the last eighth of the node's share.
+pub const JOIN_RESERVE: u32 = 1;
+
 /// Asks to join a group. The port's own `DELIVERY_JOINED` says when it has.
 ///
 /// Errors: `EINVAL` an empty name; `EEXIST` the port is in the group; `EACCES` the group is
-/// another user's on this node; `ENOSPC` the node has used its share of members.
+/// another user's on this node; `ENOSPC` the node or the user has used its share of members.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct GroupJoin {
     /// The group's name.
     pub name: [u8; NAME_BYTES],
-    /// Zero.
+    /// `JOIN_*`.
     pub flags: u32,
     /// Out: the number by which deliveries and `GroupLeave` refer to the group.
     pub membership: u32,

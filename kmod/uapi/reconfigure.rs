@@ -9,6 +9,10 @@ pub const NR_RECONFIGURE: u32 = 34;
 /// The number of `ForceQuorum`.
 pub const NR_FORCE_QUORUM: u32 = 35;
 
+/// Refuses a charter that this node has lived under before, and one that takes back a change which
+/// was made since this node was last given a charter. Either is probably from an old file.
+pub const RECONFIGURE_FORWARD_ONLY: u32 = 1;
+
 /// Gives this node the others' addresses, and proposes the charter if it is not the one in force.
 /// It does not wait. The change is over once `STATUS_CHARTER_PENDING` is clear, and it took effect
 /// if `STATUS_CHARTER_DIFFERS` is too. A refused request changes nothing.
@@ -17,7 +21,7 @@ pub const NR_FORCE_QUORUM: u32 = 35;
 /// the addresses are for the other backend; `EADDRNOTAVAIL` this node's own would change;
 /// `ENETDOWN` the node is down, or has no lease and the charter is neither in force nor pending;
 /// `EINPROGRESS` another change is under way, or this one would excuse a node whose reset is
-/// awaited;
+/// awaited; `ESTALE` it goes back, and `RECONFIGURE_FORWARD_ONLY` is set;
 /// `EDEADLK` the present members would be no quorum; `EBUSY` the member `node` would become a
 /// witness, or stop being one; `ENOLCK` the member `node` has no watchdog, or one whose
 /// timeout is above `watchdog_ms` or below four leases.
@@ -38,7 +42,7 @@ pub struct Reconfigure {
     pub lease_us: u32,
     /// As in `Up`.
     pub watchdog_ms: u32,
-    /// Zero.
+    /// `RECONFIGURE_*`.
     pub flags: u32,
     /// Out: the node that an error is about, or 0.
     pub node: u32,

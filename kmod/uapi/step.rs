@@ -16,17 +16,21 @@ pub const MAX_REGISTRATIONS: usize = 256;
 /// The longest deadline.
 pub const MAX_STEP_DEADLINE_MS: u32 = 3600000;
 
-/// If the step fails or misses its deadline, the node leaves. Otherwise the cluster carries on.
+/// If the step fails or misses its deadline, the node leaves. Otherwise the cluster carries on, and
+/// the step is told of the same changes again in the next view.
 pub const STEP_LEAVE_ON_MISS: u32 = 1;
 /// If the descriptor is closed before `StepDrop`, the node leaves.
 pub const STEP_LEAVE_ON_DEATH: u32 = 2;
 /// The work starts only once each node that left has surely been reset by its watchdog, unless
 /// `Down` or its removal from the charter stopped it first. The deadline counts from then.
 pub const STEP_AFTER_FENCING: u32 = 4;
+/// If the descriptor is closed while the cluster waits for the step, the node leaves.
+pub const STEP_LEAVE_ON_ABANDON: u32 = 8;
 
 /// Asks for an `EVENT_RUN_STEP` at this step of every later view. Needs `CAP_NET_ADMIN`.
 ///
-/// Errors: `EINVAL` the step or deadline is out of range; `ENOSPC` too many registrations.
+/// Errors: `EINVAL` the step or deadline is out of range; `ENOSPC` too many registrations;
+/// `ENOPROTOOPT` `STEP_AFTER_FENCING` is set, and the node is up under a charter without a watchdog.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct StepRegister {
@@ -58,7 +62,8 @@ pub struct StepComplete {
     pub flags: u32,
 }
 
-/// Ends a registration, with no penalty. Errors: `ENOENT` not this descriptor's.
+/// Ends a registration, with no penalty. Errors: `ENOENT` not this descriptor's; `EBUSY` it has
+/// `STEP_LEAVE_ON_ABANDON`, and the cluster waits for it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct StepDrop {

@@ -7,7 +7,7 @@ use crate::node::{NodeId, NodeSet};
 use crate::time::Instant;
 use crate::uapi::{self, LinkEntry};
 use crate::wire::probe::Profile;
-use crate::wire::{Dialect, Session};
+use crate::wire::{Dialect, KeyId, Session};
 
 /// A probe that is yet to be answered.
 #[derive(Clone, Copy)]
@@ -50,8 +50,17 @@ impl Neighbour {
         }
     }
 
-    pub(super) fn entry(&self, now: Instant, id: NodeId, link: Link) -> LinkEntry {
+    /// `key` is this node's newest.
+    pub(super) fn entry(
+        &self,
+        now: Instant,
+        id: NodeId,
+        link: Link,
+        key: Option<KeyId>,
+    ) -> LinkEntry {
         let path = &self.paths[link];
+        let has_told = self.is_heard(now) && self.profile != Profile::default();
+        let lacks_key = has_told && key.is_some_and(|key| !self.profile.keys.contains(&key));
         let (lost, probes) = path.loss();
         let flag = |flag, set| if set { flag } else { 0 };
         let hears = if self.is_heard(now) { self.profile.hears[link] } else { NodeSet::EMPTY };
@@ -62,6 +71,7 @@ impl Neighbour {
             link: (link.index() as u32).saturating_add(1),
             flags: flag(uapi::LINK_IN, now < self.heard_until[link])
                 | flag(uapi::LINK_OUT, path.works())
+                | flag(uapi::LINK_LACKS_KEY, lacks_key)
                 | flag(uapi::LINK_NARROW, path.works() && path.is_narrow()),
             frame_bytes: path.frame_bytes().into(),
             probes,

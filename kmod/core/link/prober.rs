@@ -53,7 +53,7 @@ pub(crate) struct Prober {
     suspects_turn: NodeId,
     suspects: NodeSet,
     laps: usize,
-    /// The probes to broadcast.
+    /// The probes to send to all.
     announcements: [Option<Dialect>; MAX_KEYS],
     reminders: u8,
     /// The nodes to ask for proof, and those already asked in this heartbeat.
@@ -263,9 +263,12 @@ impl Prober {
         Dialect { version: older.unwrap_or(self.dialect.version), ..self.dialect }
     }
 
-    /// A member that would be cut off from this node if it held only `keys`.
+    /// A member that would be cut off from this node if it held only `keys`. One that holds none of
+    /// them comes first, since the others keep to the old key only for its sake.
     pub(crate) fn stranded_by(&self, keys: &Keyring) -> Option<NodeId> {
-        self.select(self.members, |it| !keys.admits(it.profile.key_in_use)).first()
+        let stranded = self.select(self.members, |it| !keys.admits(it.profile.key_in_use));
+        let lacks_all = |it: &Neighbour| !it.profile.keys.iter().any(|&key| keys.admits(key));
+        self.select(stranded, lacks_all).first().or(stranded.first())
     }
 
     pub(crate) fn handle_keys(&mut self, now: Instant, keys: &Keyring) {
@@ -285,8 +288,10 @@ impl Prober {
     }
 
     pub(crate) fn entries(&self, now: Instant) -> impl Iterator<Item = LinkEntry> + '_ {
+        let newest = self.profile.keys.into_iter().rfind(|&key| key != KeyId::NONE);
         self.peers.into_iter().flat_map(move |id| {
-            self.links.into_iter().filter_map(move |link| Some(self.get(id)?.entry(now, id, link)))
+            let entry = move |link| Some(self.get(id)?.entry(now, id, link, newest));
+            self.links.into_iter().filter_map(entry)
         })
     }
 
@@ -364,7 +369,8 @@ impl Prober {
         }
     }
 
-    fn announce(&mut self) {
+    /// Tells all nodes of this one's session and keys.
+    pub(crate) fn announce(&mut self) {
         (self.announcements, self.reminders) = ([Some(self.dialect), None], REMINDERS);
     }
 }

@@ -29,6 +29,8 @@ struct Current {
     step_since: Instant,
     /// Whether the lease is live, once there has been one.
     leased: Option<bool>,
+    /// The lease's end when programs were last seen to read that it had passed.
+    lapsed: Option<Instant>,
 }
 
 impl Chronicle {
@@ -42,6 +44,14 @@ impl Chronicle {
         match self.current {
             Some(Current { leased: Some(true), .. }) => monitor.lease_end(),
             _ => Instant::NEVER,
+        }
+    }
+
+    /// The lease page has run out. It may do so before the lease, or while the node is stalled, and
+    /// a program that saw it may wait to hear of the renewal.
+    pub(super) fn note_lapse(&mut self, lease_end: Instant) {
+        if let Some(current) = &mut self.current {
+            current.lapsed = Some(lease_end);
         }
     }
 
@@ -65,6 +75,9 @@ impl Chronicle {
         }
         let Some(barrier) = barrier else { return };
         let mut current = self.current.unwrap_or_else(|| self.commit(now, monitor, journal));
+        if current.lapsed.take_if(|end| *end < monitor.lease_end()).is_some() {
+            current.follow_lease(now, false, journal);
+        }
         current.follow_lease(now, now < monitor.lease_end(), journal);
         current.follow_barrier(now, barrier, journal);
         if current.step == Barrier::OPEN {
@@ -99,7 +112,8 @@ impl Chronicle {
             left: self.unsettled.left | left,
             ..self.unsettled
         };
-        Current { view: view.number(), committed_at: now, step: 0, step_since: now, leased: None }
+        let view = view.number();
+        Current { view, committed_at: now, step: 0, step_since: now, leased: None, lapsed: None }
     }
 }
 

@@ -81,6 +81,11 @@ impl Fence {
         self.removed_until.max(if self.loose.is_empty() { Instant::ZERO } else { self.loose_until })
     }
 
+    /// The nodes outside the view that may still run.
+    pub(super) fn loose(&self) -> NodeSet {
+        self.loose
+    }
+
     pub(super) fn deadline(&self, now: Instant) -> Instant {
         Some(self.fenced_at()).filter(|&at| at > now).unwrap_or(Instant::NEVER)
     }

@@ -2,6 +2,7 @@
 
 use zerocopy::FromZeros;
 
+use crate::clocks::Clocks;
 use crate::host::NoMemory;
 use crate::queue::Queue;
 use crate::time::Instant;
@@ -11,7 +12,7 @@ use crate::uapi::{Event, EVENT_MISSED, HISTORY_EVENTS};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cursor(u64);
 
-/// An event of `kind`, with nothing else set.
+/// An event of `kind`, with nothing else set. Its time has yet to go through [`Journal::dated`].
 pub(super) fn event(now: Instant, kind: u32, view: u32) -> Event {
     Event { kind, view, time_ns: now.0, ..Event::new_zeroed() }
 }
@@ -19,13 +20,20 @@ pub(super) fn event(now: Instant, kind: u32, view: u32) -> Event {
 pub(super) struct Journal {
     events: Queue<Event>,
     forgotten: u64,
+    /// The latest reading.
+    pub(super) clocks: Clocks,
 }
 
 impl Journal {
     pub(super) fn new() -> Result<Self, NoMemory> {
         let mut events = Queue::default();
         events.reserve(HISTORY_EVENTS)?;
-        Ok(Self { events, forgotten: 0 })
+        Ok(Self { events, forgotten: 0, clocks: Clocks::default() })
+    }
+
+    /// The event, with its time on the programs' clock.
+    pub(super) fn dated(&self, event: Event) -> Event {
+        Event { time_ns: self.clocks.boot_time(Instant(event.time_ns)), ..event }
     }
 
     pub(super) fn record(&mut self, event: Event) {
@@ -34,7 +42,7 @@ impl Journal {
             self.forgotten = self.forgotten.saturating_add(1);
         }
         // It cannot fail: the room was reserved.
-        let _ = self.events.push(event);
+        let _ = self.events.push(self.dated(event));
     }
 
     pub(super) fn start(&self) -> Cursor {
@@ -54,7 +62,7 @@ impl Journal {
             }
             None => {
                 let count = self.forgotten.saturating_sub(cursor.0);
-                Some((Event { count, ..event(now, EVENT_MISSED, 0) }, self.start()))
+                Some((Event { count, ..self.dated(event(now, EVENT_MISSED, 0)) }, self.start()))
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Membership as a node's programs see it: views, steps and events.
 //!
-//! After any `handle_*` call or request, a driver does four things in this order: it publishes
-//! [`Membership::lease_page`], sends what [`Membership::poll_transmit`] gives, starts what
+//! Before any `handle_*` call or request, a driver calls [`Membership::handle_clocks`]. After it,
+//! the driver does four things in this order: it publishes [`Membership::poll_lease`], sends what
+//! [`Membership::poll_transmit`] gives, starts what
 //! [`Membership::poll_write`] gives, and wakes its readers if [`Membership::take_news`] says so.
 //! Nothing here allocates after [`Membership::new`], so a spinlock may guard it.
 
@@ -12,11 +13,10 @@ pub mod monitor;
 mod operator;
 mod programs;
 mod run;
+mod sleep;
 pub mod stable;
 mod status;
 mod steps;
-
-use zerocopy::FromZeros;
 
 use self::chronicle::Chronicle;
 pub use self::fence::Watchdog;
@@ -28,9 +28,11 @@ pub use self::run::{Launch, Run};
 use self::stable::RECORD_BYTES;
 pub use self::steps::Owner;
 use self::steps::{Registration, Steps};
+use crate::clocks::{Clocks, Expiry};
+use crate::errno::Errno;
 use crate::host::NoMemory;
 use crate::link::Link;
-use crate::node::NodeId;
+use crate::node::{NodeId, NodeSet};
 use crate::time::{Instant, Span};
 use crate::uapi::{self, Event};
 use crate::wire::Transmit;
@@ -51,6 +53,9 @@ pub struct Membership {
     chronicle: Chronicle,
     /// The journal's end when readers were last woken, unless work has started since.
     announced: Option<Cursor>,
+    /// What the lease page says.
+    serve_until: Expiry,
+    member_until: Expiry,
 }
 
 /// The driver's side.
@@ -64,7 +69,23 @@ impl Membership {
             journal: Journal::new()?,
             chronicle: Chronicle::default(),
             announced: Some(Cursor::default()),
+            serve_until: Expiry::default(),
+            member_until: Expiry::default(),
         })
+    }
+
+    /// Takes a reading of both clocks, by which times are given to programs.
+    pub fn handle_clocks(&mut self, clocks: Clocks) {
+        self.journal.clocks = clocks;
+        if (1..=clocks.boot_ns).contains(&self.serve_until.boot_ns()) {
+            self.run.iter().for_each(|run| self.chronicle.note_lapse(run.monitor.lease_end()));
+        }
+    }
+
+    /// Checks that the registered steps can be done in `run`.
+    pub fn check_run(&self, run: &Run) -> Result<(), Errno> {
+        let has_watchdog = run.monitor.terms().charter().watchdog_ms | run.wanted.watchdog_ms != 0;
+        (has_watchdog || !self.steps.any_awaits_fencing()).then_some(()).ok_or(Errno::NothingFences)
     }
 
     /// Brings up a node that is down. Returns the last run, for the driver to free when it may.
@@ -104,9 +125,12 @@ impl Membership {
         self.run.as_ref().map_or(Watchdog::Disarm, |run| run.fence.watchdog(now, &run.monitor))
     }
 
-    /// Acts on a control frame, which it decrypts in place.
-    pub fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
-        self.with_run(now, |run| run.handle_frame(now, link, bytes));
+    /// Acts on a control frame, which it decrypts in place. Returns the node that made it, if it is
+    /// genuine, so that a driver can learn an address that it was not given.
+    pub fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) -> Option<NodeId> {
+        let mut sender = None;
+        self.with_run(now, |run| sender = run.handle_frame(now, link, bytes));
+        sender
     }
 
     /// Acts on the passing of time.
@@ -119,7 +143,7 @@ impl Membership {
 
     /// Reports whether the record of [`Self::poll_write`] reached the disk.
     pub fn handle_written(&mut self, now: Instant, succeeded: bool) {
-        self.with_run(now, |run| run.monitor.handle_written(now, succeeded));
+        self.with_run(now, |run| run.handle_written(now, succeeded));
     }
 
     /// Names a member that the transport cannot reach in `view`, or none.
@@ -142,9 +166,8 @@ impl Membership {
     }
 
     /// Renders the next record for the state file, and says whether there was one.
-    pub fn poll_write(&mut self, record: &mut [u8; RECORD_BYTES]) -> bool {
-        let due = self.run.as_mut().and_then(|run| run.monitor.poll_write());
-        due.inspect(|due| due.store(record)).is_some()
+    pub fn poll_write(&mut self, now: Instant, record: &mut [u8; RECORD_BYTES]) -> bool {
+        self.run.as_mut().is_some_and(|run| run.poll_write(now, record))
     }
 
     /// When [`Self::handle_timeout`] is next needed.
@@ -164,14 +187,22 @@ impl Membership {
         core::mem::replace(&mut self.announced, end) != end
     }
 
-    /// What programs may read without a system call.
+    /// What programs may read without a system call, as of the last [`Self::poll_lease`].
     pub fn lease_page(&self) -> uapi::LeasePage {
-        let page = |run: &Run| run.lease_page(run.view_number(self.earlier_view));
-        self.run.as_ref().map_or_else(FromZeros::new_zeroed, page)
+        uapi::LeasePage {
+            serve_until_ns: self.serve_until.boot_ns(),
+            member_until_ns: self.member_until.boot_ns(),
+            joined: self.monitor().and_then(Monitor::joined).unwrap_or(0).into(),
+            view: self.run.as_ref().map_or(0, |run| run.view_number(self.earlier_view)).into(),
+        }
     }
 
-    /// The words of that page, in their order there.
-    pub fn lease_words(&self) -> [u64; 4] {
+    /// Brings that page up to date, and returns its words in their order there.
+    pub fn poll_lease(&mut self) -> [u64; 4] {
+        if let Some(Run { monitor, .. }) = &self.run {
+            self.serve_until.update(self.journal.clocks, monitor.serve_until());
+            self.member_until.update(self.journal.clocks, monitor.member_until());
+        }
         let uapi::LeasePage { serve_until_ns, member_until_ns, joined, view } = self.lease_page();
         [serve_until_ns, member_until_ns, joined, view]
     }
@@ -202,7 +233,8 @@ impl Membership {
         self.chronicle.observe(now, monitor, &mut self.journal);
         let view = self.chronicle.view();
         if view != before {
-            self.steps.arm(view.is_some());
+            let members = monitor.installed().members;
+            self.steps.arm(view.map(|_| (members, self.chronicle.unsettled)));
             count(view.map(|_| &mut counters.views));
         }
         // A master that reports last moves the barrier itself.
@@ -212,11 +244,17 @@ impl Membership {
         // Work may touch shared resources, so it starts only under a lease.
         let step = monitor.barrier().filter(|_| now < monitor.lease_end()).map(|it| it.step);
         let (Some(step), fenced_at) = (step, fence.fenced_at()) else { return false };
+        if fenced_at == Instant::NEVER || monitor.terms().charter().watchdog_ms == 0 {
+            let unfenced = if fenced_at == Instant::NEVER { fence.loose() } else { NodeSet::EMPTY };
+            if let Some(hopeless) = self.steps.abandon(step, unfenced) {
+                self.miss(now, hopeless, uapi::MISS_NO_FENCING);
+                return true;
+            }
+        }
         if self.steps.start(now, step, now >= fenced_at) {
             self.announced = None;
         }
-        let hopeless = (fenced_at == Instant::NEVER).then(|| self.steps.abandon(step)).flatten();
-        hopeless.map(|it| self.miss(now, it, uapi::MISS_NO_FENCING)).is_some()
+        false
     }
 
     fn miss(&mut self, now: Instant, registration: Registration, reason: u32) {

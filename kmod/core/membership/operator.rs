@@ -38,11 +38,15 @@ impl Membership {
         request: &mut uapi::Reconfigure,
         nodes: &[uapi::NodeEntry],
     ) -> Result<(), Errno> {
-        only_flags(request.flags | request.reserved, 0)?;
+        only_flags(request.flags, uapi::RECONFIGURE_FORWARD_ONLY)?;
+        only_flags(request.reserved, 0)?;
         request.node = 0;
         let (charter, run) = (Charter::from_request(request, nodes)?, self.running()?);
         if run.prober.links != Links::with_second(request.second_link != 0) {
             return Err(Errno::Invalid);
+        }
+        if request.flags & uapi::RECONFIGURE_FORWARD_ONLY != 0 && run.goes_back(&charter) {
+            return Err(Errno::Stale);
         }
         run.check_members(now, &charter, &mut request.node)?;
         run.monitor.propose_charter(now, &charter)?;
@@ -70,6 +74,14 @@ impl Membership {
 }
 
 impl Run {
+    /// Whether `next` is an earlier charter, or an edited copy of one that the node was given.
+    fn goes_back(&self, next: &Charter) -> bool {
+        let (lineage, newest) = (self.monitor.lineage(), &self.monitor.terms().target().charter);
+        next != newest
+            && (lineage.has(next)
+                || (lineage.has(&self.wanted) && next.undoes(&self.wanted, newest)))
+    }
+
     /// Checks that the present members can go on under `next`.
     fn check_members(&self, now: Instant, next: &Charter, culprit: &mut u32) -> Result<(), Errno> {
         let (monitor, current) = (&self.monitor, self.monitor.terms().charter());

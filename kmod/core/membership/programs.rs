@@ -3,27 +3,27 @@
 use zerocopy::FromZeros;
 
 use super::{Cursor, Membership, Owner};
+use crate::clocks::Clocks;
 use crate::errno::{only_flags, Errno};
 use crate::time::Instant;
 use crate::uapi::{self, Event};
 
 impl Membership {
     /// Answers `Status`.
-    pub fn status(&self, now: Instant, status: &mut uapi::Status) {
+    pub fn status(&self, clocks: Clocks, status: &mut uapi::Status) {
         status.zero();
-        status.now_ns = now.0;
+        status.now_ns = clocks.boot_ns;
         if let Some(run) = &self.run {
             status.view = run.view_number(self.earlier_view);
-            run.describe(now, status);
+            run.describe(clocks, status);
         }
     }
 
     /// Answers `Counters`, leaving the transport's at zero.
-    pub fn counters(&self, counters: &mut uapi::Counters) {
-        match &self.run {
-            Some(run) => *counters = *run.counters,
-            None => counters.zero(),
-        }
+    pub fn counters(&self, now: Instant, counters: &mut uapi::Counters) {
+        let Some(run) = &self.run else { return counters.zero() };
+        *counters = *run.counters;
+        counters.pending_sync_ns = run.writing_since.map_or(0, |since| now.since(since).0);
     }
 
     /// Where a new reader starts.
@@ -42,14 +42,9 @@ impl Membership {
         // The journal comes first, so that a program hears of a view before its steps.
         self.journal.read(now, cursor).or_else(|| {
             let monitor = self.monitor().filter(|monitor| now < monitor.lease_end())?;
-            let (view, unsettled) = (monitor.installed(), self.chronicle.unsettled);
-            let event = Event {
-                members: view.members.0.into(),
-                arrived: unsettled.arrived.0.into(),
-                left: unsettled.left.0.into(),
-                ..self.steps.untold(owner, view.number())?
-            };
-            Some((event, cursor))
+            let view = monitor.installed();
+            let event = self.journal.dated(self.steps.untold(owner, view.number())?);
+            Some((Event { members: view.members.0.into(), ..event }, cursor))
         })
     }
 
@@ -67,6 +62,12 @@ impl Membership {
         pid: u32,
         request: &mut uapi::StepRegister,
     ) -> Result<(), Errno> {
+        let charter = self.monitor().filter(|_| self.is_up()).map(|it| it.terms().charter());
+        if request.flags & uapi::STEP_AFTER_FENCING != 0
+            && charter.is_some_and(|charter| charter.watchdog_ms == 0)
+        {
+            return Err(Errno::NothingFences);
+        }
         request.registration = self.steps.register(owner, pid, request)?;
         Ok(())
     }
@@ -80,8 +81,9 @@ impl Membership {
     ) -> Result<(), Errno> {
         only_flags(request.flags, uapi::COMPLETE_FAILED)?;
         let current = self.chronicle.view() == Some(request.view);
-        let registration = self.steps.finish(owner, request.registration, current)?;
-        if request.flags & uapi::COMPLETE_FAILED != 0 {
+        let failed = request.flags & uapi::COMPLETE_FAILED != 0;
+        let registration = self.steps.finish(owner, request.registration, current, failed)?;
+        if failed {
             self.miss(now, registration, uapi::MISS_FAILED);
         }
         self.settle(now);
@@ -95,6 +97,9 @@ impl Membership {
         owner: Owner,
         request: &uapi::StepDrop,
     ) -> Result<(), Errno> {
+        if self.steps.is_bound(owner, request.registration) {
+            return Err(Errno::Busy);
+        }
         self.steps.remove(owner, Some(request.registration)).ok_or(Errno::NotFound)?;
         self.settle(now);
         Ok(())
@@ -108,7 +113,7 @@ impl Membership {
             if orphan.owes_work() {
                 self.miss(now, orphan, uapi::MISS_OWNER_DIED);
             }
-            if orphan.has(uapi::STEP_LEAVE_ON_DEATH) {
+            if orphan.has(uapi::STEP_LEAVE_ON_DEATH) || orphan.is_bound() {
                 self.stop(now, uapi::DOWN_OWNER_DIED);
             }
         }

@@ -4,14 +4,15 @@ use zerocopy::FromZeros;
 
 use super::fence::Fence;
 use super::monitor::{Monitor, Phase};
+use super::stable::RECORD_BYTES;
 use crate::charter::{Charter, Edition};
 use crate::config::check_mtu;
 use crate::errno::{name_in, only_flags, Errno};
 use crate::host::{boxed, crc32c, Boxed};
 use crate::link::{Link, Links, Prober};
-use crate::node::{NodeId, NodeSet, PerNode};
+use crate::node::{Identity, NodeId, NodeSet, PerNode};
 use crate::time::Instant;
-use crate::uapi::{self, Counters, LeasePage};
+use crate::uapi::{self, Counters};
 use crate::wire::control::Message;
 use crate::wire::probe::Inquiry;
 use crate::wire::{
@@ -35,8 +36,7 @@ pub struct Launch<'a> {
 
 /// A monitor, with the parts that do not affect its protocol.
 pub struct Run {
-    /// The monitor. A driver uses it directly only to write the state file.
-    pub monitor: Boxed<Monitor>,
+    pub(crate) monitor: Boxed<Monitor>,
     pub(crate) envelope: Boxed<Envelope>,
     pub(crate) prober: Boxed<Prober>,
     pub(super) fence: Fence,
@@ -46,6 +46,10 @@ pub struct Run {
     pub(super) wanted: Boxed<Charter>,
     /// Until when each node counts as having another charter.
     pub(super) mismatched_until: Boxed<PerNode<Instant>>,
+    /// When the write to the state file that is under way began.
+    pub(super) writing_since: Option<Instant>,
+    /// It seals no frame, since its counters may go back or have done so.
+    pub(crate) is_mute: bool,
 }
 
 impl Run {
@@ -79,14 +83,46 @@ impl Run {
             name: up.name,
             wanted,
             mismatched_until: PerNode::boxed()?,
+            writing_since: None,
+            is_mute: false,
         })
     }
 
-    pub(super) fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
-        if !self.is_up() {
-            return;
+    /// Which run of which node it is.
+    pub fn identity(&self) -> Identity {
+        self.monitor.identity()
+    }
+
+    /// Renders the next record for the state file, and says whether there was one.
+    pub fn poll_write(&mut self, now: Instant, record: &mut [u8; RECORD_BYTES]) -> bool {
+        let Some(due) = self.monitor.poll_write() else { return false };
+        due.store(record);
+        self.writing_since = Some(now);
+        true
+    }
+
+    /// Reports whether that record reached the disk.
+    pub fn handle_written(&mut self, now: Instant, succeeded: bool) {
+        if let Some(since) = self.writing_since.take() {
+            let counters = &mut self.counters;
+            counters.last_sync_ns = now.since(since).0;
+            counters.worst_sync_ns = counters.worst_sync_ns.max(counters.last_sync_ns);
         }
-        let outcome = self.envelope.open(bytes).and_then(|frame| self.take_in(now, link, frame));
+        self.monitor.handle_written(now, succeeded);
+    }
+
+    pub(super) fn handle_frame(
+        &mut self,
+        now: Instant,
+        link: Link,
+        bytes: &mut [u8],
+    ) -> Option<NodeId> {
+        if !self.is_up() || self.is_mute {
+            return None;
+        }
+        let opened = self.envelope.open(bytes);
+        let sender = opened.as_ref().ok().map(|frame| frame.header.sender.id);
+        let outcome = opened.and_then(|frame| self.take_in(now, link, frame));
         if let Err(rejection) = outcome {
             count(Some(counter_of(rejection, &mut self.counters)));
         }
@@ -96,6 +132,7 @@ impl Run {
             // It may not know that this node has retired that key.
             self.prober.greet_members(NodeSet::of(sender.id));
         }
+        sender
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
@@ -120,15 +157,24 @@ impl Run {
 
     pub(super) fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
         let (edition, via) = (self.monitor.edition(), self.prober.links);
-        if let Some((to, message)) = self.monitor.poll_message(now) {
+        while let Some((to, message)) = self.monitor.poll_message(now) {
+            let dialect = self.prober.dialect_for(to);
+            if self.is_mute || message.version() > dialect.version {
+                continue;
+            }
             count(self.counters.sent.get_mut(usize::from(message.tag())));
-            let length = self.envelope.seal(to, self.prober.dialect_for(to), buffer, |writer| {
+            let length = self.envelope.seal(to, dialect, buffer, |writer| {
                 writer.put(&message);
                 writer.put(&edition);
             })?;
-            return Some(Transmit { to, via, length });
+            // A switch sends what is addressed to a cloned address to only one of the two.
+            let needs_broadcast = matches!(message, Message::Refuse { .. });
+            return Some(Transmit { to, needs_broadcast, via, length });
         }
         while self.is_up() {
+            if self.is_mute {
+                return None;
+            }
             let probe = self.prober.poll(now)?;
             let padded = usize::from(probe.size).saturating_sub(HEADER_BYTES + TAG_BYTES);
             let sealed = self.envelope.seal(probe.to, probe.dialect, buffer, |writer| {
@@ -138,7 +184,12 @@ impl Run {
             // It fails if its key has just been retired.
             if let Some(length) = sealed {
                 count(self.counters.sent.get_mut(usize::from(probe.inquiry.tag())));
-                return Some(Transmit { to: probe.to, via: probe.via, length });
+                return Some(Transmit {
+                    to: probe.to,
+                    needs_broadcast: false,
+                    via: probe.via,
+                    length,
+                });
             }
         }
         // The goodbye is out, so the keys can go.
@@ -153,15 +204,6 @@ impl Run {
     /// The number of the latest view. Before this run has one, it is that of the state file.
     pub(super) fn view_number(&self, earlier_runs: u32) -> u32 {
         self.monitor.installed().number().max(earlier_runs)
-    }
-
-    pub(super) fn lease_page(&self, view: u32) -> LeasePage {
-        LeasePage {
-            serve_until_ns: self.monitor.serve_until().0,
-            member_until_ns: self.monitor.member_until().0,
-            joined: self.monitor.joined().unwrap_or(0).into(),
-            view: view.into(),
-        }
     }
 
     fn take_in(&mut self, now: Instant, link: Link, frame: Frame<'_>) -> Result<(), Rejection> {

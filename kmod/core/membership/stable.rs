@@ -15,8 +15,10 @@
 //! | 8 | the longest hold that it may owe, in nanoseconds |
 //! | varies | the newest view that it accepted, as in NEWMEM |
 //! | varies | from version 2, its terms, as in CHARTER |
+//! | 128 | from version 3, the digests of its last 16 charters |
 //! | rest | zeros |
 
+use super::monitor::Lineage;
 use crate::charter::Terms;
 use crate::errno::Errno;
 use crate::host::crc32c;
@@ -34,7 +36,7 @@ pub const FILE_BYTES: usize = SLOT_OFFSETS[1] + RECORD_BYTES;
 
 const MAGIC: &[u8; 8] = b"HIDRAst\n";
 const PREFIX_BYTES: usize = MAGIC.len() + size_of::<u32>();
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// The contents of a state file.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +53,8 @@ pub struct Record<'a> {
     pub accepted: Roster<'a>,
     /// Its charters. Version 1 has none.
     pub terms: Option<Lent<'a, Terms>>,
+    /// Its earlier ones. Versions 1 and 2 have none.
+    pub lineage: Option<Lineage>,
 }
 
 impl<'a> Record<'a> {
@@ -70,13 +74,14 @@ impl<'a> Record<'a> {
         record.fill(0);
         let (prefix, body) = record.split_at_mut(PREFIX_BYTES);
         let mut writer = Writer::new(body);
-        writer.put(&self.terms.map_or(1, |_| VERSION));
+        writer.put(&self.terms.map_or(1, |_| self.lineage.map_or(2, |_| VERSION)));
         writer.put(&self.cluster);
         writer.put(&self.node);
         writer.put(&self.voter);
         writer.put(&self.hold);
         writer.put(&self.accepted);
         self.terms.iter().for_each(|terms| writer.put(terms));
+        self.lineage.iter().for_each(|lineage| writer.put(lineage));
         let mut writer = Writer::new(prefix);
         writer.bytes(MAGIC);
         writer.put(&crc32c(0, body));
@@ -90,6 +95,7 @@ impl<'a> Record<'a> {
             hold: body.get()?,
             accepted: body.get()?,
             terms: (version > 1).then(|| body.get()).transpose()?,
+            lineage: (version > 2).then(|| body.get()).transpose()?,
         })
     }
 }

@@ -3,14 +3,15 @@
 use super::monitor::Phase;
 use super::Run;
 use crate::charter::Revision;
+use crate::clocks::Clocks;
 use crate::node::{NodeId, NodeSet};
-use crate::time::Instant;
 use crate::uapi::{self, Member, Status};
 use crate::wire::control::Barrier;
 
 impl Run {
     /// Fills in a zeroed `status`, but for the view's number.
-    pub(super) fn describe(&self, now: Instant, status: &mut Status) {
+    pub(super) fn describe(&self, clocks: Clocks, status: &mut Status) {
+        let now = clocks.now;
         let (monitor, charter) = (&self.monitor, self.monitor.terms().charter());
         let step = monitor.barrier().map(|barrier| barrier.step);
         let open = step == Some(Barrier::OPEN);
@@ -34,11 +35,17 @@ impl Run {
             | flag(uapi::STATUS_VOTER, monitor.is_voter())
             | flag(uapi::STATUS_CHARTER_DIFFERS, *charter != *self.wanted)
             | flag(uapi::STATUS_CHARTER_PENDING, monitor.terms().pending.is_some())
+            | flag(uapi::STATUS_HEARS_VIEW, self.is_up() && monitor.hears_view())
             | flag(uapi::STATUS_WATCHDOG, self.fence.watchdog_ms != 0);
         status.name = self.name;
         status.node = monitor.identity().id.get();
         status.incarnation = monitor.identity().incarnation;
-        status.lease_end_ns = monitor.lease_end().0;
+        status.lease_end_ns = clocks.expiry(monitor.lease_end());
+        status.fenced_at_ns = clocks.boot_time(self.fence.fenced_at());
+        if let Some(own) = monitor.sentence(monitor.identity().id) {
+            status.quarantine_ns = charter.timing.heartbeat().times(own.heartbeats.into()).0;
+            status.quarantine_reason = own.reason.into();
+        }
         status.step = step.filter(|_| !open).unwrap_or(0).into();
         status.seeking = monitor.seeking().0.into();
         status.mismatched = NodeSet::ALL.filter(|id| now < self.mismatched_until[id]).0.into();
@@ -46,7 +53,7 @@ impl Run {
         self.describe_charter(status);
         self.describe_wire(status);
 
-        if monitor.joined().is_some() && monitor.phase() != Phase::Joining {
+        if monitor.joined().is_some() && status.state != uapi::STATE_INIT {
             let view = monitor.installed();
             status.master = NodeId::number_or_zero(view.members.first());
             status.votes = charter.votes_of(view.members);
@@ -79,6 +86,7 @@ impl Run {
         status.wire_version = dialect.version.into();
         status.key_count = keys.ids().count() as u32;
         status.key_in_use = keys.ids().zip(1..).find(|it| it.0 == dialect.key).map_or(0, |it| it.1);
+        status.key_ids = keys.slots().map(|id| id.0);
         status.link_count = self.prober.links.into_iter().count() as u32;
         status.mtu = self.prober.mtu.into();
     }

@@ -1,8 +1,10 @@
 //! The work that this node's programs have registered for each reconfiguration.
 
 use super::journal::event;
+use super::monitor::Turnover;
 use crate::errno::{only_flags, Errno};
 use crate::host::{List, NoMemory};
+use crate::node::NodeSet;
 use crate::time::{Instant, Span};
 use crate::uapi::{self, Event};
 use crate::wire::control::Barrier;
@@ -21,6 +23,28 @@ enum Duty {
     Running { since: Instant, told: bool },
 }
 
+/// The changes that a step has yet to deal with. Only its owner's word that it has done so clears it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Backlog {
+    arrived: NodeSet,
+    left: NodeSet,
+    /// The absent nodes that it was to wait for, and that nothing could fence.
+    unfenced: NodeSet,
+}
+
+impl Backlog {
+    fn merge(&mut self, other: Self) {
+        self.arrived = self.arrived | other.arrived;
+        self.left = self.left | other.left;
+        self.unfenced = self.unfenced | other.unfenced;
+    }
+
+    fn add_view(&mut self, members: NodeSet, Turnover { arrived, left, .. }: Turnover) {
+        self.merge(Self { arrived, left, unfenced: NodeSet::EMPTY });
+        (self.arrived, self.unfenced) = (self.arrived & members, self.unfenced.minus(members));
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Registration {
     id: u32,
@@ -30,6 +54,7 @@ pub(super) struct Registration {
     allowance: Span,
     flags: u32,
     duty: Duty,
+    backlog: Backlog,
 }
 
 impl Registration {
@@ -39,6 +64,11 @@ impl Registration {
 
     pub(super) fn owes_work(&self) -> bool {
         self.duty != Duty::Idle
+    }
+
+    /// Whether its owner may not walk away now.
+    pub(super) fn is_bound(&self) -> bool {
+        self.owes_work() && self.has(uapi::STEP_LEAVE_ON_ABANDON)
     }
 
     /// An event of `kind` about this registration.
@@ -64,14 +94,17 @@ impl Registration {
 
 pub(super) struct Steps {
     registrations: List<Registration>,
+    /// The backlogs of registrations that have ended, by step, for the next one of that step.
+    bequests: List<(u16, Backlog)>,
     last_id: u32,
 }
 
 impl Steps {
     pub(super) fn new() -> Result<Self, NoMemory> {
-        let mut registrations = List::default();
+        let (mut registrations, mut bequests) = (List::default(), List::default());
         registrations.reserve(uapi::MAX_REGISTRATIONS)?;
-        Ok(Self { registrations, last_id: 0 })
+        bequests.reserve(uapi::MAX_STEP as usize)?;
+        Ok(Self { registrations, bequests, last_id: 0 })
     }
 
     pub(super) fn register(
@@ -80,10 +113,9 @@ impl Steps {
         pid: u32,
         request: &uapi::StepRegister,
     ) -> Result<u32, Errno> {
-        only_flags(
-            request.flags,
-            uapi::STEP_LEAVE_ON_MISS | uapi::STEP_LEAVE_ON_DEATH | uapi::STEP_AFTER_FENCING,
-        )?;
+        let leaves =
+            uapi::STEP_LEAVE_ON_MISS | uapi::STEP_LEAVE_ON_DEATH | uapi::STEP_LEAVE_ON_ABANDON;
+        only_flags(request.flags, leaves | uapi::STEP_AFTER_FENCING)?;
         if !(1..=uapi::MAX_STEP).contains(&request.step)
             || !(1..=uapi::MAX_STEP_DEADLINE_MS).contains(&request.deadline_ms)
         {
@@ -93,11 +125,15 @@ impl Steps {
             return Err(Errno::Full);
         }
         self.last_id = self.last_id.checked_add(1).ok_or(Errno::Full)?;
+        let step = request.step as u16;
+        let backlog = self.bequests.iter().find(|it| it.0 == step).map(|it| it.1);
+        self.bequests.retain(|it| it.0 != step);
         self.registrations.push(Registration {
             id: self.last_id,
             owner,
             pid,
-            step: request.step as u16,
+            step,
+            backlog: backlog.unwrap_or_default(),
             allowance: Span::millis(request.deadline_ms.into()),
             flags: request.flags,
             duty: Duty::Idle,
@@ -105,11 +141,25 @@ impl Steps {
         Ok(self.last_id)
     }
 
+    pub(super) fn is_bound(&self, owner: Owner, id: u32) -> bool {
+        self.registrations.iter().any(|it| (it.owner, it.id) == (owner, id) && it.is_bound())
+    }
+
+    pub(super) fn any_awaits_fencing(&self) -> bool {
+        self.registrations.iter().any(|it| it.has(uapi::STEP_AFTER_FENCING))
+    }
+
     /// Removes the registration `id` of `owner`, or any of them.
     pub(super) fn remove(&mut self, owner: Owner, id: Option<u32>) -> Option<Registration> {
         let matches = |it: &&Registration| it.owner == owner && id.is_none_or(|id| id == it.id);
         let found = *self.registrations.iter().find(matches)?;
         self.registrations.retain(|it| it.id != found.id);
+        if let Some((_, backlog)) = self.bequests.iter_mut().find(|it| it.0 == found.step) {
+            backlog.merge(found.backlog);
+        } else if found.backlog != Backlog::default() {
+            // It cannot fail: there is room for every step.
+            let _ = self.bequests.push((found.step, found.backlog));
+        }
         Some(found)
     }
 
@@ -119,6 +169,7 @@ impl Steps {
         owner: Owner,
         id: u32,
         current: bool,
+        failed: bool,
     ) -> Result<Registration, Errno> {
         let found = self.registrations.iter_mut().find(|it| (it.owner, it.id) == (owner, id));
         let found = found.ok_or(Errno::NotFound)?;
@@ -126,6 +177,9 @@ impl Steps {
             return Err(Errno::Stale);
         }
         found.duty = Duty::Idle;
+        if !failed {
+            found.backlog = Backlog::default();
+        }
         Ok(*found)
     }
 
@@ -136,10 +190,16 @@ impl Steps {
         Some(*late)
     }
 
-    /// Makes every registration owe work to a new view, or none owe any.
-    pub(super) fn arm(&mut self, armed: bool) {
+    /// Makes every registration owe work to a new view, with these members and changes, or none owe
+    /// any.
+    pub(super) fn arm(&mut self, view: Option<(NodeSet, Turnover)>) {
         for registration in self.registrations.iter_mut() {
-            registration.duty = if armed { Duty::Armed } else { Duty::Idle };
+            registration.duty = view.map_or(Duty::Idle, |_| Duty::Armed);
+        }
+        if let Some((members, change)) = view {
+            let owned = self.registrations.iter_mut().map(|it| &mut it.backlog);
+            let all = owned.chain(self.bequests.iter_mut().map(|it| &mut it.1));
+            all.for_each(|backlog| backlog.add_view(members, change));
         }
     }
 
@@ -150,9 +210,12 @@ impl Steps {
         due.map(|it| it.duty = Duty::Running { since: now, told: false }).count() > 0
     }
 
-    /// Gives up on one registration of `step` that has yet to start.
-    pub(super) fn abandon(&mut self, step: u16) -> Option<Registration> {
-        let hopeless = self.armed(step).next()?;
+    /// Gives up on one registration of `step` that would have to wait for the reset of a node that
+    /// nothing fences: one of `unfenced`, or one that it could not wait for in an earlier view.
+    pub(super) fn abandon(&mut self, step: u16, unfenced: NodeSet) -> Option<Registration> {
+        let mut waiting = self.armed(step).filter(|it| it.has(uapi::STEP_AFTER_FENCING));
+        let hopeless = waiting.find(|it| !(unfenced | it.backlog.unfenced).is_empty())?;
+        hopeless.backlog.unfenced = hopeless.backlog.unfenced | unfenced;
         hopeless.duty = Duty::Idle;
         Some(*hopeless)
     }
@@ -175,7 +238,8 @@ impl Steps {
     pub(super) fn untold(&self, owner: Owner, view: u32) -> Option<Event> {
         self.registrations.iter().find_map(|it| {
             let run = it.event(it.untold_since(owner)?, uapi::EVENT_RUN_STEP, view);
-            Some(Event { took_ns: it.allowance.0, ..run })
+            let (arrived, left) = (it.backlog.arrived.0.into(), it.backlog.left.0.into());
+            Some(Event { took_ns: it.allowance.0, arrived, left, ..run })
         })
     }
 

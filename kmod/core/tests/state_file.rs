@@ -23,9 +23,12 @@ const TERMS: &[u8] = b"\0\0\0\x05\0\0\0\0\x01\x7d\x78\x40\0\0\0\0\x0e\xe6\xb2\x8
     \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x03\
     \0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01\x04\0";
 
+/// What version 3 adds: the digest of that charter, and no earlier ones.
+const LINEAGE: &[u8] = b"\x3a\xf4\xca\x67\x66\xb5\x1a\x72";
+
 fn file(version: u32) -> Vec<u8> {
-    let mut body =
-        [&version.to_be_bytes()[..], BODY, if version > 1 { TERMS } else { &[] }].concat();
+    let parts = [&version.to_be_bytes()[..], BODY, TERMS, LINEAGE];
+    let mut body = parts[..=version.min(3) as usize].concat();
     body.resize(RECORD_BYTES - 12, 0);
     let record = [&b"HIDRAst\n"[..], &crc32c(0, &body).to_be_bytes(), &body].concat();
     let mut file = vec![0; FILE_BYTES];
@@ -65,12 +68,25 @@ fn version_2_adds_the_charter_which_wins_over_the_one_given() {
 }
 
 #[test]
+fn version_3_adds_the_charters_that_the_node_has_lived_under() {
+    let file = file(3);
+    let record = Record::load(&file).unwrap().unwrap();
+    let charter = record.terms.unwrap().get().unwrap().current.charter;
+    assert!(record.lineage.unwrap().has(&charter));
+    assert!(!record.lineage.unwrap().has(&Charter { watchdog_ms: 9000, ..charter }));
+
+    let mut written = [0xff; RECORD_BYTES];
+    record.store(&mut written);
+    assert_eq!(written, file[..RECORD_BYTES]);
+}
+
+#[test]
 fn the_largest_record_fits() {
     let line = |id| NodeConfig { id, votes: 7, witness: false };
     let charter = Charter::new(Timing::FAST, 0, NodeId::FIRST, NodeSet::ALL.into_iter().map(line));
     let mut terms = Terms::settled(1, charter.unwrap());
     terms.pending = Some(Revision::new(2, terms.charter().clone()));
-    let (file, view) = (file(1), View { members: NodeSet::ALL, ..View::default() });
+    let (file, view) = (file(3), View { members: NodeSet::ALL, ..View::default() });
     let (accepted, small) = (Roster::of(&view), Record::load(&file).unwrap().unwrap());
     let mut written = [0; RECORD_BYTES];
     Record { accepted, terms: Some(Lent::Memory(&terms)), ..small }.store(&mut written);
@@ -93,5 +109,5 @@ fn one_damaged_copy_is_survived_and_two_are_reported() {
 #[test]
 fn only_an_empty_file_has_no_past_and_a_later_version_is_named() {
     assert!(Record::load(&[]).unwrap().is_none());
-    assert_eq!(Record::load(&file(3)).unwrap_err(), Errno::LaterRelease);
+    assert_eq!(Record::load(&file(4)).unwrap_err(), Errno::LaterRelease);
 }

@@ -1,4 +1,4 @@
-//! Version 1 of the wire, byte for byte. A change here is a change of protocol.
+//! Versions 1 and 2 of the wire, byte for byte. A change here is a change of protocol.
 
 use hidra_core::charter::{Charter, Edition, Revision, Terms};
 use hidra_core::config::{NodeConfig, Timing};
@@ -83,6 +83,17 @@ fn control_messages() {
     check(Message::Outbid { ballot, round: 10 }, &format!("0d {BALLOT} 0000000a"));
     check(Message::Goodbye { view: 9, orderly: true }, "0e 00000009 01");
     check(Message::Refuse { impostor: node }, "0f 02 00000007");
+
+    // Version 2 adds these.
+    check(
+        Message::Extend { ballot, stamp, remaining, echoes },
+        &format!("13 {BALLOT} 0000000000000011 0000000000000022 Z02 0000000000000033"),
+    );
+    check(
+        Message::Extended { ballot, master_stamp: stamp, stamp: Instant(0x33) },
+        &format!("14 {BALLOT} 0000000000000011 0000000000000033"),
+    );
+    check(Message::Barred { reason: 3, remaining }, "15 03 0000000000000022");
 }
 
 #[test]

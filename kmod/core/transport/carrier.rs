@@ -33,7 +33,7 @@ impl Carrier {
     /// Copies what has changed.
     pub(super) fn follow(&mut self, run: &mut Run) {
         run.prober.greet_members(core::mem::take(&mut self.unproven));
-        let is_renewed = match run.is_up() {
+        let is_renewed = match run.is_up() && !run.is_mute {
             true => self.adopt(run.envelope.credentials()),
             false => self.adopt(&Credentials::none()),
         };

@@ -54,10 +54,12 @@ impl Inflows {
         !self.turns.is_empty()
     }
 
+    /// `is_together` says whether a port of this node shares a group with the sender.
     pub(super) fn handle_open<T>(
         &mut self,
         flow: Flow,
         quota: usize,
+        is_together: impl FnOnce(u32) -> bool,
         ports: &mut Ports<T>,
     ) -> Result<(), Fault> {
         if self.flows.len() >= quota || self.flows.get(flow).is_some() {
@@ -66,9 +68,11 @@ impl Inflows {
         self.turns.reserve(self.flows.len().saturating_add(1))?;
         self.flows.reserve(1)?;
         let number = ports.resolve(flow.to).unwrap_or(0);
-        let room = ports.fits(number, BASE_WINDOW, limits::INBOUND);
+        let room = (ports.fits(number, BASE_WINDOW, limits::INBOUND)
+            && ports.open_port(number).is_some_and(|port| port.inflows < limits::PORT_FLOWS))
+            || (ports.fits_reserve(number) && is_together(number));
         let mut inflow = match ports.open_port(number) {
-            Some(port) if room && port.inflows < limits::PORT_FLOWS => {
+            Some(port) if room => {
                 port.waiting.reserve(port.inflows.saturating_add(1))?;
                 port.inflows = port.inflows.saturating_add(1);
                 ports.recharge(number, 0, BASE_WINDOW);

@@ -15,7 +15,9 @@ pub const FULL_WINDOW: usize = MIB;
 
 /// The most flows into a node. Each configured node may open an equal share.
 pub const NODE_FLOWS: usize = 16384;
-/// The most flows into a port.
+/// One in so many flows and group members is kept for services that recover.
+pub const RESERVE_PARTS: usize = 8;
+/// The most flows into a port, but for those from the members of its groups.
 pub const PORT_FLOWS: usize = 2048;
 /// The most unread notices of a port.
 pub const PORT_NOTICES: usize = 32768;
@@ -27,7 +29,7 @@ pub const ASSURED_NOTICES: usize = 256;
 pub struct Limit {
     /// For a port.
     pub port: usize,
-    /// For the node.
+    /// For the node. Its users share it.
     pub node: usize,
 }
 
@@ -38,6 +40,8 @@ pub const COMFORT: Limit = Limit { port: 24 * MIB, node: 128 * MIB };
 pub const NEED: Limit = Limit { port: 56 * MIB, node: 256 * MIB };
 /// Below this much, new flows are accepted.
 pub const INBOUND: Limit = Limit { port: 64 * MIB, node: 320 * MIB };
+/// Below this much, new flows are accepted between the members of a group.
+pub const INBOUND_RESERVE: Limit = Limit { port: 72 * MIB, node: 328 * MIB };
 /// The most that may wait to be sent.
 pub const OUTBOUND: Limit = Limit { port: 32 * MIB, node: 128 * MIB };
 

@@ -19,6 +19,7 @@ mod peer;
 mod ports;
 mod requests;
 mod seat;
+mod shares;
 mod transfer;
 
 use self::carrier::Carrier;

@@ -4,8 +4,9 @@
 //! all that is queued here drains at the channel's speed, whether or not anyone reads it.
 
 use super::inbox::delivery;
-use super::limits::{BASE_WINDOW, FULL_WINDOW};
+use super::limits::{BASE_WINDOW, FULL_WINDOW, RESERVE_PARTS};
 use super::ports::Ports;
+use super::shares;
 use crate::errno::Errno;
 use crate::host::List;
 use crate::map::Map;
@@ -96,9 +97,19 @@ impl Outflows {
         self.of_port(port).any(|(_, outflow)| outflow.closing)
     }
 
-    /// Starts a flow. One port may have a quarter of the `quota`.
+    /// Whether `port` may start a flow without the reserve. It may have a quarter of the `quota`.
+    pub(super) fn has_room_for<T>(&self, port: u32, quota: usize, ports: &Ports<T>) -> bool {
+        let Some(caller) = ports.opener(port) else { return false };
+        let is_own = |flow: Flow| ports.opener(flow.from).is_some_and(|it| it.uid == caller.uid);
+        let own = || self.flows.iter().filter(|&(flow, _)| is_own(flow)).count();
+        let common = quota.saturating_sub(quota / RESERVE_PARTS);
+        self.of_port(port).count() < quota / 4
+            && shares::room(caller, common, self.flows.len(), 1, own) > 0
+    }
+
+    /// Starts a flow.
     pub(super) fn announce(&mut self, flow: Flow, serial: u64, quota: usize) -> Result<(), Errno> {
-        if self.flows.len() >= quota || self.of_port(flow.from).count() >= quota / 4 {
+        if self.flows.len() >= quota {
             return Err(Errno::TooManyPeers);
         }
         self.turns.reserve(self.flows.len().saturating_add(1))?;

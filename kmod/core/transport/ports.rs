@@ -2,6 +2,7 @@
 
 use super::inbox::{delivery, Charge, Inbox, Loan, Portion};
 use super::limits::{self, Limit};
+use super::shares::{self, Claim, Shares, Supply};
 use crate::errno::Errno;
 use crate::host::{boxed, Boxed, List, NoMemory};
 use crate::map::Map;
@@ -18,6 +19,8 @@ pub struct Caller {
     pub pid: u32,
     /// Its user.
     pub uid: u32,
+    /// Whether it may stop the node.
+    pub is_admin: bool,
 }
 
 /// What a driver tells a port's owner.
@@ -45,6 +48,9 @@ pub(super) struct Port<T> {
     token: T,
     pub(super) address: Address,
     pub(super) opener: Caller,
+    claim: Claim,
+    /// `PORT_*`.
+    flags: u32,
     service: u32,
     life: Life,
     check_in: Option<Span>,
@@ -65,6 +71,7 @@ pub(super) struct Port<T> {
 
 pub(super) struct Ports<T> {
     table: Map<u32, Boxed<Port<T>>>,
+    shares: Shares,
     last_number: u32,
     inbound: usize,
     outbound: usize,
@@ -82,6 +89,7 @@ impl<T> Ports<T> {
     pub(super) fn new() -> Self {
         Self {
             table: Map::default(),
+            shares: Shares::default(),
             last_number: uapi::MAX_SERVICE,
             inbound: 0,
             outbound: 0,
@@ -104,7 +112,13 @@ impl<T> Ports<T> {
         if request.service != 0 && self.resolve(request.service).is_some() {
             return Err(Errno::InUse);
         }
-        let number = self.last_number.checked_add(1).filter(|_| self.table.len() < uapi::MAX_PORTS);
+        if request.flags & uapi::PORT_YIELDS != 0 && self.any_open_with(uapi::PORT_DRAINS) {
+            return Err(Errno::NotMember);
+        }
+        let supply = Supply { common: uapi::MAX_PORTS, reserve: uapi::RESERVE_PORTS };
+        let is_service = request.service != 0 || request.flags & uapi::PORT_RESERVE != 0;
+        let claim = self.shares.claim(opener, supply, is_service)?;
+        let number = self.last_number.checked_add(1);
         let address = Address { port: number.ok_or(Errno::Full)?, ..home };
         let check_in = (request.check_in_ms != 0).then(|| Span::millis(request.check_in_ms.into()));
         let valid_until = check_in.map_or(Instant::NEVER, |period| now.plus(period));
@@ -113,6 +127,8 @@ impl<T> Ports<T> {
             token,
             address,
             opener,
+            claim,
+            flags: request.flags,
             service: request.service,
             life: Life::Open,
             check_in,
@@ -127,9 +143,35 @@ impl<T> Ports<T> {
             in_news: false,
         };
         self.table.insert(address.port, boxed(port)?)?;
+        self.shares.take(claim);
         (self.last_number, self.deadline) = (address.port, self.deadline.min(valid_until));
         self.touch(address.port);
+        if request.flags & uapi::PORT_DRAINS != 0 {
+            self.notify_all_with(uapi::PORT_YIELDS, uapi::DELIVERY_DRAIN);
+            self.report_if_drained();
+        }
         Ok(address)
+    }
+
+    fn any_open_with(&self, flag: u32) -> bool {
+        self.table.iter().any(|(_, port)| port.life == Life::Open && port.flags & flag != 0)
+    }
+
+    fn notify_all_with(&mut self, flag: u32, kind: u32) {
+        let mut next = 0;
+        while let Some(number) = self.number_after(next) {
+            if let Some(port) = self.open_port(number).filter(|port| port.flags & flag != 0) {
+                let notice = delivery(kind, port.address, 0);
+                self.notify(number, notice);
+            }
+            next = number;
+        }
+    }
+
+    fn report_if_drained(&mut self) {
+        if !self.any_open_with(uapi::PORT_YIELDS) {
+            self.notify_all_with(uapi::PORT_DRAINS, uapi::DELIVERY_DRAINED);
+        }
     }
 
     /// The number of the open port that answers to `number`.
@@ -174,6 +216,7 @@ impl<T> Ports<T> {
     pub(super) fn end(&mut self, number: u32, reason: u32) -> bool {
         let Some(port) = self.open_port(number) else { return false };
         port.life = Life::Ended { reason, told: reason == uapi::GONE_CLOSED };
+        let yields = port.flags & uapi::PORT_YIELDS != 0;
         // A buffer that is out on loan stays charged until it is back.
         let (lent, unread) = (port.inbox.lent(), port.inbox.unread());
         (port.valid_until, port.inbox, port.waiting) =
@@ -182,6 +225,9 @@ impl<T> Ports<T> {
         self.inbound = self.inbound.saturating_sub(freed);
         self.unread = self.unread.saturating_sub(unread);
         self.touch(number);
+        if yields {
+            self.report_if_drained();
+        }
         true
     }
 
@@ -199,8 +245,9 @@ impl<T> Ports<T> {
     }
 
     pub(super) fn remove(&mut self, number: u32) {
-        let lent = self.table.remove(number).map_or(0, |port| port.inbound);
-        self.inbound = self.inbound.saturating_sub(lent);
+        let Some(port) = self.table.remove(number) else { return };
+        self.shares.give_back(port.claim);
+        self.inbound = self.inbound.saturating_sub(port.inbound);
         self.news.retain(|&other| other != number);
     }
 
@@ -283,10 +330,27 @@ impl<T> Ports<T> {
 
     /// Whether the port may be charged `more` inbound bytes.
     pub(super) fn fits(&self, number: u32, more: usize, limit: Limit) -> bool {
-        let port = self.table.get(number).map_or(0, |port| port.inbound);
-        more == 0
-            || (port.saturating_add(more) <= limit.port
-                && self.inbound.saturating_add(more) <= limit.node)
+        let Some(port) = self.table.get(number).filter(|_| more > 0) else { return true };
+        let own = || self.held_by(port.opener, |it| it.inbound);
+        port.inbound.saturating_add(more) <= limit.port
+            && more <= shares::room(port.opener, limit.node, self.inbound, more, own)
+    }
+
+    /// Whether the port may be charged the first window of a flow from a member of its groups.
+    pub(super) fn fits_reserve(&self, number: u32) -> bool {
+        let Limit { port, node } = limits::INBOUND_RESERVE;
+        self.table.get(number).is_some_and(|it| it.inbound < port && self.inbound < node)
+    }
+
+    /// Who opened the port.
+    pub(super) fn opener(&self, number: u32) -> Option<Caller> {
+        self.table.get(number).map(|port| port.opener)
+    }
+
+    /// The sum over all ports of one user.
+    fn held_by(&self, user: Caller, amount: impl Fn(&Port<T>) -> usize) -> usize {
+        let own = self.table.iter().filter(|(_, port)| port.opener.uid == user.uid);
+        own.map(|(_, port)| amount(port)).fold(0, usize::saturating_add)
     }
 
     /// Replaces an inbound charge to an open port.
@@ -300,8 +364,12 @@ impl<T> Ports<T> {
     /// How much more the port may queue for sending. If that is less than it `needs`, it is told
     /// when some has drained.
     pub(super) fn outbound_room(&mut self, number: u32, needs: usize) -> usize {
-        let port = self.table.get(number).map_or(0, |port| port.outbound);
-        let shared = limits::OUTBOUND.node.saturating_sub(self.outbound);
+        let Some(&Port { outbound: port, opener, .. }) = self.table.get(number).map(|it| &**it)
+        else {
+            return 0;
+        };
+        let own = || self.held_by(opener, |it| it.outbound);
+        let shared = shares::room(opener, limits::OUTBOUND.node, self.outbound, needs, own);
         // Whatever other ports hold, this one can send a little.
         let assured = limits::BASE_WINDOW.saturating_sub(port);
         let room = limits::OUTBOUND.port.saturating_sub(port).min(shared).max(assured);

@@ -27,7 +27,10 @@ impl<T> Exchange<T> {
         caller: Caller,
         token: T,
     ) -> Result<(), Errno> {
-        only_flags(request.flags, 0)?;
+        only_flags(request.flags, uapi::PORT_RESERVE | uapi::PORT_YIELDS | uapi::PORT_DRAINS)?;
+        if request.flags & uapi::PORT_DRAINS != 0 && !caller.is_admin {
+            return Err(Errno::Denied);
+        }
         if request.service > uapi::MAX_SERVICE {
             return Err(Errno::Invalid);
         }
@@ -89,13 +92,12 @@ impl<T> Exchange<T> {
         port: u32,
         request: &mut uapi::GroupJoin,
     ) -> Result<(), Errno> {
-        only_flags(request.flags, 0)?;
+        only_flags(request.flags, uapi::JOIN_RESERVE)?;
         name_in(&request.name)?;
         let (port, seat) =
             (self.ports.acting(now, port)?, self.seat.as_mut().ok_or(Errno::Fenced)?);
         let quota = seat.share_of(uapi::MAX_GROUP_MEMBERS);
-        request.membership =
-            seat.groups.join(request.name, port.address, port.opener.uid, quota)?;
+        request.membership = seat.groups.join(request, port.address, port.opener, quota)?;
         Ok(())
     }
 
@@ -147,16 +149,20 @@ impl<T> Exchange<T> {
             return Err(Errno::NodeGone);
         }
         let (flow, quota) = (Flow { from: port, to: to.port }, seat.share_of(NODE_FLOWS));
-        let outflows = &mut seat.peer(node)?.outflows;
-        if !outflows.contains(flow) {
+        if !seat.peer(node)?.outflows.contains(flow) {
             // Otherwise a program could go on to a successor without knowing what was lost.
             if let Some(reason) = inbox.unread_gone(to.node, to.port) {
                 return Err(refusal(reason));
             }
+            if !(seat.peer(node)?.outflows.has_room_for(port, quota, &self.ports)
+                || seat.groups.are_together(port, node, to.port))
+            {
+                return Err(Errno::TooManyPeers);
+            }
             self.flows_started = self.flows_started.wrapping_add(1);
-            outflows.announce(flow, self.flows_started, quota)?;
+            seat.peer(node)?.outflows.announce(flow, self.flows_started, quota)?;
         }
-        let (serial, credit) = outflows.established(flow)?;
+        let (serial, credit) = seat.peer(node)?.outflows.established(flow)?;
         Ok(Route { node, flow, serial, credit })
     }
 

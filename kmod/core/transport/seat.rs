@@ -272,7 +272,7 @@ impl Seat {
             count(Some(&mut tally.frames_sent));
             carrier.seal(id, frame, |writer| writer.put(&segment))?
         };
-        Some(Transmit { to: Some(id), via, length })
+        Some(Transmit { to: Some(id), needs_broadcast: false, via, length })
     }
 
     /// Takes in the rest of a peer's next segment. Each record takes effect whole or not at all.
@@ -302,8 +302,9 @@ impl Seat {
         record: Record<'_>,
         ports: &mut Ports<T>,
     ) -> Result<u64, Fault> {
-        let quota = self.inbound_quota;
-        let Peer { inflows, outflows, there, .. } = self.peer(id)?;
+        self.peer(id)?;
+        let peer = self.peers[id].as_deref_mut();
+        let Peer { inflows, outflows, there, .. } = peer.ok_or(NoMemory)?;
         let line = match record {
             Record::Messages { flow, bundle } => {
                 return inflows.handle_messages(flow, bundle, ports)
@@ -311,7 +312,12 @@ impl Seat {
             Record::Fragment { flow, total, bytes } => {
                 return inflows.handle_fragment(flow, total, bytes, ports)
             }
-            Record::Open { flow } => return inflows.handle_open(flow, quota, ports).map(|()| 0),
+            Record::Open { flow } => {
+                let is_together = |port| self.groups.are_together(port, id, flow.from);
+                return inflows
+                    .handle_open(flow, self.inbound_quota, is_together, ports)
+                    .map(|()| 0);
+            }
             Record::Group { view, notice } => {
                 return self.groups.handle_notice(id, view, notice, ports).map(|()| 0)
             }

@@ -61,6 +61,27 @@ tagged_enum! {
         15 => Refuse { impostor: Identity },
         /// The sender's terms, with the numbers of the last views that it accepted and installed.
         16 => Charter { accepted: u32, installed: u32, terms: Lent<'a, Terms> },
+        /// Like LEASE, for a view that waits for a disk. It keeps its members in, and no more.
+        19 => Extend {
+            ballot: Ballot,
+            stamp: Instant,
+            remaining: Span,
+            echoes: Table<'a, Instant>,
+        },
+        /// The answer to EXTEND, like ECHO.
+        20 => Extended { ballot: Ballot, master_stamp: Instant, stamp: Instant },
+        /// The master's answer to the JOIN of a node in quarantine, for the `CAUSE_*` in `reason`.
+        21 => Barred { reason: u8, remaining: Span },
+    }
+}
+
+impl Message<'_> {
+    /// The first wire version that has it. The protocol is safe without the later ones.
+    pub fn version(&self) -> u8 {
+        match self {
+            Self::Extend { .. } | Self::Extended { .. } | Self::Barred { .. } => 2,
+            _ => 1,
+        }
     }
 }
 

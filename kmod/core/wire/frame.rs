@@ -24,7 +24,7 @@ use crate::node::{Identity, NodeId, PerNode};
 use crate::uapi::MAX_MTU;
 
 /// The wire versions that this release speaks.
-pub const VERSIONS: Versions = Versions { oldest: 1, newest: 1 };
+pub const VERSIONS: Versions = Versions { oldest: 1, newest: 2 };
 /// The header's size.
 pub const HEADER_BYTES: usize = 37;
 /// The size of what follows the body.
@@ -70,8 +70,11 @@ pub enum Plane {
 /// A frame for the driver to send, at the front of the buffer that it passed in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transmit {
-    /// Where it goes.
+    /// Where it goes. A frame for all is sent to each known address, since a switch may drop
+    /// broadcasts.
     pub to: Recipient,
+    /// Whether it is for a node that may be at an unknown address, or share a known one.
+    pub needs_broadcast: bool,
     /// It goes once on each of these.
     pub via: Links,
     /// Its size.

@@ -119,7 +119,7 @@ impl Cluster {
             let bytes = &mut bytes[..length].to_vec();
             match plane {
                 _ if !via.contains(link) => {}
-                Plane::Control => node.membership.handle_frame(node.now, link, bytes),
+                Plane::Control => _ = node.membership.handle_frame(node.now, link, bytes),
                 Plane::Data => node.exchange.handle_frame(node.now, link, bytes),
             }
         }

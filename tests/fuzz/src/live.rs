@@ -41,7 +41,7 @@ pub fn peers(input: &[u8]) -> Verdicts {
     let mut refused = 0;
     for node in &cluster.nodes {
         let mut counters = Counters::new_zeroed();
-        node.membership.counters(&mut counters);
+        node.membership.counters(node.now, &mut counters);
         node.exchange.tally().add_to(&mut counters);
         refused += counters.rejected_malformed;
     }

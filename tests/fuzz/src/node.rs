@@ -1,5 +1,6 @@
 //! One live node, driven as the module and the daemon drive theirs.
 
+use hidra_core::clocks::Clocks;
 use hidra_core::config::Timing;
 use hidra_core::errno::Errno;
 use hidra_core::host::crc32c;
@@ -95,7 +96,7 @@ impl Node {
         let launch = Launch { up, nodes, keys, session, versions: VERSIONS };
         let run = Run::new(self.now, &launch, &self.file)?;
         let cluster = crc32c(0, up.name.split(|&byte| byte == 0).next().unwrap());
-        let (me, keys) = (run.monitor.identity(), Keyring::new(keys).unwrap());
+        let (me, keys) = (run.identity(), Keyring::new(keys).unwrap());
         self.impersonate(&Credentials { cluster, me, session, versions: VERSIONS, keys });
         self.has_second_link = up.second_link != 0;
         self.membership.start(self.now, run);
@@ -124,9 +125,11 @@ impl Node {
         let Self { now, membership, exchange, file, sent, buffer, .. } = self;
         let now = *now;
         for _ in 0..SPIN {
+            membership.handle_clocks(Clocks { boot_ns: now.0, now });
             if membership.deadline(now) <= now {
                 membership.handle_timeout(now);
             }
+            membership.poll_lease();
             exchange.observe(membership);
             exchange.handle_timeout(now);
             let transmit = (membership.poll_transmit(now, buffer).map(|it| (Plane::Control, it)))
@@ -135,7 +138,7 @@ impl Node {
                 sent.push((plane, transmit, buffer[..transmit.length].to_vec()));
             } else if membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
                 let mut record = [0; RECORD_BYTES];
-                assert!(membership.poll_write(&mut record));
+                assert!(membership.poll_write(now, &mut record));
                 file.resize(FILE_BYTES, 0);
                 for offset in SLOT_OFFSETS {
                     file[offset..][..RECORD_BYTES].copy_from_slice(&record);

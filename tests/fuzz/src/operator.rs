@@ -94,9 +94,9 @@ fn roll(script: &mut Script<'_>) -> Vec<NodeEntry> {
 /// Asks all that changes nothing, and checks the bounds that drivers rely on.
 fn inspect(Node { now, membership, exchange, .. }: &Node) {
     let mut status = Status::new_zeroed();
-    membership.status(*now, &mut status);
+    membership.status(hidra_core::clocks::Clocks { boot_ns: now.0, now: *now }, &mut status);
     assert!(status.member_count as usize <= uapi::MAX_NODES);
-    membership.counters(&mut Counters::new_zeroed());
+    membership.counters(*now, &mut Counters::new_zeroed());
     membership.watchdog(*now);
     assert!(membership.link_entries(*now).count() <= uapi::MAX_NODES * uapi::MAX_LINKS);
     assert!(exchange.ports().count() <= uapi::MAX_PORTS);

@@ -102,7 +102,8 @@ pub fn act_on_ports(
 }
 
 fn open(node: &mut Node, mut request: PortOpen) -> Result<(), Errno> {
-    let caller = Caller { pid: 0, uid: node.ports.len() as u32 / 4 };
+    let uid = node.ports.len() as u32 / 4;
+    let caller = Caller { pid: 0, uid, is_admin: uid == 0 };
     node.with(|exchange, now| exchange.open(now, &mut request, caller, ()))?;
     node.ports.push(request.address);
     Ok(())

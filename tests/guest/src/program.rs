@@ -23,11 +23,16 @@ pub(crate) fn compile(name: &str) -> Result<Vec<u8>> {
 
 /// The executable of one C file.
 pub fn compile_c(source: &Path) -> Result<Vec<u8>> {
+    compile_c_against(&Path::new(CRATE).join("../../include"), source)
+}
+
+/// The same, with the `hidra.h` of another folder.
+pub fn compile_c_against(headers: &Path, source: &Path) -> Result<Vec<u8>> {
     let folder = tempfile::tempdir()?;
     let executable = folder.path().join("program");
     let output = Command::new("gcc")
         .args(["-O1", "-s", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE"])
-        .arg(format!("-I{CRATE}/../../include"))
+        .args([Path::new("-I"), headers])
         .args([source, Path::new("-o"), &executable])
         .output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -52,7 +52,11 @@ impl Agent {
             _ => io::Error::other("QEMU exited"),
         })?;
         stream.set_read_timeout(None)?;
+        Self::attach(stream)
+    }
 
+    /// For a guest that has booted before, and has no command running.
+    pub fn attach(stream: UnixStream) -> io::Result<Self> {
         // A thread does the writing, so that a paused guest blocks no caller.
         let (requests, queue) = mpsc::channel();
         let writer = stream.try_clone()?;

@@ -13,6 +13,17 @@ pub enum Preset {
     Fast,
 }
 
+/// A guest's hardware watchdog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watchdog {
+    /// The one that hypervisors usually offer.
+    I6300esb,
+    /// The TCO timer of Intel's chipset. Like the next, it needs a kernel with its driver.
+    Ich9,
+    /// That of a management controller.
+    Ipmi,
+}
+
 /// Describes a lab. [`Lab::builder`] makes one.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -23,7 +34,8 @@ pub struct Builder {
     pub(crate) cpus: u32,
     pub(crate) mtu: Option<u16>,
     pub(crate) links: &'static [Link],
-    pub(crate) watchdog: bool,
+    pub(crate) watchdog: Option<Watchdog>,
+    pub(crate) swap_disk: bool,
     pub(crate) insecure: bool,
     pub(crate) image: PathBuf,
     pub(crate) system_disk: Option<PathBuf>,
@@ -43,7 +55,8 @@ impl Lab {
             cpus: 1,
             mtu: None,
             links: &[Link::First],
-            watchdog: false,
+            watchdog: None,
+            swap_disk: false,
             insecure: false,
             image: image(),
             system_disk: None,
@@ -88,7 +101,17 @@ impl Builder {
 
     /// Gives each guest a hardware watchdog, and has the cluster fence with it.
     pub fn watchdog(self) -> Self {
-        Self { watchdog: true, ..self }
+        self.watchdog_of(Watchdog::I6300esb)
+    }
+
+    /// The same, with one of this kind.
+    pub fn watchdog_of(self, kind: Watchdog) -> Self {
+        Self { watchdog: Some(kind), ..self }
+    }
+
+    /// Gives each guest a blank `/dev/vdb` to hibernate to, which lasts for one boot.
+    pub fn swap_disk(self) -> Self {
+        Self { swap_disk: true, ..self }
     }
 
     /// Forms the cluster without a key.

@@ -68,7 +68,7 @@ impl Lab {
             let addresses = Vec::from_iter(self.nodes().map(|it| Link::Second.mac_address(it)));
             script += &format!(" --second-addresses {}", addresses.join(","));
         }
-        if self.options.watchdog {
+        if self.options.watchdog.is_some() {
             script += &format!(" --watchdog {:?}", WATCHDOG_TIMEOUT * slowdown());
         }
         if self.options.insecure {

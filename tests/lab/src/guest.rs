@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{fmt, io};
@@ -68,7 +68,12 @@ impl Guest {
         Ok(Self { node, files, boot: Mutex::new(None) })
     }
 
-    pub fn boot(&self, options: &Builder, switches: &[Switch]) -> Result<()> {
+    pub fn boot(
+        &self,
+        options: &Builder,
+        switches: &[Switch],
+        memory: Option<&Path>,
+    ) -> Result<()> {
         let mut boot = self.boot.lock().unwrap();
         if boot.as_ref().is_some_and(|boot| boot.agent.is_connected()) {
             return Err(Error::AlreadyStarted(self.node));
@@ -79,7 +84,7 @@ impl Guest {
             Some(_) => disk::newest_kernel(&self.files.disk)?,
             None => ["vmlinux", "initrd"].map(|file| options.image.join(file)),
         };
-        let launched = self.launch(options, &kernel, nics);
+        let launched = self.launch(options, &kernel, nics, memory);
         *boot = Some(launched.map_err(|cause| Error::Boot {
             node: self.node,
             cause,
@@ -94,11 +99,15 @@ impl Guest {
         options: &Builder,
         kernel: &Kernel,
         nics: Vec<UnixStream>,
+        memory: Option<&Path>,
     ) -> io::Result<Boot> {
         let (host_end, guest_end) = UnixStream::pair()?;
-        let qemu = Qemu::launch(self.node, options, &self.files, kernel, &nics, guest_end)?;
+        let qemu = Qemu::launch(self.node, options, &self.files, kernel, &nics, guest_end, memory)?;
         let timeout = BOOT_TIMEOUT_PER_GUEST * options.nodes as u32 * slowdown();
-        let agent = Agent::connect(host_end, timeout)?;
+        let agent = match memory {
+            Some(_) => Agent::attach(host_end)?,
+            None => Agent::connect(host_end, timeout)?,
+        };
         qemu.monitor.execute("qmp_capabilities", json!({}))?;
         Ok(Boot { qemu, agent, state: State::Running })
     }
@@ -152,6 +161,11 @@ impl Guest {
 
     pub fn disk(&self) -> &Path {
         &self.files.disk
+    }
+
+    /// Where a snapshot of its memory and of its disk is kept.
+    pub fn snapshot_files(&self) -> [PathBuf; 2] {
+        ["memory", "snapshot"].map(|extension| self.files.disk.with_extension(extension))
     }
 
     pub fn console(&self) -> Result<String> {

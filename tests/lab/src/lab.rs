@@ -171,11 +171,18 @@ impl Lab {
 
     /// Boots a stopped guest and does no more, even if the lab is not bare.
     pub fn power_on(&self, node: usize) -> Result<()> {
-        self.guest(node)?.boot(&self.options, &self.switches)?;
-        if self.options.watchdog {
-            self.sh(node, "exec modprobe i6300esb")?;
-        }
-        Ok(())
+        self.guest(node)?.boot(&self.options, &self.switches, None)?;
+        let seconds = (crate::WATCHDOG_TIMEOUT * crate::slowdown()).as_secs();
+        let load = match self.options.watchdog {
+            None => return Ok(()),
+            Some(crate::Watchdog::I6300esb) => "exec modprobe i6300esb".into(),
+            Some(crate::Watchdog::Ich9) => "exec modprobe -a lpc_ich iTCO_wdt".into(),
+            Some(crate::Watchdog::Ipmi) => format!(
+                "modprobe ipmi_si; modprobe ipmi_watchdog panic_wdt_timeout={seconds}
+                until [ -e /dev/watchdog ]; do usleep 20000; done"
+            ),
+        };
+        self.sh(node, &load).map(drop)
     }
 
     /// Boots a stopped guest and, unless the lab is bare, has it [`join`](Self::join).

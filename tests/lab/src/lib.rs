@@ -17,11 +17,12 @@ mod monitor;
 mod process;
 pub mod protocol;
 mod qemu;
+mod snapshot;
 mod switch;
 mod tsc;
 mod wait;
 
-pub use builder::{Builder, Preset};
+pub use builder::{Builder, Preset, Watchdog};
 pub use cluster::WATCHDOG_TIMEOUT;
 pub use console::KernelWarning;
 pub use environment::{image, slowdown};

@@ -17,6 +17,8 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(crate) struct News {
     pub watchdog_fired: Option<Instant>,
+    pub has_bmc: bool,
+    pub has_migrated: bool,
     /// The ids of the devices that the guest has let go of.
     pub removed_devices: Vec<String>,
 }
@@ -58,6 +60,11 @@ impl News {
     fn hear(&mut self, event: &Value) {
         match event["event"].as_str() {
             Some("WATCHDOG") => self.watchdog_fired = Some(instant_of(&event["timestamp"])),
+            // A management controller resets the machine without that event.
+            Some("SHUTDOWN") if self.has_bmc && event["data"]["reason"] == "guest-reset" => {
+                self.watchdog_fired = Some(instant_of(&event["timestamp"]));
+            }
+            Some("MIGRATION") => self.has_migrated = event["data"]["status"] == "completed",
             Some("DEVICE_DELETED") => {
                 self.removed_devices.extend(event["data"]["device"].as_str().map(String::from));
             }

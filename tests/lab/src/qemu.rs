@@ -15,7 +15,7 @@ use nix::unistd::{getppid, Pid};
 use serde_json::{json, Value};
 
 use crate::monitor::Monitor;
-use crate::{environment, tsc, Builder, Link};
+use crate::{environment, tsc, Builder, Link, Watchdog};
 
 /// QEMU's name for the guest's disk.
 pub(crate) const DISK: &str = "disk";
@@ -50,7 +50,8 @@ pub(crate) struct Qemu {
 }
 
 impl Qemu {
-    /// Starts a guest whose NICs and agent port are the given sockets.
+    /// Starts a guest whose NICs and agent port are the given sockets. With a saved `memory`, it runs
+    /// on from there.
     pub fn launch(
         node: usize,
         options: &Builder,
@@ -58,12 +59,17 @@ impl Qemu {
         kernel: &Kernel,
         nics: &[UnixStream],
         agent: UnixStream,
+        memory: Option<&Path>,
     ) -> io::Result<Self> {
         let (monitor, monitor_end) = UnixStream::pair()?;
         let monitor = Monitor::new(monitor)?;
+        monitor.news.lock().unwrap().has_bmc = options.watchdog == Some(Watchdog::Ipmi);
         let lines = [agent.as_raw_fd(), monitor_end.as_raw_fd()];
         let nics = Vec::from_iter(nics.iter().map(AsRawFd::as_raw_fd));
         let mut command = command_line(node, options, files, kernel, lines, &nics);
+        if let Some(memory) = memory {
+            command.args(["-incoming", &format!("file:{}", memory.display())]);
+        }
         let sockets = [&lines[..], &nics].concat();
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&files.qemu_log)?);
 
@@ -151,12 +157,14 @@ fn command_line(
     let escaped = |path: &Path| path.to_string_lossy().replace(',', ",,");
     let (disk, console) = (escaped(&files.disk), escaped(&files.console));
 
+    let chipset = if options.watchdog == Some(Watchdog::Ich9) { "q35" } else { "pc" };
+
     let mut command = Command::new("qemu-system-x86_64");
     command
         .args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"])
         .args([
             "-machine",
-            "pc,i8042=off,smm=off,vmport=off",
+            &format!("{chipset},i8042=off,smm=off,vmport=off"),
             "-accel",
             &environment::accelerator(),
         ])
@@ -181,8 +189,19 @@ fn command_line(
         command.args(["-netdev", &format!("socket,id=cable{},fd={nic}", link.number())]);
         command.args(["-device", &nic_device(node, link, options).to_string()]);
     }
-    if options.watchdog {
-        command.args(["-device", "i6300esb", "-action", "watchdog=reset"]);
+    if options.swap_disk {
+        let swap = "if=none,id=swap,driver=null-co,read-zeroes=on,size=512M,snapshot=on";
+        command.args(["-drive", swap, "-device", "virtio-blk-pci,drive=swap"]);
     }
+    command.args(match options.watchdog {
+        None => &[][..],
+        Some(Watchdog::I6300esb) => &["-device", "i6300esb"],
+        Some(Watchdog::Ich9) => &["-global", "ICH9-LPC.noreboot=false"],
+        Some(Watchdog::Ipmi) => {
+            &["-device", "ipmi-bmc-sim,id=bmc", "-device", "isa-ipmi-kcs,bmc=bmc"]
+        }
+    });
+    // Each QEMU draws a new generation id.
+    command.args(["-device", "vmgenid", "-action", "watchdog=reset"]);
     command
 }

@@ -114,6 +114,22 @@ fn reboot_a_node(lab: &Lab) -> Result<()> {
     expect(lab, 3, r#"grep -c '"state":"down"' /root/seen || wc -l </root/seen"#, "0\n3\n")
 }
 
+/// A copy of the kernel's package plays a later series, and runs the hooks as that would.
+fn install_a_later_series(lab: &Lab) -> Result<()> {
+    let install = "old=$(uname -r) new=7.99.1-cloud-amd64
+        mkdir /lib/modules/$new; ln -s /lib/modules/$old/build /lib/modules/$new/build; depmod $new
+        cp /boot/vmlinuz-$old /boot/vmlinuz-$new
+        for hook in dkms zz-hidra; do /etc/kernel/postinst.d/$hook $new /boot/vmlinuz-$new 2>&1; done";
+    expect(lab, 3, install, "OUT OF ITS CLUSTER")?;
+    expect(lab, 3, "hidractl doctor; rm -r /boot/*7.99.1* /lib/modules/7.99.1*", "7.99.1")?;
+
+    let without = "systemctl stop hidra-module; file=$(modinfo -n hidra); mv $file /tmp/module
+        ! systemctl start hidra; cat /run/motd.d/hidra; mv /tmp/module $file";
+    expect(lab, 3, without, "OUT OF ITS CLUSTER")?;
+    type_in(lab, 3, "systemctl start hidra-online; [ ! -e /run/motd.d/hidra ]")?;
+    Ok(())
+}
+
 /// The unit must not excuse a node from fencing on its own.
 fn stop_with_a_watchdog(lab: &Lab) -> Result<()> {
     let alone = format!(
@@ -170,6 +186,7 @@ fn the_packages_are_installed_used_and_purged() -> Result<()> {
     form_the_cluster(&lab)?;
     use_what_came_with_it(&lab)?;
     reboot_a_node(&lab)?;
+    install_a_later_series(&lab)?;
     stop_with_a_watchdog(&lab)?;
     switch_to_the_daemon(&lab)?;
     purge(&lab)?;

@@ -21,7 +21,8 @@ pub enum Guarantee {
     Quorum,
     /// A node's view numbers and incarnations only grow, across restarts too.
     Growth,
-    /// Leases of two views are never live at once.
+    /// Leases of two views are never live at once, and no view without a node commits before its
+    /// `member_until`.
     Leases,
     /// No monitor finds one of its own invariants broken.
     Sanity,
@@ -50,6 +51,8 @@ pub enum Landmark {
     RivalCharters,
     /// A node goes down since the charter has lost it.
     Dismissal,
+    /// A slave vouches for an extension.
+    Extension,
 }
 
 #[derive(Clone, PartialEq, Hash)]
@@ -125,6 +128,10 @@ impl History {
             self.installed(monitor);
         }
         self.require(Guarantee::Sanity, phase != Phase::Halted(DOWN_BROKEN_INVARIANT));
+        let is_kept_in = |it: &&Monitor| now < it.member_until();
+        let monitors = machines.iter().filter_map(|machine| machine.monitor.as_deref());
+        let came_early = monitors.filter(is_kept_in).any(|it| self.has_excluded(it));
+        self.require(Guarantee::Leases, !came_early);
         if now < monitor.serve_until() {
             self.note(Landmark::Exclusion, view.members != monitor.terms().charter().nodes);
             self.note(Landmark::NewCharter, monitor.terms().current.generation > 0);
@@ -147,6 +154,15 @@ impl History {
             self.note(Landmark::RivalCharters, !ours.settled && !theirs.settled && ours != theirs);
             self.note(Landmark::Rivals, is_trying(phase) && is_trying(other.phase()));
         }
+    }
+
+    /// Whether a view has committed without the seat that `monitor` has.
+    fn has_excluded(&self, monitor: &Monitor) -> bool {
+        let (id, own) = (monitor.identity().id, monitor.installed());
+        self.committed.iter().filter(|it| it.ballot.round > own.number()).any(|view| {
+            let mut seats = view.members.into_iter().zip(&view.seats);
+            !seats.any(|(member, seat)| member == id && *seat == own.seats[id])
+        })
     }
 
     fn installed(&mut self, monitor: &Monitor) {

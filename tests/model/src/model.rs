@@ -196,6 +196,7 @@ impl Model for Bounded {
             StaleFrame,
             NewCharter,
             RivalCharters,
+            Extension,
             Dismissal
         ];
         guarantees.into_iter().chain(self.scenario.reaches.iter().map(landmark)).collect()

@@ -109,6 +109,16 @@ pub const LARGE: &[Scenario] = &[
         ..USUAL
     },
     Scenario {
+        name: "slow-disk",
+        nodes: 4,
+        first: &[Goodbye],
+        then: &[DiskStall, Restart, Partition],
+        heartbeats: 14,
+        moments: Moments::ViewChanges,
+        reaches: &[Extension, Comeback],
+        ..USUAL
+    },
+    Scenario {
         name: "leases",
         first: &[Pause],
         then: &[Delay, Resumption],

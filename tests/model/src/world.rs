@@ -6,11 +6,11 @@ use hidra_core::membership::monitor::Monitor;
 use hidra_core::node::{NodeId, NodeSet};
 use hidra_core::time::Instant;
 use hidra_core::uapi::MIN_MTU;
-use hidra_core::wire::control::Barrier;
+use hidra_core::wire::control::{Barrier, Message};
 use hidra_core::wire::Writer;
 
 use crate::charters::{equal, first_nodes};
-use crate::history::History;
+use crate::history::{History, Landmark};
 use crate::machine::{Machine, Written};
 use crate::network::{Frame, Network};
 
@@ -110,6 +110,7 @@ impl World {
             return backlog.push(frame);
         }
         let (from, edition, message) = (frame.from, frame.edition, frame.message());
+        self.history.note(Landmark::Extension, matches!(message, Message::Extended { .. }));
         self.input(frame.to, |monitor, now| monitor.handle_message(now, from, edition, message));
     }
 

@@ -245,6 +245,11 @@ impl Transport for Wire<'_> {
         joined.map(|()| request.membership).map_err(|errno| Error::failed(format!("{errno:?}")))
     }
 
+    /// No run uses up a node's share.
+    fn join_reserved(&mut self, group: &str) -> Result<u32, Error> {
+        self.join(group)
+    }
+
     fn leave(&mut self, membership: u32) {
         let Port { node, number, .. } = self.1;
         let _ = self.0.exchange(node, |it, now| it.leave(now, number, &GroupLeave { membership }));

@@ -18,6 +18,7 @@ mod operator;
 pub mod port;
 mod scarcity;
 mod setup;
+mod sleep;
 mod tape;
 mod tenants;
 mod watchdog;
@@ -26,6 +27,7 @@ mod world;
 pub use fastrand::Rng;
 
 pub use charter::{ids_in, Charter};
+pub use clock::MAX_SLEW_PPM;
 pub use operator::Config;
 pub use setup::{Program, Setup};
 pub use world::World;

@@ -1,6 +1,7 @@
 //! One simulated machine: what survives a crash, and what does not.
 
 use hidra_core::membership::{Cursor, Membership};
+use hidra_core::time::Instant;
 use hidra_core::transport::Exchange;
 use hidra_core::uapi::{Counters, FRAME_KINDS};
 use zerocopy::FromZeros;
@@ -48,9 +49,16 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn counters(&self) -> Counters {
+    /// Reads the clocks, as a driver does before each input.
+    pub fn tick(&mut self, true_now: Time) -> Instant {
+        let clocks = self.clock.both(true_now);
+        self.membership.handle_clocks(clocks);
+        clocks.now
+    }
+
+    pub fn counters(&self, true_now: Time) -> Counters {
         let mut counters = Counters::new_zeroed();
-        self.membership.counters(&mut counters);
+        self.membership.counters(self.clock.read(true_now), &mut counters);
         self.exchange.tally().add_to(&mut counters);
         counters
     }

@@ -34,6 +34,9 @@ pub enum Kind {
     Charter,
     Probe,
     Answer,
+    Extend,
+    Extended,
+    Barred,
 }
 
 impl Kind {
@@ -41,9 +44,9 @@ impl Kind {
     /// may be encrypted.
     pub(crate) fn catch_up(tally: &mut [u64], sent: &[u64]) -> Self {
         use Kind::*;
-        const KINDS: [Kind; 18] = [
+        const KINDS: [Kind; 21] = [
             Join, Change, Alive, SetMem, NewMem, Step, EndS, EndP, Ping, Lease, Echo, Here, Outbid,
-            Goodbye, Refuse, Charter, Probe, Answer,
+            Goodbye, Refuse, Charter, Probe, Answer, Extend, Extended, Barred,
         ];
         let counted = |&kind: &Kind| tally[kind as usize] != sent[kind as usize];
         let kind = KINDS.into_iter().find(counted).expect("each frame is counted");

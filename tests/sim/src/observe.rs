@@ -37,13 +37,13 @@ impl World {
     /// What `Status` says on a machine that is on.
     pub fn status(&self, id: Id) -> Status {
         let (memory, mut status) = (self.memory(id).unwrap(), Status::new_zeroed());
-        memory.membership.status(memory.clock.read(self.now), &mut status);
+        memory.membership.status(memory.clock.both(self.now), &mut status);
         status
     }
 
     /// What `Counters` says on a machine that is on.
     pub fn counters(&self, id: Id) -> Counters {
-        self.memory(id).unwrap().counters()
+        self.memory(id).unwrap().counters(self.now)
     }
 
     /// What `LinkList` says on a machine that is on.
@@ -55,7 +55,14 @@ impl World {
     /// Whether a program on the machine may serve.
     pub fn serves(&self, id: Id) -> bool {
         self.memory(id).is_some_and(|memory| {
-            memory.clock.read(self.now).0 < memory.membership.lease_page().serve_until_ns
+            memory.clock.both(self.now).boot_ns < memory.membership.lease_page().serve_until_ns
+        })
+    }
+
+    /// Whether a program on the machine can tell that no view has excluded its node.
+    pub fn is_kept_in(&self, id: Id) -> bool {
+        self.memory(id).is_some_and(|memory| {
+            memory.clock.both(self.now).boot_ns < memory.membership.lease_page().member_until_ns
         })
     }
 

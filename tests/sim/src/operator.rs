@@ -80,13 +80,13 @@ impl World {
             session: std::array::from_fn(|_| self.rng.u8(..)),
             versions: config.versions,
         };
-        let now = memory.clock.read(self.now);
+        let now = memory.tick(self.now);
         let mut run = Run::new(now, &launch, &machine.disk.file)?;
         let mut record = Box::new([0; RECORD_BYTES]);
-        run.monitor.poll_write().unwrap().store(&mut record);
+        assert!(run.poll_write(now, &mut record));
         machine.disk.writing = Some(record);
         machine.disk.finish();
-        run.monitor.handle_written(now, true);
+        run.handle_written(now, true);
         memory.membership.start(now, run);
         memory.sent.fill(0);
         (config.bootstrap, memory.mtu, machine.runs) = (false, config.mtu, machine.runs + 1);
@@ -112,8 +112,13 @@ impl World {
 
     /// Asks the node to propose a charter.
     pub fn reconfigure(&mut self, id: Id, charter: &Charter) -> Result<(), Errno> {
+        self.reconfigure_with(id, charter, 0)
+    }
+
+    /// The same, with `RECONFIGURE_*` flags.
+    pub fn reconfigure_with(&mut self, id: Id, charter: &Charter, flags: u32) -> Result<(), Errno> {
         let (request, nodes) = charter.request();
-        let mut request = Reconfigure { second_link: self.second_link(), ..request };
+        let mut request = Reconfigure { second_link: self.second_link(), flags, ..request };
         // A node that is a quorum by itself may commit at once.
         self.checks.charters.proposed(charter);
         let outcome = self.request(id, |it, now| it.reconfigure(now, &mut request, &nodes));
@@ -137,14 +142,15 @@ impl World {
         Ok(())
     }
 
-    fn request(
+    pub(crate) fn request(
         &mut self,
         id: Id,
         action: impl FnOnce(&mut Membership, Instant) -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         let true_now = self.now;
         let memory = self.running(id).ok_or(Errno::NotMember)?;
-        let outcome = action(&mut memory.membership, memory.clock.read(true_now));
+        let now = memory.tick(true_now);
+        let outcome = action(&mut memory.membership, now);
         self.flush(id);
         outcome
     }

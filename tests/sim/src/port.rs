@@ -54,8 +54,13 @@ impl World {
 
     /// Opens a port.
     pub fn open(&mut self, id: Id, service: u32, check_in_ms: u32) -> Result<Port, Errno> {
-        let mut request = PortOpen { service, check_in_ms, ..PortOpen::new_zeroed() };
-        let (caller, token) = (Caller { pid: 0, uid: 0 }, self.checks.fencing.next_token());
+        self.open_as(id, 0, PortOpen { service, check_in_ms, ..PortOpen::new_zeroed() })
+    }
+
+    /// Opens a port as a user, who is an administrator if it is 0.
+    pub fn open_as(&mut self, id: Id, uid: u32, mut request: PortOpen) -> Result<Port, Errno> {
+        let caller = Caller { pid: 0, uid, is_admin: uid == 0 };
+        let token = self.checks.fencing.next_token();
         self.exchange(id, |exchange, now| exchange.open(now, &mut request, caller, token))?;
         self.checks.fencing.opened(request.address.into(), token);
         Ok(request.address.into())

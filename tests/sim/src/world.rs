@@ -57,7 +57,7 @@ pub struct World {
     pub rng: Rng,
     /// Whether to print each event.
     pub verbose: bool,
-    /// How many frames of each kind were sent. A broadcast counts once, as does a frame on both links.
+    /// How many frames of each kind were sent. A frame for all counts once, as does a frame on both links.
     pub sent: BTreeMap<Kind, u64>,
     /// Whether frames are forged, so that no invariant holds and none is checked.
     pub hostile: bool,
@@ -249,7 +249,7 @@ impl World {
             }
             return;
         }
-        let now = memory.clock.read(self.now);
+        let now = memory.tick(self.now);
         match input {
             Input::Whim(_) | Input::Watchdog | Input::Reboot => return,
             Input::News(token) => return self.news(id, token),
@@ -286,13 +286,13 @@ impl World {
         let bytes = &mut self.frame_buffer[..packet.bytes.len()];
         bytes.copy_from_slice(&packet.bytes);
         let checked = !machine.config.keys.is_empty() && replays::covers(packet.kind);
-        let before = checked.then(|| memory.counters());
+        let before = checked.then(|| memory.counters(self.now));
         failing(failures, || match packet.kind {
             Kind::Data => memory.exchange.handle_frame(now, packet.link, bytes),
-            _ => memory.membership.handle_frame(now, packet.link, bytes),
+            _ => drop(memory.membership.handle_frame(now, packet.link, bytes)),
         });
         if let Some(before) = before {
-            replays::check(packet, &before, &memory.counters());
+            replays::check(packet, &before, &memory.counters(self.now));
         }
     }
 
@@ -300,7 +300,8 @@ impl World {
     pub(crate) fn flush(&mut self, id: Id) {
         let true_now = self.now;
         let mut memory = self.machine(id).memory.take().unwrap();
-        let now = memory.clock.read(true_now);
+        let now = memory.tick(true_now);
+        memory.membership.poll_lease();
         let checked = id == self.machine(id).node && !self.hostile;
         while let Some((event, next)) = memory.membership.peek(now, OWNER, memory.cursor) {
             memory.membership.consume(&event);
@@ -315,14 +316,14 @@ impl World {
 
         let mut buffer = std::mem::take(&mut self.frame_buffer);
         while let Some(transmit) = memory.membership.poll_transmit(now, &mut buffer) {
-            let sent = memory.counters().sent;
+            let sent = memory.counters(true_now).sent;
             assert!(transmit.length <= memory.mtu as usize);
             self.transmit(id, Kind::catch_up(&mut memory.sent, &sent), transmit, &buffer);
         }
         self.frame_buffer = buffer;
         if memory.membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
             let record = self.machine(id).disk.writing.insert(Box::new([0; RECORD_BYTES]));
-            memory.membership.poll_write(record);
+            memory.membership.poll_write(now, record);
             let delay = self.rng.u64(self.setup.disk_time.clone());
             self.schedule(delay, id, Input::Written);
         }
@@ -369,13 +370,13 @@ impl World {
         &mut self,
         from: Id,
         kind: Kind,
-        Transmit { to, via, length }: Transmit,
+        Transmit { to, via, length, .. }: Transmit,
         buffer: &[u8],
     ) {
         *self.sent.entry(kind).or_default() += 1;
         let bytes = Rc::<[u8]>::from(&buffer[..length]);
         if !self.machine(from).config.keys.is_empty() {
-            self.checks.nonces.sealed(kind, &bytes);
+            self.checks.nonces.sealed(from, kind, &bytes);
         }
         for machine in 1..=self.machines.len() as Id {
             if machine == from || to.is_some_and(|to| to.get() != self.machine(machine).node) {

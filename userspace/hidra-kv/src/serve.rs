@@ -44,7 +44,7 @@ pub struct Args {
 
 impl Args {
     fn options(&self) -> Options {
-        let options = Options::default().check_in(self.check_in);
+        let options = Options::default().check_in(self.check_in).service();
         self.data_dir.iter().fold(options, Options::data_dir)
     }
 

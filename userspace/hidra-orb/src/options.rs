@@ -14,6 +14,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) check_in: Option<Duration>,
     pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) is_service: bool,
 }
 
 impl Default for Options {
@@ -24,6 +25,7 @@ impl Default for Options {
             timeout: Duration::from_secs(30),
             check_in: None,
             data_dir: None,
+            is_service: false,
         }
     }
 }
@@ -39,6 +41,13 @@ impl Options {
     /// and `~/.local/state/hidra/objects` for other users.
     pub fn data_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(folder.into()), ..self }
+    }
+
+    /// The program is a service. Its port may come from the node's reserve, so that it can start
+    /// although its clients have taken all other ports. Naming a [`data_dir`](Self::data_dir) says
+    /// the same.
+    pub fn service(self) -> Self {
+        Self { is_service: true, ..self }
     }
 
     /// Runs servants on up to so many threads, at least one. The default is 16. A servant that waits for

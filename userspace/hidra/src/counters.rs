@@ -6,9 +6,10 @@ use hidra_uapi as uapi;
 use serde::Serialize;
 
 /// The kinds of control frame, from 1.
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 21] = [
     "join", "change", "alive", "setmem", "newmem", "step", "ends", "endp", "ping", "lease", "echo",
-    "here", "outbid", "goodbye", "refuse", "charter", "probe", "answer",
+    "here", "outbid", "goodbye", "refuse", "charter", "probe", "answer", "extend", "extended",
+    "barred",
 ];
 
 macro_rules! counters {
@@ -69,6 +70,12 @@ counters! {
     views,
     /// The longest that a heartbeat came after its time.
     worst_lateness_ns,
+    /// How long the last write of the state file took to reach the disk.
+    last_sync_ns,
+    /// The longest that one took.
+    worst_sync_ns,
+    /// How long the one that is under way has taken, or 0.
+    pending_sync_ns,
     /// Data frames sent, with acknowledgements and retransmissions.
     data_frames_sent,
     /// Data frames received.

@@ -53,6 +53,8 @@ pub enum Error {
     NoInterface { name: String, present: String },
     #[error("this node's second_address {address} does not pick out one interface; correct it, or name the NIC that has it with `second_interface` (this host has: {present})")]
     NoSecondInterface { address: NodeAddress, present: String },
+    #[error("{interface} is a port of {master}, which takes its frames; name {master} as the interface, with its MAC address as this node's, or take {interface} out of it")]
+    InterfaceIsPort { interface: String, master: String },
     #[error("no interface is named; set `interface` in the configuration, or pass --interface")]
     InterfaceUnnamed,
     #[error("no configured node has this host's address ({ours}); choose the private NIC with --interface, or correct this node's `address` on every node")]
@@ -92,8 +94,10 @@ pub enum Error {
     LinkCount { running: u32, configured: u32 },
     #[error("this node's own address would change; for that, run `hidractl down` and `hidractl up` here, and `hidractl reload` on the others")]
     OwnAddressChanged,
-    #[error("this node has no quorum behind it, so it may not change the cluster; see `hidractl status`, and `hidractl force-quorum` if the majority is lost for good")]
+    #[error("this node has no quorum behind it, so it may not change the cluster; see `hidractl status`")]
     NoLease,
+    #[error("the cluster has moved on from this charter, so the file is probably an old copy; copy a current one here, or if you mean to go back, run `hidractl reload --revert`")]
+    OlderCharter,
     #[error("another change of the charter is under way, or a lost node's reset is still awaited; see `hidractl status`, and try again")]
     ChangeUnderWay,
     #[error("the present members ({members}) would be no quorum of the new charter; bring absent nodes up, or add nodes with `votes = 0` and give them votes once they have joined")]
@@ -111,6 +115,10 @@ pub enum Error {
 
     #[error("the step or its deadline is out of range; use a step from 1 to {MAX_STEP} and a deadline from 1ms to 1h")]
     InvalidStep,
+    #[error("a step after fencing needs a [watchdog] in the cluster's charter, and there is none; configure one, or register the step without waiting for fencing")]
+    NothingFences,
+    #[error("the cluster is waiting for this step; complete it first")]
+    StepOwed,
     #[error("this node has all the step registrations that it can hold; drop some")]
     TooManyRegistrations,
     #[error("the registration is not this handle's; use the handle that made it")]
@@ -128,7 +136,7 @@ pub enum Error {
         "another port on this node answers to service {0}; close it, or choose another number"
     )]
     ServiceTaken(u16),
-    #[error("this node has all the ports that it can hold; close some (see `hidractl ports`)")]
+    #[error("this node has all the ports that it can hold, or this user its share of them; close some (see `hidractl ports`)")]
     TooManyPorts,
     #[error("this port is fenced or closed, for good; open a new one")]
     Fenced,
@@ -157,7 +165,7 @@ pub enum Error {
     )]
     GroupDenied(String),
     #[error(
-        "this node has used its share of group members; leave some groups (see `hidractl groups`)"
+        "this node, or this user on it, has used its share of group members; leave some groups (see `hidractl groups`)"
     )]
     TooManyMembers,
     #[error("this port is not in that group; use the port that joined it")]
@@ -230,7 +238,11 @@ pub enum WatchdogProblem {
     Busy,
     #[error("cannot be stopped, so even `hidractl down` would reset the machine; load its driver with nowayout=0")]
     Unstoppable,
-    #[error("does not take a timeout of {0:?}; choose another `timeout` on every node, or another `device`")]
+    #[error("only sounds an alarm, and resets nothing; choose another `device`")]
+    AlarmOnly,
+    #[error("would not reset the machine in time, since {parameter} is {value}; {remedy}")]
+    Setting { parameter: String, value: String, remedy: String },
+    #[error("cannot be set to reset the machine within {0:?}; choose another `timeout` on every node (Intel's TCO timers need at least 6s, and some 8s), or another `device`")]
     TimeoutRefused(Duration),
     #[error("takes {taken:?} to reset the machine, not {wanted:?}; raise `timeout` to that on every node, or choose another `device`")]
     TooSlow { wanted: Duration, taken: Duration },

@@ -102,6 +102,12 @@ impl Keys {
         self.count
     }
 
+    /// Their public names, as in [`Status::key_ids`](crate::Status::key_ids).
+    pub fn ids(&self) -> Vec<u32> {
+        let ring = hidra_core::wire::Keyring::new(self.to_abi()).unwrap_or_default();
+        ring.ids().map(|id| id.0).collect()
+    }
+
     /// Adds a new random key after the present one.
     pub fn rotate(&mut self) -> Result<(), KeyError> {
         let slot = self.slots.get_mut(self.count).ok_or(KeyError::Rotating)?;

@@ -27,6 +27,7 @@ mod abi;
 mod broadcast;
 pub mod config;
 mod counters;
+mod drain;
 mod endpoint;
 mod error;
 mod event;
@@ -49,6 +50,7 @@ mod watchdog;
 
 pub use self::broadcast::{Broadcast, BroadcastOptions, Broadcasts, MAX_BROADCAST_BYTES};
 pub use self::counters::Counters;
+pub use self::drain::Drain;
 pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result, SocketProblem, StateProblem, WatchdogProblem};
 pub use self::event::{Cause, Event, EventKind, Miss};
@@ -61,5 +63,5 @@ pub use self::port::{Address, Deliveries, Delivery, Gone, GroupMember, Inbox, Me
 pub use self::port::{Message, Port, PortInfo, PortOptions, MAX_BATCH, MAX_MESSAGE_BYTES};
 pub use self::status::{Backend, DownReason, Member, Role, State, Status, Version};
 pub use self::step::{Outcome, Registration, StepFlags, MAX_STEP, MAX_STEP_DEADLINE};
-pub use self::time::{BootTime, Wait};
+pub use self::time::{BootTime, SteadyTime, Wait};
 pub use self::up::{Started, UpOptions};

@@ -27,6 +27,8 @@ pub struct Link {
     pub outbound: bool,
     /// Whether only frames smaller than this node's `mtu` reach it.
     pub narrow: bool,
+    /// Whether it has said that it does not hold this node's newest key.
+    pub lacks_key: bool,
     /// The nodes that it hears on this link, as it last said.
     pub hears: NodeSet,
     /// The smoothed round trip of probes, or zero if none was answered.
@@ -48,6 +50,7 @@ impl From<&uapi::LinkEntry> for Link {
             inbound: raw.flags & uapi::LINK_IN != 0,
             outbound: raw.flags & uapi::LINK_OUT != 0,
             narrow: raw.flags & uapi::LINK_NARROW != 0,
+            lacks_key: raw.flags & uapi::LINK_LACKS_KEY != 0,
             hears: NodeSet::from_abi(raw.hears),
             round_trip: Duration::from_nanos(raw.round_trip_ns),
             frame_bytes: raw.frame_bytes,

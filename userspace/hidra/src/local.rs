@@ -15,6 +15,15 @@ pub struct Interface {
     pub mac: [u8; 6],
     /// Whether it is administratively up.
     pub is_up: bool,
+    /// The bridge, bond or the like whose port it is. That takes its frames, so no node can use it.
+    pub master: Option<String>,
+}
+
+impl Interface {
+    fn usable(&self) -> Result<&Self> {
+        let refusal = |master| Error::InterfaceIsPort { interface: self.name.clone(), master };
+        self.master.clone().map(refusal).map_or(Ok(self), Err)
+    }
 }
 
 /// A configured node whose address this host has, and the interface of a MAC address.
@@ -54,8 +63,12 @@ pub fn find<'a>(
         }
     }
 
+    if matches.is_empty() {
+        // A bond gives its ports its own address.
+        tried.iter().try_for_each(|it| it.usable().map(drop))?;
+    }
     match (&matches[..], absent.filter(|_| tried.is_empty()), options.node) {
-        (&[local], ..) => Ok(local),
+        (&[(node, interface)], ..) => Ok((node, interface.map(Interface::usable).transpose()?)),
         ([_, ..], ..) => Err(Error::SeveralLocalNodes(matches.iter().map(|it| it.0.id).collect())),
         ([], Some(None), _) => Err(Error::InterfaceUnnamed),
         ([], Some(Some(name)), _) => {
@@ -81,8 +94,12 @@ pub fn second_interface<'a>(
         _ => return Ok(None),
     };
     let is_allowed = |it: &Interface| ours.second_interface.iter().all(|name| *name == it.name);
-    match Vec::from_iter(present.iter().filter(|it| it.mac == mac && is_allowed(it)))[..] {
-        [interface] => Ok(Some(interface)),
+    let (free, ports): (Vec<_>, Vec<_>) = present
+        .iter()
+        .filter(|it| it.mac == mac && is_allowed(it))
+        .partition(|it| it.master.is_none());
+    match (&free[..], ports.first()) {
+        (&[interface], _) | (&[], Some(&interface)) => interface.usable().map(Some),
         _ => Err(Error::NoSecondInterface { address, present: describe(present) }),
     }
 }
@@ -116,6 +133,7 @@ mod tests {
             index,
             mac: [2, 0, 0, 0, 0, last],
             is_up: true,
+            master: None,
         });
         present.collect()
     }

@@ -42,7 +42,8 @@ impl Node {
         Ok(Version { abi, backend: Backend::from_code(backend) })
     }
 
-    /// Says goodbye and stops the node. A node that is down stays so. Needs `CAP_NET_ADMIN`.
+    /// Says goodbye and stops the node at once. A [`Drain`](crate::Drain) lets its services stop first.
+    /// A node that is down stays so. Needs `CAP_NET_ADMIN`.
     pub fn down(&self) -> Result<()> {
         self.ask::<uapi::Down>("take the node down").map(drop)
     }

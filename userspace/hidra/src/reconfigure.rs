@@ -32,10 +32,19 @@ impl Node {
     /// not the one in force. It does not wait: the change is over once
     /// [`charter_pending`](crate::Status::charter_pending) is false, and it took effect if
     /// [`charter_differs`](crate::Status::charter_differs) is too. A refusal changes nothing.
-    /// Needs `CAP_NET_ADMIN`.
+    /// A charter that the cluster has moved on from is refused. Needs `CAP_NET_ADMIN`.
     pub fn reconfigure(&self, config: &Config) -> Result<()> {
+        self.propose(config, uapi::RECONFIGURE_FORWARD_ONLY)
+    }
+
+    /// Like [`reconfigure`](Self::reconfigure), for an operator who means to go back.
+    pub fn revert(&self, config: &Config) -> Result<()> {
+        self.propose(config, 0)
+    }
+
+    fn propose(&self, config: &Config, flags: u32) -> Result<()> {
         self.check_fit(config)?;
-        let mut request = config.to_reconfigure();
+        let mut request = uapi::Reconfigure { flags, ..config.to_reconfigure() };
         let Err(errno) = self.handle.reconfigure(&mut request, &config.roster()) else {
             return Ok(());
         };
@@ -45,6 +54,7 @@ impl Node {
             Errno::EADDRNOTAVAIL => Error::OwnAddressChanged,
             Errno::ENETDOWN if self.status()?.state == State::Down => Error::NodeDown,
             Errno::ENETDOWN => Error::NoLease,
+            Errno::ESTALE => Error::OlderCharter,
             Errno::EINPROGRESS => Error::ChangeUnderWay,
             Errno::EDEADLK => Error::NoQuorumLeft { members: self.status()?.member_ids() },
             Errno::EBUSY => Error::WitnessChange(request.node),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::abi::{decode_name, non_zero};
 use crate::time::serialize_nanos;
-use crate::{NodeId, NodeSet};
+use crate::{Cause, NodeId, NodeSet};
 
 coded! {
     /// What runs the node.
@@ -85,6 +85,8 @@ coded! {
         NoWatchdog = DOWN_NO_WATCHDOG,
         /// the machine is shutting down
         Shutdown = DOWN_SHUTDOWN,
+        /// its virtual machine was cloned, or went back to a snapshot
+        Reverted = DOWN_REVERTED,
     }
 }
 
@@ -146,7 +148,7 @@ pub struct Status {
     /// The lease length.
     #[serde(rename = "lease_ns", serialize_with = "serialize_nanos")]
     pub lease: Duration,
-    /// What was left of the lease when this was read.
+    /// What was surely left of the lease when this was read, however the clock is slewed.
     #[serde(rename = "lease_left_ns", serialize_with = "serialize_nanos")]
     pub lease_left: Duration,
     /// The votes of each of the charter's nodes.
@@ -177,6 +179,21 @@ pub struct Status {
     pub link_count: u32,
     /// Its largest frame.
     pub mtu: u32,
+    /// Whether it hears of a view that runs without it.
+    pub hears_view: bool,
+    /// For how long this node is still in quarantine, or zero.
+    #[serde(rename = "quarantine_left_ns", serialize_with = "serialize_nanos")]
+    pub quarantine_left: Duration,
+    /// Why, if it is: a broken link, or silence if it keeps dropping out.
+    pub quarantine_cause: Option<Cause>,
+    /// How long the nodes that dropped out may still run before their watchdogs reset them. It is
+    /// zero also where nothing resets them.
+    #[serde(rename = "fencing_left_ns", serialize_with = "serialize_nanos")]
+    pub fencing_left: Duration,
+    /// The public names of its keys, oldest first.
+    pub key_ids: Vec<u32>,
+    /// The bridge, bond or the like that has taken its private interface as a port.
+    pub interface_master: Option<String>,
 }
 
 impl Status {
@@ -230,6 +247,15 @@ impl From<&uapi::Status> for Status {
             key_in_use: raw.key_in_use,
             link_count: raw.link_count,
             mtu: raw.mtu,
+            hears_view: raw.flags & uapi::STATUS_HEARS_VIEW != 0,
+            quarantine_left: Duration::from_nanos(raw.quarantine_ns),
+            quarantine_cause: non_zero(raw.quarantine_reason).map(Cause::from_code),
+            fencing_left: Duration::from_nanos(match raw.fenced_at_ns {
+                uapi::FOREVER => 0,
+                fenced_at_ns => fenced_at_ns.saturating_sub(raw.now_ns),
+            }),
+            key_ids: raw.key_ids.into_iter().filter_map(non_zero).collect(),
+            interface_master: non_zero(raw.master_ifindex).map(crate::sys::interface_name),
         }
     }
 }

@@ -21,8 +21,10 @@ bitflags::bitflags! {
         const LEAVE_ON_MISS = uapi::STEP_LEAVE_ON_MISS;
         /// Leave if the [`Node`] is dropped, or its process dies, before [`Node::drop_step`].
         const LEAVE_ON_DEATH = uapi::STEP_LEAVE_ON_DEATH;
+        /// Leave if that happens while the cluster waits for the step.
+        const LEAVE_ON_ABANDON = uapi::STEP_LEAVE_ON_ABANDON;
         /// Start only once each node that left without [`Node::down`] has surely been reset by its
-        /// watchdog. The deadline counts from then.
+        /// watchdog. The deadline counts from then. It is refused where the charter has no watchdog.
         const AFTER_FENCING = uapi::STEP_AFTER_FENCING;
     }
 }
@@ -36,7 +38,8 @@ pub struct Registration(pub(crate) u32);
 pub enum Outcome {
     /// It is done.
     Done,
-    /// It failed. That counts as a missed deadline, without the wait.
+    /// It failed. That counts as a missed deadline, without the wait. The step is told of the same
+    /// changes again in the next view.
     Failed,
 }
 
@@ -56,6 +59,7 @@ impl Node {
         match self.handle.call(request) {
             Ok(answer) => Ok(Registration(answer.registration)),
             Err(Errno::EINVAL) => Err(Error::InvalidStep),
+            Err(Errno::ENOPROTOOPT) => Err(Error::NothingFences),
             Err(Errno::ENOSPC) => Err(Error::TooManyRegistrations),
             Err(errno) => Err(Error::general("register a step", errno)),
         }
@@ -83,6 +87,7 @@ impl Node {
         match self.handle.call(uapi::StepDrop { registration }) {
             Ok(_) => Ok(()),
             Err(Errno::ENOENT) => Err(Error::UnknownRegistration),
+            Err(Errno::EBUSY) => Err(Error::StepOwed),
             Err(errno) => Err(Error::general("drop a step", errno)),
         }
     }

@@ -1,8 +1,10 @@
-//! The clock of leases and events, and how long a call waits.
+//! The clock of leases and events, a clock for measuring, and how long a call waits.
 
 use std::ops::Add;
 use std::time::Duration;
 
+use hidra_core::clocks::Clocks;
+use hidra_core::time::Instant;
 use serde::{Serialize, Serializer};
 
 /// A reading of `CLOCK_BOOTTIME`, which goes on during a suspend. It means nothing on another node.
@@ -42,6 +44,50 @@ impl Add<Duration> for BootTime {
 
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(nanos(span)))
+    }
+}
+
+/// A reading of the clock that the node itself counts on: `CLOCK_MONOTONIC_RAW`, plus the time that
+/// the machine has slept. No time daemon slews it, so two nodes measure one span alike, within 1.5%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SteadyTime(Duration);
+
+impl SteadyTime {
+    /// The present.
+    pub fn now() -> Self {
+        let (raw, slept) = crate::sys::raw_and_slept();
+        Self(raw + slept)
+    }
+
+    /// How long the machine has slept since it booted, to a tenth of a millisecond.
+    pub fn slept() -> Duration {
+        crate::sys::raw_and_slept().1
+    }
+
+    /// The time from boot to this moment.
+    pub const fn since_boot(self) -> Duration {
+        self.0
+    }
+
+    /// The time until this moment, or zero if it has passed.
+    pub fn remaining(self) -> Duration {
+        self.0.saturating_sub(Self::now().0)
+    }
+
+    /// A time for a timer that must run out by this moment, however its clock is slewed meanwhile.
+    /// It is up to a quarter of the remaining time early.
+    pub fn expiry(self) -> BootTime {
+        let clocks = Clocks { boot_ns: BootTime::now().0, now: Instant(nanos(Self::now().0)) };
+        BootTime(clocks.expiry(Instant(nanos(self.0))))
+    }
+}
+
+/// The sum saturates.
+impl Add<Duration> for SteadyTime {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span))
     }
 }
 

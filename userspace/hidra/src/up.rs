@@ -176,6 +176,11 @@ impl<'a> Plan<'a> {
                 bad_watchdog(&config.device, WatchdogProblem::NotWatchdog)
             }
             (Errno::ENOLCK, ..) => Error::WatchdogRequired,
+            (Errno::ENOPROTOOPT, ..) => Error::NothingFences,
+            (Errno::EISCONN, ..) => Error::InterfaceIsPort {
+                interface: Vec::from_iter(used.map(|it| it.name.as_str())).join(" or "),
+                master: "the master that `ip link` shows".into(),
+            },
             (Errno::EBADF, ..) => self.bad_state(StateProblem::NotRegular),
             (Errno::EUCLEAN, ..) => self.bad_state(StateProblem::Damaged),
             (Errno::EPROTONOSUPPORT, ..) => self.bad_state(StateProblem::TooNew),

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hidra_core::charter::Charter;
+use hidra_core::watchdog::Driver;
 use nix::errno::Errno;
 use nix::sys::stat::{major, minor};
 
@@ -14,7 +15,10 @@ use crate::config::WatchdogConfig;
 use crate::state_file::RELEASE_TIME;
 use crate::{sys, WatchdogProblem};
 
-/// The numbers of `/dev/watchdog`, which is another name of `watchdog0`.
+const IPMI: &str = "IPMI";
+const IPMI_NOWAYOUT: &str = "ipmi_watchdog.nowayout";
+
+/// The numbers of `/dev/watchdog`, which is IPMI's or another name of `watchdog0`.
 const FIRST_WATCHDOG: (u64, u64) = (10, 130);
 
 /// Opens the watchdog, which starts it, and sets its timeout. Closing the file stops it again, so
@@ -28,22 +32,58 @@ pub fn arm(config: &WatchdogConfig, lease: Duration) -> Result<File, WatchdogPro
     }
     let mut file = open_once_released(config).map_err(open_problem)?;
     // Asked first, so that nothing is written to another kind of device.
-    if !sys::watchdog::is_one(&file) {
-        return Err(WatchdogProblem::NotWatchdog);
-    }
+    let driver = sys::watchdog::driver(&file).ok_or(WatchdogProblem::NotWatchdog)?;
     file.write_all(b"V").map_err(WatchdogProblem::Io)?;
 
     let wanted = config.timeout;
-    let taken = match sys::watchdog::set_timeout(&file, wanted) {
+    check_driver(&driver, wanted, parameter)?;
+    let taken = match sys::watchdog::set_timeout(&file, wanted / driver.expiries()) {
         // A fixed timeout will do if it is short enough.
         Err(Errno::EOPNOTSUPP) => sys::watchdog::timeout(&file),
         taken => taken,
     };
-    judge(wanted, lease, taken).map(|()| file)
+    judge(&driver, wanted, lease, taken).map(|()| file)
+}
+
+/// The value of a module's parameter, such as `ipmi_watchdog.action`.
+fn parameter(name: &str) -> Option<String> {
+    let path = format!("/sys/module/{}", name.replace('.', "/parameters/"));
+    fs::read_to_string(path).ok().map(|text| text.trim().into())
+}
+
+/// Refuses a driver that is set up to reset nothing, or to put the reset off after a panic. The
+/// module makes up for what drivers do at a reboot, but after a panic it runs no more.
+fn check_driver(
+    driver: &Driver,
+    wanted: Duration,
+    parameter: impl Fn(&str) -> Option<String>,
+) -> Result<(), WatchdogProblem> {
+    let require = |name: &str, is_safe: &dyn Fn(&str) -> bool, safe: &str| {
+        let value = parameter(name).unwrap_or_else(|| "unknown".into());
+        let remedy = format!("load its driver with {name}={safe}");
+        let refusal =
+            WatchdogProblem::Setting { parameter: name.into(), remedy, value: value.clone() };
+        is_safe(&value).then_some(()).ok_or(refusal)
+    };
+    if !driver.resets() {
+        return Err(WatchdogProblem::AlarmOnly);
+    }
+    if driver.is(IPMI) {
+        let acts = |value: &str| ["reset", "power_cycle", "power_off"].contains(&value);
+        require("ipmi_watchdog.action", &acts, "reset")?;
+        let seconds = wanted.as_secs();
+        let is_prompt = |value: &str| value.parse().is_ok_and(|it| (1..=seconds).contains(&it));
+        require("ipmi_watchdog.panic_wdt_timeout", &is_prompt, &seconds.to_string())?;
+    }
+    if driver.is("HPE iLO2+ HW Watchdog Timer") {
+        require("hpwdt.kdumptimeout", &|value| value == "0", "0")?;
+    }
+    Ok(())
 }
 
 /// The others count on a reset within `wanted`, and a view change must not cause one.
 fn judge(
+    driver: &Driver,
     wanted: Duration,
     lease: Duration,
     taken: nix::Result<Duration>,
@@ -51,8 +91,8 @@ fn judge(
     let least = lease * Charter::LEASES_PER_WATCHDOG as u32;
     match taken {
         Ok(taken) if taken < least => Err(WatchdogProblem::TooQuick { least, taken }),
-        Ok(taken) if taken <= wanted => Ok(()),
-        Ok(taken) => Err(WatchdogProblem::TooSlow { wanted, taken }),
+        Ok(taken) if taken * driver.expiries() <= wanted => Ok(()),
+        Ok(taken) => Err(WatchdogProblem::TooSlow { wanted, taken: taken * driver.expiries() }),
         Err(Errno::EINVAL | Errno::EOPNOTSUPP) => Err(WatchdogProblem::TimeoutRefused(wanted)),
         Err(errno) => Err(WatchdogProblem::Io(errno.into())),
     }
@@ -61,6 +101,8 @@ fn judge(
 /// Whether sysfs says `nowayout`. Once such a watchdog is open it is too late to ask.
 fn never_stops(device: u64) -> bool {
     let folder = match (major(device), minor(device)) {
+        // IPMI's driver is no part of the watchdog class.
+        FIRST_WATCHDOG if parameter(IPMI_NOWAYOUT).is_some_and(|it| it == "Y") => return true,
         FIRST_WATCHDOG => "/sys/class/watchdog/watchdog0".into(),
         (major, minor) => format!("/sys/dev/char/{major}:{minor}"),
     };
@@ -94,8 +136,40 @@ mod tests {
     const TWO: Duration = Duration::from_secs(2);
     const LEASE: Duration = Duration::from_millis(250);
 
+    fn driver(name: &str, firmware_version: u32, options: u32) -> Driver {
+        let mut identity = [0; 32];
+        identity[..name.len()].copy_from_slice(name.as_bytes());
+        Driver { options, firmware_version, identity }
+    }
+
+    #[test]
+    fn intels_timer_takes_two_timeouts_but_in_its_first_version() {
+        let six = TWO * 3;
+        for (version, taken, is_taken) in [(2, 3, true), (2, 4, false), (6, 6, false), (1, 6, true)]
+        {
+            let taken = Ok(Duration::from_secs(taken));
+            assert_eq!(judge(&driver("iTCO_wdt", version, 0), six, LEASE, taken).is_ok(), is_taken);
+        }
+    }
+
+    #[test]
+    fn a_driver_that_would_not_reset_in_time_is_refused_with_its_setting() {
+        let ipmi = |action: &'static str, seconds: &'static str| {
+            let value =
+                |name: &str| Some(if name.ends_with("action") { action } else { seconds }.into());
+            check_driver(&driver(IPMI, 1, 0), TWO, value).map_err(|it| it.to_string())
+        };
+        assert_eq!((ipmi("reset", "2"), ipmi("power_off", "1")), (Ok(()), Ok(())));
+        assert!(ipmi("none", "2").unwrap_err().contains("ipmi_watchdog.action=reset"));
+        assert!(ipmi("reset", "255").unwrap_err().contains("panic_wdt_timeout=2"));
+        let alarm = check_driver(&driver("iamt_wdt", 1, 0x8480), TWO, |_| None);
+        assert!(matches!(alarm, Err(WatchdogProblem::AlarmOnly)));
+        assert!(check_driver(&driver("SP5100 TCO timer", 0, 0x8180), TWO, |_| None).is_ok());
+    }
+
     #[test]
     fn the_timeout_that_the_driver_took_decides() {
+        let judge = |wanted, lease, taken| judge(&Driver::default(), wanted, lease, taken);
         assert!(judge(TWO, LEASE, Ok(TWO)).is_ok() && judge(TWO, LEASE, Ok(TWO / 2)).is_ok());
         let slow = judge(TWO, LEASE, Ok(TWO * 2)).unwrap_err().to_string();
         assert!(slow.contains("takes 4s") && slow.contains("not 2s"), "{slow}");

@@ -1,11 +1,14 @@
 //! What is wrong with a node, and what to do about it.
 
-use hidra::{Counters, DownReason, NodeSet, Status};
+use std::time::{Duration, SystemTime};
+
+use hidra::{Cause, Counters, DownReason, Link, NodeSet, Status};
 
 use crate::describe::nodes;
+use crate::output::millis;
 
 /// Why the node may not serve and what to do about it, unless it may.
-pub fn obstacle(status: &Status, counters: &Counters) -> Option<String> {
+pub fn obstacle(status: &Status, counters: &Counters, paths: &[Link]) -> Option<String> {
     if let Some(reason) = status.down_reason {
         return Some(format!("the node is down: {reason}; {}", remedy(reason)));
     }
@@ -16,6 +19,13 @@ pub fn obstacle(status: &Status, counters: &Counters) -> Option<String> {
         let step = status.step.map(|step| format!(": the cluster is at step {step}"));
         return Some(format!("view {} is not open yet{}", status.view, step.unwrap_or_default()));
     }
+    if let Some(taken) = taken_interface(status) {
+        return Some(taken);
+    }
+    let syncing = Duration::from_nanos(counters.pending_sync_ns);
+    if syncing > status.lease {
+        return Some(format!("the view waits for this node's state file, whose disk has not answered for {}; check that disk", millis(syncing)));
+    }
     if !status.configured.contains(status.node) {
         return Some("the cluster's charter does not list this node; add it with `hidractl reload` on the members, and it joins by itself".into());
     }
@@ -25,30 +35,57 @@ pub fn obstacle(status: &Status, counters: &Counters) -> Option<String> {
     if !status.members.is_empty() {
         return Some(format!("no quorum confirms view {} at the moment", status.view));
     }
-    if status.quarantined.contains(status.node) {
-        return Some("this node is quarantined, and rejoins by itself; see `hidractl links`, and `hidractl history` on a member".into());
+    if let Some(cause) = status.quarantine_cause {
+        return Some(quarantine(cause, status.quarantine_left));
     }
-    let unheard = status.configured - status.seeking - NodeSet::from_iter([status.node]);
+    if status.hears_view {
+        return Some("the others have a view without this node, which rejoins by itself once it and every member reach each other; if that lasts, see `hidractl links`".into());
+    }
+    let heard = NodeSet::from_iter(paths.iter().filter(|it| it.inbound).map(|it| it.node));
+    let unheard = status.configured - status.seeking - heard - NodeSet::from_iter([status.node]);
     if unheard.is_empty() {
         return Some("all configured nodes are heard, and are choosing a view; if that lasts, check with `hidractl links` that they hear each other".into());
     }
     let refusal = refusals(counters).next().map(|(_, cause)| format!("; {cause}"));
-    Some(no_quorum(status, unheard) + &refusal.unwrap_or_default())
+    // Frames that cannot be read may be the majority's.
+    let may_be_lost = counters.rejected_key + counters.rejected_version == 0;
+    Some(no_quorum(status, unheard, may_be_lost) + &refusal.unwrap_or_default())
 }
 
-fn no_quorum(status: &Status, unheard: NodeSet) -> String {
+/// Names the bridge or bond that has made the node deaf, if one has.
+pub fn taken_interface(status: &Status) -> Option<String> {
+    let master = status.interface_master.as_ref()?;
+    Some(format!("the private interface has become a port of {master}, which takes its frames; take it out again, or name {master} as the interface and run `hidractl down` and `hidractl up`"))
+}
+
+fn quarantine(cause: Cause, left: Duration) -> String {
+    let until = humantime::format_rfc3339_seconds(SystemTime::now() + left);
+    let (why, remedy) = match cause {
+        Cause::BrokenLink => ("it and a member could not reach each other", "see `hidractl links`"),
+        _ => ("it kept dropping out", "see with `hidractl doctor` what stalls it"),
+    };
+    format!("this node is quarantined until {until} ({} more), since {why}, and then rejoins by itself; {remedy}", millis(left))
+}
+
+fn no_quorum(status: &Status, unheard: NodeSet, may_be_lost: bool) -> String {
     let silent = nodes(unheard);
     if !status.voter {
         return format!("no quorum: nothing is heard from {silent}, and this node's state file is blank, so it has no vote until all configured nodes are present or a quorum admits it; bring them up, or in a new cluster use `hidractl up --bootstrap`");
     }
     let votes = unheard.iter().filter_map(|id| status.node_votes.get(&id));
     let (missing, total) = (votes.map(|&votes| u32::from(votes)).sum::<u32>(), status.total_votes);
-    let weight = if 2 * missing == total && unheard.contains(status.tie_breaker) {
+    let breaks_tie = 2 * missing == total && unheard.contains(status.tie_breaker);
+    if 2 * missing <= total && !breaks_tie {
+        return format!("nothing is heard from {silent}, but the nodes that are heard have enough votes, and are choosing a view; if that lasts, check with `hidractl links` that they hear each other (a node with a blank state file has no vote)");
+    }
+    let last_resort =
+        if may_be_lost { "; if they are lost for good, see `hidractl force-quorum`" } else { "" };
+    let weight = if breaks_tie {
         "half the votes and the tie-breaker".into()
     } else {
         format!("{missing} of {total} votes")
     };
-    format!("no quorum: nothing is heard from {silent}, with {weight}; bring more nodes up, or check `hidractl links` (a node with a blank state file has no vote); if they are lost for good, see `hidractl force-quorum`")
+    format!("no quorum: nothing is heard from {silent}, with {weight}; bring more nodes up, or check `hidractl links` (a node with a blank state file has no vote){last_resort}")
 }
 
 /// Names the nodes whose charter differs, if there are any.
@@ -82,6 +119,9 @@ fn remedy(reason: DownReason) -> &'static str {
         DownReason::Removed => {
             "to bring it back, add it with `hidractl reload` on the members, then run `hidractl up`"
         }
+        DownReason::Reverted => {
+            "make sure that no other copy of this machine runs, restart its services, then run `hidractl up`"
+        }
         DownReason::Fenced => "run `hidractl up` after the reboot",
         DownReason::NoWatchdog => {
             "copy a member's configuration, with its [watchdog], then run `hidractl up`"
@@ -113,7 +153,7 @@ mod tests {
 
     fn why(raw: uapi::Status, rejected_key: u64) -> String {
         let counters = uapi::Counters { rejected_key, ..FromZeros::new_zeroed() };
-        obstacle(&Status::from(&raw), &Counters::from(&counters)).unwrap()
+        obstacle(&Status::from(&raw), &Counters::from(&counters), &[]).unwrap()
     }
 
     #[test]
@@ -133,6 +173,24 @@ mod tests {
     fn the_junior_of_two_nodes_is_told_of_the_tie_breaker() {
         let why = why(seeking(2, uapi::STATUS_VOTER), 0);
         assert!(why.contains("node 1, with half the votes and the tie-breaker"), "{why}");
+    }
+
+    #[test]
+    fn only_a_majority_that_is_unheard_leads_to_force_quorum() {
+        let voter = seeking(3, uapi::STATUS_VOTER);
+        assert!(why(voter, 0).contains("force-quorum"));
+        let excluded = seeking(3, uapi::STATUS_VOTER | uapi::STATUS_HEARS_VIEW);
+        let barred = uapi::Status { quarantine_reason: uapi::CAUSE_SILENCE, ..excluded };
+        let one_absent = uapi::Status { seeking: 0b001.into(), ..voter };
+        for (status, rejected_key, reason) in [
+            (excluded, 0, "a view without this node"),
+            (barred, 0, "quarantined until"),
+            (one_absent, 0, "enough votes"),
+            (voter, 1, "same key file"),
+        ] {
+            let why = why(status, rejected_key);
+            assert!(why.contains(reason) && !why.contains("force-quorum"), "{why}");
+        }
     }
 
     #[test]

@@ -41,8 +41,8 @@ enum Command {
     Check(check::Args),
     /// Start this node
     Up(up::Args),
-    /// Say goodbye and stop this node
-    Down,
+    /// Stop this node's elected commands, say goodbye and stop the node
+    Down(down::Args),
     /// Apply the key file and the configuration file to the running cluster
     Reload(reload::Args),
     /// Go on without a majority that is lost for good. This can split the cluster
@@ -97,7 +97,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Keygen(args) => keygen::run(&args, format)?,
         Command::Check(args) => check::run(&args, format)?,
         Command::Up(args) => up::run(args, format)?,
-        Command::Down => down::run(format)?,
+        Command::Down(args) => down::run(&args, format)?,
         Command::Reload(args) => reload::run(&args, format)?,
         Command::ForceQuorum(args) => force_quorum::run(&args, format)?,
         Command::Status => status::run(format)?,

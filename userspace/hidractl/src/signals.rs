@@ -17,30 +17,42 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 /// child's own.
 pub struct Signals(SignalFd);
 
+/// The signals of one sleep.
+pub struct Caught {
+    /// Whether this process was asked to stop.
+    pub stop: bool,
+    /// Those that are meant for its command.
+    pub others: Vec<Signal>,
+}
+
 impl Signals {
-    /// Takes over SIGTERM, SIGINT and SIGCHLD.
-    pub fn catch() -> Result<Self> {
+    /// Takes over SIGTERM, SIGINT, SIGCHLD and the `others`.
+    pub fn catch(others: &[Signal]) -> Result<Self> {
         // SAFETY: No handler is installed. Were SIGCHLD left ignored, exit statuses would be lost.
         unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-        let caught = Signal::SIGTERM | Signal::SIGINT | Signal::SIGCHLD;
+        let mut caught = Signal::SIGTERM | Signal::SIGINT | Signal::SIGCHLD;
+        caught.extend(others.iter().copied());
         caught.thread_block()?;
         Ok(Self(SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?))
     }
 
-    /// Sleeps until a signal comes, `input` is readable or `limit` passes. Says whether this
-    /// process was asked to stop.
-    pub fn sleep(&self, input: Option<BorrowedFd>, limit: Option<Duration>) -> Result<bool> {
+    /// Sleeps until a signal comes, `input` is readable or `limit` passes.
+    pub fn sleep(&self, input: Option<BorrowedFd>, limit: Option<Duration>) -> Result<Caught> {
         let watched = [self.0.as_fd()].into_iter().chain(input);
         let mut fds: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut fds, limit.map(Into::into), None) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno.into()),
         }
-        let mut stop = false;
+        let mut caught = Caught { stop: false, others: Vec::new() };
         while let Some(signal) = self.0.read_signal()? {
-            stop |= signal.ssi_signo != Signal::SIGCHLD as u32;
+            match Signal::try_from(signal.ssi_signo as i32)? {
+                Signal::SIGTERM | Signal::SIGINT => caught.stop = true,
+                Signal::SIGCHLD => {}
+                other => caught.others.push(other),
+            }
         }
-        Ok(stop)
+        Ok(caught)
     }
 }
 

@@ -13,7 +13,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use hidra::BootTime;
+use hidra::{BootTime, SteadyTime};
+use hidra_core::clocks::Clocks;
 use hidra_core::time::Instant;
 use nix::errno::Errno;
 use nix::fcntl::{fcntl, SealFlag, F_ADD_SEALS};
@@ -25,9 +26,14 @@ use nix::sys::prctl;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::{libc, unistd, Result};
 
-/// Reads `CLOCK_BOOTTIME`.
+/// Reads the steady clock, which no time daemon slews.
 pub fn now() -> Instant {
-    Instant(BootTime::now().since_boot().as_nanos() as u64)
+    Instant(SteadyTime::now().since_boot().as_nanos() as u64)
+}
+
+/// Reads that and `CLOCK_BOOTTIME`, the clock of the ABI.
+pub fn clocks() -> Clocks {
+    Clocks { boot_ns: BootTime::now().since_boot().as_nanos() as u64, now: now() }
 }
 
 /// Takes a lock. In `hidrad` a panic ends the process, and in a test it spreads through the lock.

@@ -119,6 +119,8 @@ impl Monitor {
     /// Notes that `accepted` has been replaced.
     pub(super) fn bind(&mut self) {
         self.terms.bound = self.terms.pending.is_some();
+        self.lineage.note(self.terms.charter());
+        self.review_extension();
         self.disk.touch();
     }
 

@@ -17,7 +17,7 @@ pub(super) struct Disk {
     /// Those of the last write that this run finished.
     written: Option<(Ballot, Span)>,
     /// What this run owes the last one, whose lease may have been configured longer.
-    inherited_hold: Span,
+    pub(super) inherited_hold: Span,
 }
 
 impl Disk {
@@ -57,6 +57,7 @@ impl Monitor {
             hold,
             accepted: Roster::of(&self.accepted),
             terms: Some(Lent::Memory(&self.terms)),
+            lineage: Some(self.lineage),
         })
     }
 
@@ -72,13 +73,15 @@ impl Monitor {
     }
 
     /// Whether this node counts toward the quorum that will remember the accepted view.
-    pub(super) fn is_durable(&self) -> bool {
+    pub(super) fn is_durable(&self, now: Instant) -> bool {
         self.disk.written.is_some_and(|(ballot, _)| ballot == self.accepted.ballot)
+            && now >= self.extension.abstains_until
             && (self.voter || self.accepted.members == self.terms.nodes())
     }
 
     /// Whether the next run would wait out a lease that this one vouched for now. After the timing
-    /// has changed, it does not until the new hold is on disk.
+    /// has changed, it does not until the new hold is on disk. Meanwhile the node gets its leases
+    /// from the others' word.
     pub(super) fn may_vouch(&self) -> bool {
         let covers = |(_, hold): (Ballot, Span)| hold >= self.timing().hold();
         self.disk.written.is_some_and(covers) && self.disk.writing.is_none_or(covers)

@@ -1,9 +1,9 @@
 //! Outsiders: how a node without a view finds one, and how members treat it.
 
-use super::{Monitor, Phase};
+use super::{Monitor, Phase, Sentence};
 use crate::host::{Boxed, NoMemory};
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
-use crate::time::Instant;
+use crate::time::{Instant, Span};
 use crate::uapi;
 use crate::view::{Ballot, Cause};
 use crate::wire::control::Barrier;
@@ -35,6 +35,8 @@ pub(super) struct Seekers {
     pub(super) hears_view_for: u16,
     /// The nodes that only small frames reach. They could follow a view, but not use it.
     narrow: NodeSet,
+    /// This node's own quarantine, as a master last told it.
+    pub(super) own_sentence: Sentence,
 }
 
 impl Seekers {
@@ -52,6 +54,7 @@ impl Seekers {
             viewless_for: 0,
             hears_view_for: 0,
             narrow: NodeSet::EMPTY,
+            own_sentence: Sentence::default(),
         })
     }
 
@@ -63,6 +66,7 @@ impl Seekers {
         self.viewless_for = if has_lease { 0 } else { self.viewless_for.saturating_add(1) };
         self.hears_view_for = self.hears_view_for.saturating_sub(1);
         self.resting_for = self.resting_for.saturating_sub(1);
+        self.own_sentence.heartbeats = self.own_sentence.heartbeats.saturating_sub(1);
         self.period_age = self.period_age.saturating_add(1);
         if self.period_age >= period {
             (self.heard, self.period_age) = ([NodeSet::EMPTY, self.heard[0]], 0);
@@ -156,14 +160,21 @@ impl Monitor {
         if !(reached.contains(self.me.id) || self.seekers.narrow.contains(sender.id)) {
             self.due.here.insert(sender.id);
         }
-        // Only a node that talks with every member is worth a view change.
-        if self.phase == Phase::Leading
-            && barrier.step == Barrier::OPEN
-            && reached.covers(members)
-            && self.quarantine.sentence(sender.id).is_none()
-        {
+        if self.phase != Phase::Leading {
+            return;
+        }
+        if self.quarantine.sentence(sender.id).is_some() {
+            self.due.barred.insert(sender.id);
+        } else if barrier.step == Barrier::OPEN && reached.covers(members) {
+            // Only a node that talks with every member is worth a view change.
             self.seekers.applicants.insert(sender.id);
         }
+    }
+
+    pub(super) fn on_barred(&mut self, reason: u8, remaining: Span) {
+        let heartbeats = remaining.over(self.timing().heartbeat().0).0;
+        let heartbeats = u16::try_from(heartbeats).unwrap_or(u16::MAX);
+        self.seekers.own_sentence = Sentence { reason, offence: 0, heartbeats };
     }
 
     pub(super) fn on_here(&mut self, sender: NodeId, view: u32, members: NodeSet) {

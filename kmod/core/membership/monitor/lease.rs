@@ -37,9 +37,13 @@ impl Lease {
         self.member_until = self.member_until.min(now);
     }
 
-    fn extend(&mut self, end: Instant) {
-        self.end = self.end.max(end);
+    pub(super) fn stay_until(&mut self, end: Instant) {
         self.member_until = self.member_until.max(end);
+    }
+
+    fn renew(&mut self, end: Instant) {
+        self.end = self.end.max(end);
+        self.stay_until(end);
     }
 }
 
@@ -57,7 +61,7 @@ impl Vouch {
     }
 }
 
-/// The timestamps that travel in LEASE and ECHO.
+/// The timestamps that travel in LEASE and ECHO, or in EXTEND and EXTENDED.
 #[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
 pub(super) struct Grants {
     /// The master's newest timestamp.
@@ -65,7 +69,7 @@ pub(super) struct Grants {
     /// Each slave's newest timestamp, on its own clock. A slave keeps only its own.
     pub(super) slave_stamps: Boxed<PerNode<Instant>>,
     /// The newest of the master's timestamps that each node has echoed.
-    echoed: Boxed<PerNode<Instant>>,
+    pub(super) echoed: Boxed<PerNode<Instant>>,
     /// When the master last took a timestamp from each node, itself included.
     heard_at: Boxed<PerNode<Instant>>,
     /// The slaves that have yet to echo anything in this view.
@@ -84,23 +88,36 @@ impl Grants {
     }
 
     pub(super) fn reset(&mut self, now: Instant, slaves: NodeSet) {
-        self.master_stamp = Instant::ZERO;
-        self.slave_stamps.fill(Instant::ZERO);
-        self.echoed.fill(Instant::ZERO);
+        self.forget_stamps();
         // A lease from an earlier view may be younger than any timestamp of this one.
         self.heard_at.fill(now);
         self.unheard = slaves;
+    }
+
+    pub(super) fn forget_stamps(&mut self) {
+        self.master_stamp = Instant::ZERO;
+        self.slave_stamps.fill(Instant::ZERO);
+        self.echoed.fill(Instant::ZERO);
+    }
+
+    /// Takes in a slave's answer, and says whether it is a new one.
+    pub(super) fn note_echo(&mut self, id: NodeId, master_stamp: Instant, stamp: Instant) -> bool {
+        let is_new = master_stamp <= self.master_stamp && stamp > self.slave_stamps[id];
+        if is_new {
+            self.slave_stamps[id] = stamp;
+            self.echoed[id] = self.echoed[id].max(master_stamp);
+        }
+        is_new
     }
 }
 
 impl Monitor {
     /// The master starts a renewal.
     pub(super) fn beacon(&mut self, now: Instant) {
-        if !self.may_vouch() {
-            return;
+        (self.grants.master_stamp, self.grants.heard_at[self.me.id]) = (now, now);
+        if self.may_vouch() {
+            self.grants.echoed[self.me.id] = now;
         }
-        self.grants.master_stamp = now;
-        (self.grants.echoed[self.me.id], self.grants.heard_at[self.me.id]) = (now, now);
         self.vouch_from(now);
         self.renew_if_echoed(now);
         self.due.beacon = true;
@@ -119,12 +136,13 @@ impl Monitor {
             self.answer_if_stale(sender, ballot);
             return self.learn_of_view(ballot.round, echoes.nodes);
         }
-        let timing = self.timing();
-        if let Some(ours) = echoes.get(self.me.id).filter(|&at| at != Instant::ZERO && at <= now) {
-            self.lease.extend(ours.plus(remaining.min(timing.lease()).minus(timing.drift())));
+        if let Some(end) = self.granted(now, remaining, echoes) {
+            self.lease.renew(end);
         }
-        if stamp >= self.grants.master_stamp && self.may_vouch() {
-            self.grants.master_stamp = stamp;
+        if stamp >= self.grants.master_stamp {
+            if self.may_vouch() {
+                self.grants.master_stamp = stamp;
+            }
             self.grants.slave_stamps[self.me.id] = now;
             self.vouch_from(now);
             self.due.beacon = true;
@@ -144,11 +162,9 @@ impl Monitor {
             return self.answer_if_stale(sender, ballot);
         }
         let (grants, id) = (&mut self.grants, sender.id);
-        if master_stamp > grants.master_stamp || stamp <= grants.slave_stamps[id] {
+        if !grants.note_echo(id, master_stamp, stamp) {
             return;
         }
-        grants.slave_stamps[id] = stamp;
-        grants.echoed[id] = grants.echoed[id].max(master_stamp);
         grants.heard_at[id] = now;
         let first_round_done = grants.unheard.remove(id) && grants.unheard.is_empty();
         self.renew_if_echoed(master_stamp);
@@ -194,6 +210,23 @@ impl Monitor {
         }
     }
 
+    /// Until when the master's frame covers this slave.
+    pub(super) fn granted(
+        &self,
+        now: Instant,
+        remaining: Span,
+        echoes: Table<'_, Instant>,
+    ) -> Option<Instant> {
+        let ours = echoes.get(self.me.id).filter(|&at| at != Instant::ZERO && at <= now)?;
+        Some(ours.plus(remaining.min(self.timing().lease()).minus(self.timing().drift())))
+    }
+
+    /// Whether a quorum among `members` has vouched for this timestamp of the master's.
+    pub(super) fn is_echoed(&self, members: NodeSet, stamp: Instant) -> bool {
+        stamp != Instant::ZERO
+            && self.terms.is_quorum(members.filter(|id| self.grants.echoed[id] >= stamp))
+    }
+
     fn vouch_from(&mut self, now: Instant) {
         self.vouch = Vouch {
             view: self.installed.number(),
@@ -204,12 +237,8 @@ impl Monitor {
 
     fn renew_if_echoed(&mut self, stamp: Instant) {
         let end = stamp.plus(self.timing().lease());
-        let echoed = |id| self.grants.echoed[id] >= stamp;
-        if stamp != Instant::ZERO
-            && end > self.lease.end
-            && self.terms.is_quorum(self.installed.members.filter(echoed))
-        {
-            self.lease.extend(end);
+        if end > self.lease.end && self.is_echoed(self.installed.members, stamp) {
+            self.lease.renew(end);
         }
     }
 }

@@ -77,7 +77,7 @@ impl Monitor {
     /// outside it can still serve.
     pub(super) fn try_commit(&mut self, now: Instant) {
         let Phase::Proposing { commit_at } = self.phase else { return };
-        if self.is_durable() {
+        if self.is_durable(now) {
             self.progress.durable.insert(self.me.id);
         }
         if self.progress.accepted == self.accepted.members
@@ -117,6 +117,11 @@ impl Monitor {
             self.take_over(now, Cause::Join(seeker), self.accepted.members | self.seekers.all());
         } else if self.phase != Phase::Leading {
             self.due.appeal = true;
+            if self.progress.accepted == self.accepted.members
+                && !self.terms.is_quorum(self.progress.durable)
+            {
+                self.extend(now);
+            }
         } else if let Some(applicant) = self.seekers.first_applicant() {
             // On a heartbeat rather than on the JOIN, so that one view admits a whole batch.
             self.reconfigure(now, Cause::Join(applicant), NodeSet::EMPTY);

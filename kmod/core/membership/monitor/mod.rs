@@ -15,8 +15,10 @@
 mod amend;
 mod beginner;
 mod disk;
+mod extension;
 mod join;
 mod lease;
+mod lineage;
 mod master;
 mod outbox;
 mod quarantine;
@@ -26,8 +28,10 @@ mod tally;
 
 use self::amend::{Gossip, Standing};
 use self::disk::Disk;
+use self::extension::Extension;
 use self::join::Seekers;
 use self::lease::{Grants, Lease, Vouch};
+pub use self::lineage::Lineage;
 use self::master::Progress;
 use self::outbox::Due;
 use self::quarantine::Quarantine;
@@ -98,6 +102,7 @@ pub struct Monitor {
     /// The digest of the cluster's name.
     cluster: u32,
     terms: Boxed<Terms>,
+    lineage: Lineage,
     me: Identity,
     phase: Phase,
     /// Heartbeats since the phase began.
@@ -122,6 +127,7 @@ pub struct Monitor {
 
     lease: Lease,
     vouch: Vouch,
+    extension: Extension,
     barrier: Barrier,
     /// This node has done all its work before this step.
     next_step: u16,
@@ -198,6 +204,8 @@ impl Monitor {
             disk: Disk::new(hold),
             lease: Lease::default(),
             vouch: Vouch::default(),
+            extension: Extension::default(),
+            lineage: past.and_then(|past| past.lineage).unwrap_or_default(),
             barrier: Barrier::COMMITTED,
             next_step: 0,
             silence: PerNode::boxed()?,
@@ -284,6 +292,13 @@ impl Monitor {
                 self.on_echo(now, sender, ballot, master_stamp, stamp, suspect);
             }
             Message::Ping { ballot } => self.on_ping(sender, ballot),
+            Message::Extend { ballot, stamp, remaining, echoes } => {
+                self.on_extend(now, sender, ballot, stamp, remaining, echoes);
+            }
+            Message::Extended { ballot, master_stamp, stamp } => {
+                self.on_extended(sender, ballot, master_stamp, stamp);
+            }
+            Message::Barred { reason, remaining } => self.on_barred(reason, remaining),
         }
     }
 
@@ -315,6 +330,33 @@ impl Monitor {
             // A clone that never got a seat must not say goodbye in the original's name.
             self.due.goodbyes = if self.accepted.lists(self.me) { Due::GOODBYES } else { 0 };
         }
+    }
+
+    /// Gives up the view, and takes part in none until [`Self::wake`].
+    pub fn sleep(&mut self, now: Instant) {
+        match self.phase {
+            Phase::Halted(_) => {}
+            Phase::Leaving => self.halt(now, uapi::DOWN_REMOVED),
+            _ => {
+                self.enter(Phase::Listening { until: Instant::NEVER });
+                self.lease.renounce(now);
+            }
+        }
+    }
+
+    /// Goes on as after a restart, since the clock may have counted more than the sleep lasted.
+    pub fn wake(&mut self, now: Instant) {
+        if let Phase::Listening { until } = &mut self.phase {
+            *until = now.plus(self.terms.hold().max(self.disk.inherited_hold));
+        }
+    }
+
+    /// Stops without a goodbye, and leaves a state file that counts as a lost one. The view's number
+    /// stays, so that numbers go on growing if all nodes are reverted together.
+    pub fn revert(&mut self, now: Instant) {
+        (self.voter, self.accepted.members) = (false, NodeSet::EMPTY);
+        self.disk.touch();
+        self.halt(now, uapi::DOWN_REVERTED);
     }
 
     fn heartbeat(&mut self, now: Instant) {
@@ -480,9 +522,23 @@ impl Monitor {
         self.seekers.all()
     }
 
-    /// What keeps a node from rejoining, if anything.
+    /// Whether a view that runs without this node was lately heard of.
+    pub fn hears_view(&self) -> bool {
+        self.seekers.hears_view_for > 0 && self.barrier().is_none()
+    }
+
+    /// What keeps a node from rejoining, if anything. Of itself, a node knows what it was told.
     pub fn sentence(&self, id: NodeId) -> Option<Sentence> {
-        self.quarantine.sentence(id)
+        match id == self.me.id {
+            true => Some(self.seekers.own_sentence)
+                .filter(|it| it.heartbeats > 0 && self.phase == Phase::Joining),
+            false => self.quarantine.sentence(id),
+        }
+    }
+
+    /// The charters that the node has lived under.
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
     }
 
     /// When the next heartbeat is due.

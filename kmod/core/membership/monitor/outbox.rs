@@ -2,7 +2,7 @@
 
 use core::mem::take;
 
-use super::{Monitor, Phase, Standing};
+use super::{Monitor, Phase, Sentence, Standing};
 use crate::node::{Identity, NodeSet};
 use crate::time::Instant;
 use crate::view::Ballot;
@@ -19,8 +19,11 @@ pub(super) struct Due {
     pub(super) step: bool,
     /// LEASE or ECHO.
     pub(super) beacon: bool,
+    /// EXTEND or EXTENDED.
+    pub(super) extension: bool,
     pub(super) ping: bool,
     pub(super) here: NodeSet,
+    pub(super) barred: NodeSet,
     pub(super) outbid: Option<Ballot>,
     pub(super) refuse: Option<Identity>,
     pub(super) goodbyes: u8,
@@ -64,6 +67,12 @@ impl Monitor {
             Some((ALL, Message::Step { ballot, barrier: self.barrier }))
         } else if take(&mut self.due.beacon) {
             Some(self.lease_or_echo(now))
+        } else if take(&mut self.due.extension) {
+            Some(self.extend_or_extended(now))
+        } else if let Some(outsider) = self.due.barred.pop_first() {
+            let Sentence { reason, heartbeats, .. } = self.sentence(outsider).unwrap_or_default();
+            let remaining = self.timing().heartbeat().times(heartbeats.into());
+            Some((Some(outsider), Message::Barred { reason, remaining }))
         } else if take(&mut self.due.ping) && neighbour.is_some() {
             Some((neighbour, Message::Ping { ballot }))
         } else if let Some(outsider) = self.due.here.pop_first() {
@@ -71,7 +80,6 @@ impl Monitor {
         } else if let Some(ballot) = self.due.outbid.take() {
             Some((Some(ballot.beginner.id), Message::Outbid { ballot, round: self.promised.round }))
         } else if let Some(impostor) = self.due.refuse.take() {
-            // A switch sends what is addressed to a cloned address to only one of the two.
             Some((ALL, Message::Refuse { impostor }))
         } else {
             self.due.goodbyes = self.due.goodbyes.checked_sub(1)?;
@@ -91,7 +99,7 @@ impl Monitor {
     fn appeal(&self, now: Instant) -> Option<(Recipient, Message<'_>)> {
         let (ballot, voter) = (self.promised, self.voter);
         let (accepted, master) = (Roster::of(&self.accepted), self.accepted.members.first());
-        let ends = |next_step| Message::EndS { ballot, next_step, durable: self.is_durable() };
+        let ends = |next_step| Message::EndS { ballot, next_step, durable: self.is_durable(now) };
         Some(match self.phase {
             Phase::Joining => {
                 (ALL, Message::Join { round: ballot.round, voter, reached: self.seekers.reached })
@@ -115,6 +123,17 @@ impl Monitor {
             Phase::Following => (master, ends(self.next_step)),
             Phase::Listening { .. } | Phase::Leading | Phase::Halted(_) => return None,
         })
+    }
+
+    fn extend_or_extended(&self, now: Instant) -> (Recipient, Message<'_>) {
+        let (ballot, members) = (self.accepted.ballot, self.accepted.members);
+        let (master_stamp, stamps) = (self.grants.master_stamp, &self.grants.slave_stamps);
+        if self.is_master() {
+            let (remaining, echoes) = (self.extension.end.since(now), Table::of(members, stamps));
+            (ALL, Message::Extend { ballot, stamp: master_stamp, remaining, echoes })
+        } else {
+            (members.first(), Message::Extended { ballot, master_stamp, stamp: stamps[self.me.id] })
+        }
     }
 
     fn lease_or_echo(&self, now: Instant) -> (Recipient, Message<'_>) {

@@ -89,6 +89,9 @@ impl Monitor {
             return;
         }
         self.farewells[sender.id] = sender.incarnation;
+        if self.accepted.lists(sender) {
+            self.extension.excuse(sender.id);
+        }
         self.orderly =
             if orderly { self.orderly.with(sender.id) } else { self.orderly.without(sender.id) };
         self.seekers.forget(NodeSet::of(sender.id));

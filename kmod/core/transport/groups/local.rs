@@ -5,6 +5,8 @@ use crate::errno::Errno;
 use crate::node::NodeId;
 use crate::transport::inbox::delivery;
 use crate::transport::ports::Ports;
+use crate::transport::shares::{Claim, Shares, Supply};
+use crate::transport::Caller;
 use crate::tree::Tree;
 use crate::uapi::{self, Address, Delivery};
 use crate::wire::data::{Change, Member, Name};
@@ -12,6 +14,7 @@ use crate::wire::data::{Change, Member, Name};
 struct Membership {
     member: Member,
     uid: u32,
+    claim: Claim,
     /// Whether the table has it.
     listed: bool,
     /// The `GONE_*` for which it is to leave.
@@ -39,6 +42,7 @@ pub(super) struct Local {
     /// By ticket.
     memberships: Tree<u32, Membership>,
     by_group: Tree<(Name, u32), ()>,
+    shares: Shares,
     last_ticket: u32,
     /// The lowest ticket and the highest that may have a request to send.
     unasked: Option<(u32, u32)>,
@@ -56,12 +60,13 @@ fn include(range: &mut Option<(u32, u32)>, ticket: u32) {
 impl Local {
     pub(super) fn join(
         &mut self,
-        name: Name,
+        request: &uapi::GroupJoin,
         node: NodeId,
         port: Address,
-        uid: u32,
-        quota: usize,
+        caller: Caller,
+        supply: Supply,
     ) -> Result<u32, Errno> {
+        let (name, uid) = (request.name, caller.uid);
         let mut after = None;
         for other in self.of_group(name) {
             if other.uid != uid {
@@ -72,14 +77,15 @@ impl Local {
                 after = Some(other.member.ticket);
             }
         }
-        let ticket = self.last_ticket.checked_add(1).filter(|_| self.memberships.len() < quota);
-        let ticket = ticket.ok_or(Errno::Full)?;
+        let claim = self.shares.claim(caller, supply, request.flags & uapi::JOIN_RESERVE != 0)?;
+        let ticket = self.last_ticket.checked_add(1).ok_or(Errno::Full)?;
         let member = Member { name, node, joined: port.joined, port: port.port, ticket };
         let membership =
-            Membership { member, uid, listed: false, leaving: None, asked: false, after };
+            Membership { member, uid, claim, listed: false, leaving: None, asked: false, after };
         self.by_group.reserve(1)?;
         self.memberships.insert(ticket, membership)?;
         self.by_group.insert((name, ticket), ())?;
+        self.shares.take(claim);
         self.last_ticket = ticket;
         include(&mut self.unasked, ticket);
         Ok(ticket)
@@ -99,6 +105,12 @@ impl Local {
             Some(ticket) => self.memberships.get_mut(ticket).is_some_and(leave),
             None => self.memberships.values_mut().map(leave).filter(|&left| left).count() > 0,
         }
+    }
+
+    /// The groups that `port` is in, or has asked to join.
+    pub(super) fn groups_of(&self, port: u32) -> impl Iterator<Item = Name> + '_ {
+        let members = self.memberships.from(0).map(|(_, it)| &it.member);
+        members.filter(move |it| it.port == port).map(|it| it.name)
     }
 
     pub(super) fn any_listed(&self) -> bool {
@@ -160,7 +172,7 @@ impl Local {
     }
 
     fn forget(&mut self, member: &Member) {
-        self.memberships.remove(member.ticket);
+        self.memberships.remove(member.ticket).inspect(|it| self.shares.give_back(it.claim));
         self.by_group.remove((member.name, member.ticket));
         let next = self.of_group(member.name).find(|it| it.after == Some(member.ticket));
         let next = next.map(|it| it.member.ticket);

@@ -13,7 +13,10 @@ mod table;
 use self::local::{address_of, Local};
 use self::sequencer::Sequencer;
 use self::table::Table;
+use super::limits::RESERVE_PARTS;
 use super::ports::Ports;
+use super::shares::Supply;
+use super::Caller;
 use super::Fault;
 use crate::errno::Errno;
 use crate::host::NoMemory;
@@ -58,13 +61,22 @@ impl Groups {
 
     pub(super) fn join(
         &mut self,
-        name: Name,
+        request: &uapi::GroupJoin,
         port: Address,
-        uid: u32,
+        caller: Caller,
         quota: usize,
     ) -> Result<u32, Errno> {
         self.stirred = true;
-        self.local.join(name, self.me, port, uid, quota)
+        let reserve = quota / RESERVE_PARTS;
+        let supply = Supply { common: quota.saturating_sub(reserve), reserve };
+        self.local.join(request, self.me, port, caller, supply)
+    }
+
+    /// Whether this node's `port` shares a group with the port `other` of `node`.
+    pub(super) fn are_together(&self, port: u32, node: NodeId, other: u32) -> bool {
+        self.local.groups_of(port).any(|name| {
+            self.table.members.of_group(name, 0).any(|(_, it)| (it.node, it.port) == (node, other))
+        })
     }
 
     /// Makes `port` leave one group, or all. Says whether it was in any.

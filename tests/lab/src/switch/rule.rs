@@ -24,11 +24,12 @@ pub struct Rule {
     fault: Fault,
     above_bytes: usize,
     ether_type: Option<u16>,
+    only_broadcasts: bool,
 }
 
 impl Rule {
     fn new(fault: Fault) -> Self {
-        Self { fault, above_bytes: 0, ether_type: None }
+        Self { fault, above_bytes: 0, ether_type: None, only_broadcasts: false }
     }
 
     /// Drops every frame.
@@ -61,6 +62,11 @@ impl Rule {
         Self { ether_type: Some(ether_type), ..self }
     }
 
+    /// Spares frames to one address, as a switch's storm control does.
+    pub fn broadcasts(self) -> Self {
+        Self { only_broadcasts: true, ..self }
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         match self.fault {
             Fault::Loss { percent } | Fault::Duplication { percent }
@@ -78,10 +84,12 @@ impl Rule {
     pub(super) fn replaces(&self, other: &Self) -> bool {
         discriminant(&self.fault) == discriminant(&other.fault)
             && (self.above_bytes, self.ether_type) == (other.above_bytes, other.ether_type)
+            && self.only_broadcasts == other.only_broadcasts
     }
 
     fn strikes(&self, frame: &[u8]) -> bool {
         frame.len() > self.above_bytes
+            && (!self.only_broadcasts || frame[0] & 1 == 1)
             && self.ether_type.is_none_or(|wanted| frame[12..14] == wanted.to_be_bytes())
     }
 }

@@ -5,12 +5,12 @@ use hidra_core::uapi;
 
 use super::Chaos;
 use crate::network::{Fate, Flaw, Packet, Weather};
-use crate::{Id, MS, US};
+use crate::{Id, MAX_SLEW_PPM, MS, US};
 
 impl Chaos {
     pub(super) fn strike(&mut self) {
         let (id, other, lease) = (self.pick(), self.pick(), self.world.lease());
-        let fault = self.rng.u32(..24);
+        let fault = self.rng.u32(..28);
         let may_wipe = fault == 16 && self.may_wipe(id);
         let (rng, world) = (&mut self.rng, &mut self.world);
         let what = match fault {
@@ -71,9 +71,31 @@ impl Chaos {
                 world.scarcity = [0.0, 0.0, 0.02, 0.3][rng.usize(..4)];
                 "new weather"
             }
+            24 | 25 => {
+                let any = rng.i64(-MAX_SLEW_PPM..=MAX_SLEW_PPM);
+                world.slew(id, -MAX_SLEW_PPM);
+                world.slew(other, [MAX_SLEW_PPM, any][rng.usize(..2)]);
+                "slew"
+            }
+            26 if !world.is_in_a_call(id) => {
+                let duration = rng.u64(..2 * lease);
+                // It is refused if there is a watchdog, or the machine is not running.
+                let _ = world.sleep(id, duration, rng.u64(..=2) * duration);
+                "sleep"
+            }
+            27 => {
+                for id in world.setup.machines().filter(|_| rng.bool()).collect::<Vec<_>>() {
+                    world.stall_disk(id, rng.u64(..4 * lease));
+                }
+                "stall many disks"
+            }
             15 => {
                 world.stall_disk(id, rng.u64(..4 * lease));
                 "stall the disk"
+            }
+            16 if may_wipe && world.is_running(id) && rng.bool() => {
+                world.revert(*self.wiped.insert(id));
+                "revert"
             }
             16 if may_wipe => {
                 world.wipe(*self.wiped.insert(id));

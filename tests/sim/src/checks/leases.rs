@@ -12,7 +12,10 @@ use crate::clock::Clock;
 use crate::{Id, Time};
 
 #[derive(Default)]
-pub struct Leases(BTreeMap<Id, Lease>);
+pub struct Leases {
+    held: BTreeMap<Id, Lease>,
+    newest: View,
+}
 
 struct Lease {
     view: u32,
@@ -23,10 +26,22 @@ struct Lease {
     member_until: Time,
 }
 
+impl Lease {
+    fn check_against(&self, now: Time, id: Id, committed: &View) {
+        let node = NodeId::new(id).unwrap();
+        let stays = committed.members.contains(node) && committed.seats[node].joined == self.joined;
+        assert!(
+            stays || committed.number() <= self.view || self.member_until <= now,
+            "invariant 3: {committed:?} came early for {id}"
+        );
+    }
+}
+
 impl Leases {
     pub fn held(&mut self, now: Time, id: Id, monitor: &Monitor, clock: &Clock) {
         let (view, readings) = (monitor.installed(), (monitor.lease_end(), monitor.member_until()));
-        if self.0.get(&id).is_some_and(|it| (it.view, it.readings) == (view.number(), readings)) {
+        if self.held.get(&id).is_some_and(|it| (it.view, it.readings) == (view.number(), readings))
+        {
             return;
         }
         let lease = Lease {
@@ -36,7 +51,7 @@ impl Leases {
             end: clock.when(readings.0),
             member_until: clock.when(readings.1),
         };
-        for (other, theirs) in self.0.iter().filter(|(&other, _)| other != id) {
+        for (other, theirs) in self.held.iter().filter(|(&other, _)| other != id) {
             assert!(
                 theirs.view == lease.view || theirs.end.min(lease.end) <= now,
                 "invariant 3: node {id} holds view {} while node {other} holds view {}",
@@ -44,21 +59,18 @@ impl Leases {
                 theirs.view,
             );
         }
-        self.0.insert(id, lease);
+        lease.check_against(now, id, &self.newest);
+        self.held.insert(id, lease);
     }
 
-    pub fn committed(&self, now: Time, view: &View) {
-        for (&id, lease) in self.0.iter().filter(|(_, lease)| lease.view < view.number()) {
-            let node = NodeId::new(id).unwrap();
-            let stays = view.members.contains(node) && view.seats[node].joined == lease.joined;
-            assert!(
-                stays || lease.member_until <= now,
-                "invariant 3: {view:?} came early for {id}"
-            );
+    pub fn committed(&mut self, now: Time, view: &View) {
+        self.held.iter().for_each(|(&id, lease)| lease.check_against(now, id, view));
+        if view.number() > self.newest.number() {
+            self.newest.clone_from(view);
         }
     }
 
     pub fn crashed(&mut self, id: Id) {
-        self.0.remove(&id);
+        self.held.remove(&id);
     }
 }

@@ -70,10 +70,11 @@ impl Checks {
         if !self.frozen.contains(&id) {
             self.leases.held(now, id, monitor, &memory.clock);
         }
+        self.page_is_true(now, id, memory);
         if self.growth.advanced(id, monitor) {
             let is_new = self.views.installed(view);
             let mut status = Status::new_zeroed();
-            memory.membership.status(memory.clock.read(now), &mut status);
+            memory.membership.status(memory.clock.both(now), &mut status);
             self.charters.installed(id, view, Charter::of(&status));
             if is_new {
                 continuity::check(&self.views.committed);
@@ -91,6 +92,20 @@ impl Checks {
         }
         if memory.clock.read(now) < monitor.serve_until() {
             self.steps.served(id, view);
+        }
+    }
+
+    /// Invariant 3, as programs see it: no time on the lease page outlasts what it stands for.
+    pub fn page_is_true(&self, now: Time, id: Id, memory: &Memory) {
+        let Some(monitor) = memory.membership.monitor() else { return };
+        let (page, now) = (memory.membership.lease_page(), memory.clock.both(now));
+        for (shown, end) in [
+            (page.serve_until_ns, monitor.serve_until()),
+            (page.member_until_ns, monitor.member_until()),
+        ] {
+            // A nanosecond or two are lost to rounding.
+            let is_true = shown <= now.boot_ns || memory.clock.steady_at(shown).0 <= end.0 + 2;
+            assert!(is_true, "invariant 3: the page of node {id} outlasts its lease");
         }
     }
 

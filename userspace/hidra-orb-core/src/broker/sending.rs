@@ -39,6 +39,9 @@ pub trait Transport {
     fn has_node(&self, node: u32) -> bool;
     /// Asks to join a group, and returns the membership.
     fn join(&mut self, group: &str) -> Result<u32, Error>;
+
+    /// The same for a replica, which must get in although clients have taken all that they could.
+    fn join_reserved(&mut self, group: &str) -> Result<u32, Error>;
     /// Asks to leave one.
     fn leave(&mut self, membership: u32);
     /// The members of a group, as the node knows them.

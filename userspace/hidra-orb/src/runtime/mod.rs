@@ -113,7 +113,9 @@ impl Runtime {
         let failed = |error: io::Error| hidra::Error::System { action: "start the ORB", error };
         let endpoint = options.endpoint.clone().map_or_else(Endpoint::find, Ok)?;
         let node = Node::open_at(&endpoint)?;
-        let plain = PortOptions::default();
+        let is_service = options.is_service || options.data_dir.is_some();
+        let plain =
+            if is_service { PortOptions::default().reserve() } else { PortOptions::default() };
         let port =
             Port::open_at(&endpoint, options.check_in.map_or(plain, |it| plain.check_in(it)))?;
         let (me, seed) =

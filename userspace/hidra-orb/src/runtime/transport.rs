@@ -43,6 +43,10 @@ impl Transport for Wire<'_> {
         self.0.port.join(group).map(Membership::as_raw).map_err(node_error)
     }
 
+    fn join_reserved(&mut self, group: &str) -> Result<u32, Error> {
+        self.0.port.join_reserved(group).map(Membership::as_raw).map_err(node_error)
+    }
+
     fn leave(&mut self, membership: u32) {
         // It fails only if the port is fenced, which leaves all groups.
         let _ = self.0.port.leave(Membership::from_raw(membership));

@@ -134,5 +134,7 @@ fn handle(State { member, ending, .. }: &mut State, delivery: Delivery) {
         Delivery::Fenced { reason } => _ = ending.get_or_insert(reason),
         // The group reports it too.
         Delivery::Gone { .. } => {}
+        // The port does not ask for these.
+        Delivery::Drain | Delivery::Drained => {}
     }
 }

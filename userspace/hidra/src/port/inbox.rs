@@ -43,6 +43,11 @@ pub enum Delivery<'a> {
     Left { membership: Membership, address: Address, stamp: u64, reason: Gone },
     /// This port is fenced. Nothing follows.
     Fenced { reason: Gone },
+    /// The node is about to go down, and waits for this port, which
+    /// [yields](super::PortOptions::yields), to close.
+    Drain,
+    /// For a [`Drain`](crate::Drain): all ports that yield have ended.
+    Drained,
 }
 
 /// A buffer for [`Port::receive`](super::Port::receive), to be used again and again. It grows to
@@ -95,6 +100,8 @@ impl<'a> Iterator for Deliveries<'a> {
                 uapi::DELIVERY_JOINED => Delivery::Joined { membership, address, stamp },
                 uapi::DELIVERY_LEFT => Delivery::Left { membership, address, stamp, reason },
                 uapi::DELIVERY_FENCED => Delivery::Fenced { reason },
+                uapi::DELIVERY_DRAIN => Delivery::Drain,
+                uapi::DELIVERY_DRAINED => Delivery::Drained,
                 _ => continue,
             });
         }

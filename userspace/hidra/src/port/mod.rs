@@ -31,6 +31,7 @@ pub const MAX_BATCH: usize = uapi::MAX_BATCH as usize;
 pub struct PortOptions {
     service: u16,
     check_in_ms: u32,
+    flags: u32,
 }
 
 impl PortOptions {
@@ -43,6 +44,22 @@ impl PortOptions {
     /// days. A port that breaks its promise is fenced.
     pub fn check_in(self, period: Duration) -> Self {
         Self { check_in_ms: period.as_millis().clamp(1, u32::MAX.into()) as u32, ..self }
+    }
+
+    /// The port is a service's. If this user has taken its share of the node's ports, the port comes
+    /// from a reserve, so that the service's clients cannot keep it from starting.
+    pub fn reserve(self) -> Self {
+        self.with(uapi::PORT_RESERVE)
+    }
+
+    /// Asks for a [`Delivery::Drain`] before `hidractl down` stops the node. That then waits for the
+    /// port to close, and meanwhile such a port fails to open with [`Error::NotMember`].
+    pub fn yields(self) -> Self {
+        self.with(uapi::PORT_YIELDS)
+    }
+
+    pub(crate) fn with(self, flag: u32) -> Self {
+        Self { flags: self.flags | flag, ..self }
     }
 }
 
@@ -100,16 +117,21 @@ impl Port {
 
     /// Like [`open`](Self::open), on the node at `endpoint`.
     pub fn open_at(endpoint: &Endpoint, options: PortOptions) -> Result<Self> {
-        let PortOptions { service, check_in_ms } = options;
+        let PortOptions { service, check_in_ms, flags } = options;
         let handle = Handle::for_port(endpoint).map_err(|it| Error::opening(endpoint, it))?;
-        let request =
-            uapi::PortOpen { service: service.into(), check_in_ms, ..FromZeros::new_zeroed() };
+        let request = uapi::PortOpen {
+            service: service.into(),
+            check_in_ms,
+            flags,
+            ..FromZeros::new_zeroed()
+        };
         let opened = handle.call(request).map_err(|errno| match errno {
             Errno::EACCES | Errno::EPERM => Error::PortDenied,
             Errno::ENETDOWN => Error::NotMember,
             Errno::EADDRINUSE => Error::ServiceTaken(service),
             Errno::ENOSPC => Error::TooManyPorts,
             Errno::EOPNOTSUPP => Error::Witness,
+            Errno::EINVAL => Error::Unsupported("open such a port"),
             _ => port_error("open a port", errno),
         })?;
         Ok(Self {
@@ -179,12 +201,23 @@ impl Port {
 
     /// Asks to join a group. The port's own [`Delivery::Joined`] says when it has.
     pub fn join(&self, group: &str) -> Result<Membership> {
+        self.join_with(group, 0)
+    }
+
+    /// Like [`join`](Self::join), for a group that a service needs to recover. If this user has taken
+    /// its share of the node's memberships, this one comes from a reserve.
+    pub fn join_reserved(&self, group: &str) -> Result<Membership> {
+        self.join_with(group, uapi::JOIN_RESERVE)
+    }
+
+    fn join_with(&self, group: &str, flags: u32) -> Result<Membership> {
         let name = encode_name(group).ok_or_else(|| Error::InvalidGroupName(group.into()))?;
-        match self.handle.call(uapi::GroupJoin { name, flags: 0, membership: 0 }) {
+        match self.handle.call(uapi::GroupJoin { name, flags, membership: 0 }) {
             Ok(answer) => Ok(Membership(answer.membership)),
             Err(Errno::EEXIST) => Err(Error::AlreadyInGroup(group.into())),
             Err(Errno::EACCES) => Err(Error::GroupDenied(group.into())),
             Err(Errno::ENOSPC) => Err(Error::TooManyMembers),
+            Err(Errno::EINVAL) => Err(Error::Unsupported("join a group from the reserve")),
             Err(errno) => Err(port_error("join a group", errno)),
         }
     }

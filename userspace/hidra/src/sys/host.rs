@@ -8,6 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -20,7 +21,30 @@ use crate::Interface;
 
 /// Reads `CLOCK_BOOTTIME`.
 pub fn since_boot() -> Duration {
-    ClockId::CLOCK_BOOTTIME.now().expect("Linux has CLOCK_BOOTTIME").into()
+    read(ClockId::CLOCK_BOOTTIME)
+}
+
+/// Reads `CLOCK_MONOTONIC_RAW`, and by how much `CLOCK_BOOTTIME` is ahead of `CLOCK_MONOTONIC`. No
+/// call gives that difference, and a delay between two readings falsifies it. So it is kept, and
+/// measured again only when it seems to have grown.
+pub fn raw_and_slept() -> (Duration, Duration) {
+    const TOLERANCE: Duration = Duration::from_micros(100);
+    // A time namespace may put CLOCK_MONOTONIC ahead.
+    static SLEPT_NS: AtomicI64 = AtomicI64::new(i64::MIN);
+    let nanos = |clock| read(clock).as_nanos() as i64;
+    loop {
+        let (before, boot) = (nanos(ClockId::CLOCK_MONOTONIC), nanos(ClockId::CLOCK_BOOTTIME));
+        let slept = SLEPT_NS.load(Ordering::Relaxed);
+        if boot - before <= slept.saturating_add(TOLERANCE.as_nanos() as i64) {
+            let slept = Duration::from_nanos(slept.max(0) as u64);
+            return (read(ClockId::CLOCK_MONOTONIC_RAW), slept);
+        }
+        SLEPT_NS.fetch_max(boot - nanos(ClockId::CLOCK_MONOTONIC), Ordering::Relaxed);
+    }
+}
+
+fn read(clock: ClockId) -> Duration {
+    clock.now().expect("Linux has this clock").into()
 }
 
 /// The Ethernet interfaces of this network namespace.
@@ -29,9 +53,25 @@ pub fn interfaces() -> Result<Vec<Interface>> {
         let link = *entry.address?.as_link_addr()?;
         let mac = link.addr().filter(|_| link.hatype() == libc::ARPHRD_ETHER)?;
         let is_up = entry.flags.contains(nix::net::if_::InterfaceFlags::IFF_UP);
-        Some(Interface { name: entry.interface_name, index: link.ifindex() as u32, mac, is_up })
+        let (name, index) = (entry.interface_name, link.ifindex() as u32);
+        Some(Interface { master: master_of(&name, index), name, index, mac, is_up })
     });
     Ok(ethernet.collect())
+}
+
+/// The bridge, bond or the like that takes an interface's frames. A VRF takes none.
+fn master_of(name: &str, index: u32) -> Option<String> {
+    let read = |file| fs::read_to_string(format!("/sys/class/net/{name}/{file}")).ok();
+    // The sysfs that is mounted may be another namespace's.
+    read("ifindex").filter(|text| text.trim() == index.to_string())?;
+    let master = read("master/uevent").filter(|text| !text.contains("DEVTYPE=vrf"))?;
+    master.lines().find_map(|line| line.strip_prefix("INTERFACE=")).map(Into::into)
+}
+
+/// The name of the interface with this index.
+pub fn interface_name(index: u32) -> String {
+    let name = nix::net::if_::if_indextoname(index);
+    name.map_or_else(|_| format!("interface {index}"), |it| it.to_string_lossy().into())
 }
 
 /// An interface's MTU. Unlike sysfs, the ioctl always answers for the caller's namespace.
@@ -48,9 +88,17 @@ pub fn mtu(interface: &Interface) -> io::Result<u32> {
     Ok(u32::from_ne_bytes(*value.expect("the union holds an int")))
 }
 
-/// Whether this host has the address.
+/// Whether this host has the address. Binding would not tell, since `ip_nonlocal_bind` allows any.
 pub fn is_local(address: IpAddr) -> bool {
-    UdpSocket::bind((address, 0)).is_ok()
+    let ip = |entry: nix::ifaddrs::InterfaceAddress| {
+        let v4 = entry.address?.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
+        v4.or(entry.address?.as_sockaddr_in6().map(|it| it.ip().into()))
+    };
+    // The loopback interface answers to all of 127.0.0.0/8.
+    let covers = |own: IpAddr| {
+        own == address || [own, address].iter().all(|it| it.is_ipv4() && it.is_loopback())
+    };
+    nix::ifaddrs::getifaddrs().is_ok_and(|all| all.filter_map(ip).any(covers))
 }
 
 /// Whether something holds one of the two UDP ports of the address.

@@ -4,20 +4,19 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use hidra_core::watchdog::Driver;
 use nix::libc::c_int;
 use nix::Result;
 
-/// `struct watchdog_info`: the options, the firmware's version, and a name of 32 bytes.
-type Info = [u32; 10];
-
-nix::ioctl_read!(wdioc_getsupport, b'W', 0, Info);
+nix::ioctl_read!(wdioc_getsupport, b'W', 0, Driver);
 nix::ioctl_readwrite!(wdioc_settimeout, b'W', 6, c_int);
 nix::ioctl_read!(wdioc_gettimeout, b'W', 7, c_int);
 
-/// Whether the device answers as a watchdog.
-pub fn is_one(device: &File) -> bool {
-    // SAFETY: The request writes one `Info`.
-    unsafe { wdioc_getsupport(device.as_raw_fd(), &mut Info::default()) }.is_ok()
+/// What the device says of itself, if it answers as a watchdog.
+pub fn driver(device: &File) -> Option<Driver> {
+    let mut driver = Driver::default();
+    // SAFETY: The request writes one `struct watchdog_info`, which `Driver` is.
+    unsafe { wdioc_getsupport(device.as_raw_fd(), &mut driver) }.ok().map(|_| driver)
 }
 
 /// Asks for a timeout in whole seconds, and returns the one that the driver took.

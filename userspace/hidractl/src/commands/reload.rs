@@ -24,6 +24,9 @@ pub struct Args {
     /// How long to wait for the charter to change [default: 30s and ten leases]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
+    /// Go back to a charter that the cluster has moved on from
+    #[arg(long)]
+    revert: bool,
 }
 
 pub fn run(args: &Args, format: Format) -> Result<()> {
@@ -42,7 +45,7 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
     let before = node.status()?;
     let lease = before.lease.max(config.lease());
     let deadline = BootTime::now() + args.timeout.unwrap_or(Duration::from_secs(30) + lease * 10);
-    let changes = propose(&node, &config, deadline)?;
+    let changes = propose(&node, &config, args.revert, deadline)?;
     let is_over = |status: &Status| {
         // A removed member says goodbye for a while before it goes down.
         let is_leaving = !before.members.is_empty() && !status.configured.contains(status.node);
@@ -65,14 +68,14 @@ fn set_keys(node: &Node, keys: &Keys) -> Result<()> {
 }
 
 /// Returns what the proposal changes. It outlasts a view change, and the same reload elsewhere.
-fn propose(node: &Node, config: &Config, deadline: BootTime) -> Result<Vec<String>> {
+fn propose(node: &Node, config: &Config, revert: bool, deadline: BootTime) -> Result<Vec<String>> {
     let mut last_busy = BootTime::now();
     loop {
         let status = node.status()?;
         let changes = charter::changes(&status, config);
         let may_retry = !deadline.remaining().is_zero();
         let is_hopeful = BootTime::now().since(last_busy) < wait::view_change(status.lease);
-        match node.reconfigure(config) {
+        match if revert { node.revert(config) } else { node.reconfigure(config) } {
             Ok(()) => return Ok(changes),
             Err(Error::ChangeUnderWay) if may_retry => last_busy = BootTime::now(),
             Err(Error::NoLease) if may_retry && is_hopeful => {}

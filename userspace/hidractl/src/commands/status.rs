@@ -22,7 +22,7 @@ pub struct Report {
 
 impl Report {
     pub fn new(node: &Node, status: Status) -> Result<Self> {
-        let why = advice::obstacle(&status, &node.counters()?);
+        let why = advice::obstacle(&status, &node.counters()?, &node.links()?);
         Ok(Self { version: node.version()?, why, status })
     }
 
@@ -69,6 +69,10 @@ fn render(status: &Status, why: Option<&str>) -> String {
     lines.extend(why.map(|text| format!("why      {text}")));
     if !status.members.is_empty() {
         let absent = status.configured - status.member_ids();
+        lines.extend(
+            (!status.quorate)
+                .then(|| "stale    the members are as last known, and may have changed".into()),
+        );
         lines.extend((!absent.is_empty()).then(|| format!("absent   {absent}")));
         let rows = status.members.iter().map(|member| row(status, member));
         let header = ["MEMBER", "VOTES", "INCARNATION", "SINCE VIEW", ""];
@@ -109,13 +113,15 @@ pub fn warnings(status: &Status) -> impl Iterator<Item = String> {
     let mismatch = advice::mismatch(status).filter(|_| status.quorate);
     let is_stale = status.charter_differs && !status.charter_pending;
     let stale = is_stale.then(|| "the configuration last given to this node differs from the charter in force; copy a current file here, and run `hidractl reload`".into());
-    let quarantine = (!status.quarantined.is_empty()).then(|| {
+    let quarantine = (!status.quarantined.is_empty() && status.quorate).then(|| {
         let nodes = describe::nodes(status.quarantined);
         format!(
             "{nodes} may not rejoin yet (quarantined); see `hidractl history` and `hidractl links`"
         )
     });
-    [mismatch, stale, quarantine].into_iter().flatten()
+    [mismatch, stale, quarantine, advice::taken_interface(status).filter(|_| status.quorate)]
+        .into_iter()
+        .flatten()
 }
 
 fn row(status: &Status, &Member { id, incarnation, joined, .. }: &Member) -> [String; 5] {
@@ -213,7 +219,7 @@ MEMBER  VOTES  INCARNATION  SINCE VIEW
     #[test]
     fn a_node_that_was_never_up_says_how_to_start() {
         let status = Status::from(&uapi::Status::new_zeroed());
-        let why = advice::obstacle(&status, &(&uapi::Counters::new_zeroed()).into());
+        let why = advice::obstacle(&status, &(&uapi::Counters::new_zeroed()).into(), &[]);
         assert_eq!(
             render(&status, why.as_deref()),
             "why      the node is down: it was never up; start it with `hidractl up`"

@@ -5,8 +5,8 @@ use std::os::fd::AsFd;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use hidra::{BootTime, Event, EventKind, Node, NodeSet, Outcome, Registration, StepFlags};
+use anyhow::{ensure, Context, Result};
+use hidra::{BootTime, Error, Event, EventKind, Node, NodeSet, Outcome, Registration, StepFlags};
 use nix::sys::signal::{killpg, Signal};
 use nix::unistd::Pid;
 
@@ -18,15 +18,19 @@ pub struct Args {
     /// The step. All nodes finish one before any starts the next
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(hidra::MAX_STEP)))]
     step: u32,
-    /// How long the cluster waits for the command
+    /// How long one run of the command may take
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = deadline)]
     deadline: Duration,
     /// What this node does if the command fails or misses its deadline
-    #[arg(long, value_name = "POLICY", default_value = "carry-on")]
-    on_miss: Policy,
-    /// What this node does if hidractl dies
-    #[arg(long, value_name = "POLICY", default_value = "carry-on")]
-    on_death: Policy,
+    #[arg(long, value_name = "POLICY", default_value = "retry")]
+    on_miss: OnMiss,
+    /// How often the command runs in one view before this node leaves, with `--on-miss retry`
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+    attempts: u32,
+    /// What this node does if hidractl dies [default: leave if the cluster waits for the step]
+    #[arg(long, value_name = "POLICY")]
+    on_death: Option<OnDeath>,
     /// Start only once every node that left without a goodbye has been reset by its watchdog
     #[arg(long)]
     after_fencing: bool,
@@ -36,9 +40,47 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Policy {
+enum OnMiss {
+    /// Run the command again, and leave if it keeps failing
+    Retry,
+    /// Leave at once
+    Leave,
+    /// Let the view open, and tell the command of the same nodes again in the next one
+    CarryOn,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum OnDeath {
     CarryOn,
     Leave,
+}
+
+/// The time between two attempts.
+const PAUSE: Duration = Duration::from_millis(500);
+
+impl Args {
+    fn attempts(&self) -> u32 {
+        if self.on_miss == OnMiss::Retry {
+            self.attempts
+        } else {
+            1
+        }
+    }
+
+    /// How long the cluster waits for all attempts.
+    fn allowance(&self) -> Duration {
+        ((self.deadline + PAUSE) * self.attempts() - PAUSE).min(hidra::MAX_STEP_DEADLINE)
+    }
+
+    fn flags(&self) -> StepFlags {
+        let is_vital = self.on_miss != OnMiss::CarryOn;
+        let mut flags = StepFlags::empty();
+        flags.set(StepFlags::LEAVE_ON_MISS, is_vital);
+        flags.set(StepFlags::LEAVE_ON_ABANDON, is_vital && self.on_death != Some(OnDeath::CarryOn));
+        flags.set(StepFlags::LEAVE_ON_DEATH, self.on_death == Some(OnDeath::Leave));
+        flags.set(StepFlags::AFTER_FENCING, self.after_fencing);
+        flags
+    }
 }
 
 fn deadline(text: &str) -> Result<Duration, &'static str> {
@@ -54,6 +96,9 @@ struct Turn {
     arrived: NodeSet,
     left: NodeSet,
     deadline: BootTime,
+    /// How often it has failed, and when it is tried next.
+    failures: u32,
+    due: BootTime,
 }
 
 /// What the events so far ask for. The node queues a request apart from the other events, so
@@ -75,7 +120,8 @@ impl Agenda {
                 view
             }
             EventKind::RunStep { view, members, arrived, left, deadline, .. } => {
-                self.turn = Some(Turn { view, members, arrived, left, deadline });
+                let due = BootTime::default();
+                self.turn = Some(Turn { view, members, arrived, left, deadline, failures: 0, due });
                 view
             }
             EventKind::Closed { view } => view.saturating_add(1),
@@ -95,6 +141,8 @@ impl Agenda {
 /// The command at work. Dropping it early kills its process group.
 struct Job {
     turn: Turn,
+    /// When this attempt is late.
+    deadline: BootTime,
     child: Child,
 }
 
@@ -117,67 +165,90 @@ struct Runner<'a> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let signals = Signals::catch()?;
+    let signals = Signals::catch(&[])?;
     let node = Node::open()?;
-    let mut flags = StepFlags::empty();
-    flags.set(StepFlags::LEAVE_ON_MISS, args.on_miss == Policy::Leave);
-    flags.set(StepFlags::LEAVE_ON_DEATH, args.on_death == Policy::Leave);
-    flags.set(StepFlags::AFTER_FENCING, args.after_fencing);
-    let status = node.status()?;
-    let lacks_fencing = status.down_reason.is_none() && status.watchdog_ms == 0;
-    let registration = node.register_step(args.step, args.deadline, flags)?;
+    let registration = node.register_step(args.step, args.allowance(), args.flags())?;
     note!("registered step {} with the {}", args.step, node.version()?.backend);
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).context("cannot tell systemd")?;
-    if args.after_fencing && lacks_fencing {
-        note!(
-            "warning: the cluster has no [watchdog], so the step is missed whenever a node is lost"
-        );
-    }
 
     let mut runner = Runner { args, node, registration, agenda: Agenda::default(), job: None };
+    let mut is_stopping = false;
     loop {
         runner.node.pending_events()?.into_iter().for_each(|event| runner.agenda.take_in(event));
         runner.tend_job()?;
+        if is_stopping && runner.retire()? {
+            return Ok(());
+        }
         runner.take_turn()?;
-        let limit = runner.job.as_ref().map(|job| job.turn.deadline.remaining());
-        if signals.sleep(Some(runner.node.as_fd()), limit)? {
-            drop(runner.job);
-            return Ok(runner.node.drop_step(registration)?);
+        let due = runner.job.as_ref().map(|job| job.deadline);
+        let limit = due.or(runner.agenda.turn.map(|turn| turn.due)).map(BootTime::remaining);
+        if signals.sleep(Some(runner.node.as_fd()), limit)?.stop {
+            ensure!(!is_stopping, "step {} was abandoned, so this node leaves", args.step);
+            is_stopping = true;
         }
     }
 }
 
 impl Runner<'_> {
+    /// Ends the registration, unless work is owed that must be done first. Says whether it did.
+    fn retire(&mut self) -> Result<bool> {
+        if !self.args.flags().contains(StepFlags::LEAVE_ON_ABANDON) {
+            // The next step must not start beside this one.
+            self.job = None;
+        }
+        match self.node.drop_step(self.registration) {
+            Err(Error::StepOwed) => Ok(false),
+            dropped => Ok(dropped.map(|()| true)?),
+        }
+    }
+
     /// Reports a command that has ended, and kills one that nobody waits for.
     fn tend_job(&mut self) -> Result<()> {
         let Some(job) = &mut self.job else { return Ok(()) };
         let (turn, step) = (job.turn, self.args.step);
-        match (job.child.try_wait()?, self.agenda.lapse(turn, BootTime::now())) {
-            (Some(status), _) if status.success() => self.report(turn, Outcome::Done)?,
-            (Some(status), _) => {
-                note!("step {step} of view {} failed ({status})", turn.view);
-                self.report(turn, Outcome::Failed)?;
-            }
+        let lapse = self.agenda.lapse(Turn { deadline: job.deadline, ..turn }, BootTime::now());
+        let status = job.child.try_wait()?;
+        match (status, lapse) {
+            (Some(status), _) if status.success() => {}
+            (Some(status), _) => note!("step {step} of view {} failed ({status})", turn.view),
             (None, Some(why)) => note!("killing step {step} of view {}: {why}", turn.view),
             (None, None) => return Ok(()),
         }
         self.job = None;
+        match status {
+            Some(status) if status.success() => self.report(turn, Outcome::Done),
+            Some(_) => self.fail(turn),
+            // The node sees for itself that the view has closed, or that all the time is used up.
+            None if self.agenda.lapse(turn, BootTime::now()).is_some() => Ok(()),
+            None => self.fail(turn),
+        }
+    }
+
+    fn fail(&mut self, turn: Turn) -> Result<()> {
+        let failures = turn.failures + 1;
+        if failures == self.args.attempts() {
+            return self.report(turn, Outcome::Failed);
+        }
+        // A later view's turn comes first.
+        self.agenda.turn.get_or_insert(Turn { failures, due: BootTime::now() + PAUSE, ..turn });
         Ok(())
     }
 
     fn take_turn(&mut self) -> Result<()> {
-        let turn = self.agenda.turn.take();
-        let Some(turn) = turn.filter(|&it| self.agenda.lapse(it, BootTime::now()).is_none()) else {
-            return Ok(());
-        };
+        let now = BootTime::now();
+        self.agenda.turn = self.agenda.turn.filter(|&it| self.agenda.lapse(it, now).is_none());
+        let Some(turn) = self.agenda.turn.take_if(|it| it.due <= now) else { return Ok(()) };
         match self.spawn(turn) {
-            Ok(child) => self.job = Some(Job { turn, child }),
+            Ok(child) => {
+                let deadline = turn.deadline.min(now + self.args.deadline);
+                self.job = Some(Job { turn, deadline, child });
+                Ok(())
+            }
             Err(error) => {
                 note!("step {} of view {} failed: {error:#}", self.args.step, turn.view);
-                self.report(turn, Outcome::Failed)?;
+                self.fail(turn)
             }
         }
-        Ok(())
     }
 
     fn spawn(&self, turn: Turn) -> Result<Child> {

@@ -48,7 +48,7 @@ fn attend(mut session: Session, socket: &Arc<UnixStream>) {
 
 /// Returns when the connection has ended, or has lost its framing.
 fn converse(session: &mut Session, stream: &mut Stream) -> io::Result<()> {
-    let hello = Hello { magic: MAGIC, version: VERSION, now_ns: sys::now().0 };
+    let hello = Hello { magic: MAGIC, version: VERSION, now_ns: sys::clocks().boot_ns };
     stream.queue(DONE, 0, &[hello.as_bytes()])?;
     stream.flush(Some(session.as_fd()))?;
     let mut buffer = Vec::new();

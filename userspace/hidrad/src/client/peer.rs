@@ -22,18 +22,17 @@ pub struct Census(Mutex<HashMap<u32, usize>>);
 
 /// A client, as it was when it connected.
 pub struct Peer {
+    /// Root and the daemon's own user are administrators.
     pub caller: Caller,
     groups: Vec<u32>,
-    /// It is root, or the daemon's own user.
-    is_admin: bool,
     census: Arc<Census>,
 }
 
 impl Peer {
     pub fn admit(census: &Arc<Census>, socket: &UnixStream) -> Result<Self> {
         let credentials = getsockopt(socket, sockopt::PeerCredentials)?;
-        let caller = Caller { pid: credentials.pid() as u32, uid: credentials.uid() };
-        let is_admin = [0, unistd::geteuid().as_raw()].contains(&caller.uid);
+        let is_admin = [0, unistd::geteuid().as_raw()].contains(&credentials.uid());
+        let caller = Caller { pid: credentials.pid() as u32, uid: credentials.uid(), is_admin };
         let mut groups = sys::peer_groups(socket)?;
         groups.push(credentials.gid());
 
@@ -43,17 +42,17 @@ impl Peer {
             return Err(Errno::EUSERS);
         }
         *count += 1;
-        Ok(Self { caller, groups, is_admin, census: census.clone() })
+        Ok(Self { caller, groups, census: census.clone() })
     }
 
     pub fn require_admin(&self) -> Result<()> {
-        self.is_admin.then_some(()).ok_or(Errno::EPERM)
+        self.caller.is_admin.then_some(()).ok_or(Errno::EPERM)
     }
 
     /// Checks that it may use the transport of `node`.
     pub fn require_port_user(&self, node: &LocalNode) -> Result<()> {
         let is_in_group = lock(&node.port_gid).is_some_and(|gid| self.groups.contains(&gid));
-        (self.is_admin || is_in_group).then_some(()).ok_or(Errno::EACCES)
+        (self.caller.is_admin || is_in_group).then_some(()).ok_or(Errno::EACCES)
     }
 }
 

@@ -78,11 +78,11 @@ impl Session {
                 only_flags(down.flags, 0).map(|()| node.down()).map_err(refused)
             }),
             uapi::NR_STATUS => call.serve(|status, _| {
-                node.inspect(|it, now| it.status(now, status));
+                node.inspect(|it, _| it.status(crate::sys::clocks(), status));
                 Ok(())
             }),
             uapi::NR_COUNTERS => call.serve(|counters, _| {
-                node.inspect(|it, _| it.counters(counters));
+                node.inspect(|it, now| it.counters(now, counters));
                 node.transport(|path, _| path.exchange.tally().add_to(counters));
                 Ok(())
             }),

@@ -26,7 +26,7 @@ pub struct PortLine {
 
 impl PortLine {
     pub fn report(&self, state: PortState) {
-        self.page.publish([state.valid_until.0]);
+        self.page.publish([sys::clocks().boot_time(state.valid_until)]);
         self.beacon.show(state.readable, state.writable);
     }
 }

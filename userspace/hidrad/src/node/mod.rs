@@ -120,6 +120,7 @@ impl LocalNode {
         let session = sys::random()?;
         let launch = Launch { up, nodes: &roster.nodes, keys, session, versions: VERSIONS };
         let (mut state, mut run) = StateFile::load(state, &launch)?;
+        self.inspect(|it, _| it.check_run(&run)).map_err(refused)?;
         let (control, data) =
             (Sockets::open(CONTROL, &addresses)?, Sockets::open(DATA, &addresses)?);
         state.record_start(&mut run)?;
@@ -196,12 +197,14 @@ impl LocalNode {
 
     /// Runs `action`, and lets programs and the other threads know what came of it.
     fn update<T>(&self, action: impl FnOnce(&mut Membership, Instant) -> T) -> T {
-        let (outcome, news, write) = self.inspect(|it, now| {
-            let outcome = action(it, now);
-            // Under the lock, so that no frame can report a lease given up that the page still shows.
-            self.lease_page.publish(it.lease_words());
-            (outcome, it.take_news(), it.is_writer_due())
-        });
+        let mut membership = lock(&self.membership);
+        let clocks = sys::clocks();
+        membership.handle_clocks(clocks);
+        let outcome = action(&mut membership, clocks.now);
+        // Under the lock, so that no frame can report a lease given up that the page still shows.
+        self.lease_page.publish(membership.poll_lease());
+        let (news, write) = (membership.take_news(), membership.is_writer_due());
+        drop(membership);
         if news {
             self.news.ring();
             // Among the news may be a view.

@@ -91,7 +91,7 @@ impl Sockets {
 
     /// Sends the frame at the front of `buffer`. Returns how many of its copies were refused, or 1
     /// if it is for a node whose address is unknown.
-    pub fn send(&self, Transmit { to, via, length }: Transmit, buffer: &[u8]) -> u64 {
+    pub fn send(&self, Transmit { to, via, length, .. }: Transmit, buffer: &[u8]) -> u64 {
         let outlets = lock(&self.outlets).clone();
         let (mut is_lost, mut refused) = (to.is_some(), 0);
         for Outlet { to: station, socket } in outlets.iter() {

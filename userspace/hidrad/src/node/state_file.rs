@@ -36,16 +36,17 @@ impl StateFile {
 
     /// Writes the new incarnation, so that `Up` itself reports a disk that fails.
     pub fn record_start(&mut self, run: &mut Run) -> Result<()> {
-        run.monitor.poll_write().ok_or(Errno::EINVAL)?.store(&mut self.record);
+        run.poll_write(sys::now(), &mut self.record).then_some(()).ok_or(Errno::EINVAL)?;
         self.write().or(Err(Errno::EIO))?;
-        run.monitor.handle_written(sys::now(), true);
+        run.handle_written(sys::now(), true);
         Ok(())
     }
 
     /// The life of the thread.
     pub fn keep(mut self, node: &LocalNode) {
         loop {
-            let (up, due) = node.inspect(|it, _| (it.is_up(), it.poll_write(&mut self.record)));
+            let (up, due) =
+                node.inspect(|it, now| (it.is_up(), it.poll_write(now, &mut self.record)));
             if due {
                 let succeeded = self.write().is_ok();
                 node.update(|it, now| it.handle_written(now, succeeded));

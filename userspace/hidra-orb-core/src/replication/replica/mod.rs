@@ -276,7 +276,7 @@ impl Replica {
             .into_iter()
             .for_each(|it| transport.leave(it));
         if must_rejoin && !has_ended {
-            match transport.join(&group_of(&self.state.group.name)) {
+            match transport.join_reserved(&group_of(&self.state.group.name)) {
                 Ok(membership) => self.membership = Some(membership),
                 Err(error) => self.end(cx, Err(error)),
             }

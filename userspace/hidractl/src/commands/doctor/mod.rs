@@ -5,6 +5,7 @@ mod objects;
 mod running;
 
 use std::fmt::Display;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -62,6 +63,7 @@ fn examine(args: &Args) -> Result<Vec<Finding>> {
     let wanted = config.as_ref().ok().map(Config::backend).or(backend).unwrap_or(Backend::Module);
     if wanted == Backend::Module {
         findings.push(host::kernel(backend == Some(Backend::Module))?);
+        findings.extend(host::next_kernel(Path::new("/")));
     }
     findings.push(match &node {
         Err(error) => Verdict::Failure.on("backend", error),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hidra::{Counters, Link, Status};
+use hidra::{Counters, Link, NodeSet, Status};
 
 use super::{Finding, Verdict};
 use crate::commands::{links, status};
@@ -13,7 +13,7 @@ use crate::{advice, describe};
 const MARGIN: u32 = 2;
 
 pub fn examine(status: &Status, counters: &Counters, paths: &[Link]) -> Vec<Finding> {
-    let mut findings = vec![view(status, counters)];
+    let mut findings = vec![view(status, counters, paths)];
     if status.down_reason.is_some() {
         return findings;
     }
@@ -26,13 +26,35 @@ pub fn examine(status: &Status, counters: &Counters, paths: &[Link]) -> Vec<Find
         findings.push(Verdict::Ok.on("links", text));
     }
     findings.extend(faults);
+    let behind = NodeSet::from_iter(paths.iter().filter(|it| it.lacks_key).map(|it| it.node));
+    findings.extend((!behind.is_empty()).then(|| {
+        let nodes = describe::nodes(behind);
+        Verdict::Warning.on("keys", format!("this node's newest key is not held by {nodes}; copy the key file there, and run `hidractl reload` there"))
+    }));
     findings.push(timing(status, counters, paths));
+    findings.push(disk(status, counters));
     findings
 }
 
-fn view(status: &Status, counters: &Counters) -> Finding {
+/// Every view waits for a quorum's disks, and nobody serves meanwhile.
+fn disk(status: &Status, counters: &Counters) -> Finding {
+    let [last, worst] =
+        [counters.last_sync_ns, counters.worst_sync_ns.max(counters.pending_sync_ns)]
+            .map(Duration::from_nanos);
+    let measured = format!(
+        "the last sync of the state file took {}, and the slowest {}",
+        millis(last),
+        millis(worst)
+    );
+    match worst <= status.lease {
+        true => Verdict::Ok.on("disk", measured),
+        false => Verdict::Warning.on("disk", format!("{measured}; each view change can take that much longer, so put `state_dir` on a quieter disk")),
+    }
+}
+
+fn view(status: &Status, counters: &Counters, paths: &[Link]) -> Finding {
     let absent = status.configured - status.member_ids();
-    match advice::obstacle(status, counters) {
+    match advice::obstacle(status, counters, paths) {
         Some(obstacle) => Verdict::Failure.on("view", obstacle),
         None if absent.is_empty() => Verdict::Ok.on("view", "it is open, and has all nodes"),
         None => {

@@ -17,7 +17,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hidra::BootTime;
+use hidra::SteadyTime;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::libc;
@@ -67,7 +67,7 @@ pub struct Confined {
 impl Confined {
     pub fn start(
         command: Command,
-        dead_man: DeadMan<impl Fn() -> Option<BootTime>>,
+        dead_man: DeadMan<impl Fn() -> Option<SteadyTime>>,
         signals: &Signals,
     ) -> Result<Self> {
         // The init of a killed keeper becomes our child, so we can tell when it is gone.
@@ -80,7 +80,13 @@ impl Confined {
 
     /// Has SIGTERM sent to the command's process group.
     pub fn terminate(&self) -> Result<()> {
-        Ok(self.keeper.map_or(Ok(()), |keeper| signal::kill(keeper, Signal::SIGTERM))?)
+        self.pass(Signal::SIGTERM)
+    }
+
+    /// Has a signal that [`Signals`] catches sent on. But for SIGTERM it goes to the command alone,
+    /// since its children may die of it.
+    pub fn pass(&self, signal: Signal) -> Result<()> {
+        Ok(self.keeper.map_or(Ok(()), |keeper| signal::kill(keeper, signal))?)
     }
 
     /// Says how the copy ended, if it has.
@@ -115,7 +121,7 @@ impl Drop for Confined {
 fn keep(
     parent: Pid,
     command: Command,
-    dead_man: DeadMan<impl Fn() -> Option<BootTime>>,
+    dead_man: DeadMan<impl Fn() -> Option<SteadyTime>>,
     report: &OwnedFd,
     signals: &Signals,
 ) -> Result<u8> {
@@ -134,9 +140,11 @@ fn keep(
     let kill_us = SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 };
     let mut timer = Timer::new(ClockId::CLOCK_BOOTTIME, SigEvent::new(kill_us))?;
     let mut put_off = || match (dead_man.deadline)() {
-        Some(deadline) if deadline > BootTime::now() => {
-            let expiry = Expiration::OneShot(deadline.since_boot().into());
-            timer.set(expiry, TimerSetTimeFlags::TFD_TIMER_ABSTIME)
+        Some(deadline) if deadline > SteadyTime::now() => {
+            let expiry = Expiration::OneShot(deadline.expiry().since_boot().into());
+            // The timer is early, in case its clock is slowed. So it is set again as the end nears.
+            let pause = dead_man.period.min(deadline.remaining() / 2);
+            timer.set(expiry, TimerSetTimeFlags::TFD_TIMER_ABSTIME).map(|()| pause)
         }
         _ => die(),
     };
@@ -149,9 +157,9 @@ fn keep(
         be_init(&lifeline, command, report, signals)
     })?;
     loop {
-        put_off()?;
-        if signals.sleep(None, Some(dead_man.period))? {
-            signal::kill(init, Signal::SIGTERM)?;
+        let caught = signals.sleep(None, Some(put_off()?))?;
+        for signal in caught.others.into_iter().chain(caught.stop.then_some(Signal::SIGTERM)) {
+            signal::kill(init, signal)?;
         }
         // A stopped init would never report the command's end, so that counts as its death.
         if let Some((_, status)) = reap(init.as_raw(), libc::WNOHANG | libc::WUNTRACED)? {
@@ -183,7 +191,9 @@ fn be_init(
         }
     };
     loop {
-        if signals.sleep(None, None)? {
+        let caught = signals.sleep(None, None)?;
+        caught.others.into_iter().try_for_each(|signal| signal::kill(leader, signal))?;
+        if caught.stop {
             // It fails only if the command has moved to another group.
             signal::killpg(leader, Signal::SIGTERM)
                 .or_else(|_| signal::kill(leader, Signal::SIGTERM))?;
@@ -272,14 +282,14 @@ mod tests {
     /// A keeper never execs, so it would hold the pipes of a test that ran beside it.
     static ALONE: Mutex<()> = Mutex::new(());
 
-    fn far_off() -> Option<BootTime> {
-        Some(BootTime::now() + Duration::from_secs(600))
+    fn far_off() -> Option<SteadyTime> {
+        Some(SteadyTime::now() + Duration::from_secs(600))
     }
 
     /// Starts `script`, waits for its first byte, calls `act`, and checks that nothing survives.
     fn ending_of(
         script: &str,
-        deadline: impl Fn() -> Option<BootTime>,
+        deadline: impl Fn() -> Option<SteadyTime>,
         act: impl FnOnce(&mut Confined),
     ) -> Ending {
         let _alone = ALONE.lock();
@@ -287,7 +297,7 @@ mod tests {
         let mut command = child_command(&["sh", "-c", script].map(Into::into));
         command.stdout(writer);
         let dead_man = DeadMan { deadline, period: Duration::from_millis(5) };
-        let mut copy = Confined::start(command, dead_man, &Signals::catch().unwrap()).unwrap();
+        let mut copy = Confined::start(command, dead_man, &Signals::catch(&[]).unwrap()).unwrap();
         let mut reader = File::from(reader);
         reader.read_exact(&mut [0]).unwrap();
         act(&mut copy);
@@ -313,7 +323,7 @@ mod tests {
 
     #[test]
     fn the_timer_kills_a_copy_whose_keeper_is_stopped() {
-        let deadline = || Some(BootTime::now() + Duration::from_secs(2));
+        let deadline = || Some(SteadyTime::now() + Duration::from_secs(2));
         let stop =
             |copy: &mut Confined| signal::kill(copy.keeper.unwrap(), Signal::SIGSTOP).unwrap();
         assert_eq!(ending_of(&format!("{SPREAD} wait"), deadline, stop), Ending::Killed);

@@ -7,6 +7,7 @@
 mod confined;
 mod succession;
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use hidra::{Address, BootTime, Delivery, Endpoint, Error, Inbox, Node, Port, PortOptions};
-use hidra::{SocketProblem, Status, Wait};
+use hidra::{SocketProblem, Status, SteadyTime, Wait};
 use nix::sys::signal::Signal;
 
 use self::confined::{Confined, DeadMan, Ending, SIGNALLED};
@@ -24,6 +25,8 @@ use crate::values::duration;
 
 /// How often to look again at what gives no notice: the lease, and room to send.
 const RETRY: Duration = Duration::from_millis(10);
+/// What daemons take as a request to reload, or to open their logs again.
+const PASSED_ON: [Signal; 3] = [Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +41,7 @@ pub struct Args {
     /// How long hidractl may hang before it loses its place
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = period)]
     check_in: Duration,
-    /// How long the command has between SIGTERM and SIGKILL when hidractl is asked to stop
+    /// How long the command has between SIGTERM and SIGKILL, when hidractl or its node is to stop
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     kill_after: Duration,
     /// The command and its arguments
@@ -54,27 +57,30 @@ fn period(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let signals = Signals::catch()?;
+    let signals = Signals::catch(&PASSED_ON)?;
     // Only a backend that was once there is waited for.
     let endpoint = Endpoint::find()?;
     Node::open_at(&endpoint)?;
     // Outlives each contender, so that a request to stop is not forgotten with a fenced port.
-    let mut kill_at = None;
-    while kill_at.is_none() {
+    let mut stop = Stop::default();
+    while !stop.is_final {
+        stop.kill_at = None;
         let Some((port, node, lease)) = open_port(args, &endpoint, &signals)? else { break };
         let outcome = Contender::join(args, &port, &node, lease, &signals)
-            .and_then(|mut contender| contender.run(&mut kill_at));
+            .and_then(|mut contender| contender.run(&mut stop));
         // The copy is gone by now, so the port may be closed or dropped.
         match outcome {
             Ok(ending @ (Ending::Exited(code) | Ending::Abandoned(code))) => {
-                let is_asked = kill_at.is_some();
+                let is_asked = stop.kill_at.is_some();
                 // What a signal cut off has not cleaned up, so that counts as a death.
                 let obeyed = is_asked && code == SIGNALLED + Signal::SIGTERM as u8;
                 if ending == Ending::Exited(code) && (code < SIGNALLED || obeyed) {
                     // If this fails, the others only wait longer.
                     let _ = port.close();
                 }
-                return Ok(if is_asked { ExitCode::SUCCESS } else { code.into() });
+                if !is_asked {
+                    return Ok(code.into());
+                }
             }
             Ok(Ending::Killed) => note!("the command of {} was killed", args.name),
             Err(error) if matches!(error.downcast_ref(), Some(Error::Fenced)) => {
@@ -84,6 +90,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A request to stop the command.
+#[derive(Default)]
+struct Stop {
+    /// When it is killed.
+    kill_at: Option<BootTime>,
+    /// Whether hidractl is to end too. Otherwise the node is going down, and may come back.
+    is_final: bool,
 }
 
 /// Waits until the node is a member, through any restart of its daemon. Gives a port, its node and
@@ -98,7 +113,8 @@ fn open_port(
         let mut events = None;
         let opened = Node::open_at(at).and_then(|node| {
             let node = events.insert(node);
-            let port = Port::open_at(at, PortOptions::default().check_in(args.check_in))?;
+            let options = PortOptions::default().check_in(args.check_in).reserve().yields();
+            let port = Port::open_at(at, options)?;
             Ok((port, node.status()?.lease))
         });
         match opened {
@@ -114,7 +130,7 @@ fn open_port(
         if !std::mem::replace(&mut has_told, true) {
             note!("waiting for this node to join a view");
         }
-        if signals.sleep(events.as_ref().map(AsFd::as_fd), Some(args.check_in))? {
+        if signals.sleep(events.as_ref().map(AsFd::as_fd), Some(args.check_in))?.stop {
             return Ok(None);
         }
     }
@@ -132,6 +148,8 @@ struct Contender<'a> {
     /// Younger members that have yet to be told our grace.
     untold: Vec<Address>,
     copy: Option<Confined>,
+    /// Whether the node waits for us to leave, so that it can go down.
+    is_draining: bool,
 }
 
 impl<'a> Contender<'a> {
@@ -147,7 +165,7 @@ impl<'a> Contender<'a> {
             grace <= longest,
             "--grace is longer than successors wait; use at most {longest:?}, or configure a longer lease"
         );
-        port.join(&args.name)?;
+        port.join_reserved(&args.name)?;
         note!("joining {} through the {}", args.name, port.backend());
         Ok(Self {
             args,
@@ -159,16 +177,24 @@ impl<'a> Contender<'a> {
             inbox: Inbox::default(),
             untold: Vec::new(),
             copy: None,
+            is_draining: false,
         })
     }
 
-    /// Contends until the copy ends. `kill_at` is set once hidractl is asked to stop.
-    fn run(&mut self, kill_at: &mut Option<BootTime>) -> Result<Ending> {
+    /// Contends until the copy ends.
+    fn run(&mut self, stop: &mut Stop) -> Result<Ending> {
         loop {
             self.port.check_in()?;
             self.check_grace()?;
             self.receive()?;
             self.announce();
+            if (stop.is_final || self.is_draining) && stop.kill_at.is_none() {
+                stop.kill_at = Some(BootTime::now() + self.args.kill_after);
+                match &self.copy {
+                    Some(copy) => copy.terminate()?,
+                    None => return Ok(Ending::Exited(0)),
+                }
+            }
             let mut nap = if self.untold.is_empty() { self.args.check_in / 4 } else { RETRY };
             match (&mut self.copy, self.succession.turn()) {
                 (Some(copy), _) => {
@@ -176,30 +202,36 @@ impl<'a> Contender<'a> {
                         return Ok(ending);
                     }
                 }
-                (None, Some((token, start)))
-                    if start <= BootTime::now() && self.port.may_serve() =>
-                {
-                    self.start(token)?;
-                }
-                (None, Some((_, start))) => nap = nap.min(start.remaining().max(RETRY)),
+                (None, Some((token, start))) => match self.wait_before(start)? {
+                    Duration::ZERO if self.port.may_serve() => self.start(token)?,
+                    wait => nap = nap.min(wait.max(RETRY)),
+                },
                 (None, None) => {}
             }
-            match kill_at.map(BootTime::remaining) {
+            match stop.kill_at.map(BootTime::remaining) {
                 Some(Duration::ZERO) => return Ok(Ending::Killed),
                 remaining => nap = nap.min(remaining.unwrap_or(nap)),
             }
 
-            if self.signals.sleep(Some(self.port.as_fd()), Some(nap))? {
-                // A second request does not wait.
-                let patience =
-                    if kill_at.is_none() { self.args.kill_after } else { Duration::ZERO };
-                *kill_at = Some(BootTime::now() + patience);
-                match &self.copy {
-                    Some(copy) => copy.terminate()?,
-                    None => return Ok(Ending::Exited(0)),
-                }
+            let caught = self.signals.sleep(Some(self.port.as_fd()), Some(nap))?;
+            if let Some(copy) = &self.copy {
+                caught.others.into_iter().try_for_each(|signal| copy.pass(signal))?;
+            }
+            // A second signal does not wait.
+            if caught.stop && std::mem::replace(&mut stop.is_final, true) {
+                return Ok(Ending::Killed);
             }
         }
+    }
+
+    /// How long it is until `start`, and until a predecessor's node has been reset.
+    fn wait_before(&mut self, start: SteadyTime) -> Result<Duration> {
+        let fencing_left = match self.node.status() {
+            Err(Error::DaemonGone) => return Err(Error::Fenced.into()),
+            status => status?.fencing_left,
+        };
+        let awaits_reset = self.succession.awaits_reset(!fencing_left.is_zero());
+        Ok(start.remaining().max(if awaits_reset { fencing_left } else { Duration::ZERO }))
     }
 
     /// Gives up the place once the lease has become so short that newcomers would not wait out our
@@ -219,7 +251,7 @@ impl<'a> Contender<'a> {
             Err(Error::TimedOut) => return Ok(()),
             received => received?,
         };
-        let (now, ours) = (BootTime::now(), self.port.address());
+        let (now, ours) = (SteadyTime::now(), self.port.address());
         for delivery in deliveries {
             match delivery {
                 Delivery::Joined { address, stamp, .. } => {
@@ -238,6 +270,7 @@ impl<'a> Contender<'a> {
                 }
                 Delivery::Message { from, bytes } => self.succession.heard(from, bytes),
                 Delivery::Fenced { .. } => return Err(Error::Fenced.into()),
+                Delivery::Drain => self.is_draining = true,
                 _ => {}
             }
         }
@@ -259,8 +292,15 @@ impl<'a> Contender<'a> {
             .env("HIDRA_TOKEN", token.to_string())
             .env("HIDRA_GROUP", &self.args.name)
             .env("HIDRA_NODE", self.port.address().node.to_string());
-        // The grace counts from now at the latest, since a goodbye can end the lease at any time.
-        let deadline = || self.port.lease().map(|it| it.now.min(it.member_until) + self.grace);
+        let latest = Cell::new(SteadyTime::default());
+        let deadline = || {
+            let (now, lease) = (SteadyTime::now(), self.port.lease()?);
+            // The grace counts from now at the latest, since a goodbye can end the lease at any time.
+            // The lease's clock may be slow, so its end may be further back than it shows.
+            let lapse = lease.now.since(lease.member_until) * 4 / 3;
+            latest.set(latest.get().max(now + self.grace.saturating_sub(lapse)));
+            Some(latest.get()).filter(|&deadline| deadline > now)
+        };
         let dead_man = DeadMan { deadline, period: self.grace / 8 };
         self.copy = Some(Confined::start(command, dead_man, self.signals)?);
         Ok(())

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use hidra::{Address, BootTime, Gone};
+use hidra::{Address, Gone, SteadyTime};
 
 /// The longest grace. Contenders of every release must agree on it.
 pub fn longest_grace(lease: Duration) -> Duration {
@@ -29,7 +29,9 @@ pub struct Succession {
     elders: Vec<Address>,
     graces: HashMap<Address, Duration>,
     /// When the copies of all departed elders are surely dead.
-    clear_at: BootTime,
+    clear_at: SteadyTime,
+    /// Whether a predecessor may have been lost with its node.
+    awaits_reset: bool,
 }
 
 impl Succession {
@@ -41,16 +43,18 @@ impl Succession {
             token: None,
             elders: Vec::new(),
             graces: HashMap::new(),
-            clear_at: BootTime::default(),
+            clear_at: SteadyTime::default(),
+            awaits_reset: false,
         }
     }
 
     /// Takes in a member's joining, and says whether that member is younger than we are.
-    pub fn joined(&mut self, member: Address, stamp: u64, now: BootTime) -> bool {
+    pub fn joined(&mut self, member: Address, stamp: u64, now: SteadyTime) -> bool {
         if member == self.ours {
             self.token = Some(stamp);
             // Somebody may have dropped out just before we came, whether or not elders remain.
             self.owe(now, self.longest_grace);
+            self.awaits_reset = true;
         } else if self.token.is_none() {
             self.elders.push(member);
         }
@@ -66,10 +70,11 @@ impl Succession {
     }
 
     /// Takes in a member's leaving.
-    pub fn left(&mut self, member: Address, reason: Gone, now: BootTime) {
+    pub fn left(&mut self, member: Address, reason: Gone, now: SteadyTime) {
         let Some(index) = self.elders.iter().position(|&elder| elder == member) else { return };
         self.elders.remove(index);
         let grace = self.graces.remove(&member).unwrap_or(self.longest_grace);
+        self.awaits_reset |= reason != Gone::Closed;
         match reason {
             Gone::Closed => {}
             Gone::Died => self.owe(now, Duration::ZERO),
@@ -77,13 +82,19 @@ impl Succession {
         }
     }
 
-    fn owe(&mut self, now: BootTime, grace: Duration) {
+    fn owe(&mut self, now: SteadyTime, grace: Duration) {
         // The grace runs on another node's clock, whose rate may differ by 1.5%.
         self.clear_at = self.clear_at.max(now + grace + grace / 64 + self.stop_time);
     }
 
+    /// Says whether a predecessor's node may have yet to be reset, given whether any node has.
+    pub fn awaits_reset(&mut self, is_fencing: bool) -> bool {
+        self.awaits_reset &= is_fencing;
+        self.awaits_reset
+    }
+
     /// Our fencing token and the earliest start, once no elder is left.
-    pub fn turn(&self) -> Option<(u64, BootTime)> {
+    pub fn turn(&self) -> Option<(u64, SteadyTime)> {
         self.token.filter(|_| self.elders.is_empty()).map(|token| (token, self.clear_at))
     }
 }
@@ -100,8 +111,8 @@ mod tests {
         Address { node, joined: 1, port: 70_000 }
     }
 
-    fn at(millis: u64) -> BootTime {
-        BootTime::default() + Duration::from_millis(millis)
+    fn at(millis: u64) -> SteadyTime {
+        SteadyTime::default() + Duration::from_millis(millis)
     }
 
     /// Node 9's line, which it joined at time 0. Node 1 has told it a grace of 640 ms.

@@ -1,0 +1,124 @@
+//! Keeping the members in while their next view waits for a disk.
+//!
+//! No lease is renewed during a view change, so a slow disk would let `member_until` pass on healthy
+//! nodes, whose watchdogs would reset them. EXTEND and EXTENDED move that time on as LEASE and ECHO
+//! do, but give no right to serve. A node that vouches for an extension does not count toward the
+//! commit of a view without one of its holders until it has ended, and every quorum has such a node.
+
+use super::{Monitor, Phase};
+use crate::node::{Identity, NodeId, NodeSet};
+use crate::time::{Instant, Span};
+use crate::view::{Ballot, View};
+use crate::wire::control::Table;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Extension {
+    /// The view in which this node last vouched for one, for whom, and until when.
+    view: u32,
+    holders: NodeSet,
+    until: Instant,
+    /// Before this, the node does not count toward the commit of the view that it has accepted.
+    pub(super) abstains_until: Instant,
+    /// At the master, the end of the newest that a quorum has vouched for.
+    pub(super) end: Instant,
+}
+
+impl Extension {
+    /// Notes that a holder has said goodbye.
+    pub(super) fn excuse(&mut self, id: NodeId) {
+        self.holders.remove(id);
+    }
+
+    /// The members of `view` whose seats are older than the view of the extension.
+    fn kept_by(&self, view: &View) -> NodeSet {
+        view.members.filter(|id| view.seats[id].joined < self.view)
+    }
+}
+
+impl Monitor {
+    /// Notes that `accepted` has been replaced.
+    pub(super) fn review_extension(&mut self) {
+        let extension = &mut self.extension;
+        // The quorums of another charter may have nobody who vouched.
+        if self.terms.pending.is_some()
+            || !extension.kept_by(&self.accepted).covers(extension.holders)
+        {
+            extension.abstains_until = extension.abstains_until.max(extension.until);
+        }
+        extension.end = Instant::ZERO;
+        self.grants.forget_stamps();
+    }
+
+    /// The master starts an extension.
+    pub(super) fn extend(&mut self, now: Instant) {
+        self.grants.master_stamp = now;
+        if self.vouch_for_extension(now) {
+            self.grants.echoed[self.me.id] = now;
+            self.extend_if_echoed(now);
+        }
+        self.due.extension = true;
+    }
+
+    pub(super) fn on_extend(
+        &mut self,
+        now: Instant,
+        sender: Identity,
+        ballot: Ballot,
+        stamp: Instant,
+        remaining: Span,
+        echoes: Table<'_, Instant>,
+    ) {
+        if self.phase != Phase::Accepted || !self.is_from_master(sender, ballot) {
+            return;
+        }
+        if let Some(end) = self.granted(now, remaining, echoes) {
+            self.stay_until(end);
+        }
+        if stamp >= self.grants.master_stamp {
+            if self.vouch_for_extension(now) {
+                self.grants.master_stamp = stamp;
+            }
+            self.grants.slave_stamps[self.me.id] = now;
+            self.due.extension = true;
+        }
+    }
+
+    pub(super) fn on_extended(
+        &mut self,
+        sender: Identity,
+        ballot: Ballot,
+        master_stamp: Instant,
+        stamp: Instant,
+    ) {
+        if matches!(self.phase, Phase::Proposing { .. })
+            && self.is_from_member(sender, ballot)
+            && self.grants.note_echo(sender.id, master_stamp, stamp)
+        {
+            self.extend_if_echoed(master_stamp);
+        }
+    }
+
+    /// Says whether the node may.
+    fn vouch_for_extension(&mut self, now: Instant) -> bool {
+        let departed = self.departed(&self.accepted);
+        let extension = &mut self.extension;
+        extension.view = self.accepted.number();
+        extension.holders = extension.kept_by(&self.accepted).minus(departed);
+        extension.until = extension.until.max(now.plus(self.terms.hold()));
+        self.may_vouch()
+    }
+
+    fn extend_if_echoed(&mut self, stamp: Instant) {
+        if self.is_echoed(self.accepted.members, stamp) {
+            self.extension.end = self.extension.end.max(stamp.plus(self.timing().lease()));
+            self.stay_until(self.extension.end);
+        }
+    }
+
+    /// A node that the view seats anew has lost its old seat, and the others may wait for its reset.
+    fn stay_until(&mut self, end: Instant) {
+        if self.joined() == Some(self.accepted.seats[self.me.id].joined) {
+            self.lease.stay_until(end);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The charters that a node has lived under, so that an old file is not taken for a new wish.
+
+use crate::charter::{Charter, Revision};
+use crate::wire::{Field, Malformed, Reader, Writer};
+
+/// How many a node remembers.
+const DEPTH: usize = 16;
+
+/// Their digests, newest first and then zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Lineage([u64; DEPTH]);
+
+impl Lineage {
+    /// Whether `charter` is among them.
+    pub fn has(&self, charter: &Charter) -> bool {
+        self.0.contains(&digest(charter))
+    }
+
+    /// Makes `charter` the newest.
+    pub fn note(&mut self, charter: &Charter) {
+        let mut moved = digest(charter);
+        let newest = moved;
+        for slot in &mut self.0 {
+            moved = core::mem::replace(slot, moved);
+            if moved == newest {
+                break;
+            }
+        }
+    }
+}
+
+/// One charter has one digest, whenever it was in force.
+fn digest(charter: &Charter) -> u64 {
+    Revision::new(0, charter.clone()).digest()
+}
+
+impl Field<'_> for Lineage {
+    fn write(&self, writer: &mut Writer<'_>) {
+        self.0.iter().for_each(|digest| writer.put(digest));
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let mut lineage = Self::default();
+        for digest in &mut lineage.0 {
+            *digest = reader.get()?;
+        }
+        Ok(lineage)
+    }
+}
