@@ -253,6 +253,7 @@ fn only_force_quorum_gets_a_minority_going() -> Result<()> {
 
     site.force_quorum(3, "3")?;
     site.agree(&[3])?;
+    site.reload(&[3])?;
     site.add(1, "")?;
     site.reload(&[3])?;
     site.up(&[1])?;
@@ -282,7 +283,8 @@ fn elect_gives_up_a_grace_that_a_shorter_lease_no_longer_allows() -> Result<()> 
         let elect = scope.spawn(|| site.refuses(1, line, "--grace is longer"));
         until("a contender", || Ok(site.json(1, "groups")? != json!([])))?;
         site.edit("lease = \"5s\"", "lease = \"2s\"")?;
-        site.reload(&[1])?;
+        site.copy_to(1)?;
+        site.succeeds(1, "reload --revert")?;
         elect.join().unwrap()
     })
 }

@@ -90,6 +90,7 @@ impl World {
         memory.membership.start(now, run);
         memory.sent.fill(0);
         (config.bootstrap, memory.mtu, machine.runs) = (false, config.mtu, machine.runs + 1);
+        self.checks.started(id);
         if guarded {
             self.arm_watchdog(id, up.watchdog_ms);
         }

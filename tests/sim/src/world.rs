@@ -300,7 +300,7 @@ impl World {
     pub(crate) fn flush(&mut self, id: Id) {
         let true_now = self.now;
         let mut memory = self.machine(id).memory.take().unwrap();
-        let now = memory.tick(true_now);
+        let now = memory.clock.read(true_now);
         memory.membership.poll_lease();
         let checked = id == self.machine(id).node && !self.hostile;
         while let Some((event, next)) = memory.membership.peek(now, OWNER, memory.cursor) {

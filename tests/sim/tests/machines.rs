@@ -35,7 +35,9 @@ fn slewed_clocks_split_no_brain_and_cost_no_time() {
 fn a_program_that_saw_the_page_run_out_hears_of_the_renewal() {
     let mut world = World::formed(Setup::keyed(1));
     world.pause(1);
-    assert!(world.run_until(SECOND, |it| !it.serves(1)) || !world.serves(1));
+    // The page runs out before the lease does.
+    world.run_for(world.lease() * 4 / 5);
+    assert!(!world.serves(1) && world.status(1).flags & uapi::STATUS_OPEN != 0);
     world.resume(1);
     world.run_for(world.lease());
     assert_eq!([EVENT_SUSPENDED, EVENT_RESUMED].map(|kind| world.events(1, kind).len()), [1, 1]);

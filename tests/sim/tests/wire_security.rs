@@ -180,7 +180,12 @@ fn a_recording_replayed_after_any_restart_changes_nothing() {
 
 #[test]
 fn releases_roll_in_one_node_at_a_time() {
-    let mut world = World::formed(Setup::keyed(3));
+    let mut world = World::new(Setup::keyed(3), 0);
+    for id in ALL {
+        world.config(id).versions = Versions { oldest: 1, newest: 1 };
+        world.start(id);
+    }
+    world.await_view(&ALL);
     for (oldest, spoken) in [(1, [1, 1, 2]), (2, [2, 2, 2])] {
         for (id, spoken) in ALL.into_iter().zip(spoken) {
             world.stop(id);

@@ -364,7 +364,7 @@ fn bad_arguments_are_usage_errors() {
         ("elect web", "<COMMAND>"),
         ("elect web --grace 1ms -- true", "at least 20ms"),
         ("step 1 --deadline 2h -- true", "from 1ms to 1h"),
-        ("step 1 --on-miss panic -- true", "carry-on, leave"),
+        ("step 1 --on-miss panic -- true", "retry, leave, carry-on"),
     ] {
         host.fails(line, 2, expected);
     }

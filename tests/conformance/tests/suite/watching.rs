@@ -95,7 +95,7 @@ fn doctor_tells_what_stops_the_node_from_what_only_needs_attention() -> Result<(
         assert!(text.contains(line), "no {line} in {text}");
     }
     cluster.run(1, "keygen --rotate")?;
-    assert!(verdicts(0)?.contains("keys warning the file has 2 and the node 1"));
+    assert!(verdicts(0)?.contains("keys warning the node holds other keys than the file"));
     cluster.down(1)?;
     assert!(verdicts(1)?.contains("view failure the node is down"));
     Ok(())

@@ -144,6 +144,9 @@ impl Chaos {
             setup.spares = rng.u32(0..=2).min(uapi::MAX_NODES as u32 - size);
         }
         let (keys, mut world) = (setup.keys.clone(), World::new(setup, seed));
+        if upgrades {
+            world.machines.iter_mut().for_each(|it| it.config.versions = changes::RELEASES[0]);
+        }
         if !keys.is_empty() {
             world.network.start_taping();
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hidra_core::membership::monitor::{Monitor, Phase};
+use hidra_core::membership::monitor::Monitor;
 
 use crate::Id;
 
@@ -13,8 +13,8 @@ pub struct Growth(BTreeMap<Id, Seen>);
 struct Seen {
     view: u32,
     incarnation: u32,
-    /// When the present run's listening ends, which tells one run from the next.
-    listening: Option<Phase>,
+    /// Whether a run has started that has yet to be seen.
+    is_new_run: bool,
     view_of_this_run: u32,
 }
 
@@ -22,9 +22,7 @@ impl Growth {
     /// Says whether the node has installed a view since it was last seen.
     pub fn advanced(&mut self, id: Id, monitor: &Monitor) -> bool {
         let seen = self.0.entry(id).or_default();
-        let phase = monitor.phase();
-        if matches!(phase, Phase::Listening { .. }) && seen.listening.replace(phase) != Some(phase)
-        {
+        if std::mem::take(&mut seen.is_new_run) {
             let incarnation = monitor.identity().incarnation;
             assert!(incarnation > seen.incarnation, "invariant 2: node {id} reused {incarnation}");
             (seen.incarnation, seen.view_of_this_run) = (incarnation, 0);
@@ -36,6 +34,10 @@ impl Growth {
         assert!(view > seen.view, "invariant 2: node {id} went from view {} to {view}", seen.view);
         (seen.view, seen.view_of_this_run) = (view, view);
         true
+    }
+
+    pub fn started(&mut self, id: Id) {
+        self.0.entry(id).or_default().is_new_run = true;
     }
 
     /// A new disk starts the incarnations again. The views must still grow.

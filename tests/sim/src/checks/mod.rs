@@ -109,6 +109,10 @@ impl Checks {
         }
     }
 
+    pub fn started(&mut self, id: Id) {
+        self.growth.started(id);
+    }
+
     pub fn crashed(&mut self, id: Id) {
         self.leases.crashed(id);
         self.resets.harmless(id);

@@ -127,6 +127,7 @@ NODE  LINK  STATE   ROUND TRIP  LOST  FRAME  IT HEARS
         let expected = json!({
             "node": 2, "link": 1, "in": true, "out": false, "narrow": false, "hears": [1, 3],
             "round_trip_ns": 250_000, "frame_bytes": 1500, "probes": 64, "lost": 2,
+            "lacks_key": false,
         });
         assert_eq!(json!(path(2, 1, LINK_IN, 0b101)), expected);
     }
