@@ -17,7 +17,7 @@ use kernel::sync::Arc;
 use crate::charter::Charter;
 use crate::local::LocalNode;
 use crate::membership::Watchdog;
-use crate::sys::{self, Job, Priority, WatchdogFile};
+use crate::sys::{self, Job, Priority, ResetTimer, WatchdogFile};
 use crate::time::{Instant, Span};
 use crate::uapi::{Up, DOWN_NO_WATCHDOG};
 use crate::user::Call;
@@ -34,6 +34,7 @@ pub(crate) struct Feeder {
     period: Span,
     /// How long after a feed the watchdog is overdue.
     patience: Span,
+    backstop: ResetTimer,
 }
 
 impl Feeder {
@@ -56,12 +57,18 @@ impl Feeder {
         }
         // Timers run on a clock that may be slewed. This stays between one claim and two.
         let patience = claim.plus(claim.over(2));
-        Ok(Self { node, file, period: timeout.over(FEEDS_PER_TIMEOUT), patience })
+        let (period, backstop) = (timeout.over(FEEDS_PER_TIMEOUT), ResetTimer::new()?);
+        backstop.set(patience);
+        Ok(Self { node, file, period, patience, backstop })
     }
 
-    /// Says whether the watchdog is still there. Other failures are left to the watchdog itself.
-    fn feed(&self) -> bool {
-        self.file.feed() != Err(ENODEV)
+    fn feed(&self) {
+        // First, since a driver may never return.
+        self.backstop.set(self.patience);
+        // Other failures are left to the watchdog itself. This one means that its driver is gone.
+        if self.file.feed() == Err(ENODEV) {
+            self.node.stop(DOWN_NO_WATCHDOG);
+        }
     }
 }
 
@@ -70,8 +77,7 @@ impl Job for Feeder {
     const PRIORITY: Priority = Priority::RealTime;
 
     fn run(self) {
-        let (mut due, mut overdue) = (Instant::ZERO, sys::now().plus(self.patience));
-        let mut is_there = true;
+        let mut due = Instant::ZERO;
         loop {
             let mark = self.node.news.mark();
             // `Up` may wait for a disk, and the watchdog is running already.
@@ -82,19 +88,12 @@ impl Job for Feeder {
             match verdict {
                 (Watchdog::Feed, _, now) if now < due => mark.wait(due),
                 (Watchdog::Feed, _, now) => {
-                    (due, overdue) = (now.plus(self.period), now.plus(self.patience));
-                    is_there = self.feed();
-                    if !is_there {
-                        self.node.stop(DOWN_NO_WATCHDOG);
-                    }
+                    self.feed();
+                    due = now.plus(self.period);
                 }
-                (Watchdog::Starve, true, now) if now < overdue => mark.wait(now.plus(RETRY)),
-                (Watchdog::Starve, _, now) => {
-                    if !is_there {
-                        // Unloading would cancel the only reset that is left.
-                        sys::pin_module();
-                    }
-                    sys::reset_in(overdue.since(now));
+                (Watchdog::Starve, true, now) => mark.wait(now.plus(RETRY)),
+                (Watchdog::Starve, false, _) => {
+                    self.backstop.abandon();
                     return self.file.abandon();
                 }
                 (Watchdog::Disarm, ..) => return,

@@ -50,14 +50,12 @@ module! {
     license: "GPL",
 }
 
-/// The fields drop in this order: first the way in, then the nodes, which say goodbye, and last the
-/// timer that they may set.
+/// The fields drop in this order: first the way in, then the nodes, which say goodbye.
 struct Hidra {
     _device: sys::MiscDevice,
     _sleep: sys::Notifier<sleep::Sleep>,
     _reverts: sys::Notifier<sleep::Sleep>,
     _nodes: sys::Notifier<farewell::Shutdown>,
-    _reset: sys::ResetTimer,
 }
 
 /// Proof that the module is being loaded. Only `init` makes one.
@@ -65,15 +63,13 @@ struct Loading(());
 
 impl kernel::Module for Hidra {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let loading = Loading(());
-        let reset = sys::ResetTimer::new(&loading);
-        let namespaces = Arc::new(sys::Namespaces::watch(loading)?, GFP_KERNEL)?;
+        let namespaces = Arc::new(sys::Namespaces::watch(Loading(()))?, GFP_KERNEL)?;
         let sleep = sys::Notifier::on_sleep(sleep::Sleep(namespaces.clone()))?;
         let reverts = sys::Notifier::on_revert(sleep::Sleep(namespaces.clone()))?;
         let nodes = sys::Notifier::on_reboot(farewell::Shutdown(namespaces))?;
         // Anyone may read the view. Each request that changes something checks its caller.
         let device = sys::MiscDevice::register::<device::Descriptor>(c"hidra", 0o666)?;
-        Ok(Self { _device: device, _sleep: sleep, _reverts: reverts, _nodes: nodes, _reset: reset })
+        Ok(Self { _device: device, _sleep: sleep, _reverts: reverts, _nodes: nodes })
     }
 }
 

@@ -61,10 +61,10 @@ bool hidra_file_is_device(struct file *file);
 int hidra_watchdog_driver(struct file *file, void __user *info);
 int hidra_watchdog_timeout(struct file *file, void __user *seconds);
 int hidra_watchdog_feed(struct file *file);
-void hidra_reset_init(void);
-void hidra_reset_in(u64 nanoseconds);
-void hidra_reset_cancel(void);
-void hidra_pin_module(void);
+struct hrtimer *hidra_reset_timer_new(void);
+void hidra_reset_timer_set(struct hrtimer *timer, u64 nanoseconds);
+void hidra_reset_timer_free(struct hrtimer *timer);
+bool hidra_pin_module(void);
 int hidra_watch_sleep(struct notifier_block *block);
 int hidra_unwatch_sleep(struct notifier_block *block);
 int hidra_watch_reverts(struct notifier_block *block);
@@ -243,9 +243,6 @@ int hidra_watchdog_feed(struct file *file)
 	return file->f_op->unlocked_ioctl(file, WDIOC_KEEPALIVE, 0);
 }
 
-static struct hrtimer reset_timer;
-static DEFINE_SPINLOCK(reset_lock);
-
 static enum hrtimer_restart reset_now(struct hrtimer *timer)
 {
 	pr_emerg("hidra: the watchdog is overdue, so the machine is reset without it\n");
@@ -253,28 +250,29 @@ static enum hrtimer_restart reset_now(struct hrtimer *timer)
 	return HRTIMER_NORESTART;
 }
 
-void hidra_reset_init(void)
+struct hrtimer *hidra_reset_timer_new(void)
 {
-	hrtimer_setup(&reset_timer, reset_now, CLOCK_MONOTONIC, HRTIMER_MODE_ABS_HARD);
+	struct hrtimer *timer = kmalloc(sizeof(*timer), GFP_KERNEL | __GFP_NOWARN);
+
+	if (timer)
+		hrtimer_setup(timer, reset_now, CLOCK_MONOTONIC, HRTIMER_MODE_REL_HARD);
+	return timer;
 }
 
-void hidra_reset_in(u64 nanoseconds)
+void hidra_reset_timer_set(struct hrtimer *timer, u64 nanoseconds)
 {
-	ktime_t when = ktime_add_ns(ktime_get(), nanoseconds);
-
-	guard(spinlock)(&reset_lock);
-	if (!hrtimer_active(&reset_timer) || ktime_before(when, hrtimer_get_expires(&reset_timer)))
-		hrtimer_start(&reset_timer, when, HRTIMER_MODE_ABS_HARD);
+	hrtimer_start(timer, ns_to_ktime(nanoseconds), HRTIMER_MODE_REL_HARD);
 }
 
-void hidra_reset_cancel(void)
+void hidra_reset_timer_free(struct hrtimer *timer)
 {
-	hrtimer_cancel(&reset_timer);
+	hrtimer_cancel(timer);
+	kfree(timer);
 }
 
-void hidra_pin_module(void)
+bool hidra_pin_module(void)
 {
-	try_module_get(THIS_MODULE);
+	return try_module_get(THIS_MODULE);
 }
 
 /* These four do nothing in a kernel that cannot sleep, or knows no generation ids. */

@@ -31,7 +31,7 @@ pub(crate) use self::net::{Namespaces, Net};
 pub(crate) use self::notifier::{Notifier, OnInterface, OnPanic, OnReboot, Panicking};
 pub(crate) use self::notifier::{OnRevert, OnSleep};
 pub(crate) use self::page::SharedPage;
-pub(crate) use self::reset::{pin_module, reset_in, ResetTimer};
+pub(crate) use self::reset::ResetTimer;
 pub(crate) use self::signal::{rest_until, Signal};
 pub(crate) use self::socket::{Doorbell, Mac, PacketSocket, SocketOptions};
 pub(crate) use self::thread::{Job, Priority, Thread};

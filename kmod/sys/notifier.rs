@@ -60,7 +60,8 @@ pub(crate) trait OnSleep: Send + Sync + 'static {
 }
 
 pub(crate) trait OnRevert: Send + Sync + 'static {
-    /// The hypervisor has changed the machine's generation id. ACPI says so from a thread.
+    /// The hypervisor has changed the machine's generation id. On x86 that is told from a thread, so
+    /// it may sleep. With a device tree it would be an interrupt.
     fn reverted(&self);
 }
 

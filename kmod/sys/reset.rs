@@ -1,38 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Resetting the machine, where its watchdog has failed to.
+//! A timer that resets the machine, where its watchdog has failed to.
+
+use core::ptr::NonNull;
+
+use kernel::prelude::*;
 
 use crate::time::Span;
 
 unsafe extern "C" {
-    safe fn hidra_reset_init();
-    safe fn hidra_reset_in(nanoseconds: u64);
-    safe fn hidra_reset_cancel();
-    safe fn hidra_pin_module();
+    safe fn hidra_reset_timer_new() -> *mut c_void;
+    fn hidra_reset_timer_set(timer: *mut c_void, nanoseconds: u64);
+    fn hidra_reset_timer_free(timer: *mut c_void);
+    safe fn hidra_pin_module() -> bool;
 }
 
-/// While it lives, [`reset_in`] works. Only the module's `init` makes one, before any node exists.
-pub(crate) struct ResetTimer(());
+/// Dropping it stops it.
+///
+/// # Invariants
+///
+/// It owns a timer from `hidra_reset_timer_new`.
+pub(crate) struct ResetTimer(NonNull<c_void>);
+
+// SAFETY: A timer belongs to no thread.
+unsafe impl Send for ResetTimer {}
 
 impl ResetTimer {
-    pub(crate) fn new(_: &crate::Loading) -> Self {
-        hidra_reset_init();
-        Self(())
+    /// One that is not set.
+    pub(crate) fn new() -> Result<Self> {
+        NonNull::new(hidra_reset_timer_new()).map(Self).ok_or(ENOMEM)
+    }
+
+    /// Resets the machine after `delay`, unless it is set again before.
+    pub(crate) fn set(&self, delay: Span) {
+        // SAFETY: By the invariant.
+        unsafe { hidra_reset_timer_set(self.0.as_ptr(), delay.0) };
+    }
+
+    /// Leaves it running for good. Its code has to stay, so the module can no longer be unloaded. If
+    /// that is under way already, the timer stops.
+    pub(crate) fn abandon(self) {
+        if hidra_pin_module() {
+            core::mem::forget(self);
+        }
     }
 }
 
 impl Drop for ResetTimer {
     fn drop(&mut self) {
-        hidra_reset_cancel();
+        // SAFETY: By the invariant, and this is its last use.
+        unsafe { hidra_reset_timer_free(self.0.as_ptr()) };
     }
-}
-
-/// Resets the machine after `delay`, or sooner if that was asked for before.
-pub(crate) fn reset_in(delay: Span) {
-    hidra_reset_in(delay.0);
-}
-
-/// Keeps the module from being unloaded, for good.
-pub(crate) fn pin_module() {
-    hidra_pin_module();
 }

@@ -47,6 +47,7 @@ enum Plea {
 struct Outflow {
     /// It tells this flow from an earlier one between the same ends.
     serial: u64,
+    is_reserved: bool,
     stage: Stage,
     credit: usize,
     plea: Plea,
@@ -97,24 +98,44 @@ impl Outflows {
         self.of_port(port).any(|(_, outflow)| outflow.closing)
     }
 
-    /// Whether `port` may start a flow without the reserve. It may have a quarter of the `quota`.
-    pub(super) fn has_room_for<T>(&self, port: u32, quota: usize, ports: &Ports<T>) -> bool {
+    /// Whether `port` may start a flow from the reserve of the `quota`, or else from the rest. Of that
+    /// a port may have a quarter of the `quota`.
+    pub(super) fn has_room_for<T>(
+        &self,
+        port: u32,
+        quota: usize,
+        is_reserved: bool,
+        ports: &Ports<T>,
+    ) -> bool {
         let Some(caller) = ports.opener(port) else { return false };
+        let reserve = quota / RESERVE_PARTS;
+        let limit = if is_reserved { reserve } else { quota.saturating_sub(reserve) };
+        if !is_reserved && self.of_port(port).count() >= quota / 4 {
+            return false;
+        } else if self.flows.len() < limit / 2 {
+            return true;
+        }
+        let pool = || self.flows.iter().filter(|(_, it)| it.is_reserved == is_reserved);
         let is_own = |flow: Flow| ports.opener(flow.from).is_some_and(|it| it.uid == caller.uid);
-        let own = || self.flows.iter().filter(|&(flow, _)| is_own(flow)).count();
-        let common = quota.saturating_sub(quota / RESERVE_PARTS);
-        self.of_port(port).count() < quota / 4
-            && shares::room(caller, common, self.flows.len(), 1, own) > 0
+        let own = || pool().filter(|&(flow, _)| is_own(flow)).count();
+        shares::room(caller, limit, pool().count(), 1, own) > 0
     }
 
     /// Starts a flow.
-    pub(super) fn announce(&mut self, flow: Flow, serial: u64, quota: usize) -> Result<(), Errno> {
+    pub(super) fn announce(
+        &mut self,
+        flow: Flow,
+        serial: u64,
+        quota: usize,
+        is_reserved: bool,
+    ) -> Result<(), Errno> {
         if self.flows.len() >= quota {
             return Err(Errno::TooManyPeers);
         }
         self.turns.reserve(self.flows.len().saturating_add(1))?;
         let outflow = Outflow {
             serial,
+            is_reserved,
             stage: Stage::Unannounced,
             credit: 0,
             plea: Plea::None,

@@ -339,7 +339,11 @@ impl<T> Ports<T> {
     /// Whether the port may be charged the first window of a flow from a member of its groups.
     pub(super) fn fits_reserve(&self, number: u32) -> bool {
         let Limit { port, node } = limits::INBOUND_RESERVE;
-        self.table.get(number).is_some_and(|it| it.inbound < port && self.inbound < node)
+        self.table.get(number).is_some_and(|it| {
+            it.inbound < port
+                && self.inbound < node
+                && (it.opener.is_admin || self.held_by(it.opener, |own| own.inbound) < node / 2)
+        })
     }
 
     /// Who opened the port.

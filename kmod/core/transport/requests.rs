@@ -154,13 +154,16 @@ impl<T> Exchange<T> {
             if let Some(reason) = inbox.unread_gone(to.node, to.port) {
                 return Err(refusal(reason));
             }
-            if !(seat.peer(node)?.outflows.has_room_for(port, quota, &self.ports)
-                || seat.groups.are_together(port, node, to.port))
+            let outflows = &seat.peer(node)?.outflows;
+            let is_reserved = !outflows.has_room_for(port, quota, false, &self.ports);
+            if is_reserved
+                && !(outflows.has_room_for(port, quota, true, &self.ports)
+                    && seat.groups.are_together(port, node, to.port))
             {
                 return Err(Errno::TooManyPeers);
             }
             self.flows_started = self.flows_started.wrapping_add(1);
-            seat.peer(node)?.outflows.announce(flow, self.flows_started, quota)?;
+            seat.peer(node)?.outflows.announce(flow, self.flows_started, quota, is_reserved)?;
         }
         let (serial, credit) = seat.peer(node)?.outflows.established(flow)?;
         Ok(Route { node, flow, serial, credit })

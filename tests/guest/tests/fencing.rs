@@ -74,7 +74,7 @@ fn a_node_that_learns_of_its_exclusion_is_reset_whatever_is_tried() -> Result<()
             until hidractl status --json | grep -q '"fenced"'; do :; done
             hidractl down
             ! hidractl up 2>/dev/null || exit 1
-            rmmod hidra"#;
+            ! rmmod hidra 2>/dev/null || exit 1"#;
         let mut operator = node.spawn(&format!("{script}; {WATCHDOG_STATE}"))?;
         operator.next_line(PATIENCE)?;
         lab.switch().partition(&[&[1], &[2]])?;
@@ -105,7 +105,7 @@ fn down_stops_the_watchdog_and_the_step_does_not_wait() -> Result<()> {
 }
 
 #[test]
-fn a_failed_node_is_reset_although_its_namespace_and_the_module_are_gone() -> Result<()> {
+fn a_failed_node_is_reset_although_its_namespace_is_gone() -> Result<()> {
     PAIR.play(|cluster| {
         let node = cluster.node(2);
         node.install("watchdog_abi")?;
@@ -114,7 +114,7 @@ fn a_failed_node_is_reset_although_its_namespace_and_the_module_are_gone() -> Re
             "hidractl down
             modprobe veth
             unshare -n sh -ec 'ip link add eth0 up type veth; watchdog_abi {seconds}'
-            rmmod hidra
+            ! rmmod hidra 2>/dev/null || exit 1
             {WATCHDOG_STATE}"
         ))?;
         assert_eq!(state, "active\n");
@@ -123,14 +123,17 @@ fn a_failed_node_is_reset_although_its_namespace_and_the_module_are_gone() -> Re
 }
 
 #[test]
-fn a_node_whose_watchdog_disappears_goes_down() -> Result<()> {
+fn a_node_whose_watchdog_disappears_goes_down_and_is_reset_all_the_same() -> Result<()> {
     PAIR.play(|cluster| {
         let node = cluster.node(2);
         let driver = "cd /sys/bus/pci/drivers/i6300*";
-        let device = node.sh(&format!("{driver}; echo 0000:* | tee unbind"))?;
+        let heir = Heir::appoint(cluster)?;
+        node.sh(&format!("{driver}; echo 0000:* >unbind"))?;
         let status = node.await_status("down", |it| it.down_reason.is_some())?;
         assert_eq!(status.down_reason.as_deref(), Some("no_watchdog"));
-        node.sh(&format!("rmmod hidra; {driver}; echo {} >bind", device.trim())).map(drop)
+        heir.await_takeover("goodbye")?;
+        assert_eq!(cluster.lab().state(2)?, State::Stopped);
+        Ok(())
     })
 }
 

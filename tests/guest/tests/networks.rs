@@ -47,7 +47,7 @@ fn a_bridge_or_a_bond_works_and_its_port_is_refused_with_its_name() -> Result<()
             node.sh(&format!(
                 "modprobe -a bridge bonding
                 /usr/bin/ip link add trunk up address {address} type {kind} {options}
-                /usr/bin/ip -batch - <<END\nlink set eth0 down\nlink set eth0 master trunk up\nEND"
+                for change in down 'master trunk' up; do /usr/bin/ip link set eth0 $change; done"
             ))?;
             let doctor = node.run("hidractl doctor")?;
             assert!(doctor.status == 1 && doctor.stdout.contains("port of trunk"), "{doctor:?}");

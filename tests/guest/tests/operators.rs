@@ -202,7 +202,8 @@ fn a_greedy_user_keeps_neither_another_nor_its_own_service_from_starting() -> Re
         }
         let alice = user(1000);
         node.refuses(&format!("{alice} hidra-kv get a"), &["its share"])?;
-        let _server = node.spawn(&format!("exec {alice} hidra-kv serve --data-dir /tmp/alice"))?;
+        let _server =
+            node.spawn(&format!("exec {alice} hidra-kv serve --create --data-dir /tmp/alice"))?;
         eventually("the store", || Ok((node.run("hidra-kv put a 1")?.status == 0).then_some(())))?;
         greedy.into_iter().try_for_each(|it| it.wait(PATIENCE)?.success().map(drop))?;
         Ok(())

@@ -178,6 +178,11 @@ impl World {
         self.machine(id).disk.stalled_until = self.now + duration;
     }
 
+    /// Lets nothing of the write that is under way reach the disk before a crash.
+    pub fn lose_write(&mut self, id: Id) {
+        self.machine(id).disk.writing = None;
+    }
+
     /// Delivers a packet now, whatever the network's state.
     pub fn inject(&mut self, packet: Packet) {
         self.apply(packet.to, Input::Frame(packet));

@@ -88,6 +88,37 @@ fn a_longer_lease_excludes_no_node_whose_disk_is_slow() {
 }
 
 #[test]
+fn an_extension_outlasts_a_shorter_lease_and_a_restart() {
+    let timing = Timing::new(Span::millis(100), Span::millis(10_000)).unwrap();
+    let mut world = World::formed(Setup { timing, ..Setup::keyed(3) });
+    ALL.into_iter().for_each(|id| world.stall_disk(id, 12 * SECOND));
+    world.reconfigure(1, &Charter { timing: Timing::DEFAULT, ..world.charter() }).unwrap();
+    world.run_for(12 * SECOND - 10 * MS);
+    world.network.partition(&[3], &[1, 2]);
+    world.run_for(200 * MS);
+    assert!(world.charter().timing == Timing::DEFAULT && world.is_kept_in(3));
+    for id in [1, 2] {
+        world.crash(id);
+        world.start(id);
+    }
+    // The world checks that this waits for node 3.
+    world.await_view(&[1, 2]);
+}
+
+#[test]
+fn a_master_that_restarts_before_a_longer_lease_is_on_its_disk_is_no_clone() {
+    let mut world = World::formed(Setup::keyed(3));
+    let timing = Timing::new(Span::millis(100), Span::millis(10_000)).unwrap();
+    world.stall_disk(1, 3 * SECOND);
+    world.reconfigure(1, &Charter { timing, ..world.charter() }).unwrap();
+    world.run_for(2 * SECOND);
+    world.lose_write(1);
+    world.crash(1);
+    world.start(1);
+    world.await_view(&ALL);
+}
+
+#[test]
 fn the_first_wire_version_is_sent_no_later_message() {
     let mut world = World::new(Setup::keyed(3), 0);
     world.config(2).versions = Versions { oldest: 1, newest: 1 };

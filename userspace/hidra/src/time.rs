@@ -55,13 +55,12 @@ pub struct SteadyTime(Duration);
 impl SteadyTime {
     /// The present.
     pub fn now() -> Self {
-        let (raw, slept) = crate::sys::raw_and_slept();
-        Self(raw + slept)
+        Self(crate::sys::steady())
     }
 
-    /// How long the machine has slept since it booted, to a tenth of a millisecond.
-    pub fn slept() -> Duration {
-        crate::sys::raw_and_slept().1
+    /// How much sleep this process's latest reading included, to a tenth of a millisecond.
+    pub fn slept_so_far() -> Duration {
+        crate::sys::slept_so_far()
     }
 
     /// The time from boot to this moment.

@@ -47,8 +47,11 @@ impl Monitor {
             return None;
         }
         let outlived = self.accepted.lists(self.me);
-        let hold =
-            self.terms.hold().max(if outlived { Span::ZERO } else { self.disk.inherited_hold });
+        let hold = self.terms.hold().max(self.extension.hold).max(if outlived {
+            Span::ZERO
+        } else {
+            self.disk.inherited_hold
+        });
         (self.disk.stale, self.disk.writing) = (false, Some((self.accepted.ballot, hold)));
         Some(Record {
             cluster: self.cluster,

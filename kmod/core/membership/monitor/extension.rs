@@ -17,6 +17,8 @@ pub(super) struct Extension {
     view: u32,
     holders: NodeSet,
     until: Instant,
+    /// For how long it vouched, until that has passed. A new charter may have a shorter hold.
+    pub(super) hold: Span,
     /// Before this, the node does not count toward the commit of the view that it has accepted.
     pub(super) abstains_until: Instant,
     /// At the master, the end of the newest that a quorum has vouched for.
@@ -24,6 +26,12 @@ pub(super) struct Extension {
 }
 
 impl Extension {
+    pub(super) fn age(&mut self, now: Instant) {
+        if now >= self.until {
+            self.hold = Span::ZERO;
+        }
+    }
+
     /// Notes that a holder has said goodbye.
     pub(super) fn excuse(&mut self, id: NodeId) {
         self.holders.remove(id);
@@ -104,7 +112,8 @@ impl Monitor {
         let extension = &mut self.extension;
         extension.view = self.accepted.number();
         extension.holders = extension.kept_by(&self.accepted).minus(departed);
-        extension.until = extension.until.max(now.plus(self.terms.hold()));
+        extension.hold = extension.hold.max(self.terms.timing().hold());
+        extension.until = extension.until.max(now.plus(self.terms.timing().hold()));
         self.may_vouch()
     }
 

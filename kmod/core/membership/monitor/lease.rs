@@ -66,7 +66,8 @@ impl Vouch {
 pub(super) struct Grants {
     /// The master's newest timestamp.
     pub(super) master_stamp: Instant,
-    /// Each slave's newest timestamp, on its own clock. A slave keeps only its own.
+    /// Each slave's newest timestamp, on its own clock. A slave keeps only its own, and the master's
+    /// entry. That is zero unless the master, were it to restart, would not wait out these leases.
     pub(super) slave_stamps: Boxed<PerNode<Instant>>,
     /// The newest of the master's timestamps that each node has echoed.
     pub(super) echoed: Boxed<PerNode<Instant>>,
@@ -116,7 +117,10 @@ impl Monitor {
     pub(super) fn beacon(&mut self, now: Instant) {
         (self.grants.master_stamp, self.grants.heard_at[self.me.id]) = (now, now);
         if self.may_vouch() {
-            self.grants.echoed[self.me.id] = now;
+            (self.grants.echoed[self.me.id], self.grants.slave_stamps[self.me.id]) =
+                (now, Instant::ZERO);
+        } else {
+            self.grants.slave_stamps[self.me.id] = now;
         }
         self.vouch_from(now);
         self.renew_if_echoed(now);
@@ -140,6 +144,7 @@ impl Monitor {
             self.lease.renew(end);
         }
         if stamp >= self.grants.master_stamp {
+            self.grants.slave_stamps[sender.id] = echoes.get(sender.id).unwrap_or_default();
             if self.may_vouch() {
                 self.grants.master_stamp = stamp;
             }
@@ -185,7 +190,11 @@ impl Monitor {
                 let echoed = self.grants.echoed[id];
                 echoed != Instant::ZERO && now.since(echoed) < self.timing().lease()
             }
-            Phase::Following => self.installed.members.first() == Some(id) && now < self.lease.end,
+            Phase::Following => {
+                self.installed.members.first() == Some(id)
+                    && now < self.lease.end
+                    && self.grants.slave_stamps[id] == Instant::ZERO
+            }
             _ => false,
         }
     }

@@ -347,7 +347,8 @@ impl Monitor {
     /// Goes on as after a restart, since the clock may have counted more than the sleep lasted.
     pub fn wake(&mut self, now: Instant) {
         if let Phase::Listening { until } = &mut self.phase {
-            *until = now.plus(self.terms.hold().max(self.disk.inherited_hold));
+            *until =
+                now.plus(self.terms.hold().max(self.disk.inherited_hold).max(self.extension.hold));
         }
     }
 
@@ -369,6 +370,9 @@ impl Monitor {
         self.seekers.age(self.patience(), now < self.lease.end());
         self.age_gossip(now);
         self.quarantine.age(self.patience());
+        if self.barrier().is_some() {
+            self.extension.age(now);
+        }
         match self.phase {
             Phase::Listening { until } if now >= until && self.disk.knows_this_run() => self.seek(),
             Phase::Listening { .. } | Phase::Halted(_) => {}

@@ -9,6 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -24,22 +25,32 @@ pub fn since_boot() -> Duration {
     read(ClockId::CLOCK_BOOTTIME)
 }
 
-/// Reads `CLOCK_MONOTONIC_RAW`, and by how much `CLOCK_BOOTTIME` is ahead of `CLOCK_MONOTONIC`. No
-/// call gives that difference, and a delay between two readings falsifies it. So it is kept, and
-/// measured again only when it seems to have grown.
-pub fn raw_and_slept() -> (Duration, Duration) {
-    const TOLERANCE: Duration = Duration::from_micros(100);
-    // A time namespace may put CLOCK_MONOTONIC ahead.
-    static SLEPT_NS: AtomicI64 = AtomicI64::new(i64::MIN);
+/// By how much `CLOCK_BOOTTIME` is ahead of `CLOCK_MONOTONIC`. No call gives that, and a delay between
+/// two readings falsifies it. So it is kept, and measured again only when it seems to have grown.
+static AHEAD_NS: AtomicI64 = AtomicI64::new(i64::MIN);
+
+/// Reads `CLOCK_MONOTONIC_RAW`, plus the time that the machine has slept.
+pub fn steady() -> Duration {
+    const TOLERANCE_NS: i64 = 100_000;
     let nanos = |clock| read(clock).as_nanos() as i64;
     loop {
         let (before, boot) = (nanos(ClockId::CLOCK_MONOTONIC), nanos(ClockId::CLOCK_BOOTTIME));
-        let slept = SLEPT_NS.load(Ordering::Relaxed);
-        if boot - before <= slept.saturating_add(TOLERANCE.as_nanos() as i64) {
-            let slept = Duration::from_nanos(slept.max(0) as u64);
-            return (read(ClockId::CLOCK_MONOTONIC_RAW), slept);
+        if boot - before <= AHEAD_NS.load(Ordering::Relaxed) + TOLERANCE_NS {
+            return read(ClockId::CLOCK_MONOTONIC_RAW) + slept_so_far();
         }
-        SLEPT_NS.fetch_max(boot - nanos(ClockId::CLOCK_MONOTONIC), Ordering::Relaxed);
+        AHEAD_NS.fetch_max(boot - nanos(ClockId::CLOCK_MONOTONIC), Ordering::Relaxed);
+    }
+}
+
+/// The sleep that [`steady`] has counted.
+pub fn slept_so_far() -> Duration {
+    // A time namespace may put CLOCK_MONOTONIC ahead.
+    static LEAST_NS: OnceLock<i64> = OnceLock::new();
+    match AHEAD_NS.load(Ordering::Relaxed) {
+        i64::MIN => Duration::ZERO,
+        ahead => {
+            Duration::from_nanos((ahead - LEAST_NS.get_or_init(|| ahead.min(0))).max(0) as u64)
+        }
     }
 }
 

@@ -105,6 +105,7 @@ struct Turn {
 /// their order in the stream means nothing, and view numbers decide.
 #[derive(Default)]
 struct Agenda {
+    own: Option<Registration>,
     turn: Option<Turn>,
     /// The view of the last `View` event.
     committed: u32,
@@ -125,6 +126,10 @@ impl Agenda {
                 view
             }
             EventKind::Closed { view } => view.saturating_add(1),
+            // The node's clock may be ahead of the one that the deadline was given on.
+            EventKind::StepMissed { view, registration, .. } if Some(registration) == self.own => {
+                view.saturating_add(1)
+            }
             EventKind::Down { .. } => self.committed.saturating_add(1),
             _ => return,
         };
@@ -133,8 +138,8 @@ impl Agenda {
 
     /// Why the cluster no longer waits for `turn`, if it does not.
     fn lapse(&self, turn: Turn, now: BootTime) -> Option<&'static str> {
-        let closed = (turn.view < self.live_from).then_some("the view closed");
-        closed.or((now >= turn.deadline).then_some("its deadline passed"))
+        let late = (now >= turn.deadline).then_some("its deadline passed");
+        late.or((turn.view < self.live_from).then_some("the view closed"))
     }
 }
 
@@ -171,7 +176,8 @@ pub fn run(args: &Args) -> Result<()> {
     note!("registered step {} with the {}", args.step, node.version()?.backend);
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).context("cannot tell systemd")?;
 
-    let mut runner = Runner { args, node, registration, agenda: Agenda::default(), job: None };
+    let agenda = Agenda { own: Some(registration), ..Agenda::default() };
+    let mut runner = Runner { args, node, registration, agenda, job: None };
     let mut is_stopping = false;
     loop {
         runner.node.pending_events()?.into_iter().for_each(|event| runner.agenda.take_in(event));

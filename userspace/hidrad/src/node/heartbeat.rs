@@ -2,9 +2,7 @@
 //! client or data.
 
 use std::ops::Range;
-use std::time::Duration;
 
-use hidra::SteadyTime;
 use hidra_core::link::Link;
 use hidra_core::membership::{BURST_FRAMES, REST};
 use hidra_core::time::Instant;
@@ -20,21 +18,17 @@ pub struct Heartbeat<'a> {
     buffer: [u8; MAX_MTU as usize],
     /// The frames that it may still take before a rest.
     allowance: Range<usize>,
-    /// How long the machine had slept when that was last looked at.
-    slept: Duration,
 }
 
 impl<'a> Heartbeat<'a> {
     pub fn new(node: &'a LocalNode, sockets: &'a Sockets) -> Self {
-        let (buffer, slept) = ([0; MAX_MTU as usize], SteadyTime::slept());
-        Self { node, sockets, buffer, allowance: 0..BURST_FRAMES, slept }
+        Self { node, sockets, buffer: [0; MAX_MTU as usize], allowance: 0..BURST_FRAMES }
     }
 
     /// The life of the thread.
     pub fn run(mut self) {
         sys::outrank_ordinary_threads();
         loop {
-            self.notice_sleep();
             // Frames first: after a stall, what waited in the socket is proof of life.
             let flooded = self.receive();
             self.node.update(|it, now| it.handle_timeout(now));
@@ -44,18 +38,6 @@ impl<'a> Heartbeat<'a> {
             } else {
                 self.node.monitor_due.wait(self.sockets.inlets(), deadline);
             }
-        }
-    }
-
-    /// A process hears of a sleep only afterwards. That will do, since it is frozen before the memory
-    /// is saved, and sends nothing until that is restored.
-    fn notice_sleep(&mut self) {
-        let slept = SteadyTime::slept();
-        if slept > std::mem::replace(&mut self.slept, slept) + Duration::from_millis(1) {
-            let session = sys::random().expect("it worked at `up`");
-            self.node
-                .update(|it, now| it.handle_sleep(now).map(|()| it.handle_wake(now, session)))
-                .expect("only a watchdog forbids a sleep");
         }
     }
 

@@ -12,10 +12,11 @@ mod sockets;
 mod state_file;
 
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
+use hidra::SteadyTime;
 use hidra_core::errno::Errno as Refusal;
 use hidra_core::membership::{Launch, Membership, Owner};
 use hidra_core::time::Instant;
@@ -35,6 +36,9 @@ use self::sockets::{Sockets, CONTROL, DATA};
 use self::state_file::StateFile;
 use crate::sys::{self, lock, Doorbell, SharedPage};
 
+/// Anything less is an error of measurement.
+const SHORTEST_SLEEP_US: u64 = 1000;
+
 /// The errno of a refusal by the core.
 pub fn refused(refusal: impl Into<Refusal>) -> Errno {
     Errno::from_raw(refusal.into() as i32)
@@ -49,6 +53,8 @@ pub struct LocalNode {
     threads: Mutex<Threads>,
     /// The daemon is ending, so the node never comes up again.
     is_retired: AtomicBool,
+    /// How long the machine had slept when `membership` was last used.
+    slept_us: AtomicU64,
     /// The group whose users may use the transport.
     pub port_gid: Mutex<Option<u32>>,
     pub lease_page: SharedPage<4>,
@@ -86,6 +92,7 @@ impl LocalNode {
             readers: Mutex::default(),
             threads: Mutex::default(),
             is_retired: AtomicBool::new(false),
+            slept_us: AtomicU64::new(0),
             port_gid: Mutex::default(),
             lease_page: SharedPage::new()?,
             news: Doorbell::new()?,
@@ -175,7 +182,9 @@ impl LocalNode {
     pub fn inspect<T>(&self, action: impl FnOnce(&mut Membership, Instant) -> T) -> T {
         let mut membership = lock(&self.membership);
         // Read under the lock, time never seems to go back.
-        action(&mut membership, sys::now())
+        let now = sys::now();
+        self.notice_sleep(&mut membership, now);
+        action(&mut membership, now)
     }
 
     /// [`Self::update`], from outside the monitor's thread. A refusal does not wake that, or anyone
@@ -200,6 +209,7 @@ impl LocalNode {
         let mut membership = lock(&self.membership);
         let clocks = sys::clocks();
         membership.handle_clocks(clocks);
+        self.notice_sleep(&mut membership, clocks.now);
         let outcome = action(&mut membership, clocks.now);
         // Under the lock, so that no frame can report a lease given up that the page still shows.
         self.lease_page.publish(membership.poll_lease());
@@ -214,6 +224,18 @@ impl LocalNode {
             self.write_due.ring();
         }
         outcome
+    }
+
+    /// A process hears of a sleep only afterwards. That will do, since it is frozen before the memory
+    /// is saved, and sends nothing until that is restored.
+    fn notice_sleep(&self, membership: &mut Membership, now: Instant) {
+        let slept_us = SteadyTime::slept_so_far().as_micros() as u64;
+        if slept_us > self.slept_us.swap(slept_us, Ordering::Relaxed) + SHORTEST_SLEEP_US {
+            membership.handle_sleep(now).expect("only a watchdog forbids a sleep");
+            membership.handle_wake(now, sys::random().expect("Linux has random numbers"));
+            self.lease_page.publish(membership.poll_lease());
+            self.monitor_due.ring();
+        }
     }
 
     fn stop(&self, threads: &mut Threads) {
