@@ -96,11 +96,11 @@ test-kernels: tools
 # Intel's and IPMI's watchdogs, whose drivers the cloud kernel lacks.
 test-watchdogs: export HIDRA_KERNEL_FLAVOUR := amd64
 test-watchdogs: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab-amd64
-test-watchdogs: export EXTRA_MODULES := ext4 virtio_console lpc_ich iTCO_wdt ipmi_si ipmi_watchdog
+test-watchdogs: export EXTRA_MODULES := ext4 lpc_ich iTCO_wdt ipmi_si ipmi_watchdog
 test-watchdogs: tools
 	@$(STOCK_MODULE) target/module-amd64
 	@$(TOOLCHAIN) scripts/setup/guest-image "" target/module-amd64 target/lab-amd64
-	@$(MAKE) --no-print-directory suite-watchdogs
+	@$(MAKE) --no-print-directory suite-drivers
 
 # From the last release, which is built from the history, to this tree.
 RELEASE := 21b45b8

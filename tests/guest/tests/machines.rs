@@ -100,7 +100,7 @@ fn a_node_is_reset_before_the_step_although_its_watchdog_resets_nothing() -> Res
         assert_eq!(lab.state(3)?, State::Stopped);
         assert!(began > cut + WATCHDOG_TIMEOUT * slowdown());
         ensure!(lab.console(3)?.contains("the watchdog is overdue"));
-        Ok(())
+        cluster.agree(&[1, 2]).map(drop)
     })
 }
 
@@ -130,17 +130,23 @@ fn hibernation_repeats_no_nonce() -> Result<()> {
     mesh.await_more(10)?;
     cluster.lab().switch().capture(&capture)?;
     cluster.node(2).await_growth("/sent/echo", 10)?;
-    // It saves its memory, runs on to write that, and then restores it.
-    cluster.node(2).sh("mkswap /dev/vdb; swapon /dev/vdb
+    // It saves its memory, runs on to write that, and then restores it. The line to the lab's agent
+    // does not survive that, so the agent is stopped before it can end the guest.
+    let _hibernation = cluster.node(2).spawn(
+        "mkswap /dev/vdb; swapon /dev/vdb
         cat /sys/block/vdb/dev >/sys/power/resume
         echo test_resume >/sys/power/disk
+        kill -STOP $(pidof lab-agent)
         echo disk >/sys/power/state
-        dmesg | grep -q 'Waking up from system sleep state S4'")?;
-    cluster.agree_on_all()?;
-    cluster.node(2).await_growth("/sent/echo", 100)?;
-    cluster.lab().switch().stop_capture()?;
+        echo restored >/dev/console",
+    )?;
+    let (lab, other) = (cluster.lab(), cluster.node(1));
+    eventually("the resume", || Ok(lab.console(2)?.contains("restored").then_some(())))?;
+    other.await_growth("/received/echo", 100)?;
+    lab.switch().stop_capture()?;
     assert_no_nonce_repeats(&capture)?;
-    cluster.audit()
+    assert_eq!(other.status()?.ids(), [1, 2]);
+    Ok(lab.expect_no_kernel_warning()?)
 }
 
 #[test]

@@ -15,6 +15,7 @@ fn assert_is_reset_in_time(cluster: &Cluster, fault: impl FnOnce() -> Result<()>
     step.next_line(PATIENCE)?;
     fault()?;
     let began = step.next_line(PATIENCE)?.arrived;
+    cluster.agree(&[1])?;
     let reset = cluster.lab().await_watchdog_reset(2, PATIENCE)?;
     // The step waits two timeouts, of which one is for a feed that comes late.
     let margin = began.saturating_duration_since(reset);
