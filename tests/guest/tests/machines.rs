@@ -75,6 +75,25 @@ fn the_successor_of_a_lost_node_waits_for_its_reset() -> Result<()> {
 }
 
 #[test]
+fn the_unit_stops_the_command_before_it_asks_whether_anything_is_held() -> Result<()> {
+    GUARDED.play(|cluster| {
+        let (lab, node) = (cluster.lab(), cluster.node(3));
+        lab.put_file(3, concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/node"), "/tmp/node")?;
+        let mut service = node.contend("")?;
+        service.await_start()?;
+        node.refuses("node stop", &["stays up"])?;
+        service.expect("saved")?;
+        service.await_start()?;
+
+        lab.put(3, b"#!/bin/sh\n! pidof hidra-init\n", "/etc/hidra/holds-nothing", 0o755)?;
+        node.sh("node stop; rm /etc/hidra/holds-nothing")?;
+        assert_eq!(node.status()?.down_reason.as_deref(), Some("requested"));
+        assert_eq!(service.finish()?, "saved\n");
+        Ok(())
+    })
+}
+
+#[test]
 fn a_machine_whose_watchdog_runs_does_not_sleep() -> Result<()> {
     GUARDED.play(|cluster| {
         let view = cluster.agree_on_all()?.view;

@@ -107,7 +107,8 @@ fn daemons_in_namespaces_find_their_addresses_and_survive_a_cut() -> Result<()> 
             }
             let sh = |id, script| cluster.node(id).sh(&on(id, script));
             sh(3, "hidractl wait --members 3")?;
-            let mut receiver = cluster.node(1).spawn(&on(1, "exec hidra-traffic receive --sizes 0..9000"))?;
+            let mut receiver =
+                cluster.node(1).spawn(&on(1, "exec hidra-traffic receive --sizes 0..9000"))?;
             receiver.next_line(hidra_guest_tests::PATIENCE)?;
             sh(3, "hidra-traffic send --count 50 --sizes 0..9000 1")?;
 

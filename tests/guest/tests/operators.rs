@@ -90,21 +90,26 @@ fn a_step_after_fencing_is_refused_where_nothing_fences() -> Result<()> {
 }
 
 #[test]
-fn down_stops_the_elected_command_in_order_and_reload_signals_reach_it() -> Result<()> {
+fn down_stops_the_elected_command_in_order_and_hands_over() -> Result<()> {
     THREE.play(|cluster| {
         let mut first = cluster.node(3).contend("")?;
         let token = first.await_start()?;
         let mut second = cluster.node(1).contend("")?;
-        cluster.node(3).refuses("hidractl down --only-if false", &["stays up"])?;
-        first.expect("saved")?;
+        cluster.node(3).down()?;
+        assert_eq!(first.finish()?, "saved\n");
         assert!(second.await_start()? > token);
+        second.finish().map(drop)
+    })
+}
 
-        second.signal(Signal::SIGHUP);
-        second.expect("reloaded")?;
-        cluster.node(1).down()?;
-        second.expect("saved")?;
-        first.await_start()?;
-        assert_eq!([second.finish()?, first.finish()?], ["", "saved\n"]);
+#[test]
+fn a_signal_to_reload_reaches_the_elected_command() -> Result<()> {
+    THREE.play(|cluster| {
+        let mut service = cluster.node(1).contend("")?;
+        service.await_start()?;
+        service.signal(Signal::SIGHUP);
+        service.expect("reloaded")?;
+        assert_eq!(service.finish()?, "saved\n");
         Ok(())
     })
 }

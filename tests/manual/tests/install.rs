@@ -33,8 +33,8 @@ fn expect(lab: &Lab, node: usize, script: &str, phrase: &str) -> Result<()> {
     Ok(())
 }
 
-/// Building takes long, so one guest does it, and the nodes are copies of that.
-fn install(disk: &Path) -> Result<()> {
+/// One guest, with the packages' files in `/tmp`.
+fn stock_debian() -> Result<Lab> {
     let stock = debian(format!("{REPOSITORY}/target/debian.disk"));
     let lab = stock.nodes(1).cpus(2).memory_mib(4096).boot()?;
     for package in fs::read_dir(format!("{REPOSITORY}/target/packages"))? {
@@ -45,6 +45,12 @@ fn install(disk: &Path) -> Result<()> {
             &format!("/tmp/{}", package.file_name().to_string_lossy()),
         )?;
     }
+    Ok(lab)
+}
+
+/// Building takes long, so one guest does it, and the nodes are copies of that.
+fn install(disk: &Path) -> Result<()> {
+    let lab = stock_debian()?;
     let [update, packages, kernel, nic, reboot] = commands(PAGE, "Each node");
     type_in(&lab, 1, &update)?;
     type_in(&lab, 1, &packages)?;
@@ -114,22 +120,6 @@ fn reboot_a_node(lab: &Lab) -> Result<()> {
     expect(lab, 3, r#"grep -c '"state":"down"' /root/seen || wc -l </root/seen"#, "0\n3\n")
 }
 
-/// A copy of the kernel's package plays a later series, and runs the hooks as that would.
-fn install_a_later_series(lab: &Lab) -> Result<()> {
-    let install = "old=$(uname -r) new=7.99.1-cloud-amd64
-        mkdir /lib/modules/$new; ln -s /lib/modules/$old/build /lib/modules/$new/build; depmod $new
-        cp /boot/vmlinuz-$old /boot/vmlinuz-$new
-        for hook in dkms zz-hidra; do /etc/kernel/postinst.d/$hook $new /boot/vmlinuz-$new 2>&1; done";
-    expect(lab, 3, install, "OUT OF ITS CLUSTER")?;
-    expect(lab, 3, "hidractl doctor; rm -r /boot/*7.99.1* /lib/modules/7.99.1*", "7.99.1")?;
-
-    let without = "systemctl stop hidra-module; file=$(modinfo -n hidra); mv $file /tmp/module
-        ! systemctl start hidra; cat /run/motd.d/hidra; mv /tmp/module $file";
-    expect(lab, 3, without, "OUT OF ITS CLUSTER")?;
-    type_in(lab, 3, "systemctl start hidra-online; [ ! -e /run/motd.d/hidra ]")?;
-    Ok(())
-}
-
 /// The unit must not excuse a node from fencing on its own.
 fn stop_with_a_watchdog(lab: &Lab) -> Result<()> {
     let alone = format!(
@@ -186,9 +176,33 @@ fn the_packages_are_installed_used_and_purged() -> Result<()> {
     form_the_cluster(&lab)?;
     use_what_came_with_it(&lab)?;
     reboot_a_node(&lab)?;
-    install_a_later_series(&lab)?;
     stop_with_a_watchdog(&lab)?;
     switch_to_the_daemon(&lab)?;
     purge(&lab)?;
+    Ok(lab.finish()?)
+}
+
+/// No later series exists yet, so a folder plays one. DKMS, its hook and systemd are the real ones.
+#[test]
+fn a_kernel_without_the_module_breaks_no_package_and_is_announced() -> Result<()> {
+    let lab = stock_debian()?;
+    let [update, packages, ..] = commands::<5>(PAGE, "Each node");
+    type_in(&lab, 1, &format!("{update}; {packages}"))?;
+    let address = Link::Second.mac_address(1);
+    type_in(&lab, 1, &format!("hidractl init --name alone --interface eth1 {address}"))?;
+
+    let later = "new=7.99.1-cloud-amd64; tree=/lib/modules/$new/build
+        mkdir -p $tree/include; echo CONFIG_RUST=y >$tree/.config; depmod $new 2>/dev/null
+        touch /boot/vmlinuz-$new
+        for hook in dkms zz-hidra; do /etc/kernel/postinst.d/$hook $new /boot/vmlinuz-$new 2>&1; done";
+    expect(&lab, 1, later, "no module for Linux 7.99.1")?;
+    expect(&lab, 1, "hidractl doctor || true", "the newest kernel, 7.99.1")?;
+    // The kernel that runs has no module either.
+    expect(&lab, 1, "systemctl start hidra || cat /run/motd.d/hidra", "OUT OF ITS CLUSTER")?;
+    expect(&lab, 1, "journalctl --sync; journalctl --priority emerg", "OUT OF ITS CLUSTER")?;
+
+    // A series that is supported is built for, which fails in such a folder.
+    let supported = later.replace("7.99.1", "7.3.99+deb13");
+    ensure!(type_in(&lab, 1, &supported).is_err(), "DKMS skips a supported series too");
     Ok(lab.finish()?)
 }

@@ -1,8 +1,11 @@
-//! This node's ports, and the memory that is charged to them.
+//! This node's ports: their lives, and what waits for their owners.
+
+mod drain;
+mod memory;
 
 use super::inbox::{delivery, Charge, Inbox, Loan, Portion};
-use super::limits::{self, Limit};
-use super::shares::{self, Claim, Shares, Supply};
+use super::limits;
+use super::shares::{Claim, Shares, Supply};
 use crate::errno::Errno;
 use crate::host::{boxed, Boxed, List, NoMemory};
 use crate::map::Map;
@@ -112,7 +115,7 @@ impl<T> Ports<T> {
         if request.service != 0 && self.resolve(request.service).is_some() {
             return Err(Errno::InUse);
         }
-        if request.flags & uapi::PORT_YIELDS != 0 && self.any_open_with(uapi::PORT_DRAINS) {
+        if request.flags & uapi::PORT_YIELDS != 0 && self.is_draining() {
             return Err(Errno::NotMember);
         }
         let supply = Supply { common: uapi::MAX_PORTS, reserve: uapi::RESERVE_PORTS };
@@ -147,31 +150,9 @@ impl<T> Ports<T> {
         (self.last_number, self.deadline) = (address.port, self.deadline.min(valid_until));
         self.touch(address.port);
         if request.flags & uapi::PORT_DRAINS != 0 {
-            self.notify_all_with(uapi::PORT_YIELDS, uapi::DELIVERY_DRAIN);
-            self.report_if_drained();
+            self.start_drain();
         }
         Ok(address)
-    }
-
-    fn any_open_with(&self, flag: u32) -> bool {
-        self.table.iter().any(|(_, port)| port.life == Life::Open && port.flags & flag != 0)
-    }
-
-    fn notify_all_with(&mut self, flag: u32, kind: u32) {
-        let mut next = 0;
-        while let Some(number) = self.number_after(next) {
-            if let Some(port) = self.open_port(number).filter(|port| port.flags & flag != 0) {
-                let notice = delivery(kind, port.address, 0);
-                self.notify(number, notice);
-            }
-            next = number;
-        }
-    }
-
-    fn report_if_drained(&mut self) {
-        if !self.any_open_with(uapi::PORT_YIELDS) {
-            self.notify_all_with(uapi::PORT_DRAINS, uapi::DELIVERY_DRAINED);
-        }
     }
 
     /// The number of the open port that answers to `number`.
@@ -328,70 +309,6 @@ impl<T> Ports<T> {
         }
     }
 
-    /// Whether the port may be charged `more` inbound bytes.
-    pub(super) fn fits(&self, number: u32, more: usize, limit: Limit) -> bool {
-        let Some(port) = self.table.get(number).filter(|_| more > 0) else { return true };
-        let own = || self.held_by(port.opener, |it| it.inbound);
-        port.inbound.saturating_add(more) <= limit.port
-            && more <= shares::room(port.opener, limit.node, self.inbound, more, own)
-    }
-
-    /// Whether the port may be charged the first window of a flow from a member of its groups.
-    pub(super) fn fits_reserve(&self, number: u32) -> bool {
-        let Limit { port, node } = limits::INBOUND_RESERVE;
-        self.table.get(number).is_some_and(|it| {
-            it.inbound < port
-                && self.inbound < node
-                && (it.opener.is_admin || self.held_by(it.opener, |own| own.inbound) < node / 2)
-        })
-    }
-
-    /// Who opened the port.
-    pub(super) fn opener(&self, number: u32) -> Option<Caller> {
-        self.table.get(number).map(|port| port.opener)
-    }
-
-    /// The sum over all ports of one user.
-    fn held_by(&self, user: Caller, amount: impl Fn(&Port<T>) -> usize) -> usize {
-        let own = self.table.iter().filter(|(_, port)| port.opener.uid == user.uid);
-        own.map(|(_, port)| amount(port)).fold(0, usize::saturating_add)
-    }
-
-    /// Replaces an inbound charge to an open port.
-    pub(super) fn recharge(&mut self, number: u32, before: usize, after: usize) {
-        if let Some(port) = self.open_port(number) {
-            port.inbound = port.inbound.saturating_add(after).saturating_sub(before);
-            self.inbound = self.inbound.saturating_add(after).saturating_sub(before);
-        }
-    }
-
-    /// How much more the port may queue for sending. If that is less than it `needs`, it is told
-    /// when some has drained.
-    pub(super) fn outbound_room(&mut self, number: u32, needs: usize) -> usize {
-        let Some(&Port { outbound: port, opener, .. }) = self.table.get(number).map(|it| &**it)
-        else {
-            return 0;
-        };
-        let own = || self.held_by(opener, |it| it.outbound);
-        let shared = shares::room(opener, limits::OUTBOUND.node, self.outbound, needs, own);
-        // Whatever other ports hold, this one can send a little.
-        let assured = limits::BASE_WINDOW.saturating_sub(port);
-        let room = limits::OUTBOUND.port.saturating_sub(port).min(shared).max(assured);
-        self.wants_room |= room < needs;
-        room
-    }
-
-    /// Replaces an outbound charge. It may outlast its port.
-    pub(super) fn recharge_outbound(&mut self, number: u32, before: usize, after: usize) {
-        if let Some(port) = self.table.get_mut(number) {
-            port.outbound = port.outbound.saturating_add(after).saturating_sub(before);
-        }
-        self.outbound = self.outbound.saturating_add(after).saturating_sub(before);
-        if after < before && core::mem::take(&mut self.wants_room) {
-            self.unblock_all();
-        }
-    }
-
     /// Tells a port whose send had to wait that it is worth trying again.
     pub(super) fn unblock(&mut self, number: u32) {
         if self.table.get_mut(number).is_some_and(|port| core::mem::take(&mut port.blocked)) {
@@ -426,15 +343,6 @@ impl<T> Ports<T> {
 
     pub(super) fn state(&self, number: u32) -> Option<PortState> {
         self.table.get(number).map(|port| port.state())
-    }
-
-    pub(super) fn committed(&self) -> usize {
-        self.inbound.saturating_add(self.outbound)
-    }
-
-    /// The bytes that wait to be read, and to be sent.
-    pub(super) fn backlog(&self) -> (usize, usize) {
-        (self.unread, self.outbound)
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = PortEntry> + '_ {
