@@ -260,7 +260,12 @@ impl Prober {
         let outsider = to.filter(|&id| !self.peers.contains(id)).and_then(|id| self.get(id));
         let ours = self.profile.versions.oldest..self.dialect.version;
         let older = outsider.map(|it| it.profile.versions.newest).filter(|it| ours.contains(it));
-        Dialect { version: older.unwrap_or(self.dialect.version), ..self.dialect }
+        let key = outsider.map(|it| it.profile.key_in_use);
+        let key = key.filter(|key| *key != KeyId::NONE && self.profile.keys.contains(key));
+        Dialect {
+            version: older.unwrap_or(self.dialect.version),
+            key: key.unwrap_or(self.dialect.key),
+        }
     }
 
     /// A member that would be cut off from this node if it held only `keys`. One that holds none of

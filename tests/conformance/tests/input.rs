@@ -125,6 +125,15 @@ fn messages_that_look_like_options_are_broadcast() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn an_endless_file_is_no_snapshot() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let mut serve = cluster.program(1, "hidra-kv")?;
+    let (code, text) = outcome(serve.args(["serve", "--restore", "/dev/zero"]), &file_with(b"")?)?;
+    assert!(code == Some(1) && text.contains("snapshot"), "{code:?}: {text}");
+    Ok(())
+}
+
 fn messages_until(group: &Broadcast, last: &str) -> Result<Vec<String>> {
     let mut messages = Vec::new();
     while !messages.iter().any(|it| it == last) {

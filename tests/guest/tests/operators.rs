@@ -75,6 +75,32 @@ fn a_node_whose_step_keeps_failing_or_is_abandoned_leaves() -> Result<()> {
 }
 
 #[test]
+fn no_process_of_a_step_outlives_its_failure_or_hidractl() -> Result<()> {
+    THREE.play(|cluster| {
+        for (ending, kills_hidractl) in [("exit 1", false), ("wait", true)] {
+            let node = cluster.node(1);
+            let script = format!("sleep 600 & echo $! >child; echo left behind; {ending}");
+            let mut step = recover(node, "--on-miss carry-on --deadline 1h", &script)?;
+            cluster.node(3).down()?;
+            while next_run(&mut step)? != "left behind" {}
+            if kills_hidractl {
+                step.signal(Signal::SIGKILL);
+            }
+            let runs = "grep -s '^State:.[RSD]' /proc/$(cat child)/status || true";
+            eventually("the child's end", || Ok(node.sh(runs)?.is_empty().then_some(())))?;
+            step.signal(Signal::SIGTERM);
+            step.wait(PATIENCE)?;
+
+            // A success clears what the next test's step would be told.
+            let step = recover(node, "", "")?;
+            cluster.restore()?;
+            retire(step)?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_step_after_fencing_is_refused_where_nothing_fences() -> Result<()> {
     THREE.play(|cluster| {
         let node = cluster.node(3);

@@ -229,9 +229,17 @@ impl World {
                 Err(errno) => {
                     let expected =
                         [Errno::PortClosed, Errno::NodeGone, Errno::Fenced, Errno::NoMemory];
-                    let mut configured = ids_in(self.status(from.node).configured);
-                    let unknown =
-                        errno == Errno::UnknownNode && !configured.any(|id| id == to.node);
+                    // The transport goes by its view's charter, also once a later one is known.
+                    let status = self.status(from.node);
+                    let is_listed = ids_in(status.configured).any(|id| id == to.node);
+                    let is_too_new = status.charter >= status.view
+                        && !self
+                            .monitor(from.node)
+                            .unwrap()
+                            .installed()
+                            .members
+                            .contains(hidra_core::node::NodeId::new(to.node).unwrap());
+                    let unknown = errno == Errno::UnknownNode && (!is_listed || is_too_new);
                     assert!(unknown || expected.contains(&errno), "a send failed with {errno:?}");
                     return self.checks.streams.accepted(from, to, 0);
                 }

@@ -7,6 +7,15 @@ fn two_thousand_seeds_keep_the_invariants() {
     assert_eq!(chaos::run_all(0..2000), []);
 }
 
+/// In these, a removed node lacks the newest key or sleeps, or the charter changes while a node
+/// that has accepted its first view still has no vote.
+#[test]
+fn rare_changes_of_charter_end_in_a_view() {
+    for seed in [2224, 4217, 50052, 50832] {
+        assert_eq!(chaos::run_all(seed..seed + 1), []);
+    }
+}
+
 #[test]
 fn forged_frames_panic_no_node() {
     assert!((0..100).map(forgery::run).sum::<u64>() > 10_000);

@@ -1,16 +1,16 @@
 //! `hidra-kv serve`: runs one replica.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{mpsc, Arc};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hidra_kv::{Contents, StoreRef};
-use hidra_orb::{Host, Options, Replica, ReplicaRole, Start, Style};
+use hidra_orb::{Host, Options, Replica, ReplicaRole, Start, Style, SNAPSHOT_MAGIC};
 use nix::sys::signal::Signal::{SIGINT, SIGTERM, SIGXFSZ};
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ impl Args {
     fn start(&self) -> Result<Start<Contents>> {
         let mut start = match &self.restore {
             Some(path) => {
-                Start::restore(fs::read(path).with_context(|| path.display().to_string())?)
+                Start::restore(read_snapshot(path).with_context(|| path.display().to_string())?)
             }
             None if self.create => Start::create(Contents::default()),
             None => Start::join(),
@@ -120,4 +120,14 @@ fn rescue(replica: &Replica) -> String {
             format!("the replica has ended, and its contents could not be saved ({error})")
         }
     }
+}
+
+/// Reads no further than the start of a file that is no snapshot, since it may be a disk or endless.
+fn read_snapshot(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    (&file).take(SNAPSHOT_MAGIC.len() as u64).read_to_end(&mut bytes)?;
+    if bytes == SNAPSHOT_MAGIC {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }

@@ -40,7 +40,9 @@ pub use self::options::Options;
 pub use self::orb::Orb;
 pub use self::reference::Reference;
 pub use self::replica::{atomically, draw, Draft, Earlier, Host, Replica, Replicated, Start};
-pub use self::replica::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
+pub use self::replica::{
+    Availability, Digest, ReplicaRole, ReplicaStatus, Replicas, SNAPSHOT_MAGIC,
+};
 pub use self::runtime::{this, REBUILD_STEP};
 pub use self::servant::Skeleton;
 pub use self::values::{Array, BoundExceeded, BoundedString, BoundedVec};

@@ -88,7 +88,7 @@ pub enum Error {
     NoKeys,
     #[error("this node came up with keys; to turn them off, take all nodes down and bring them up with the new configuration")]
     HasKeys,
-    #[error("these keys would cut off node {0}, so nothing was changed; first give every node both the old key and the new, and run `hidractl reload` on each")]
+    #[error("these keys would cut off node {0}, so nothing was changed; first give every node both the old key and the new, and run `hidractl reload` on each; if the old key is in no file any more, run `hidractl down` on node {0}, reload the others, and bring it up with the new file")]
     KeysCutOff(NodeId),
     #[error("the number of links would change from {running} to {configured}; for that, run `hidractl down` and `hidractl up` on one node at a time")]
     LinkCount { running: u32, configured: u32 },

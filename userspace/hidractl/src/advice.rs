@@ -1,11 +1,28 @@
 //! What is wrong with a node, and what to do about it.
 
+use std::thread;
 use std::time::{Duration, SystemTime};
 
-use hidra::{Cause, Counters, DownReason, Link, NodeSet, Status};
+use hidra::{Cause, Counters, DownReason, Link, Node, NodeSet, Status};
 
 use crate::describe::nodes;
 use crate::output::millis;
+
+/// The node's counters. Without a quorum, unreadable frames count only if more of them still come,
+/// since they are then taken as a sign that the others are alive.
+pub fn present_counters(node: &Node, status: &Status) -> Result<Counters, hidra::Error> {
+    let before = node.counters()?;
+    let is_seeking = !status.quorate && status.down_reason.is_none();
+    if !is_seeking || before.rejected_key + before.rejected_version == 0 {
+        return Ok(before);
+    }
+    // A node is heard at least every other heartbeat, if it is there.
+    thread::sleep(status.heartbeat * 5);
+    let mut counters = node.counters()?;
+    counters.rejected_key = counters.rejected_key.saturating_sub(before.rejected_key);
+    counters.rejected_version = counters.rejected_version.saturating_sub(before.rejected_version);
+    Ok(counters)
+}
 
 /// Why the node may not serve and what to do about it, unless it may.
 pub fn obstacle(status: &Status, counters: &Counters, paths: &[Link]) -> Option<String> {
@@ -44,7 +61,7 @@ pub fn obstacle(status: &Status, counters: &Counters, paths: &[Link]) -> Option<
     let heard = NodeSet::from_iter(paths.iter().filter(|it| it.inbound).map(|it| it.node));
     let unheard = status.configured - status.seeking - heard - NodeSet::from_iter([status.node]);
     if unheard.is_empty() {
-        return Some("all configured nodes are heard, and are choosing a view; if that lasts, check with `hidractl links` that they hear each other".into());
+        return Some(all_heard(status));
     }
     let refusal = refusals(counters).next().map(|(_, cause)| format!("; {cause}"));
     // Frames that cannot be read may be the majority's.
@@ -65,6 +82,18 @@ fn quarantine(cause: Cause, left: Duration) -> String {
         _ => ("it kept dropping out", "see with `hidractl doctor` what stalls it"),
     };
     format!("this node is quarantined until {until} ({} more), since {why}, and then rejoins by itself; {remedy}", millis(left))
+}
+
+fn all_heard(status: &Status) -> String {
+    let quiet = status.configured - status.seeking - NodeSet::from_iter([status.node]);
+    if !quiet.is_empty() {
+        return format!("no quorum: no request for a view comes from {}, which may have only just fallen silent; ask again in a few seconds, or see `hidractl links`", nodes(quiet));
+    }
+    let blank = match status.voter {
+        true => "and that the others' state files are not blank",
+        false => "and whether the others are a quorum without this node, whose state file is blank; if not, see \"A replaced disk\" in the manual",
+    };
+    format!("all configured nodes are heard, and are choosing a view; if that lasts, check with `hidractl links` that they hear each other, {blank}")
 }
 
 fn no_quorum(status: &Status, unheard: NodeSet, may_be_lost: bool) -> String {

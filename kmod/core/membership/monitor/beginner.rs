@@ -117,7 +117,7 @@ impl Monitor {
         };
         self.highest_round = round;
         self.promised = Ballot { round, beginner: self.me };
-        self.tally.open(self.promised, &self.installed, self.terms.nodes());
+        self.tally.open(self.promised, &self.installed, self.terms.charter().nodes);
         let own = Answer {
             sender: self.me,
             voter: self.voter,

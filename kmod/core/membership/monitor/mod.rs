@@ -334,13 +334,9 @@ impl Monitor {
 
     /// Gives up the view, and takes part in none until [`Self::wake`].
     pub fn sleep(&mut self, now: Instant) {
-        match self.phase {
-            Phase::Halted(_) => {}
-            Phase::Leaving => self.halt(now, uapi::DOWN_REMOVED),
-            _ => {
-                self.enter(Phase::Listening { until: Instant::NEVER });
-                self.lease.renounce(now);
-            }
+        if !matches!(self.phase, Phase::Halted(_) | Phase::Leaving) {
+            self.enter(Phase::Listening { until: Instant::NEVER });
+            self.lease.renounce(now);
         }
     }
 

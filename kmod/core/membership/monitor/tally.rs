@@ -39,6 +39,7 @@ pub(super) struct Tally {
     pub(super) blank: NodeSet,
     /// Whether some voter has accepted a view, so that this is no new cluster.
     pub(super) has_past: bool,
+    /// The nodes of the charter in force. One that is only being added has no past to forget.
     configured: NodeSet,
     /// The newest leases that any answer vouches for. Those of earlier views ended before they
     /// began.
@@ -92,7 +93,7 @@ impl Tally {
         if answer.voter {
             self.voters.insert(id);
             self.has_past |= answer.last.ballot != Ballot::NONE;
-        } else if answer.last.seats.nodes != self.configured {
+        } else if !answer.last.seats.nodes.covers(self.configured) {
             self.blank.insert(id);
         }
         if answer.last.ballot.round > self.settled {

@@ -53,7 +53,10 @@ impl Chaos {
                 return self.demand_agreement(&survivors);
             }
             // They may have learned from each other that some of them were removed.
-            let Some(&operator) = survivors.iter().find(|&&id| self.world.is_up(id)) else {
+            let is_listed = |id| ids_in(self.world.status(id).configured).any(|it| it == id);
+            let Some(&operator) =
+                survivors.iter().find(|&&id| self.world.is_up(id) && is_listed(id))
+            else {
                 return;
             };
             let configured = ids_in(self.world.status(operator).configured);

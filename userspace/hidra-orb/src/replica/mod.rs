@@ -20,6 +20,7 @@ pub use self::disk::DiskJob;
 pub use self::execution::{draw, nested_call};
 pub use self::host::{Host, Replica};
 pub use self::inspect::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
+pub use self::snapshot::MAGIC as SNAPSHOT_MAGIC;
 pub use self::start::Start;
 pub use self::tasks::{BoundTask, Hosting, Report, TaskKind};
 pub use self::transaction::atomically;

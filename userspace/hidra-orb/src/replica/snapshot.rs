@@ -10,7 +10,8 @@ use twox_hash::XxHash64;
 
 use super::machine::{encode, Capture, Chunks, Machine};
 
-const MAGIC: &[u8; 8] = b"HIDRASNP";
+/// What every snapshot file starts with.
+pub const MAGIC: &[u8; 8] = b"HIDRASNP";
 const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]

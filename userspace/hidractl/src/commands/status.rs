@@ -22,7 +22,8 @@ pub struct Report {
 
 impl Report {
     pub fn new(node: &Node, status: Status) -> Result<Self> {
-        let why = advice::obstacle(&status, &node.counters()?, &node.links()?);
+        let counters = advice::present_counters(node, &status)?;
+        let why = advice::obstacle(&status, &counters, &node.links()?);
         Ok(Self { version: node.version()?, why, status })
     }
 

@@ -2,14 +2,13 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use hidra::{BootTime, Error, Event, EventKind, Node, NodeSet, Outcome, Registration, StepFlags};
-use nix::sys::signal::{killpg, Signal};
-use nix::unistd::Pid;
 
+use crate::process_group::ProcessGroup;
 use crate::signals::{child_command, Signals};
 use crate::values::duration;
 
@@ -143,22 +142,12 @@ impl Agenda {
     }
 }
 
-/// The command at work. Dropping it early kills its process group.
+/// The command at work.
 struct Job {
     turn: Turn,
     /// When this attempt is late.
     deadline: BootTime,
-    child: Child,
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        // Once the leader is reaped, its number may be another process's.
-        if let Ok(None) = self.child.try_wait() {
-            let _ = killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGKILL);
-            let _ = self.child.wait();
-        }
-    }
+    group: ProcessGroup,
 }
 
 struct Runner<'a> {
@@ -213,7 +202,7 @@ impl Runner<'_> {
         let Some(job) = &mut self.job else { return Ok(()) };
         let (turn, step) = (job.turn, self.args.step);
         let lapse = self.agenda.lapse(Turn { deadline: job.deadline, ..turn }, BootTime::now());
-        let status = job.child.try_wait()?;
+        let status = job.group.try_wait()?;
         match (status, lapse) {
             (Some(status), _) if status.success() => {}
             (Some(status), _) => note!("step {step} of view {} failed ({status})", turn.view),
@@ -233,6 +222,9 @@ impl Runner<'_> {
     fn fail(&mut self, turn: Turn) -> Result<()> {
         let failures = turn.failures + 1;
         if failures == self.args.attempts() {
+            if self.args.on_miss != OnMiss::CarryOn {
+                note!("step {} has failed for good, so this node leaves", self.args.step);
+            }
             return self.report(turn, Outcome::Failed);
         }
         // A later view's turn comes first.
@@ -245,9 +237,9 @@ impl Runner<'_> {
         self.agenda.turn = self.agenda.turn.filter(|&it| self.agenda.lapse(it, now).is_none());
         let Some(turn) = self.agenda.turn.take_if(|it| it.due <= now) else { return Ok(()) };
         match self.spawn(turn) {
-            Ok(child) => {
+            Ok(group) => {
                 let deadline = turn.deadline.min(now + self.args.deadline);
-                self.job = Some(Job { turn, deadline, child });
+                self.job = Some(Job { turn, deadline, group });
                 Ok(())
             }
             Err(error) => {
@@ -257,8 +249,9 @@ impl Runner<'_> {
         }
     }
 
-    fn spawn(&self, turn: Turn) -> Result<Child> {
-        child_command(&self.args.command)
+    fn spawn(&self, turn: Turn) -> Result<ProcessGroup> {
+        let mut command = child_command(&self.args.command);
+        command
             .stdin(Stdio::null())
             .env("HIDRA_VIEW", turn.view.to_string())
             .env("HIDRA_STEP", self.args.step.to_string())
@@ -266,9 +259,8 @@ impl Runner<'_> {
             .env("HIDRA_MASTER", turn.members.first().unwrap_or_default().to_string())
             .env("HIDRA_MEMBERS", turn.members.to_string())
             .env("HIDRA_ARRIVED", turn.arrived.to_string())
-            .env("HIDRA_LEFT", turn.left.to_string())
-            .spawn()
-            .with_context(|| format!("cannot run {:?}", self.args.command[0]))
+            .env("HIDRA_LEFT", turn.left.to_string());
+        ProcessGroup::start(&mut command)
     }
 
     fn report(&self, turn: Turn, outcome: Outcome) -> Result<()> {

@@ -66,10 +66,11 @@ impl Screen {
     }
 
     fn text(&self) -> String {
+        let stale = if self.status.status.quorate { "" } else { "Stale, since this node is out: " };
         let parts = [
             Some(self.status.text()),
             (!self.links.is_empty()).then(|| links::render(&self.links, self.status.status.mtu)),
-            self.timeline.as_ref().map(Timeline::draw),
+            self.timeline.as_ref().map(|timeline| format!("{stale}{}", timeline.draw())),
             self.objects.as_deref().filter(|it| !it.is_empty()).map(objects::render),
             self.why_no_objects.clone(),
         ];

@@ -57,7 +57,7 @@ pub fn run(args: Args, format: Format) -> Result<()> {
     if status.charter_differs {
         let (path, changes) =
             (args.file.path.display(), charter::changes(status, &config).join("; "));
-        note!("warning: {path} differs from the cluster's charter, which stays in force; copy a current file here, or run `hidractl reload` to change the cluster ({changes})");
+        note!("warning: {path} differs from the cluster's charter, which stays in force; copy a current file here, or run `hidractl reload` to change the cluster, with `--revert` if that takes it back ({changes})");
     }
     match advice::mismatch(status) {
         // It stays up, or one misconfigured node could keep all the others from starting.

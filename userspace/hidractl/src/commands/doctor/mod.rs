@@ -83,7 +83,8 @@ fn examine(args: &Args) -> Result<Vec<Finding>> {
         }
     }
     if let (Ok(node), Some(status)) = (&node, &status) {
-        findings.extend(running::examine(status, &node.counters()?, &node.links()?));
+        let counters = crate::advice::present_counters(node, status)?;
+        findings.extend(running::examine(status, &counters, &node.links()?));
         findings.extend(objects::examine(status));
     }
     Ok(findings)

@@ -21,7 +21,7 @@ pub fn examine(status: &Status, counters: &Counters, paths: &[Link]) -> Vec<Find
     findings
         .extend(advice::refusals(counters).map(|(_, cause)| Verdict::Warning.on("frames", cause)));
     let faults = Vec::from_iter(paths.iter().filter_map(|path| fault(status, path, paths)));
-    if faults.is_empty() && paths.iter().any(|path| path.outbound) {
+    if faults.is_empty() && status.quorate && paths.iter().any(|path| path.outbound) {
         let text = format!("frames of {} bytes reach each member on each link", status.mtu);
         findings.push(Verdict::Ok.on("links", text));
     }

@@ -189,6 +189,9 @@ impl<'a> Contender<'a> {
             self.receive()?;
             self.announce();
             if (stop.is_final || self.is_draining) && stop.kill_at.is_none() {
+                if self.is_draining {
+                    note!("leaving {}, since this node is going down", self.args.name);
+                }
                 stop.kill_at = Some(BootTime::now() + self.args.kill_after);
                 match &self.copy {
                     Some(copy) => copy.terminate()?,
