@@ -8,10 +8,10 @@ fn two_thousand_seeds_keep_the_invariants() {
 }
 
 /// In these, a removed node lacks the newest key or sleeps, or the charter changes while a node
-/// that has accepted its first view still has no vote.
+/// that has accepted its first view still has no vote, or a void charter goes round.
 #[test]
 fn rare_changes_of_charter_end_in_a_view() {
-    for seed in [2224, 4217, 50052, 50832] {
+    for seed in [2224, 4217, 10045, 50052, 50832] {
         assert_eq!(chaos::run_all(seed..seed + 1), []);
     }
 }

@@ -27,6 +27,7 @@ const GRACE: u16 = 4;
 #[derive(Clone, Copy)]
 pub(super) struct Standing {
     pub(super) accepted: u32,
+    /// The newest view that it knows to have committed under its charter.
     pub(super) installed: u32,
 }
 
@@ -43,6 +44,9 @@ pub(super) struct Gossip {
     told: NodeSet,
     /// Heartbeats for which this node still keeps to its pending charter.
     steadfast_for: u16,
+    /// The newest view that has shown a pending charter of this node's void. Without it, the node
+    /// would take that charter back from the next one that has not heard.
+    voided_by: u32,
     /// Heartbeats for which the charter has not allowed this node's watchdog, if it does not.
     unfit_for: Option<u16>,
 }
@@ -108,7 +112,7 @@ impl Monitor {
     }
 
     pub(super) fn age_gossip(&mut self, now: Instant) {
-        let Gossip { told, steadfast_for, unfit_for } = &mut self.gossip;
+        let Gossip { told, steadfast_for, unfit_for, .. } = &mut self.gossip;
         (*told, *steadfast_for) = (NodeSet::EMPTY, steadfast_for.saturating_sub(1));
         *unfit_for = unfit_for.map(|heartbeats| heartbeats.saturating_add(1));
         if *unfit_for > Some(self.terms.timing().patience().saturating_mul(GRACE)) {
@@ -133,7 +137,8 @@ impl Monitor {
     }
 
     pub(super) fn standing(&self) -> Standing {
-        Standing { accepted: self.accepted.number(), installed: self.installed.number() }
+        let installed = self.installed.number().max(self.gossip.voided_by);
+        Standing { accepted: self.accepted.number(), installed }
     }
 
     pub(super) fn on_charter(&mut self, now: Instant, sender: Standing, theirs: Terms) {
@@ -187,7 +192,10 @@ impl Monitor {
         let gives_way = match (&self.terms.pending, &rival) {
             (None, rival) => rival.is_some(),
             _ if self.gossip.steadfast_for > 0 => false,
-            (Some(own), _) if sender.voids(own, ours, self.terms.bound) => true,
+            (Some(own), _) if sender.voids(own, ours, self.terms.bound) => {
+                self.gossip.voided_by = self.gossip.voided_by.max(sender.installed);
+                true
+            }
             (Some(own), Some(rival)) => {
                 !self.terms.bound && (is_bound || rival.digest() < own.digest())
             }

@@ -46,6 +46,8 @@ impl Chaos {
         }
         self.world.network.heal();
         self.attend(&survivors);
+        // A frame of the dead that was lost may still take effect, but only once.
+        self.replay();
         self.let_the_past_settle();
         for _ in 0..100 {
             self.attend(&survivors);
@@ -63,6 +65,10 @@ impl Chaos {
             let listed: Vec<Id> = configured.filter(|id| survivors.contains(id)).collect();
             let outcome = self.world.force_quorum(operator, &listed);
             self.say(format_args!("{operator} forces {listed:?}: {outcome:?}"));
+            if outcome == Err(Errno::NotMember) {
+                // It was removed and added again, and only a restart lets it join.
+                self.world.stop(operator);
+            }
             if outcome.is_ok() {
                 self.vouch_for_blank_quorum(operator);
                 return self.demand_agreement(&listed);
@@ -78,6 +84,23 @@ impl Chaos {
         blank.retain(|&id| id != operator && charter.votes.contains_key(&id));
         if charter.is_quorum(&blank) {
             for id in blank {
+                self.world.stop(id);
+                self.world.config(id).bootstrap = true;
+            }
+        }
+    }
+
+    /// A slow disk can miss a node's first view altogether, and then looks like a lost one. If such
+    /// nodes are a quorum of a charter that others may have committed, only an operator can tell.
+    fn vouch_for_unwritten_quorum(&mut self, nodes: &[Id]) {
+        let accepted = |id| self.world.monitor(id).map(|it| it.accepted().number());
+        let mut unwritten = self.blank();
+        unwritten
+            .retain(|&id| accepted(id) == Some(0) && nodes.contains(&id) && self.wiped != Some(id));
+        let has_past = nodes.iter().any(|&id| accepted(id) > Some(0));
+        if has_past && self.charters().iter().any(|it| it.is_quorum(&unwritten)) {
+            self.say(format_args!("bootstrap {unwritten:?}"));
+            for id in unwritten {
                 self.world.stop(id);
                 self.world.config(id).bootstrap = true;
             }
@@ -130,7 +153,10 @@ impl Chaos {
     fn await_view(&mut self, nodes: &[Id], wanted: impl Fn(&World) -> Vec<Id>) -> Vec<Id> {
         self.attend(nodes);
         self.let_the_past_settle();
-        for _ in 0..160 {
+        for round in 0..160 {
+            if round == 120 {
+                self.vouch_for_unwritten_quorum(nodes);
+            }
             let members = wanted(&self.world);
             let pending =
                 |&id: &Id| self.world.status(id).flags & uapi::STATUS_CHARTER_PENDING != 0;
