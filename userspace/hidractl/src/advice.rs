@@ -58,15 +58,17 @@ pub fn obstacle(status: &Status, counters: &Counters, paths: &[Link]) -> Option<
     if status.hears_view {
         return Some("the others have a view without this node, which rejoins by itself once it and every member reach each other; if that lasts, see `hidractl links`".into());
     }
+    let change = status.charter_pending.then_some("; a change of the charter is under way, and needs a quorum of the new one too, so bring up the nodes that it adds");
     let heard = NodeSet::from_iter(paths.iter().filter(|it| it.inbound).map(|it| it.node));
     let unheard = status.configured - status.seeking - heard - NodeSet::from_iter([status.node]);
     if unheard.is_empty() {
-        return Some(all_heard(status));
+        return Some(all_heard(status) + change.unwrap_or_default());
     }
     let refusal = refusals(counters).next().map(|(_, cause)| format!("; {cause}"));
     // Frames that cannot be read may be the majority's.
     let may_be_lost = counters.rejected_key + counters.rejected_version == 0;
-    Some(no_quorum(status, unheard, may_be_lost) + &refusal.unwrap_or_default())
+    let why = no_quorum(status, unheard, may_be_lost) + change.unwrap_or_default();
+    Some(why + &refusal.unwrap_or_default())
 }
 
 /// Names the bridge or bond that has made the node deaf, if one has.
@@ -220,6 +222,14 @@ mod tests {
             let why = why(status, rejected_key);
             assert!(why.contains(reason) && !why.contains("force-quorum"), "{why}");
         }
+    }
+
+    #[test]
+    fn a_node_that_hears_all_says_what_else_a_view_needs() {
+        let all_heard = |flags| why(uapi::Status { seeking: 0b101.into(), ..seeking(3, flags) }, 0);
+        assert!(all_heard(0).contains("this node, whose state file is blank"));
+        let changing = all_heard(uapi::STATUS_VOTER | uapi::STATUS_CHARTER_PENDING);
+        assert!(changing.ends_with("the nodes that it adds"), "{changing}");
     }
 
     #[test]

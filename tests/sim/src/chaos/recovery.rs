@@ -1,5 +1,7 @@
 //! Invariant 15: once the faults stop, the cluster recovers.
 
+use std::collections::BTreeSet;
+
 use hidra_core::errno::Errno;
 use hidra_core::membership::monitor::{Monitor, Phase};
 use hidra_core::uapi;
@@ -90,6 +92,26 @@ impl Chaos {
         }
     }
 
+    /// A node that is being removed or added again stays down until it is given a file that lists
+    /// it, although the change may need its vote.
+    fn restart_the_awaited(&mut self, nodes: &[Id]) {
+        let up = Vec::from_iter(nodes.iter().copied().filter(|&id| self.world.is_up(id)));
+        let terms = up.iter().filter_map(|&id| self.world.monitor(id)).map(Monitor::terms);
+        let awaited = BTreeSet::from_iter(terms.flat_map(|it| it.nodes()).map(|id| id.get()));
+        let in_force = up.iter().map(|&id| Charter::of(&self.world.status(id)));
+        let charters = Vec::from_iter(self.charters().iter().cloned().chain(in_force));
+        for &id in nodes.iter().filter(|id| awaited.contains(id)) {
+            let phase = self.world.monitor(id).map(Monitor::phase);
+            let is_out = matches!(phase, None | Some(Phase::Leaving | Phase::Halted(_)));
+            if let Some(charter) = charters.iter().rfind(|it| is_out && it.votes.contains_key(&id))
+            {
+                self.world.stop(id);
+                self.world.config(id).charter = charter.clone();
+                self.start(id);
+            }
+        }
+    }
+
     /// A slow disk can miss a node's first view altogether, and then looks like a lost one. If such
     /// nodes are a quorum of a charter that others may have committed, only an operator can tell.
     fn vouch_for_unwritten_quorum(&mut self, nodes: &[Id]) {
@@ -154,7 +176,9 @@ impl Chaos {
         self.attend(nodes);
         self.let_the_past_settle();
         for round in 0..160 {
-            if round == 120 {
+            if round == 100 {
+                self.restart_the_awaited(nodes);
+            } else if round == 120 {
                 self.vouch_for_unwritten_quorum(nodes);
             }
             let members = wanted(&self.world);
