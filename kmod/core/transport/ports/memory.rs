@@ -6,7 +6,7 @@ use crate::transport::shares;
 
 impl<T> Ports<T> {
     /// Whether the port may be charged `more` inbound bytes.
-    pub(in crate::transport) fn fits(&self, number: u32, more: usize, limit: Limit) -> bool {
+    pub(in super::super) fn fits(&self, number: u32, more: usize, limit: Limit) -> bool {
         let Some(port) = self.table.get(number).filter(|_| more > 0) else { return true };
         let own = || self.held_by(port.opener, |it| it.inbound);
         port.inbound.saturating_add(more) <= limit.port
@@ -14,7 +14,7 @@ impl<T> Ports<T> {
     }
 
     /// Whether the port may be charged the first window of a flow from a member of its groups.
-    pub(in crate::transport) fn fits_reserve(&self, number: u32) -> bool {
+    pub(in super::super) fn fits_reserve(&self, number: u32) -> bool {
         let Limit { port, node } = limits::INBOUND_RESERVE;
         self.table.get(number).is_some_and(|it| {
             it.inbound < port
@@ -24,7 +24,7 @@ impl<T> Ports<T> {
     }
 
     /// Who opened the port.
-    pub(in crate::transport) fn opener(&self, number: u32) -> Option<Caller> {
+    pub(in super::super) fn opener(&self, number: u32) -> Option<Caller> {
         self.table.get(number).map(|port| port.opener)
     }
 
@@ -35,7 +35,7 @@ impl<T> Ports<T> {
     }
 
     /// Replaces an inbound charge to an open port.
-    pub(in crate::transport) fn recharge(&mut self, number: u32, before: usize, after: usize) {
+    pub(in super::super) fn recharge(&mut self, number: u32, before: usize, after: usize) {
         if let Some(port) = self.open_port(number) {
             port.inbound = port.inbound.saturating_add(after).saturating_sub(before);
             self.inbound = self.inbound.saturating_add(after).saturating_sub(before);
@@ -44,7 +44,7 @@ impl<T> Ports<T> {
 
     /// How much more the port may queue for sending. If that is less than it `needs`, it is told
     /// when some has drained.
-    pub(in crate::transport) fn outbound_room(&mut self, number: u32, needs: usize) -> usize {
+    pub(in super::super) fn outbound_room(&mut self, number: u32, needs: usize) -> usize {
         let Some(&Port { outbound: port, opener, .. }) = self.table.get(number).map(|it| &**it)
         else {
             return 0;
@@ -59,7 +59,7 @@ impl<T> Ports<T> {
     }
 
     /// Replaces an outbound charge. It may outlast its port.
-    pub(in crate::transport) fn recharge_outbound(
+    pub(in super::super) fn recharge_outbound(
         &mut self,
         number: u32,
         before: usize,
@@ -74,12 +74,12 @@ impl<T> Ports<T> {
         }
     }
 
-    pub(in crate::transport) fn committed(&self) -> usize {
+    pub(in super::super) fn committed(&self) -> usize {
         self.inbound.saturating_add(self.outbound)
     }
 
     /// The bytes that wait to be read, and to be sent.
-    pub(in crate::transport) fn backlog(&self) -> (usize, usize) {
+    pub(in super::super) fn backlog(&self) -> (usize, usize) {
         (self.unread, self.outbound)
     }
 }
