@@ -59,12 +59,7 @@ impl<T> Ports<T> {
     }
 
     /// Replaces an outbound charge. It may outlast its port.
-    pub(in super::super) fn recharge_outbound(
-        &mut self,
-        number: u32,
-        before: usize,
-        after: usize,
-    ) {
+    pub(in super::super) fn recharge_outbound(&mut self, number: u32, before: usize, after: usize) {
         if let Some(port) = self.table.get_mut(number) {
             port.outbound = port.outbound.saturating_add(after).saturating_sub(before);
         }
