@@ -192,6 +192,11 @@ fn a_node_that_is_cut_off_lists_no_groups() -> Result<()> {
         let service = node.contend("")?;
         cluster.partition(&[&[3], &[1, 2]])?;
         cluster.agree(&[1, 2])?;
+        // An earlier quarantine is over, although its time may not be.
+        assert!(!node.sh("hidractl status")?.contains("quarantined until"));
+        // A link counts as working for some probes after its last frame.
+        let is_unheard = || Ok(node.sh("hidractl status")?.contains("force-quorum").then_some(()));
+        eventually("the others' silence", is_unheard)?;
         node.refuses("hidractl groups", &["does not know", "force-quorum"])?;
         service.finish().map(drop)
     })

@@ -405,6 +405,7 @@ impl Monitor {
         self.farewells.fill(0);
         self.seekers.forget(self.installed.members);
         (self.seekers.resting_for, self.seekers.has_tried) = (0, false);
+        self.seekers.own_sentence = Sentence::default();
         if !core::mem::replace(&mut self.voter, true) {
             self.disk.touch();
         }
