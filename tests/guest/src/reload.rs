@@ -31,7 +31,8 @@ impl Cluster {
         for node in self.nodes() {
             node.sh(&format!("sed -i '{edit}' {config}; sync"))?;
         }
-        self.node(proposer).sh("exec hidractl reload")?;
+        // An edit may undo an earlier one.
+        self.node(proposer).sh("exec hidractl reload --revert")?;
         eventually("the new charter to be in force everywhere", || {
             let charters = self.nodes().map(|node| Ok(node.status()?.charter));
             let charters = charters.collect::<Result<Vec<_>>>()?;
