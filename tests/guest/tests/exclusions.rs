@@ -101,6 +101,9 @@ fn an_isolated_slave_costs_one_view_out_and_one_view_in() -> Result<()> {
 fn a_node_that_keeps_dropping_out_is_quarantined() -> Result<()> {
     play(|cluster, before| {
         let master = cluster.node(1);
+        // Only a node that joins a running view is on probation, and it may have helped to form this one.
+        cluster.node(3).down()?;
+        cluster.agree(&[1, 2])?;
         for _ in 0..3 {
             assert_eq!(quarantines_since(cluster, &before)?, []);
             cluster.restore()?;
