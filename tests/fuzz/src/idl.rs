@@ -47,10 +47,10 @@ fn assert_symmetric(table: &Table) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let files = [
         DIRECTIVES,
-        include_str!("../../idl/idl/comments.idl"),
-        include_str!("../../idl/idl/names.idl"),
-        include_str!("../../idl/idl/prelude.idl"),
-        include_str!("../../idl/idl/types.idl"),
+        include_str!("../../conformance/idl/awkward/comments.idl"),
+        include_str!("../../conformance/idl/awkward/names.idl"),
+        include_str!("../../conformance/idl/awkward/prelude.idl"),
+        include_str!("../../conformance/idl/awkward/types.idl"),
         include_str!("../../../userspace/hidra-idl/tests/idl/buffer_readers.idl"),
     ];
     files

@@ -4,10 +4,12 @@
 //! [`Cluster`]. A stalled host may cause a view change at any time, so a test either waits for what
 //! must come true in the end, or uses [`Timing::PATIENT`].
 
+pub mod chaos;
 mod cluster;
 mod expect;
 mod leaks;
 mod ledger;
+pub mod manual;
 mod memory;
 mod mesh;
 mod namespaces;

@@ -15,6 +15,7 @@ mod machine;
 pub mod network;
 mod observe;
 mod operator;
+pub mod orb;
 pub mod port;
 mod scarcity;
 mod setup;

@@ -1,10 +1,13 @@
-//! What every backend must do. It is one program, so that a guest can run it too.
+//! What every backend must do. It is one program, so that a guest can run it too, without the
+//! modules `daemon` and `idl`.
 
 mod broadcast;
 mod charter;
+mod daemon;
 mod departures;
 mod durability;
 mod groups;
+pub mod idl;
 mod keys;
 mod leases;
 mod links;

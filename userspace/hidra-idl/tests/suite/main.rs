@@ -1,4 +1,4 @@
-//! The compiler, from outside. `tests/idl` at the workspace's root builds and runs what it generates.
+//! The compiler, from outside. The conformance suite builds and runs what it generates.
 
 mod command;
 mod conflicts;

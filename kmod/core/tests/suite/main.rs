@@ -1,0 +1,5 @@
+//! The crate, from outside.
+
+mod envelope;
+mod state_file;
+mod wire;

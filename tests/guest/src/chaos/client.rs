@@ -1,0 +1,59 @@
+//! The store's clients.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use anyhow::Result;
+use crate::Node;
+
+use crate::chaos::history::{Operation, Request};
+use crate::chaos::load::Load;
+use crate::chaos::session::{Outcome, Session};
+
+const CLIENT: &str = "hidra-kv batch";
+/// Only answers count, so the key that was written just before a fault is used again after it.
+const ANSWERS_PER_KEY: u64 = 16;
+
+pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Operation> {
+    let (mut history, mut session, mut last_seen) = (Vec::new(), Session::new(node, CLIENT), 0);
+    while load.goes_on() {
+        let key = load.answered.load(SeqCst) / ANSWERS_PER_KEY;
+        let fresh = 1000 * load.next_number() as i64;
+        let requests = [
+            Request::Get,
+            Request::Get,
+            Request::Put(fresh),
+            Request::Add(1),
+            Request::Cas(last_seen, fresh),
+        ];
+        let (request, began) = (requests[dice.usize(..requests.len())], Instant::now());
+        let is_read = matches!(request, Request::Get);
+        match session.ask(&request.line(key)) {
+            Outcome::Answered(answer) => {
+                let ended = Instant::now();
+                load.answered.fetch_add(1, SeqCst);
+                load.written.fetch_add(u64::from(!is_read), SeqCst);
+                last_seen =
+                    answer.trim_matches(|it: char| !it.is_ascii_digit()).parse().unwrap_or(fresh);
+                history.push(Operation { key, request, began, end: Some((ended, answer)) });
+            }
+            Outcome::Unknown if !is_read => {
+                history.push(Operation { key, request, began, end: None });
+            }
+            Outcome::Unknown | Outcome::DidNotRun => {}
+        }
+    }
+    history
+}
+
+/// Adds a last read of every key, so that no write can be lost unseen after its key was left.
+pub fn read_back(node: Node, history: &mut Vec<Operation>) -> Result<()> {
+    let mut session = Session::new(node, CLIENT);
+    for key in BTreeSet::from_iter(history.iter().map(|operation| operation.key)) {
+        let (request, began) = (Request::Get, Instant::now());
+        let answer = session.read(&request.line(key))?;
+        history.push(Operation { key, request, began, end: Some((Instant::now(), answer)) });
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! The module and its tools, on guests. The Makefile says which modules each target runs.
+
+mod abuse;
+mod capture;
+mod cargo;
+mod chaos;
+mod conformance;
+mod departures;
+mod drivers;
+mod elect;
+mod exclusions;
+mod failures;
+mod fencing;
+mod flood;
+mod injection;
+mod install;
+mod interface;
+mod machines;
+mod manual;
+mod messages;
+mod namespaces;
+mod networks;
+mod operators;
+mod ports;
+mod reload;
+mod steps;
+mod successors;
+mod transport;
+mod tutorial;
+mod two_links;
+mod two_nodes;
+mod upgrade;

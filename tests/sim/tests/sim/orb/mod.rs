@@ -1,0 +1,5 @@
+//! The same for the ORB and for broadcast.
+
+mod broadcast;
+mod references;
+mod replicas;

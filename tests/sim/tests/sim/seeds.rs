@@ -1,0 +1,54 @@
+//! Random runs, and what they cost.
+
+use hidra_sim::{chaos, forgery, frames};
+
+#[test]
+fn two_thousand_seeds_keep_the_invariants() {
+    assert_eq!(chaos::run_all(0..2000), []);
+}
+
+/// In these, a removed node lacks the newest key or sleeps, or the charter changes while a node
+/// that has accepted its first view still has no vote, or a void charter goes round.
+#[test]
+fn rare_changes_of_charter_end_in_a_view() {
+    for seed in [2224, 4217, 10045, 50052, 50832] {
+        assert_eq!(chaos::run_all(seed..seed + 1), []);
+    }
+}
+
+#[test]
+fn forged_frames_panic_no_node() {
+    assert!((0..100).map(forgery::run).sum::<u64>() > 10_000);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let outcome = |seed| {
+        let world = chaos::run(seed, false);
+        (world.now(), world.sent)
+    };
+    assert_eq!(outcome(7), outcome(7));
+    assert_ne!(outcome(7), outcome(8));
+}
+
+#[test]
+fn frames_grow_linearly_with_the_cluster() {
+    let [small, medium, large] = [4, 16, 64].map(|nodes| {
+        let frames::Costs { idle, join, slave_crash, master_crash, step, groups } =
+            frames::costs(nodes);
+        [idle, join, slave_crash, master_crash, step, groups].map(|frames| frames as f64)
+    });
+    for kind in 0..small.len() {
+        let (early, late) =
+            ((medium[kind] - small[kind]) / 12.0, (large[kind] - medium[kind]) / 48.0);
+        assert!((late / early - 1.0).abs() < 0.05, "a node cost {early} frames, and then {late}");
+    }
+}
+
+#[test]
+fn the_docs_have_the_counted_frames() {
+    let docs = include_str!("../../../../docs/membership.md");
+    for row in frames::table() {
+        assert!(docs.contains(&row), "docs/membership.md lacks: {row}");
+    }
+}

@@ -1,0 +1,5 @@
+//! The crate, from outside.
+
+mod config;
+mod keys;
+mod refusals;
