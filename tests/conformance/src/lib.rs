@@ -16,12 +16,12 @@ mod plan;
 mod programs;
 
 use std::os::fd::AsFd;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use anyhow::{ensure, Result};
+use anyhow::Result;
 use hidra::{EventKind, Node, Wait};
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
+
+pub use hidra_lab::{eventually, until, PATIENCE};
 
 pub use self::chatter::Chatter;
 pub use self::cluster::Cluster;
@@ -31,27 +31,8 @@ pub use self::mailbox::{Got, Mailbox};
 pub use self::plan::Plan;
 pub use self::programs::{built, Running};
 
-/// How long anything may take. It only bounds a failing test.
-pub const PATIENCE: Duration = Duration::from_secs(90);
-/// The same, for a call.
+/// How long a call may take. It only bounds a failing test.
 pub const PATIENTLY: Wait = Wait::For(PATIENCE);
-
-/// Asks `look` until it finds something.
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = look()? {
-            return Ok(found);
-        }
-        ensure!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
-        thread::sleep(Duration::from_millis(5));
-    }
-}
-
-/// Asks until the answer is yes.
-pub fn until(what: &str, mut is_so: impl FnMut() -> Result<bool>) -> Result<()> {
-    eventually(what, || Ok(is_so()?.then_some(())))
-}
 
 /// Reads events until `pick` likes one.
 pub fn await_event<T>(node: &Node, mut pick: impl FnMut(EventKind) -> Option<T>) -> Result<T> {

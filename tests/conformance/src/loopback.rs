@@ -26,7 +26,7 @@ pub struct Loopback {
     addresses: BTreeMap<(NodeId, Plug), SocketAddr>,
     unplugged: Arc<Mutex<BTreeSet<Plug>>>,
     /// Closing it ends the relay.
-    _lifeline: UnixStream,
+    _shutdown: UnixStream,
 }
 
 /// One UDP port of the relay.
@@ -57,11 +57,11 @@ impl Loopback {
                 addresses.insert((sender, (id, link)), address);
             }
         }
-        let (_lifeline, far_end) = UnixStream::pair()?;
+        let (_shutdown, far_end) = UnixStream::pair()?;
         let unplugged = Arc::<Mutex<_>>::default();
         let shared = unplugged.clone();
         thread::spawn(move || relay(&hops, &shared, &far_end).expect("the relay works"));
-        Ok(Self { addresses, unplugged, _lifeline })
+        Ok(Self { addresses, unplugged, _shutdown })
     }
 
     /// Where `sender` is to look for a node on a link.
@@ -78,8 +78,8 @@ impl Loopback {
     }
 }
 
-fn relay(hops: &[Hop], unplugged: &Mutex<BTreeSet<Plug>>, lifeline: &UnixStream) -> Result<()> {
-    let sources = hops.iter().map(|hop| hop.socket.as_fd()).chain([lifeline.as_fd()]);
+fn relay(hops: &[Hop], unplugged: &Mutex<BTreeSet<Plug>>, shutdown: &UnixStream) -> Result<()> {
+    let sources = hops.iter().map(|hop| hop.socket.as_fd()).chain([shutdown.as_fd()]);
     let mut fds = Vec::from_iter(sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
     let mut buffer = vec![0; 1 << 16];
     while fds[hops.len()].any() == Some(false) {

@@ -1,35 +1,24 @@
 //! The product's programs, and running them so that none is left behind.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStderr, ChildStdout, Command, ExitStatus};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
+use hidra_lab::Built;
 use nix::sys::prctl;
 use nix::sys::signal::{kill, Signal};
 use nix::unistd::Pid;
-use serde_json::Value;
 
-/// The programs that tests run.
-const PROGRAMS: [&str; 5] = ["bank", "buffer", "hidra-kv", "hidractl", "hidrad"];
-
-/// Cargo builds no other package's programs for a test, so the first use does.
-static BUILT: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--message-format=json", "--workspace"]);
-    cargo.args(PROGRAMS.into_iter().flat_map(|name| ["--bin", name]));
-    cargo.args((!cfg!(debug_assertions)).then_some("--release")).stderr(Stdio::inherit());
-    let output = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().expect("cargo runs");
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "the programs do not build: {text}");
-    let messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    messages.filter_map(|message| message["executable"].as_str().map(Into::into)).collect()
+/// The programs that tests run. Their first use builds them.
+static BUILT: LazyLock<Built> = LazyLock::new(|| {
+    let programs = "--bin=bank --bin=buffer --bin=hidra-kv --bin=hidractl --bin=hidrad";
+    Built::by(&format!("build {programs}")).expect("the programs build")
 });
 
 /// A program of the workspace, as this checkout builds it.
 pub fn built(name: &str) -> Command {
-    Command::new(BUILT.iter().find(|path| path.ends_with(name)).expect("it is one of PROGRAMS"))
+    Command::new(BUILT.executable(name).expect("it is one of those built"))
 }
 
 /// A process that is killed when this is dropped, or when the thread that started it ends.

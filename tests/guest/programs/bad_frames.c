@@ -13,7 +13,7 @@ int main(int argc, char **argv)
 	unsigned copies, sent = 0;
 
 	CHECK(argc == 4);
-	seed_dice(atoi(argv[2]), 0);
+	seed_random(atoi(argv[2]), 0);
 	copies = atoi(argv[3]);
 	open_tap(&tap, if_nametoindex("eth0"));
 	puts("listening");

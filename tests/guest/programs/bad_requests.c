@@ -148,7 +148,7 @@ static void *work(void *number)
 {
 	struct room *room = room_of((size_t)number);
 
-	seed_dice(seed, 1 + (size_t)number);
+	seed_random(seed, 1 + (size_t)number);
 	/* Or the next round would be long in coming. */
 	WORKS(setpriority(PRIO_PROCESS, gettid(), 10));
 	if (marked)
@@ -184,7 +184,7 @@ static void pester(struct tap taps[2], unsigned more)
 
 		CHECK(time(NULL) < end);
 		overhear(tap);
-		/* The cable may be gone. */
+		/* The veth may be gone. */
 		CHECK(send_bad_frame(tap, wrecking) >= 0 || wrecking);
 		pthread_kill(ANY_OF(workers), SIGUSR1);
 	}
@@ -264,7 +264,7 @@ int main(int argc, char **argv)
 	seed = atoi(argv[1]);
 	slowdown = atoi(argv[3]);
 	marked = argc == 5;
-	seed_dice(seed, 0);
+	seed_random(seed, 0);
 	check_that_the_list_is_complete();
 	prepare_spoiling();
 

@@ -7,7 +7,7 @@
 #include <nmmintrin.h>
 #include <stdbool.h>
 
-#include "dice.h"
+#include "random.h"
 
 /* From kmod/core/wire/frame.rs. */
 #define LENGTH_AT 1

@@ -1,7 +1,7 @@
 /* Every request of the ABI, and a valid argument for each on a node of pair.h. */
 #pragma once
 
-#include "dice.h"
+#include "random.h"
 #include "pair.h"
 
 #define NAMED(name) { HIDRA_IOC_##name, #name }

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use hidra_lab::{mac_address, slowdown, Builder, Lab, State, Switch};
+use hidra_lab::{agreement, mac_address, slowdown, Builder, Lab, State, Switch};
 
-use crate::ledger::Ledger;
-use crate::{within, Node, Status, PATIENCE};
+use crate::checker::Checker;
+use crate::{Node, Status, PATIENCE};
 
 /// A cluster's heartbeat and lease.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +44,7 @@ pub struct Cluster {
     timing: Timing,
     /// What the names of its namespaces begin with, if it is not on guests.
     pub(crate) namespaces: Option<String>,
-    pub(crate) ledger: Mutex<Ledger>,
+    pub(crate) checker: Mutex<Checker>,
 }
 
 impl Cluster {
@@ -62,7 +62,7 @@ impl Cluster {
         timing: Timing,
         namespaces: Option<String>,
     ) -> Self {
-        Self { lab, size, timing, namespaces, ledger: Mutex::new(Ledger::new(size)) }
+        Self { lab, size, timing, namespaces, checker: Mutex::new(Checker::new(size)) }
     }
 
     /// The guests and their switch.
@@ -87,17 +87,8 @@ impl Cluster {
 
     /// Like [`agree`](Self::agree), with another time limit.
     pub fn agree_within(&self, ids: &[usize], limit: Duration) -> Result<Status> {
-        within(limit, &format!("an open view of {ids:?}"), || {
-            let mut agreed: Option<Status> = None;
-            for &id in ids {
-                let status = self.node(id).status()?;
-                let view = agreed.get_or_insert_with(|| status.clone()).view;
-                if !(status.open && status.view == view && status.ids() == ids) {
-                    return Ok(None);
-                }
-            }
-            Ok(agreed)
-        })
+        let open_view = |it: &Status| it.open.then(|| (it.view.into(), it.ids()));
+        agreement(limit, ids, |id| self.node(id).status(), open_view)
     }
 
     /// Waits until all nodes are in one open view.
@@ -159,8 +150,8 @@ impl Cluster {
         self.nodes().try_for_each(|node| node.history().map(drop))
     }
 
-    /// Prints what the nodes have to say, for a test that failed.
-    pub fn testify(&self) {
+    /// Prints the nodes' state, for a test that failed.
+    pub fn dump(&self) {
         for node in self.nodes().take(5) {
             let script =
                 "exec 2>&1; hidractl status; hidractl links; hidractl history | tail -n 30";

@@ -16,8 +16,7 @@ const SCAN: &str = "grep -q debugfs /proc/mounts || mount -t debugfs debugfs /sy
     grep -q 'debug_locks: *1' /proc/lockdep_stats || echo 'lockdep has switched itself off'";
 
 impl Cluster {
-    /// With `HIDRA_SCAN_FOR_LEAKS` set, unloads the module everywhere, fails if any memory is
-    /// lost, and restores the cluster.
+    /// With `HIDRA_SCAN_FOR_LEAKS` set, unloads the module everywhere, and fails if any memory is lost.
     pub fn scan_for_leaks(&self) -> Result<()> {
         if env::var_os("HIDRA_SCAN_FOR_LEAKS").is_none() {
             return Ok(());
@@ -27,7 +26,7 @@ impl Cluster {
         for (guest, report) in self.lab().nodes().zip(reports) {
             ensure!(report.is_empty(), "guest {guest}'s kernel complained:\n{report}");
         }
-        self.restore().map(drop)
+        Ok(())
     }
 }
 

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use hidra_lab::mac_address;
 
-use crate::stage::Witness;
 use crate::{Cluster, Node, Timing, PATIENCE};
 
 static CLUSTERS: AtomicUsize = AtomicUsize::new(0);
 
 impl Cluster {
-    /// Plays a scenario on another cluster, in new namespaces of guest 1. Its nodes are down.
+    /// Runs a scenario on another cluster, in new namespaces of guest 1. Its nodes are down.
     ///
-    /// The guest sees the bridge's end of each node's cable under the name of that node's namespace.
+    /// The guest sees the bridge's end of each node's veth under the name of that node's namespace.
     pub fn in_namespaces(
         &self,
         size: usize,
@@ -31,9 +30,7 @@ impl Cluster {
             node.plug_in(&mac_address(node.id))?;
         }
 
-        let witness = Witness(&inner);
-        scenario(&inner)?;
-        witness.dismiss();
+        inner.dump_on_failure(|| scenario(&inner))?;
         guest.sh(&format!("ip -all netns delete; ip link delete {name}")).map(drop)
     }
 

@@ -79,7 +79,7 @@ impl Node<'_> {
     /// Its status, which has to be consistent with all that the cluster reported before.
     pub fn status(&self) -> Result<Status> {
         let status = self.json("status")?;
-        self.cluster.ledger.lock().unwrap().record_status(&status)?;
+        self.cluster.checker.lock().unwrap().record_status(&status)?;
         Ok(status)
     }
 
@@ -94,7 +94,7 @@ impl Node<'_> {
     /// The events that it remembers, which have to be consistent likewise.
     pub fn history(&self) -> Result<Vec<Event>> {
         let history: Vec<Event> = self.json("history")?;
-        self.cluster.ledger.lock().unwrap().record_history(&history)?;
+        self.cluster.checker.lock().unwrap().record_history(&history)?;
         Ok(history)
     }
 

@@ -1,4 +1,4 @@
-//! Watching the runs of `programs/beacon.c` from the host, over no part of the cluster's network.
+//! Watching the runs of `programs/reporter.c` from the host, over no part of the cluster's network.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,7 +11,7 @@ use anyhow::{anyhow, Context, Result};
 use crate::runs::{Run, Runs};
 use crate::{eventually, Node, PATIENCE};
 
-/// Joins the files that the beacons use to its input and output, until that input ends.
+/// Joins the files that the reporters use to its input and output, until that input ends.
 const RELAY: &str = "[ -p reports ] || mkfifo reports
     [ -e tokens ] || head -c 8 /dev/zero >tokens
     echo ready
@@ -27,7 +27,7 @@ struct Shared {
     runs: Runs,
     violation: Option<String>,
     /// The way to each guest that is being watched.
-    posts: BTreeMap<usize, mpsc::Sender<u64>>,
+    feeds: BTreeMap<usize, mpsc::Sender<u64>>,
 }
 
 impl Shared {
@@ -38,7 +38,7 @@ impl Shared {
         }
         let newest = self.runs.newest_token();
         if newest > before {
-            self.posts.values().for_each(|post| _ = post.send(newest));
+            self.feeds.values().for_each(|feed| _ = feed.send(newest));
         }
     }
 }
@@ -56,12 +56,12 @@ impl Observer {
         let (id, mut relay) = (node.id, node.spawn(RELAY)?);
         relay.next_line(PATIENCE)?;
         let mut input = relay.stdin.take().context("no input")?;
-        let (post, tokens) = mpsc::channel::<u64>();
+        let (feed, tokens) = mpsc::channel::<u64>();
         thread::spawn(move || tokens.iter().try_for_each(|it| input.write_all(&it.to_le_bytes())));
 
         let mut shared = self.shared.lock().unwrap();
-        post.send(shared.runs.newest_token())?;
-        shared.posts.insert(id, post);
+        feed.send(shared.runs.newest_token())?;
+        shared.feeds.insert(id, feed);
         let shared = Arc::clone(&self.shared);
         let listen = move || {
             while let Ok(line) = relay.next_line(SILENCE) {
@@ -73,8 +73,8 @@ impl Observer {
     }
 
     /// Stops watching a running guest, once all that it has reported is in.
-    pub fn look_away(&mut self, id: usize) -> Result<()> {
-        self.shared.lock().unwrap().posts.remove(&id);
+    pub fn unwatch(&mut self, id: usize) -> Result<()> {
+        self.shared.lock().unwrap().feeds.remove(&id);
         let listener = self.listeners.remove(&id).context("the guest is not being watched")?;
         listener.join().map_err(|_| anyhow!("the listener of guest {id} panicked"))?;
         self.verdict()
@@ -88,8 +88,8 @@ impl Observer {
         })
     }
 
-    /// Waits until a guest has been posted a run's token, so that any older run there has too.
-    pub fn await_news(&self, node: Node, run: Run) -> Result<()> {
+    /// Waits until a guest has been sent a run's token, so that any older run there has too.
+    pub fn await_token(&self, node: Node, run: Run) -> Result<()> {
         eventually(&format!("guest {} to learn of {run:?}", node.id), || {
             let newest: u64 = node.sh("tail -c 8 tokens | od -An -tu8")?.trim().parse()?;
             Ok((newest >= run.token).then_some(()))
@@ -106,6 +106,6 @@ impl Observer {
 /// Ends the relays.
 impl Drop for Observer {
     fn drop(&mut self) {
-        self.shared.lock().unwrap().posts.clear();
+        self.shared.lock().unwrap().feeds.clear();
     }
 }

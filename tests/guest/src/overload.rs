@@ -12,7 +12,7 @@ const HOGS: [&str; 4] = ["memory /var/lib/hidra/sparse", "ordinary", "ordinary",
 
 /// What an overload amounted to on one guest.
 #[derive(Debug)]
-pub struct Strain {
+pub struct Load {
     /// The verified bytes that it sent.
     pub sent_bytes: u64,
     /// The pages that its kernel had to reclaim.
@@ -23,14 +23,14 @@ pub struct Strain {
 
 impl Cluster {
     /// Runs hogs and a flood on every guest for at least `duration`. Fails if a node is excluded.
-    pub fn overload(&self, duration: Duration) -> Result<Vec<Strain>> {
-        self.endure(duration).with_context(|| {
+    pub fn overload(&self, duration: Duration) -> Result<Vec<Load>> {
+        self.run_overloaded(duration).with_context(|| {
             let lateness = Vec::from_iter(self.nodes().map(|node| node.worst_lateness().ok()));
             format!("under overload, with a worst lateness of {lateness:?}")
         })
     }
 
-    fn endure(&self, duration: Duration) -> Result<Vec<Strain>> {
+    fn run_overloaded(&self, duration: Duration) -> Result<Vec<Load>> {
         let (before, ids) = (self.agree_on_all()?, Vec::from_iter(self.lab().nodes()));
         let reclaimed_before = self.nodes().map(reclaimed_pages).collect::<Result<Vec<_>>>()?;
         self.nodes().try_for_each(|node| node.install("hog"))?;
@@ -53,17 +53,17 @@ impl Cluster {
         let sent = mesh.finish(&ids)?;
         self.expect_no_exclusion(&before, &ids)?;
 
-        let strain = |(node, reclaimed_before): (Node, u64)| {
+        let load = |(node, reclaimed_before): (Node, u64)| {
             let own_streams = sent.iter().filter(|it| it.from.node == node.id);
-            let strain = Strain {
+            let load = Load {
                 sent_bytes: own_streams.map(|it| it.bytes).sum(),
                 reclaimed_pages: reclaimed_pages(node)? - reclaimed_before,
                 worst_lateness: node.worst_lateness()?,
             };
-            ensure!(strain.reclaimed_pages > 0, "node {} was never short of memory", node.id);
-            Ok(strain)
+            ensure!(load.reclaimed_pages > 0, "node {} was never short of memory", node.id);
+            Ok(load)
         };
-        self.nodes().zip(reclaimed_before).map(strain).collect()
+        self.nodes().zip(reclaimed_before).map(load).collect()
     }
 }
 

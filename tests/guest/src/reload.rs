@@ -39,7 +39,7 @@ impl Cluster {
             Ok(charters.iter().all(|&it| it != before.charter).then_some(()))
         })?;
         let after = self.agree_on_all()?;
-        self.ledger.lock().unwrap().record_charter(&after);
+        self.checker.lock().unwrap().record_charter(&after);
         self.nodes().try_for_each(|node| node.sh("exec hidractl reload").map(drop))
     }
 }

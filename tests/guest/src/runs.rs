@@ -1,6 +1,6 @@
 //! Judging the runs of an elected command by cause and effect, so that no delay can mislead.
 //!
-//! The observer posts a token to the guests only after that token's run has reported in. A process
+//! The observer sends a token to the guests only after that token's run has reported in. A process
 //! that reads a token above its own was therefore running after a later run began. That is an
 //! overlap, or else a token that went back. A delay can hide a brief one, but never invent one.
 
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{bail, ensure, Result};
 
-/// The processes of `programs/beacon.c`.
+/// The processes of `programs/reporter.c`.
 const ROLES: usize = 3;
 
 /// One run of the command.
@@ -33,7 +33,7 @@ struct Reporter {
 pub(crate) struct Runs(BTreeMap<u64, BTreeMap<String, Reporter>>);
 
 impl Runs {
-    /// Takes in a line of `programs/beacon.c`.
+    /// Takes in a line of `programs/reporter.c`.
     pub fn record(&mut self, node: usize, line: &str) -> Result<()> {
         let [token, role, pid, read] = Vec::from_iter(line.split(' '))[..] else {
             bail!("guest {node} reported {line:?}")

@@ -4,10 +4,14 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "lab.h"
+
+int __wrap_create_mem_file(unsigned long long bytes);
+void __wrap_check_tmpexec(void);
 
 void *lab_map(int fd, unsigned long bytes)
 {
@@ -37,6 +41,25 @@ int lab_write_all(int fd, const void *bytes, int length)
 		}
 	}
 	return 0;
+}
+
+/*
+ * The guest's memory. The kernel's own version makes a file in /dev/shm, which a container may keep
+ * small, or mount so that no code runs from it.
+ */
+int __wrap_create_mem_file(unsigned long long bytes)
+{
+	int fd = memfd_create("guest", MFD_CLOEXEC);
+
+	if (fd < 0 || ftruncate(fd, bytes)) {
+		perror("cannot make the guest's memory");
+		_exit(1);
+	}
+	return fd;
+}
+
+void __wrap_check_tmpexec(void)
+{
 }
 
 /* The guest's processes are host processes too, and die with this one. */

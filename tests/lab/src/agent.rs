@@ -49,7 +49,7 @@ impl Agent {
         stream.set_read_timeout(Some(timeout))?;
         stream.read_exact(&mut [0]).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => io::Error::other(format!("no answer in {timeout:?}")),
-            _ => io::Error::other("QEMU exited"),
+            _ => io::Error::other("it stopped"),
         })?;
         stream.set_read_timeout(None)?;
         Self::attach(stream)

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::{image, Error, Lab, Link, Result};
+use crate::environment::image_for;
+use crate::{image, Backend, Error, Lab, Link, Result};
 
 /// The timing that `hidractl init` is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -16,8 +17,8 @@ pub enum Preset {
 /// A guest's hardware watchdog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watchdog {
-    /// The one that hypervisors usually offer.
-    I6300esb,
+    /// The one that either backend has. QEMU's is an i6300ESB.
+    Generic,
     /// The TCO timer of Intel's chipset. Like the next, it needs a kernel with its driver.
     Ich9,
     /// That of a management controller.
@@ -39,6 +40,7 @@ pub struct Builder {
     pub(crate) insecure: bool,
     pub(crate) image: PathBuf,
     pub(crate) system_disk: Option<PathBuf>,
+    pub(crate) tree: Option<PathBuf>,
     pub(crate) kernel_args: Vec<String>,
     pub(crate) bare: bool,
     pub(crate) seed: u64,
@@ -47,6 +49,7 @@ pub struct Builder {
 
 impl Lab {
     /// Three guests, each with one CPU and 256 MiB, that form a cluster with the default preset.
+    /// They are native, unless `HIDRA_LAB_IMAGE` names an image for QEMU.
     pub fn builder() -> Builder {
         Builder {
             nodes: 3,
@@ -60,6 +63,7 @@ impl Lab {
             insecure: false,
             image: image(),
             system_disk: None,
+            tree: None,
             kernel_args: Vec::new(),
             bare: false,
             seed: 0,
@@ -101,17 +105,17 @@ impl Builder {
 
     /// Gives each guest a hardware watchdog, and has the cluster fence with it.
     pub fn watchdog(self) -> Self {
-        self.watchdog_of(Watchdog::I6300esb)
+        self.watchdog_of(Watchdog::Generic)
     }
 
-    /// The same, with one of this kind.
+    /// The same, with one of this kind. Only emulated guests have other kinds.
     pub fn watchdog_of(self, kind: Watchdog) -> Self {
         Self { watchdog: Some(kind), ..self }
     }
 
-    /// Gives each guest a blank `/dev/vdb` to hibernate to, which lasts for one boot.
+    /// Has emulated guests, each with a blank `/dev/vdb` to hibernate to, which lasts for one boot.
     pub fn swap_disk(self) -> Self {
-        Self { swap_disk: true, ..self }
+        Self { swap_disk: true, ..self.backend(Backend::Emulated) }
     }
 
     /// Forms the cluster without a key.
@@ -119,14 +123,25 @@ impl Builder {
         Self { insecure: true, ..self }
     }
 
-    /// Boots the `vmlinux` and `initrd` of this folder.
+    /// For a lab that only this backend can run.
+    pub fn backend(self, backend: Backend) -> Self {
+        self.image(image_for(backend))
+    }
+
+    /// Has native guests, which see this folder of the host as `/debian`. What they write there
+    /// stays in their own memory.
+    pub fn tree(self, folder: impl Into<PathBuf>) -> Self {
+        Self { tree: Some(folder.into()), ..self.backend(Backend::Native) }
+    }
+
+    /// Boots the kernel and the `initrd` of this folder, on the backend that they are for.
     pub fn image(self, folder: impl Into<PathBuf>) -> Self {
         Self { image: folder.into(), ..self }
     }
 
-    /// Boots bare guests from copies of a Debian system's disk, which must start `lab-agent`.
+    /// Boots bare, emulated guests from copies of a Debian system's disk, which must start `lab-agent`.
     pub fn system_disk(self, disk: impl Into<PathBuf>) -> Self {
-        Self { system_disk: Some(disk.into()), ..self }
+        Self { system_disk: Some(disk.into()), ..self.backend(Backend::Emulated) }
             .kernel_arg("root=/dev/vda net.ifnames=0")
             .bare()
     }
@@ -164,6 +179,10 @@ impl Builder {
         }
         if let Some(mtu) = self.mtu.filter(|mtu| !(68..=9000).contains(mtu)) {
             return Err(Error::Invalid(format!("the MTU must be from 68 to 9000, not {mtu}")));
+        }
+        if let Some(tree) = self.tree.as_ref().filter(|it| !it.join("usr/bin").is_dir()) {
+            let tree = tree.display();
+            return Err(Error::Invalid(format!("{tree} is no system's tree: it has no usr/bin")));
         }
         Lab::boot(self)
     }

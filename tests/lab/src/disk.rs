@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use crate::error::cannot;
-use crate::qemu::Kernel;
 use crate::Result;
+
+/// A kernel and its initial RAM disk.
+pub(crate) type Kernel = [PathBuf; 2];
 
 /// Replicated objects are stored here. The file is sparse, so unused room costs the host nothing.
 const BLANK_BYTES: u64 = 512 << 20;

@@ -3,15 +3,28 @@
 use std::env;
 use std::path::PathBuf;
 
-/// Where `scripts/setup/guest-image` leaves its work, unless told otherwise.
-const STOCK_IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/lab");
+use crate::Backend;
 
-/// The folder with the guests' `vmlinux` and `initrd`.
+/// The folder with the kernel and the `initrd` of a lab that asks for no backend.
 pub fn image() -> PathBuf {
-    env::var_os("HIDRA_LAB_IMAGE").unwrap_or(STOCK_IMAGE.into()).into()
+    env::var_os("HIDRA_LAB_IMAGE").map_or_else(|| built_image(Backend::Native), Into::into)
 }
 
-/// How many times slower than the stock kernel the guests are. Every wait is that much longer.
+/// The same, for a lab that needs this backend.
+pub(crate) fn image_for(backend: Backend) -> PathBuf {
+    Some(image()).filter(|it| Backend::of(it) == backend).unwrap_or_else(|| built_image(backend))
+}
+
+/// Where `make lab-image` and `make native-image` leave their work.
+fn built_image(backend: Backend) -> PathBuf {
+    let folder = match backend {
+        Backend::Native => "lab-native",
+        Backend::Emulated => "lab",
+    };
+    [env!("CARGO_MANIFEST_DIR"), "../../target", folder].iter().collect()
+}
+
+/// How many times slower than usual the guests are. Every wait is that much longer.
 pub fn slowdown() -> u32 {
     number("HIDRA_LAB_SLOWDOWN").unwrap_or(1).max(1)
 }

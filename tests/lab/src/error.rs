@@ -31,12 +31,12 @@ pub enum Error {
     Exited(Output),
     #[error("waited {timeout:?} in vain for {what}")]
     Timeout { what: String, timeout: Duration },
-    #[error("while waiting for {what}: {cause}")]
-    Condition { what: String, cause: Box<dyn std::error::Error + Send + Sync> },
     #[error("a guest's kernel complained\n{}", .0.iter().map(ToString::to_string).collect::<String>())]
     KernelWarnings(Vec<KernelWarning>),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: io::Error },
+    #[error(transparent)]
+    Other(#[from] anyhow::Error),
 }
 
 // A failing test prints its error with `Debug`, and console logs are unreadable once escaped.

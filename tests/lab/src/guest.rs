@@ -1,19 +1,20 @@
 //! One guest through its boots, pauses and deaths.
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
-use std::{fmt, io};
-
-use serde_json::{json, Value};
+use std::time::{Duration, Instant};
 
 use crate::agent::{Agent, Job};
 use crate::error::cannot;
-use crate::monitor::News;
-use crate::qemu::{Files, Kernel, Qemu};
-use crate::{disk, slowdown, Builder, Error, Result, Switch};
+use crate::machine::{Files, Launch, Machine};
+use crate::native::Native;
+use crate::qemu::Qemu;
+use crate::{disk, slowdown, Backend, Builder, Error, Link, Result, Switch};
 
 /// Guests boot side by side, so each of them lengthens the wait.
 const BOOT_TIMEOUT_PER_GUEST: Duration = Duration::from_secs(90);
@@ -43,9 +44,10 @@ impl fmt::Display for State {
 }
 
 struct Boot {
-    qemu: Qemu,
+    machine: Box<dyn Machine>,
     agent: Agent,
     state: State,
+    unplugged: BTreeSet<Link>,
 }
 
 pub(crate) struct Guest {
@@ -58,7 +60,7 @@ impl Guest {
     /// A stopped guest with a new disk and an empty console log.
     pub fn create(node: usize, directory: &Path, options: &Builder) -> Result<Self> {
         let file = |extension| directory.join(format!("node{node}.{extension}"));
-        let files = Files { disk: file("disk"), console: file("console"), qemu_log: file("qemu") };
+        let files = Files { disk: file("disk"), console: file("console"), log: file("log") };
         File::create(&files.console)
             .map_err(cannot(format!("write in {}", directory.display())))?;
         match &options.system_disk {
@@ -78,38 +80,30 @@ impl Guest {
         if boot.as_ref().is_some_and(|boot| boot.agent.is_connected()) {
             return Err(Error::AlreadyStarted(self.node));
         }
-        *boot = None; // The last QEMU has to release the disk.
+        *boot = None; // The last machine has to release the disk.
         let nics = switches.iter().map(|it| it.plug(self.node)).collect::<Result<Vec<_>>>()?;
-        let kernel = match options.system_disk {
-            Some(_) => disk::newest_kernel(&self.files.disk)?,
-            None => ["vmlinux", "initrd"].map(|file| options.image.join(file)),
-        };
-        let launched = self.launch(options, &kernel, nics, memory);
-        *boot = Some(launched.map_err(|cause| Error::Boot {
+        let (host_end, guest_end) = UnixStream::pair().map_err(cannot("connect the agent"))?;
+        let launch = Launch {
             node: self.node,
-            cause,
-            log: fs::read_to_string(&self.files.qemu_log).unwrap_or_default()
-                + &self.console().unwrap_or_default(),
-        })?);
-        Ok(())
-    }
-
-    fn launch(
-        &self,
-        options: &Builder,
-        kernel: &Kernel,
-        nics: Vec<UnixStream>,
-        memory: Option<&Path>,
-    ) -> io::Result<Boot> {
-        let (host_end, guest_end) = UnixStream::pair()?;
-        let qemu = Qemu::launch(self.node, options, &self.files, kernel, &nics, guest_end, memory)?;
+            options,
+            files: &self.files,
+            agent: guest_end.as_raw_fd(),
+            nics: &Vec::from_iter(nics.iter().map(AsRawFd::as_raw_fd)),
+        };
+        let machine: Box<dyn Machine> = match Backend::of(&options.image) {
+            Backend::Native => Box::new(Native::launch(&launch).map_err(|it| launch.failure(it))?),
+            Backend::Emulated => Box::new(Qemu::launch(&launch, memory)?),
+        };
+        // The guest's death must show as the end of the stream.
+        drop((guest_end, nics));
         let timeout = BOOT_TIMEOUT_PER_GUEST * options.nodes as u32 * slowdown();
         let agent = match memory {
-            Some(_) => Agent::attach(host_end)?,
-            None => Agent::connect(host_end, timeout)?,
+            Some(_) => Agent::attach(host_end),
+            None => Agent::connect(host_end, timeout),
         };
-        qemu.monitor.execute("qmp_capabilities", json!({}))?;
-        Ok(Boot { qemu, agent, state: State::Running })
+        let agent = agent.map_err(|cause| launch.failure(cause))?;
+        *boot = Some(Boot { machine, agent, state: State::Running, unplugged: BTreeSet::new() });
+        Ok(())
     }
 
     pub fn state(&self) -> State {
@@ -124,10 +118,10 @@ impl Guest {
     pub fn change_to(&self, wanted: State) -> Result<()> {
         self.with_boot(|boot| {
             match (boot.state, wanted) {
-                (State::Running, State::Paused) => boot.qemu.pause(),
-                (State::Running, State::Frozen) => boot.qemu.monitor.execute("stop", json!({})),
-                (State::Paused, State::Running) => boot.qemu.unpause(),
-                (State::Frozen, State::Running) => boot.qemu.monitor.execute("cont", json!({})),
+                (State::Running, State::Paused) => boot.machine.child().set_stopped(true),
+                (State::Running, State::Frozen) => boot.machine.set_frozen(true),
+                (State::Paused, State::Running) => boot.machine.child().set_stopped(false),
+                (State::Frozen, State::Running) => boot.machine.set_frozen(false),
                 (current, _) if current == wanted => Ok(()),
                 _ => return Err(Error::Paused(self.node)),
             }
@@ -137,26 +131,45 @@ impl Guest {
         })
     }
 
-    /// Gives the QEMU of a running guest a command.
-    pub fn execute(&self, command: &str, arguments: Value) -> Result<()> {
-        self.with_boot(|boot| match boot.state {
-            State::Running => (boot.qemu.monitor.execute(command, arguments))
-                .map_err(cannot(format!("do {command} on guest {}", self.node))),
-            _ => Err(Error::Paused(self.node)),
+    pub fn set_disk_stalled(&self, is_stalled: bool) -> Result<()> {
+        let failure = cannot(format!("control the disk of guest {}", self.node));
+        self.while_running(|boot| boot.machine.set_disk_stalled(is_stalled).map_err(failure))
+    }
+
+    /// Says whether that changed anything.
+    pub fn set_plugged(&self, link: Link, is_plugged: bool) -> Result<bool> {
+        self.while_running(|boot| {
+            if boot.unplugged.contains(&link) != is_plugged {
+                return Ok(false);
+            }
+            boot.machine.set_plugged(link, is_plugged, &boot.agent)?;
+            Ok(if is_plugged { boot.unplugged.remove(&link) } else { boot.unplugged.insert(link) })
         })
     }
 
-    /// What QEMU announced during the latest boot, even if that is over. A kill discards it.
-    pub fn news<T>(&self, read: impl FnOnce(&mut News) -> T) -> Option<T> {
-        let boot = self.boot.lock().unwrap();
-        boot.as_ref().map(|boot| read(&mut boot.qemu.monitor.news.lock().unwrap()))
+    /// Of the latest boot, even if that is over. A kill discards it.
+    pub fn watchdog_fired(&self) -> Option<Instant> {
+        self.boot.lock().unwrap().as_ref()?.machine.watchdog_fired()
+    }
+
+    pub fn snapshot(&self) -> Result<()> {
+        let [memory, saved_disk] = self.snapshot_files();
+        self.while_running(|boot| {
+            boot.machine.save_memory(&memory)?;
+            disk::copy(self.disk(), &saved_disk)?;
+            boot.machine.set_frozen(false).map_err(cannot(format!("resume guest {}", self.node)))
+        })
+    }
+
+    pub fn revert(&self, options: &Builder, switches: &[Switch]) -> Result<()> {
+        let [memory, saved_disk] = self.snapshot_files();
+        self.kill();
+        disk::copy(&saved_disk, self.disk())?;
+        self.boot(options, switches, Some(&memory))
     }
 
     pub fn new_job(&self) -> Result<Job> {
-        self.with_boot(|boot| match boot.state {
-            State::Running => Ok(boot.agent.new_job()),
-            _ => Err(Error::Paused(self.node)),
-        })
+        self.while_running(|boot| Ok(boot.agent.new_job()))
     }
 
     pub fn disk(&self) -> &Path {
@@ -164,7 +177,7 @@ impl Guest {
     }
 
     /// Where a snapshot of its memory and of its disk is kept.
-    pub fn snapshot_files(&self) -> [PathBuf; 2] {
+    fn snapshot_files(&self) -> [PathBuf; 2] {
         ["memory", "snapshot"].map(|extension| self.files.disk.with_extension(extension))
     }
 
@@ -172,6 +185,13 @@ impl Guest {
         let path = &self.files.console;
         let bytes = fs::read(path).map_err(cannot(format!("read {}", path.display())))?;
         Ok(String::from_utf8_lossy(&bytes).replace('\r', ""))
+    }
+
+    fn while_running<T>(&self, act: impl FnOnce(&mut Boot) -> Result<T>) -> Result<T> {
+        self.with_boot(|boot| match boot.state {
+            State::Running => act(boot),
+            _ => Err(Error::Paused(self.node)),
+        })
     }
 
     fn with_boot<T>(&self, act: impl FnOnce(&mut Boot) -> Result<T>) -> Result<T> {

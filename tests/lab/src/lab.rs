@@ -15,8 +15,8 @@ use crate::error::cannot;
 use crate::guest::Guest;
 use crate::protocol::Terminal;
 use crate::{
-    console, disk, wait_until, Builder, Error, KernelWarning, Link, Output, Process, Result, State,
-    Switch,
+    console, disk, until_within, Backend, Builder, Error, KernelWarning, Link, Output, Process,
+    Result, State, Switch,
 };
 
 const EXEC_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,7 +34,7 @@ pub struct Lab {
 impl Lab {
     pub(crate) fn boot(options: Builder) -> Result<Self> {
         fs::metadata(options.image.join("initrd"))
-            .map_err(cannot("find the guests' image, which `make lab-image` builds"))?;
+            .map_err(cannot("find the guests' image, which `make images` builds"))?;
         let mut scratch = None;
         let directory = match &options.directory {
             Some(directory) => directory,
@@ -66,6 +66,11 @@ impl Lab {
     /// The guests' numbers, whatever their state.
     pub fn nodes(&self) -> RangeInclusive<usize> {
         1..=self.guests.len()
+    }
+
+    /// What its guests run on.
+    pub fn backend(&self) -> Backend {
+        Backend::of(&self.options.image)
     }
 
     /// The links that it has.
@@ -175,7 +180,8 @@ impl Lab {
         let seconds = (crate::WATCHDOG_TIMEOUT * crate::slowdown()).as_secs();
         let load = match self.options.watchdog {
             None => return Ok(()),
-            Some(crate::Watchdog::I6300esb) => "exec modprobe i6300esb".into(),
+            Some(_) if self.backend() == Backend::Native => return Ok(()),
+            Some(crate::Watchdog::Generic) => "exec modprobe i6300esb".into(),
             Some(crate::Watchdog::Ich9) => "exec modprobe -a lpc_ich iTCO_wdt".into(),
             Some(crate::Watchdog::Ipmi) => format!(
                 "modprobe ipmi_si; modprobe ipmi_watchdog panic_wdt_timeout={seconds}
@@ -197,9 +203,8 @@ impl Lab {
     /// Shuts a guest down from inside, with `reboot`, and leaves it stopped.
     pub fn shut_down(&self, node: usize) -> Result<()> {
         let _reboot = self.spawn(node, &["reboot"])?;
-        wait_until("the guest to shut down", EXEC_TIMEOUT, || {
-            Ok(self.state(node)? == State::Stopped)
-        })
+        let is_stopped = || Ok(self.state(node)? == State::Stopped);
+        Ok(until_within(EXEC_TIMEOUT, "the guest to shut down", is_stopped)?)
     }
 
     /// Shuts a guest down, and starts it again.
@@ -211,6 +216,16 @@ impl Lab {
     /// Copies the disk of a guest that has shut down, for [`Builder::system_disk`].
     pub fn save_disk(&self, node: usize, destination: &Path) -> Result<()> {
         disk::copy(self.guest(node)?.disk(), destination)
+    }
+
+    /// Saves an emulated guest's memory and disk, and lets it run on. No command may be running in it.
+    pub fn snapshot(&self, node: usize) -> Result<()> {
+        self.guest(node)?.snapshot()
+    }
+
+    /// Takes a guest back to its snapshot, with a new generation id.
+    pub fn revert(&self, node: usize) -> Result<()> {
+        self.guest(node)?.revert(&self.options, &self.switches)
     }
 
     /// Halts a guest while its clock runs on, as an overloaded hypervisor does.
@@ -228,7 +243,7 @@ impl Lab {
         self.guest(node)?.change_to(State::Running)
     }
 
-    /// A guest's serial console over all its boots: kernel messages from warnings up.
+    /// A guest's console over all its boots: kernel messages from warnings up.
     pub fn console(&self, node: usize) -> Result<String> {
         self.guest(node)?.console()
     }

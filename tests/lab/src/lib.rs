@@ -1,9 +1,11 @@
-//! QEMU guests on a switch that misbehaves on request, for trying and testing the HIDRA module.
+//! Guests on a switch that misbehaves on request, for trying and testing the HIDRA module.
 //!
 //! Start at [`Lab::builder`]. Nodes are numbered from 1.
 
 mod agent;
 mod builder;
+mod cargo;
+mod child;
 mod cluster;
 mod console;
 mod disk;
@@ -13,16 +15,16 @@ mod guest;
 mod hardware;
 mod lab;
 mod link;
-mod monitor;
+mod machine;
+mod native;
 mod process;
 pub mod protocol;
 mod qemu;
-mod snapshot;
 mod switch;
-mod tsc;
 mod wait;
 
 pub use builder::{Builder, Preset, Watchdog};
+pub use cargo::Built;
 pub use cluster::WATCHDOG_TIMEOUT;
 pub use console::KernelWarning;
 pub use environment::{image, slowdown};
@@ -30,7 +32,8 @@ pub use error::{Error, Result};
 pub use guest::State;
 pub use lab::Lab;
 pub use link::{mac_address, Link};
+pub use machine::Backend;
 pub use nix::sys::signal::Signal;
 pub use process::{Activity, Line, Output, Process, Stdin};
 pub use switch::{read_capture, Counters, Rule, Switch, ETHERNET_HEADER_BYTES};
-pub use wait::wait_until;
+pub use wait::{agreement, eventually, until, until_within, within, PATIENCE};

@@ -221,13 +221,9 @@ impl Cluster {
 
     /// Waits until exactly these nodes, by rising id, are in one open view. Returns the master's status.
     pub fn agree(&self, ids: &[NodeId]) -> Result<Status> {
-        let nodes = ids.iter().map(|&id| self.node(id)).collect::<Result<Vec<_>, _>>()?;
-        eventually(&format!("an open view of {ids:?}"), || {
-            let all = nodes.iter().map(Node::status).collect::<Result<Vec<_>, _>>()?;
-            let is_whole = |it: &Status| it.member_ids().iter().eq(ids.iter().copied());
-            let is_agreed = all.iter().all(|it| it.open && it.view == all[0].view && is_whole(it));
-            Ok(all.into_iter().next().filter(|_| is_agreed))
-        })
+        let open_view =
+            |it: &Status| it.open.then(|| (it.view.into(), it.member_ids().iter().collect()));
+        hidra_lab::agreement(PATIENCE, ids, |id| Ok(self.node(id)?.status()?), open_view)
     }
 
     /// Waits for a node to go down by itself, which must be for this reason.

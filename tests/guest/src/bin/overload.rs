@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
-use hidra_guest_tests::{Cluster, Stage, Timing};
+use hidra_guest_tests::{Cluster, Fixture, Timing};
 use hidra_lab::Lab;
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder().two_links(), Timing::Default));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder().two_links(), Timing::Default));
 
 /// Overloads the processor, memory and network of every guest, and fails if a node is excluded
 #[derive(Parser)]
@@ -20,11 +20,11 @@ struct Arguments {
 fn main() -> Result<()> {
     let Arguments { duration } = Arguments::parse();
     let spoken = humantime::format_duration(duration);
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         println!("Overloading three guests for {spoken}.");
-        let strains = cluster.overload(duration)?;
+        let loads = cluster.overload(duration)?;
         println!("NODE  MIB SENT  MIB RECLAIMED  WORST LATENESS");
-        for (node, it) in (1..).zip(strains) {
+        for (node, it) in (1..).zip(loads) {
             let (sent, reclaimed) = (it.sent_bytes >> 20, it.reclaimed_pages >> 8);
             println!("{node:<4}  {sent:>8}  {reclaimed:>13}  {:>14.1?}", it.worst_lateness);
         }

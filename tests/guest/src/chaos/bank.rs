@@ -5,11 +5,11 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::{ensure, Context, Result};
 use crate::Node;
+use anyhow::{ensure, Context, Result};
 
+use crate::chaos::install;
 use crate::chaos::load::Load;
-use crate::chaos::programs;
 use crate::chaos::session::{Outcome, Session};
 
 const TOTAL: u64 = 1_000_000_000;
@@ -33,16 +33,16 @@ pub fn fill_vault(node: Node) -> Result<()> {
     node.sh(&format!(r#"hidractl call ledger credit '["vault", {TOTAL}, 0]'"#)).map(drop)
 }
 
-pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Transfer> {
-    let (mut transfers, mut session) = (Vec::new(), Session::new(node, programs::TELLER));
-    let (mut account, mut amount) = (load.next_number(), dice.u64(1..100));
+pub fn run(node: Node, load: &Load, mut random: fastrand::Rng) -> Vec<Transfer> {
+    let (mut transfers, mut session) = (Vec::new(), Session::new(node, install::TELLER));
+    let (mut account, mut amount) = (load.next_number(), random.u64(1..100));
     while load.goes_on() {
         let outcome = session.ask(&format!("transfer vault {account} {amount}"));
         load.transferred.fetch_add(u64::from(matches!(outcome, Outcome::Answered(_))), SeqCst);
         // One that did not run is repeated. If it did run after all, its account gets twice the amount.
         if outcome != Outcome::DidNotRun {
             transfers.push(Transfer { account, amount, outcome });
-            (account, amount) = (load.next_number(), dice.u64(1..100));
+            (account, amount) = (load.next_number(), random.u64(1..100));
         }
     }
     transfers.push(Transfer { account, amount, outcome: Outcome::DidNotRun });
@@ -51,7 +51,7 @@ pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Transfer> {
 
 /// No transfer may be under way. Returns how many were answered.
 pub fn audit(node: Node, transfers: &[Transfer]) -> Result<usize> {
-    let mut session = Session::new(node, programs::TELLER);
+    let mut session = Session::new(node, install::TELLER);
     let mut read = |line: &str| {
         let answer = session.read(line)?;
         answer.strip_prefix("ok ").and_then(|it| it.parse().ok()).context(answer)

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use anyhow::Result;
 use crate::Node;
+use anyhow::Result;
 
 use crate::chaos::history::{Operation, Request};
 use crate::chaos::load::Load;
@@ -15,7 +15,7 @@ const CLIENT: &str = "hidra-kv batch";
 /// Only answers count, so the key that was written just before a fault is used again after it.
 const ANSWERS_PER_KEY: u64 = 16;
 
-pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Operation> {
+pub fn run(node: Node, load: &Load, mut random: fastrand::Rng) -> Vec<Operation> {
     let (mut history, mut session, mut last_seen) = (Vec::new(), Session::new(node, CLIENT), 0);
     while load.goes_on() {
         let key = load.answered.load(SeqCst) / ANSWERS_PER_KEY;
@@ -27,7 +27,7 @@ pub fn run(node: Node, load: &Load, mut dice: fastrand::Rng) -> Vec<Operation> {
             Request::Add(1),
             Request::Cas(last_seen, fresh),
         ];
-        let (request, began) = (requests[dice.usize(..requests.len())], Instant::now());
+        let (request, began) = (requests[random.usize(..requests.len())], Instant::now());
         let is_read = matches!(request, Request::Get);
         match session.ask(&request.line(key)) {
             Outcome::Answered(answer) => {

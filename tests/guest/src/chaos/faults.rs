@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
+use crate::{NodeFault, PATIENCE};
 use anyhow::{Context, Result};
-use crate::PATIENCE;
 use hidra_lab::Signal;
 
 use crate::chaos::load::Load;
@@ -20,10 +20,7 @@ const LONGEST_QUARANTINE: Duration = Duration::from_secs(256);
 pub enum Fault {
     KillProcess,
     StopProcess,
-    KillNode,
-    PauseNode,
-    FreezeNode,
-    Partition,
+    Node(NodeFault),
     /// It spares the chosen node, and kills the processes of both others.
     KillOthers,
 }
@@ -31,10 +28,10 @@ pub enum Fault {
 pub const FAULTS: [Fault; 7] = [
     Fault::KillProcess,
     Fault::StopProcess,
-    Fault::KillNode,
-    Fault::PauseNode,
-    Fault::FreezeNode,
-    Fault::Partition,
+    Fault::Node(NodeFault::Kill),
+    Fault::Node(NodeFault::Pause),
+    Fault::Node(NodeFault::Freeze),
+    Fault::Node(NodeFault::Isolate),
     Fault::KillOthers,
 ];
 
@@ -50,14 +47,11 @@ pub struct PowerCut {
 impl Servers<'_> {
     /// Strikes, sees the objects go on or refuse as they should, and brings all back.
     pub fn suffer(&mut self, fault: Fault, id: usize, load: &Load) -> Result<()> {
-        let (cluster, lab, rest) = (self.cluster, self.cluster.lab(), others(Some(id)));
+        let (cluster, rest) = (self.cluster, others(Some(id)));
         match fault {
             Fault::KillProcess => self.kill(&[id])?,
             Fault::StopProcess => self.signal(id, Signal::SIGSTOP),
-            Fault::KillNode => lab.kill(id)?,
-            Fault::PauseNode => lab.pause(id)?,
-            Fault::FreezeNode => lab.freeze(id)?,
-            Fault::Partition => cluster.partition(&[&[id], &rest])?,
+            Fault::Node(fault) => cluster.node(id).suffer(fault)?,
             Fault::KillOthers => self.kill(&rest)?,
         }
         match fault {
@@ -67,10 +61,11 @@ impl Servers<'_> {
         cluster.repair()?;
         cluster.agree_within(&NODES, LONGEST_QUARANTINE + PATIENCE)?;
         match fault {
-            Fault::KillProcess | Fault::KillNode => self.start(&[id])?,
+            Fault::KillProcess => self.start(&[id])?,
+            Fault::Node(fault) if fault.ends_programs() => self.start(&[id])?,
             Fault::KillOthers => self.start(&rest)?,
             Fault::StopProcess => self.signal(id, Signal::SIGCONT),
-            Fault::PauseNode | Fault::FreezeNode | Fault::Partition => {}
+            Fault::Node(_) => {}
         }
         load.await_writes()
     }
@@ -100,7 +95,7 @@ impl Servers<'_> {
 
     /// Restarts each node in turn, so that all forget who has flapped. Quarantines would otherwise
     /// grow to minutes, and take up most of a long run.
-    pub fn pardon(&self) -> Result<()> {
+    pub fn restart_in_turn(&self) -> Result<()> {
         for node in self.cluster.nodes() {
             node.down()?;
             self.cluster.restore()?;
@@ -109,7 +104,7 @@ impl Servers<'_> {
         Ok(())
     }
 
-    /// A guest's page cache ends with its QEMU, so only what it has written to its disk remains.
+    /// A guest's page cache ends with it, and so does the write cache of a native guest's disk.
     fn power_cycle(&self, load: &Load) -> Result<()> {
         let lab = self.cluster.lab();
         lab.on_each(|id| lab.kill(id))?;

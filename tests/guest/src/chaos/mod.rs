@@ -5,8 +5,8 @@ mod bank;
 mod client;
 mod faults;
 mod history;
+mod install;
 mod load;
-mod programs;
 mod servers;
 mod session;
 
@@ -14,18 +14,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure, Context, Result};
 use crate::{Cluster, Timing};
+use anyhow::{bail, ensure, Context, Result};
 use hidra_lab::Lab;
 
 use self::faults::{rollback_script, Fault, PowerCut, FAULTS};
 use self::load::Load;
-use self::programs::Programs;
 use self::servers::Servers;
 
 const NODES: [usize; 3] = [1, 2, 3];
 const CLIENTS_PER_NODE: usize = 2;
-const FAULTS_BETWEEN_PARDONS: usize = 15;
+const FAULTS_BETWEEN_RESTARTS: usize = 15;
 
 /// How long a run is.
 #[derive(clap::Args)]
@@ -54,30 +53,29 @@ pub enum Sabotage {
 /// Carries out a plan. The seed decides the faults and the requests, but not the guests' timing.
 pub fn run(seed: u64, plan: &Plan) -> Result<()> {
     ensure!(plan.sabotage.is_none() || plan.power_cuts >= 2, "a rollback needs two power cuts");
-    let programs = Programs::build()?;
     let cluster = Cluster::boot(Lab::builder().nodes(NODES.len()), Timing::PATIENT)?;
-    programs.install(cluster.lab())?;
+    install::programs(cluster.lab())?;
     let mut servers = Servers::new(&cluster);
-    drive(&mut servers, fastrand::Rng::with_seed(seed), plan).inspect_err(|_| servers.testify())?;
+    drive(&mut servers, fastrand::Rng::with_seed(seed), plan).inspect_err(|_| servers.dump())?;
     cluster.audit()?;
     Ok(cluster.lab().expect_no_kernel_warning()?)
 }
 
-fn drive(servers: &mut Servers, mut dice: fastrand::Rng, plan: &Plan) -> Result<()> {
+fn drive(servers: &mut Servers, mut random: fastrand::Rng, plan: &Plan) -> Result<()> {
     let (cluster, load) = (servers.cluster, &Load::default());
     servers.start(&NODES)?;
     servers.await_whole()?;
     bank::fill_vault(cluster.node(1))?;
     let (struck, mut history, transfers) = thread::scope(|scope| {
         let clients = Vec::from_iter(NODES.repeat(CLIENTS_PER_NODE).into_iter().map(|id| {
-            let dice = dice.fork();
-            scope.spawn(move || client::run(cluster.node(id), load, dice))
+            let random = random.fork();
+            scope.spawn(move || client::run(cluster.node(id), load, random))
         }));
         let tellers = NODES.map(|id| {
-            let dice = dice.fork();
-            scope.spawn(move || bank::run(cluster.node(id), load, dice))
+            let random = random.fork();
+            scope.spawn(move || bank::run(cluster.node(id), load, random))
         });
-        let struck = strike(servers, load, &mut dice, plan);
+        let struck = strike(servers, load, &mut random, plan);
         load.is_over.store(true, SeqCst);
         // A client on a paused guest would never end.
         let struck = struck.and(cluster.repair());
@@ -105,20 +103,25 @@ fn drive(servers: &mut Servers, mut dice: fastrand::Rng, plan: &Plan) -> Result<
 }
 
 /// The faults, and `None` for each power cut. Each round of faults has every kind once.
-fn schedule(dice: &mut fastrand::Rng, plan: &Plan) -> Vec<Option<Fault>> {
+fn schedule(random: &mut fastrand::Rng, plan: &Plan) -> Vec<Option<Fault>> {
     let rounds = std::iter::repeat_with(|| {
         let mut round = FAULTS;
-        dice.shuffle(&mut round);
+        random.shuffle(&mut round);
         round
     });
     let mut schedule = Vec::from_iter(rounds.flatten().take(plan.faults).map(Some));
-    (0..plan.power_cuts).for_each(|_| schedule.insert(dice.usize(..=schedule.len()), None));
+    (0..plan.power_cuts).for_each(|_| schedule.insert(random.usize(..=schedule.len()), None));
     schedule
 }
 
 /// Spreads the schedule among the operations. At least half of the faults choose the serializer's node.
-fn strike(servers: &mut Servers, load: &Load, dice: &mut fastrand::Rng, plan: &Plan) -> Result<()> {
-    let (schedule, began) = (schedule(dice, plan), Instant::now());
+fn strike(
+    servers: &mut Servers,
+    load: &Load,
+    random: &mut fastrand::Rng,
+    plan: &Plan,
+) -> Result<()> {
+    let (schedule, began) = (schedule(random, plan), Instant::now());
     let sabotage = plan.sabotage.map(|Sabotage::Rollback| rollback_script());
     let await_share = |share: usize| {
         let due = plan.operations * share as u64 / (schedule.len() as u64 + 1);
@@ -127,15 +130,18 @@ fn strike(servers: &mut Servers, load: &Load, dice: &mut fastrand::Rng, plan: &P
         }
         anyhow::Ok(())
     };
-    let mut faults_since_pardon = 0;
+    let mut faults_since_restart = 0;
     for (number, &fault) in (1..).zip(&schedule) {
         await_share(number)?;
-        if faults_since_pardon == FAULTS_BETWEEN_PARDONS {
-            servers.await_whole().and_then(|_| servers.pardon()).context("in a rolling restart")?;
-            faults_since_pardon = 0;
+        if faults_since_restart == FAULTS_BETWEEN_RESTARTS {
+            servers
+                .await_whole()
+                .and_then(|_| servers.restart_in_turn())
+                .context("in a rolling restart")?;
+            faults_since_restart = 0;
         }
         let serializer = servers.await_whole()?;
-        let id = [serializer, dice.usize(1..=NODES.len())][dice.usize(..2)];
+        let id = [serializer, random.usize(1..=NODES.len())][random.usize(..2)];
         let announce = |what: String| {
             let (seconds, answered) = (began.elapsed().as_secs(), load.answered.load(SeqCst));
             let description = format!("{what}, with the serializer on {serializer}");
@@ -145,14 +151,15 @@ fn strike(servers: &mut Servers, load: &Load, dice: &mut fastrand::Rng, plan: &P
         if let Some(fault) = fault {
             let description = announce(format!("{fault:?} for node {id}"));
             servers.suffer(fault, id, load).context(description)?;
-            faults_since_pardon += 1;
+            faults_since_restart += 1;
         } else {
-            let again_after = (dice.u8(..10) == 0).then(|| Duration::from_millis(dice.u64(..1500)));
-            let cut = PowerCut { again_after, latecomer: dice.bool().then_some(id) };
+            let again_after =
+                (random.u8(..10) == 0).then(|| Duration::from_millis(random.u64(..1500)));
+            let cut = PowerCut { again_after, latecomer: random.bool().then_some(id) };
             let description = announce(format!("{cut:?}"));
             servers.cut_power(&cut, sabotage.as_deref(), load).context(description)?;
             // Nodes forget their quarantines when they boot.
-            faults_since_pardon = 0;
+            faults_since_restart = 0;
         }
     }
     await_share(schedule.len() + 1)

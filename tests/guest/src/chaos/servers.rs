@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{ensure, Result};
 use crate::{eventually, Cluster, PATIENCE};
+use anyhow::{ensure, Result};
 use hidra_lab::{Process, Signal};
 use serde_json::Value;
 
-use crate::chaos::{programs, NODES};
+use crate::chaos::{install, NODES};
 
 /// Where root's replicas store by default.
 pub const DATA_DIR: &str = "/var/lib/hidra/objects";
@@ -32,7 +32,7 @@ impl<'a> Servers<'a> {
             let spawn =
                 |command| self.cluster.node(id).spawn(&format!("exec {command} >>{LOG} 2>&1"));
             let store = spawn(format!("hidra-kv serve --check-in 3s {flag}"))?;
-            self.running.insert(id, [store, spawn(format!("{} {verb}", programs::BANK))?]);
+            self.running.insert(id, [store, spawn(format!("{} {verb}", install::BANK))?]);
         }
         Ok(())
     }
@@ -94,8 +94,8 @@ impl<'a> Servers<'a> {
     }
 
     /// Prints what the nodes and the servers have to say, for a run that failed.
-    pub fn testify(&self) {
-        self.cluster.testify();
+    pub fn dump(&self) {
+        self.cluster.dump();
         for node in self.cluster.nodes() {
             let script = format!("exec 2>&1; tail -n 40 {LOG}; top -bn1 | head; hidractl objects");
             let output = node.run(&script);

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use crate::{eventually, Node, PATIENCE};
+use anyhow::{Context, Result};
 use hidra_lab::Process;
 
 /// A client that cannot reach its object leaves the processor to the recovery.

@@ -3,12 +3,12 @@
 use std::env;
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Node, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Node, Timing, PATIENCE};
 use hidra_lab::{slowdown, Lab};
 
 /// Two processors, so that requests truly overlap.
-static ONE: Stage =
-    Stage(|| Cluster::boot(Lab::builder().nodes(1).cpus(2).slub_debug(), Timing::PATIENT));
+static ONE: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().nodes(1).cpus(2).slub_debug(), Timing::PATIENT));
 
 /// Of each EtherType, in each run of `bad_frames`.
 const COPIES: u32 = 1000;
@@ -26,9 +26,9 @@ fn seed() -> Result<u32> {
     Ok(env::var("HIDRA_ABUSE_SEED").map_or(Ok(1), |text| text.parse())?)
 }
 
-/// Plays a scenario beside the guest's own node, which must not notice. The module must then unload.
+/// Runs a scenario beside the guest's own node, which must not notice. The module must then unload.
 fn abuse(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         let node = guest.node(1);
         let threads = || node.sh("cat /proc/[0-9]*/comm 2>/dev/null | grep hidra | sort");
         let (before, own_threads) = (guest.agree_on_all()?, threads()?);
@@ -57,7 +57,7 @@ fn abuse_a_pair(keys: Keys, scenario: impl FnOnce(&Cluster) -> Result<()>) -> Re
     })
 }
 
-/// Has node 2's cable carry bad frames among those of its `work`.
+/// Has node 2's veth carry bad frames among those of its `work`.
 fn with_bad_frames(pair: &Cluster, kind: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let mut frames = pair.node(2).spawn(&format!("exec bad_frames {kind} {} {COPIES}", seed()?))?;
     frames.next_line(PATIENCE)?;

@@ -8,13 +8,14 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use hidra_guest_tests::{Cluster, Mesh, Stage, Timing};
+use hidra_guest_tests::{Cluster, Fixture, Mesh, Timing};
 use hidra_lab::Lab;
 
 const DISSECTOR: &str = include_str!("../../../../wireshark/hidra.lua");
 const NOBODY: u32 = 65534;
 
-static PAIR: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(2).insecure(), Timing::PATIENT));
+static PAIR: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().nodes(2).insecure(), Timing::PATIENT));
 
 /// A line for each frame: its summary, its flaw, and a few fields.
 fn dissect(capture: &Path) -> Result<String> {
@@ -38,7 +39,7 @@ fn dissect(capture: &Path) -> Result<String> {
 fn tshark_decodes_every_frame_and_flags_a_damaged_one() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let capture = folder.path().join("lab.pcap");
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let node = cluster.node(1);
         cluster.lab().switch().capture(&capture)?;
         cluster.node(2).down()?;

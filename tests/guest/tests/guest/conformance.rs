@@ -1,42 +1,35 @@
 //! The conformance suite, which `cargo test` runs on `hidrad`, on four nodes of the module.
 
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::path::Path;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
-use hidra_guest_tests::{eventually, Cluster, Stage, Timing};
-use hidra_lab::{Lab, Signal};
+use anyhow::{ensure, Result};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Timing};
+use hidra_lab::{Built, Lab, Signal};
 use serde_json::Value;
 
-static ONE: Stage =
-    Stage(|| Cluster::boot(Lab::builder().nodes(1).memory_mib(768), Timing::PATIENT));
+static ONE: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().nodes(1).memory_mib(768), Timing::PATIENT));
 
 /// For the whole suite. It only bounds a failing test.
 const PATIENCE: Duration = Duration::from_secs(1800);
 
-const SUITE: &str = "tests/conformance/tests/suite/main.rs";
-
-fn build_suite() -> Result<PathBuf> {
-    let output = Command::new(env!("CARGO"))
-        .args(["test", "--quiet", "--release", "--no-run", "--message-format=json"])
-        .args(["--workspace", "--test", "suite"])
-        .stderr(Stdio::inherit())
-        .output()?;
-    let text = String::from_utf8(output.stdout)?;
-    ensure!(output.status.success(), "the suite does not build: {text}");
-    let messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let executable = |message: Value| message["executable"].as_str().map(PathBuf::from);
-    messages
-        .filter(|it| it["target"]["src_path"].as_str().is_some_and(|it| it.ends_with(SUITE)))
-        .find_map(executable)
-        .context("cargo named no executable")
-}
+/// Its tests take turns on the nodes and mostly wait, so several guests share them.
+const SHARDS: usize = 4;
 
 #[test]
 fn the_module_conforms() -> Result<()> {
-    let suite = build_suite()?;
-    ONE.play(|guest| {
+    let suite = &Built::by("test --no-run --test=conformance")?.executable("conformance")?;
+    thread::scope(|scope| {
+        let shards =
+            Vec::from_iter((0..SHARDS).map(|it| scope.spawn(move || run_shard(suite, it))));
+        shards.into_iter().try_for_each(|shard| shard.join().unwrap())
+    })
+}
+
+fn run_shard(suite: &Path, shard: usize) -> Result<()> {
+    ONE.run(|guest| {
         guest.lab().put_file(1, suite, "/tmp/conformance")?;
         guest.in_namespaces(4, Timing::PATIENT, |cluster| {
             guest.node(1).sh("ip link add second up type bridge")?;
@@ -50,7 +43,12 @@ fn the_module_conforms() -> Result<()> {
             let names = cluster.nodes().filter_map(|node| node.namespace());
             let paths = Vec::from_iter(names.map(|name| format!("/run/netns/{name}"))).join(" ");
             let script =
-                format!("HIDRA_CONFORMANCE_NAMESPACES='{paths}' exec conformance --test-threads=1");
+format!(
+                "export HIDRA_CONFORMANCE_NAMESPACES='{paths}'
+                tests=$(conformance --list --format=terse --skip daemon:: --skip idl:: |
+                    awk -F ': ' 'NR % {SHARDS} == {shard} {{ print $1 }}')
+                exec conformance --test-threads=1 --exact $tests"
+            );
             let output = guest.node(1).spawn(&script)?.wait(PATIENCE)?;
             println!("{}", output.stdout);
             ensure!(!output.success()?.contains(" 0 passed"), "the suite ran no test");
@@ -62,7 +60,7 @@ fn the_module_conforms() -> Result<()> {
 /// Only a guest has an MTU to lower.
 #[test]
 fn hidrad_finds_the_size_that_passes_without_fragments() -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         let node = guest.node(1);
         let on = |id: u32, command: &str| {
             format!("cd /tmp/narrow; HIDRA_SOCKET={id}.sock HIDRA_CONFIG=hidra.toml exec {command}")
@@ -97,7 +95,7 @@ fn hidrad_finds_the_size_that_passes_without_fragments() -> Result<()> {
 /// Only a guest has other users to try.
 #[test]
 fn hidrad_needs_no_privilege_and_permits_users_as_the_module_does() -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         let node = guest.node(1);
         let by = |user: &str, command: &str| {
             format!(

@@ -1,10 +1,10 @@
 //! How nodes come and go on three guests, and what the history says of it.
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Event, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{Cluster, Event, Fixture, Timing, PATIENCE};
 use hidra_lab::{Lab, Signal};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
 
 /// Has `leaver` depart, and checks that the others name it and `cause` in the very next view.
 fn assert_departure(
@@ -28,7 +28,7 @@ fn assert_departure(
 
 #[test]
 fn down_says_goodbye() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         for id in [3, 1] {
             assert_departure(cluster, id, "goodbye", || cluster.node(id).down())?;
             assert_eq!(cluster.node(id).status()?.down_reason.as_deref(), Some("requested"));
@@ -41,7 +41,7 @@ fn down_says_goodbye() -> Result<()> {
 
 #[test]
 fn rmmod_says_goodbye() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         for id in [2, 1] {
             assert_departure(cluster, id, "goodbye", || {
                 cluster.node(id).sh("rmmod hidra").map(drop)
@@ -53,12 +53,12 @@ fn rmmod_says_goodbye() -> Result<()> {
 
 #[test]
 fn a_node_that_says_nothing_is_told_as_silent() -> Result<()> {
-    THREE.play(|cluster| assert_departure(cluster, 3, "silence", || Ok(cluster.lab().pause(3)?)))
+    THREE.run(|cluster| assert_departure(cluster, 3, "silence", || Ok(cluster.lab().pause(3)?)))
 }
 
 #[test]
 fn a_reboot_brings_a_new_incarnation() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let before = cluster.agree_on_all()?;
         cluster.lab().reboot(2)?;
         let after = cluster.restore()?;
@@ -70,7 +70,7 @@ fn a_reboot_brings_a_new_incarnation() -> Result<()> {
 
 #[test]
 fn view_numbers_grow_across_a_power_cut_of_all_nodes() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let (lab, before) = (cluster.lab(), cluster.agree_on_all()?);
         lab.on_each(|id| lab.kill(id))?;
         let after = cluster.restore()?;
@@ -84,7 +84,7 @@ fn view_numbers_grow_across_a_power_cut_of_all_nodes() -> Result<()> {
 
 #[test]
 fn watch_shows_a_join_as_it_happens() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         cluster.node(3).down()?;
         cluster.agree(&[1, 2])?;
         let mut watch = cluster.node(2).spawn("exec hidractl watch --json 2>&1")?;

@@ -2,10 +2,14 @@
 
 use anyhow::Result;
 use hidra_guest_tests::{Cluster, Timing, PATIENCE, WATCHDOG_TIMEOUT};
-use hidra_lab::{slowdown, Lab, Watchdog};
+use hidra_lab::{slowdown, Backend, Builder, Lab, Watchdog};
 
 /// Intel's timer gets half of the timeout, which has to span four leases.
 const TIMING: Timing = Timing::Millis { heartbeat: 50, lease: 1000 };
+
+fn pair(watchdog: Watchdog) -> Builder {
+    Lab::builder().backend(Backend::Emulated).nodes(2).watchdog_of(watchdog)
+}
 
 /// Strikes node 2, and checks that its hardware resets it within the charter's timeout of its last
 /// feed, and before node 1's step.
@@ -35,7 +39,7 @@ fn assert_fences(cluster: &Cluster) -> Result<()> {
 
 #[test]
 fn ich9_resets_at_its_second_expiry_and_is_set_for_that() -> Result<()> {
-    let cluster = Cluster::boot(Lab::builder().nodes(2).watchdog_of(Watchdog::Ich9), TIMING)?;
+    let cluster = Cluster::boot(pair(Watchdog::Ich9), TIMING)?;
     assert_fences(&cluster)?;
     let too_short = r#"hidractl down
         sed 's/^timeout.*/timeout = "4s"/; s/^lease.*/lease = "400ms"/' /etc/hidra/hidra.toml >/etc/hidra/b.toml
@@ -45,7 +49,7 @@ fn ich9_resets_at_its_second_expiry_and_is_set_for_that() -> Result<()> {
 
 #[test]
 fn ipmi_is_refused_unless_it_resets_in_time_after_a_panic_too() -> Result<()> {
-    let cluster = Cluster::boot(Lab::builder().nodes(2).watchdog_of(Watchdog::Ipmi), TIMING)?;
+    let cluster = Cluster::boot(pair(Watchdog::Ipmi), TIMING)?;
     assert_fences(&cluster)?;
     for (parameter, value) in [("panic_wdt_timeout", "255"), ("action", "none")] {
         let script = format!(

@@ -3,50 +3,46 @@
 use std::collections::BTreeMap;
 
 use anyhow::{ensure, Context, Result};
-use hidra_guest_tests::{eventually, Cluster, Node, Observer, Run, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{
+    eventually, Cluster, Fixture, Node, NodeFault, Observer, Run, Timing, PATIENCE,
+};
 use hidra_lab::{mac_address, Lab, Process, Signal};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::Default));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::Default));
 
 /// What befalls the node that runs the command.
 #[derive(Clone, Copy, Debug)]
 enum Fault {
-    Crash,
-    Partition,
-    /// It hears the others, but they do not hear it.
-    Muted,
-    /// It is paused while its clock runs on, and wakes to the news that it is out.
-    Pause,
-    /// Likewise, but it wakes cut off, with only its clock to tell it.
+    Node(NodeFault),
+    /// It wakes from a pause cut off, with only its clock to tell it that it is out.
     PauseAndPartition,
     KillHidractl,
     StopHidractl,
     StopHidractlAndKeeper,
     KillCommand,
-    Down,
     Terminate,
 }
 
 /// 50 faults. A crash costs a boot, and so has a smaller share.
 const FAULTS: [(Fault, usize); 11] = [
-    (Fault::Crash, 4),
-    (Fault::Partition, 5),
-    (Fault::Muted, 4),
-    (Fault::Pause, 4),
+    (Fault::Node(NodeFault::Kill), 4),
+    (Fault::Node(NodeFault::Isolate), 5),
+    (Fault::Node(NodeFault::Mute), 4),
+    (Fault::Node(NodeFault::Pause), 4),
     (Fault::PauseAndPartition, 4),
     (Fault::KillHidractl, 5),
     (Fault::StopHidractl, 5),
     (Fault::StopHidractlAndKeeper, 4),
     (Fault::KillCommand, 5),
-    (Fault::Down, 5),
+    (Fault::Node(NodeFault::Down), 5),
     (Fault::Terminate, 5),
 ];
 
-/// Has an observer watch guests on which no beacon has reported yet.
+/// Has an observer watch guests on which no reporter has reported yet.
 fn observe(cluster: &Cluster) -> Result<Observer> {
     let mut observer = Observer::default();
     for node in cluster.nodes() {
-        node.install("beacon")?;
+        node.install("reporter")?;
         node.sh("rm -f reports tokens")?;
         observer.watch(node)?;
     }
@@ -54,11 +50,11 @@ fn observe(cluster: &Cluster) -> Result<Observer> {
 }
 
 fn contend(node: Node, election: &str) -> Result<Process> {
-    node.spawn(&format!("exec hidractl elect {election} -- beacon"))
+    node.spawn(&format!("exec hidractl elect {election} -- reporter"))
 }
 
 /// Ends a contender if it has not ended yet, and returns its exit status.
-fn dismiss(contender: Process) -> Result<i32> {
+fn terminate(contender: Process) -> Result<i32> {
     contender.signal(Signal::SIGTERM);
     Ok(contender.wait(PATIENCE)?.status)
 }
@@ -84,23 +80,20 @@ impl Election<'_> {
     /// Strikes a run's node, waits for a successor, and gives an old copy the chance to show itself.
     fn strike(&mut self, run: Run, fault: Fault) -> Result<()> {
         let (id, node, lab) = (run.node, self.cluster.node(run.node), self.cluster.lab());
-        let others = Vec::from_iter(lab.nodes().filter(|&other| other != id));
-        let isolate = || lab.switch().partition(&[&[id], &others]);
         let hidractl = &self.contenders[&id];
         match fault {
-            Fault::Crash => {
-                lab.kill(id)?;
-                self.observer.look_away(id)?;
+            Fault::Node(NodeFault::Kill) => {
+                node.suffer(NodeFault::Kill)?;
+                self.observer.unwatch(id)?;
             }
-            Fault::Partition => isolate()?,
-            Fault::Muted => others.iter().try_for_each(|&other| lab.switch().cut(id, other))?,
-            Fault::Pause | Fault::PauseAndPartition => {
-                self.observer.look_away(id)?;
-                lab.pause(id)?;
+            Fault::Node(NodeFault::Pause) | Fault::PauseAndPartition => {
+                self.observer.unwatch(id)?;
+                node.suffer(NodeFault::Pause)?;
                 if matches!(fault, Fault::PauseAndPartition) {
-                    isolate()?;
+                    node.suffer(NodeFault::Isolate)?;
                 }
             }
+            Fault::Node(fault) => node.suffer(fault)?,
             Fault::KillHidractl => hidractl.signal(Signal::SIGKILL),
             Fault::StopHidractl => hidractl.signal(Signal::SIGSTOP),
             Fault::StopHidractlAndKeeper => {
@@ -111,14 +104,13 @@ impl Election<'_> {
             Fault::KillCommand => {
                 _ = node.sh(&format!("kill -KILL {0} || [ ! -e /proc/{0} ]", run.pid))?
             }
-            Fault::Down => node.down()?,
             Fault::Terminate => hidractl.signal(Signal::SIGTERM),
         }
 
         let successor = self.observer.await_run_after(run.token)?;
         match fault {
-            Fault::Crash => return Ok(()),
-            Fault::Pause | Fault::PauseAndPartition => {
+            Fault::Node(NodeFault::Kill) => return Ok(()),
+            Fault::Node(NodeFault::Pause) | Fault::PauseAndPartition => {
                 // The copy may run for an instant on waking. It gets the stop time, and no more.
                 lab.resume(id)?;
                 node.sh("sleep 0.25")?;
@@ -126,7 +118,7 @@ impl Election<'_> {
             }
             _ => {}
         }
-        self.observer.await_news(node, successor)
+        self.observer.await_token(node, successor)
     }
 
     /// Undoes a fault. A contender that should outlive it has to join the line again by itself.
@@ -134,21 +126,21 @@ impl Election<'_> {
         let node = self.cluster.node(id);
         self.cluster.lab().switch().heal();
         match fault {
-            Fault::Crash => {
+            Fault::Node(NodeFault::Kill) => {
                 self.cluster.revive(id)?;
-                node.install("beacon")?;
+                node.install("reporter")?;
                 self.observer.watch(node)?;
                 self.contenders.insert(id, contend(node, "service")?);
             }
             Fault::KillHidractl | Fault::KillCommand | Fault::Terminate => {
-                dismiss(self.contenders.remove(&id).context("no contender")?)?;
+                terminate(self.contenders.remove(&id).context("no contender")?)?;
                 self.contenders.insert(id, contend(node, "service")?);
             }
             Fault::StopHidractl | Fault::StopHidractlAndKeeper => {
                 self.contenders[&id].signal(Signal::SIGCONT)
             }
-            Fault::Down => node.up()?,
-            Fault::Partition | Fault::Muted | Fault::Pause | Fault::PauseAndPartition => {}
+            Fault::Node(NodeFault::Down) => node.up()?,
+            Fault::Node(_) | Fault::PauseAndPartition => {}
         }
         await_full_line(self.cluster)
     }
@@ -159,7 +151,7 @@ fn runs_never_overlap_across_fifty_faults() -> Result<()> {
     let mut faults = FAULTS.map(|(fault, times)| vec![fault; times]).concat();
     fastrand::Rng::with_seed(1).shuffle(&mut faults);
     assert_eq!(faults.len(), 50);
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let observer = observe(cluster)?;
         let contenders = cluster.nodes().map(|node| Ok((node.id, contend(node, "service")?)));
         let mut election =
@@ -173,9 +165,9 @@ fn runs_never_overlap_across_fifty_faults() -> Result<()> {
         }
 
         for (id, contender) in election.contenders {
-            assert_eq!(dismiss(contender)?, 0);
-            assert_eq!(cluster.node(id).run("pidof beacon")?.stdout, "");
-            election.observer.look_away(id)?;
+            assert_eq!(terminate(contender)?, 0);
+            assert_eq!(cluster.node(id).run("pidof reporter")?.stdout, "");
+            election.observer.unwatch(id)?;
         }
         Ok(())
     })
@@ -188,23 +180,23 @@ fn await_complaint(observer: &Observer) -> Result<String> {
 
 #[test]
 fn the_observer_notices_two_copies() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let observer = observe(cluster)?;
         let first = contend(cluster.node(1), "one")?;
         observer.await_run_after(0)?;
         let second = contend(cluster.node(2), "another")?;
         assert!(await_complaint(&observer)?.starts_with("overlap"));
-        assert_eq!([dismiss(first)?, dismiss(second)?], [0, 0]);
+        assert_eq!([terminate(first)?, terminate(second)?], [0, 0]);
         Ok(())
     })
 }
 
 #[test]
 fn the_observer_notices_a_grandchild_that_is_left_behind() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let (observer, node) = (observe(cluster)?, cluster.node(1));
         // All that an ordinary supervisor can kill is the process group.
-        let unconfined = node.spawn("HIDRA_TOKEN=1 exec beacon")?;
+        let unconfined = node.spawn("HIDRA_TOKEN=1 exec reporter")?;
         let run = observer.await_run_after(0)?;
         node.sh(&format!("kill -KILL -{}", run.pid))?;
         unconfined.wait(PATIENCE)?;
@@ -212,8 +204,8 @@ fn the_observer_notices_a_grandchild_that_is_left_behind() -> Result<()> {
         let successor = contend(cluster.node(2), "service")?;
         let complaint = await_complaint(&observer)?;
         assert!(complaint.starts_with("overlap: the grandchild of run 1 "), "{complaint}");
-        dismiss(successor)?;
-        node.sh("kill -KILL $(pidof beacon)").map(drop)
+        terminate(successor)?;
+        node.sh("kill -KILL $(pidof reporter)").map(drop)
     })
 }
 
@@ -244,7 +236,7 @@ fn await_holder(cluster: &Cluster, ids: &[usize]) -> Result<usize> {
 
 #[test]
 fn the_floating_address_moves_on_a_crash() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/floating-ip");
         let mut contenders = BTreeMap::new();
         for node in cluster.nodes() {
@@ -262,7 +254,7 @@ fn the_floating_address_moves_on_a_crash() -> Result<()> {
         await_holder(cluster, &Vec::from_iter(contenders.keys().copied()))?;
 
         for (id, contender) in contenders {
-            assert_eq!(dismiss(contender)?, 0);
+            assert_eq!(terminate(contender)?, 0);
             cluster.node(id).sh("ip address flush dev eth0")?;
         }
         Ok(())

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hidra_guest_tests::{
-    eventually, Cluster, Event, Quarantine, Stage, Status, Timing, ViewChange,
+    eventually, Cluster, Event, Fixture, Quarantine, Status, Timing, ViewChange,
 };
 use hidra_lab::{Lab, Link, Rule, ETHERNET_HEADER_BYTES};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
 
 const LEASE: Duration = Duration::from_secs(2);
 
-/// Plays a scenario on nodes that remember nobody's past offences.
-fn play(scenario: impl FnOnce(&Cluster, Status) -> Result<()>) -> Result<()> {
-    THREE.play(|cluster| {
+/// Runs a scenario on nodes that remember nobody's past exclusions.
+fn run(scenario: impl FnOnce(&Cluster, Status) -> Result<()>) -> Result<()> {
+    THREE.run(|cluster| {
         cluster.nodes().try_for_each(|node| node.down())?;
         cluster.all_up()?;
         cluster.await_sound_paths()?;
@@ -31,32 +31,32 @@ fn views_since(cluster: &Cluster, before: &Status) -> Result<Vec<ViewChange>> {
     Ok(views.collect())
 }
 
-/// The master's sentences after `before`.
+/// The master's quarantines after `before`.
 fn quarantines_since(cluster: &Cluster, before: &Status) -> Result<Vec<Quarantine>> {
-    let sentences = cluster.node(1).history()?.into_iter().filter_map(|event| match event {
+    let quarantines = cluster.node(1).history()?.into_iter().filter_map(|event| match event {
         Event::Quarantined(it) if it.view > before.view => Some(it),
         _ => None,
     });
-    Ok(sentences.collect())
+    Ok(quarantines.collect())
 }
 
 /// Waits until node 2 or 3 is evicted, and sees that it stays out beyond its quarantine.
 fn expect_one_lasting_eviction(cluster: &Cluster, before: &Status) -> Result<()> {
-    let sentence = eventually("an eviction", || Ok(quarantines_since(cluster, before)?.pop()))?;
-    assert_eq!(sentence.cause, "broken_link");
-    let without = cluster.agree(&[1, 5 - sentence.node])?;
-    cluster.node(1).beat_for(Duration::from_nanos(sentence.took_ns) + LEASE)?;
+    let quarantine = eventually("an eviction", || Ok(quarantines_since(cluster, before)?.pop()))?;
+    assert_eq!(quarantine.cause, "broken_link");
+    let without = cluster.agree(&[1, 5 - quarantine.node])?;
+    cluster.node(1).beat_for(Duration::from_nanos(quarantine.took_ns) + LEASE)?;
     cluster.expect_no_view_change(&without)?;
 
     let [eviction] = &views_since(cluster, before)?[..] else { panic!("several views followed") };
-    assert_eq!((&*eviction.cause, &eviction.left[..]), ("broken_link", &[sentence.node][..]));
-    assert!(!cluster.node(sentence.node).status()?.quorate);
+    assert_eq!((&*eviction.cause, &eviction.left[..]), ("broken_link", &[quarantine.node][..]));
+    assert!(!cluster.node(quarantine.node).status()?.quorate);
     Ok(())
 }
 
 #[test]
 fn of_two_that_cannot_reach_each_other_one_leaves_and_the_view_stays_put() -> Result<()> {
-    play(|cluster, before| {
+    run(|cluster, before| {
         cluster.partition(&[&[1, 2], &[1, 3]])?;
         expect_one_lasting_eviction(cluster, &before)
     })
@@ -64,7 +64,7 @@ fn of_two_that_cannot_reach_each_other_one_leaves_and_the_view_stays_put() -> Re
 
 #[test]
 fn an_only_path_that_drops_large_frames_is_named_and_given_up() -> Result<()> {
-    play(|cluster, before| {
+    run(|cluster, before| {
         let sender = cluster.node(2);
         cluster.lab().switch().add_rule(2, 3, Rule::cut().above(1234 + ETHERNET_HEADER_BYTES))?;
         let _receiver = cluster.node(3).receive("--sizes 64KiB --persist")?;
@@ -83,7 +83,7 @@ fn an_only_path_that_drops_large_frames_is_named_and_given_up() -> Result<()> {
 
 #[test]
 fn an_isolated_slave_costs_one_view_out_and_one_view_in() -> Result<()> {
-    play(|cluster, before| {
+    run(|cluster, before| {
         cluster.partition(&[&[1, 2]])?;
         cluster.agree(&[1, 2])?;
         cluster.node(1).beat_for(LEASE)?;
@@ -99,7 +99,7 @@ fn an_isolated_slave_costs_one_view_out_and_one_view_in() -> Result<()> {
 
 #[test]
 fn a_node_that_keeps_dropping_out_is_quarantined() -> Result<()> {
-    play(|cluster, before| {
+    run(|cluster, before| {
         let master = cluster.node(1);
         // Only a node that joins a running view is on probation, and it may have helped to form this one.
         cluster.node(3).down()?;
@@ -111,24 +111,24 @@ fn a_node_that_keeps_dropping_out_is_quarantined() -> Result<()> {
             cluster.agree(&[1, 2])?;
         }
         cluster.lab().heal()?;
-        let sentence = quarantines_since(cluster, &before)?.pop().context("no quarantine")?;
-        assert_eq!((sentence.node, &*sentence.cause), (3, "silence"));
+        let quarantine = quarantines_since(cluster, &before)?.pop().context("no quarantine")?;
+        assert_eq!((quarantine.node, &*quarantine.cause), (3, "silence"));
         assert_eq!(master.status()?.quarantined, [3]);
         let history = master.sh("hidractl history")?;
         assert!(history.contains("node 3 keeps dropping out, and is quarantined"), "{history}");
 
         cluster.agree_on_all()?;
         let rejoined = views_since(cluster, &before)?.pop().context("no view")?;
-        let barred = rejoined.time_ns - sentence.time_ns;
-        // The sentence runs from the decision, a moment before the commit that reports it.
-        assert!(2 * barred > sentence.took_ns, "back after {barred} ns of {sentence:?}");
+        let barred = rejoined.time_ns - quarantine.time_ns;
+        // The quarantine runs from the decision, a moment before the commit that reports it.
+        assert!(2 * barred > quarantine.took_ns, "back after {barred} ns of {quarantine:?}");
         cluster.expect_no_exclusion(&before, &[1, 2])
     })
 }
 
 #[test]
 fn a_disk_that_stalls_during_a_view_change_delays_and_excludes_nobody() -> Result<()> {
-    play(|cluster, _| {
+    run(|cluster, _| {
         // A slave's disk, and then the master's.
         for stalled in [2, 1].map(|id| cluster.node(id)) {
             cluster.node(3).down()?;

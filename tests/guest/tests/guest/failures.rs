@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Stage, Status, Timing};
+use hidra_guest_tests::{Cluster, Fixture, Status, Timing};
 use hidra_lab::{Lab, Rule};
 
-static FIVE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(5), Timing::Default));
+static FIVE: Fixture = Fixture(|| Cluster::boot(Lab::builder().nodes(5), Timing::Default));
 
 /// Cuts the power of `victims` at once, and starts them again when the rest have gone on.
 fn crash_and_return(cluster: &Cluster, victims: &[usize]) -> Result<()> {
@@ -40,22 +40,22 @@ fn assert_readmitted(id: usize, before: &Status, without: &Status, after: &Statu
 
 #[test]
 fn a_slave_crashes() -> Result<()> {
-    FIVE.play(|cluster| crash_and_return(cluster, &[4]))
+    FIVE.run(|cluster| crash_and_return(cluster, &[4]))
 }
 
 #[test]
 fn the_master_crashes() -> Result<()> {
-    FIVE.play(|cluster| crash_and_return(cluster, &[1]))
+    FIVE.run(|cluster| crash_and_return(cluster, &[1]))
 }
 
 #[test]
 fn two_of_five_crash_at_once() -> Result<()> {
-    FIVE.play(|cluster| crash_and_return(cluster, &[1, 2]))
+    FIVE.run(|cluster| crash_and_return(cluster, &[1, 2]))
 }
 
 #[test]
 fn a_minority_stops_and_rejoins_on_heal() -> Result<()> {
-    FIVE.play(|cluster| {
+    FIVE.run(|cluster| {
         for (minority, majority) in [([1, 2], [3, 4, 5]), ([3, 5], [1, 2, 4])] {
             let before = cluster.agree_on_all()?;
             cluster.lab().switch().partition(&[&minority, &majority])?;
@@ -78,7 +78,7 @@ fn a_minority_stops_and_rejoins_on_heal() -> Result<()> {
 
 #[test]
 fn with_no_majority_all_stop_until_one_returns() -> Result<()> {
-    FIVE.play(|cluster| {
+    FIVE.run(|cluster| {
         cluster.lab().switch().partition(&[&[1, 2], &[3, 4], &[5]])?;
         for node in cluster.nodes() {
             node.await_status("the end of its lease", |status| !status.quorate)?;
@@ -90,7 +90,7 @@ fn with_no_majority_all_stop_until_one_returns() -> Result<()> {
 
 #[test]
 fn a_paused_node_wakes_without_its_lease_and_rejoins() -> Result<()> {
-    FIVE.play(|cluster| {
+    FIVE.run(|cluster| {
         let lab = cluster.lab();
         for (sleeper, others) in [(1, [2, 3, 4, 5]), (3, [1, 2, 4, 5])] {
             let before = cluster.agree_on_all()?;
@@ -111,7 +111,7 @@ fn a_paused_node_wakes_without_its_lease_and_rejoins() -> Result<()> {
 
 #[test]
 fn a_node_whose_clock_stood_still_rejoins() -> Result<()> {
-    FIVE.play(|cluster| {
+    FIVE.run(|cluster| {
         let before = cluster.agree_on_all()?;
         cluster.lab().freeze(1)?;
         let without = cluster.agree(&[2, 3, 4, 5])?;
@@ -122,7 +122,7 @@ fn a_node_whose_clock_stood_still_rejoins() -> Result<()> {
 
 #[test]
 fn views_change_over_a_network_that_loses_repeats_and_reorders() -> Result<()> {
-    FIVE.play(|cluster| {
+    FIVE.run(|cluster| {
         let jitter = Rule::delay(Duration::ZERO, Duration::from_millis(30));
         for rule in [Rule::loss(10.0), Rule::duplication(10.0), jitter] {
             cluster.lab().switch().add_rule_everywhere(rule)?;

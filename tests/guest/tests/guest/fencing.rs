@@ -1,14 +1,14 @@
-//! Fencing with an emulated hardware watchdog, last goodbyes, and the example module.
+//! Fencing with a hardware watchdog, last goodbyes, and the example module.
 //!
 //! Each cluster has two guests. Node 1 breaks the tie, so it goes on whatever befalls node 2.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
-use hidra_guest_tests::{eventually, Cluster, Node, Stage, Timing, PATIENCE, WATCHDOG_TIMEOUT};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Node, Timing, PATIENCE, WATCHDOG_TIMEOUT};
 use hidra_lab::{slowdown, Builder, Lab, Process, State};
 
-static PAIR: Stage = Stage(|| Cluster::boot(pair(), Timing::PATIENT));
+static PAIR: Fixture = Fixture(|| Cluster::boot(pair(), Timing::PATIENT));
 
 const WATCHDOG_STATE: &str = "cat /sys/class/watchdog/watchdog0/state";
 
@@ -21,14 +21,14 @@ fn timeout() -> Duration {
 }
 
 /// Node 1, waiting to take over from node 2 with a step that comes after fencing.
-struct Heir<'a> {
+struct Successor<'a> {
     cluster: &'a Cluster,
     step: Process,
     since: u32,
 }
 
-impl<'a> Heir<'a> {
-    fn appoint(cluster: &'a Cluster) -> Result<Self> {
+impl<'a> Successor<'a> {
+    fn register(cluster: &'a Cluster) -> Result<Self> {
         let since = cluster.restore()?.view;
         let script = r#"exec hidractl step 10 --after-fencing --deadline 90s 2>&1 \
             -- sh -c 'echo "left $HIDRA_LEFT"'"#;
@@ -59,16 +59,16 @@ impl<'a> Heir<'a> {
 
 #[test]
 fn a_node_that_is_cut_off_is_reset_before_the_step() -> Result<()> {
-    PAIR.play(|cluster| {
-        let heir = Heir::appoint(cluster)?;
+    PAIR.run(|cluster| {
+        let successor = Successor::register(cluster)?;
         cluster.lab().switch().partition(&[&[1], &[2]])?;
-        heir.assert_takes_over_after_the_reset("silence")
+        successor.assert_takes_over_after_the_reset("silence")
     })
 }
 
 #[test]
 fn a_node_that_learns_of_its_exclusion_is_reset_whatever_is_tried() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let (lab, node) = (cluster.lab(), cluster.node(2));
         let script = r#"echo ready
             until hidractl status --json | grep -q '"fenced"'; do :; done
@@ -87,15 +87,15 @@ fn a_node_that_learns_of_its_exclusion_is_reset_whatever_is_tried() -> Result<()
 
 #[test]
 fn down_stops_the_watchdog_and_the_step_does_not_wait() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let node = cluster.node(2);
         for command in ["hidractl down", "rmmod hidra"] {
-            let heir = Heir::appoint(cluster)?;
+            let successor = Successor::register(cluster)?;
             assert_eq!(node.sh(WATCHDOG_STATE)?, "active\n");
             let asked = Instant::now();
             assert_eq!(node.sh(&format!("{command}; {WATCHDOG_STATE}"))?, "inactive\n");
             // A wait for the reset would have lasted at least this long.
-            assert!(heir.await_takeover("goodbye")? < asked + 2 * timeout());
+            assert!(successor.await_takeover("goodbye")? < asked + 2 * timeout());
         }
         // The hardware agrees with what sysfs says of it.
         node.sh(&format!("sleep {}", timeout().as_secs() + 1))?;
@@ -106,7 +106,7 @@ fn down_stops_the_watchdog_and_the_step_does_not_wait() -> Result<()> {
 
 #[test]
 fn a_failed_node_is_reset_although_its_namespace_is_gone() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let node = cluster.node(2);
         node.install("watchdog_abi")?;
         let seconds = timeout().as_secs();
@@ -124,14 +124,13 @@ fn a_failed_node_is_reset_although_its_namespace_is_gone() -> Result<()> {
 
 #[test]
 fn a_node_whose_watchdog_disappears_goes_down_and_is_reset_all_the_same() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let node = cluster.node(2);
-        let driver = "cd /sys/bus/pci/drivers/i6300*";
-        let heir = Heir::appoint(cluster)?;
-        node.sh(&format!("{driver}; echo 0000:* >unbind"))?;
+        let successor = Successor::register(cluster)?;
+        node.remove_watchdog()?;
         let status = node.await_status("down", |it| it.down_reason.is_some())?;
         assert_eq!(status.down_reason.as_deref(), Some("no_watchdog"));
-        heir.await_takeover("goodbye")?;
+        successor.await_takeover("goodbye")?;
         assert_eq!(cluster.lab().state(2)?, State::Stopped);
         Ok(())
     })
@@ -139,7 +138,7 @@ fn a_node_whose_watchdog_disappears_goes_down_and_is_reset_all_the_same() -> Res
 
 #[test]
 fn a_reboot_says_goodbye() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let since = cluster.agree_on_all()?.view;
         // Forced, so that no program has a say.
         let _reboot = cluster.node(2).spawn("sync; reboot -f")?;
@@ -150,19 +149,19 @@ fn a_reboot_says_goodbye() -> Result<()> {
     })
 }
 
-/// It has a lab of its own, since a stage takes a panic for a failure.
+/// It has a lab of its own, since a fixture takes a panic for a failure.
 #[test]
 fn a_kernel_that_panics_and_hangs_says_goodbye_if_it_can_and_is_reset() -> Result<()> {
     let cluster = Cluster::boot(pair().cpus(2).two_links(), Timing::PATIENT)?;
     for (dead_links, cause) in [("eth0", "goodbye"), ("eth0 eth1", "silence")] {
-        let heir = Heir::appoint(&cluster)?;
+        let successor = Successor::register(&cluster)?;
         let _crash = cluster.node(2).spawn(&format!(
             "sync
             echo 0 >/proc/sys/kernel/panic
             for nic in {dead_links}; do ip link set $nic down; done
             echo c >/proc/sysrq-trigger"
         ))?;
-        heir.assert_takes_over_after_the_reset(cause)?;
+        successor.assert_takes_over_after_the_reset(cause)?;
     }
 
     // The last words of a panic show that the goodbye did not hang it.
@@ -181,7 +180,7 @@ fn await_example(node: Node, command: &str, expected: &str) -> Result<()> {
 
 #[test]
 fn another_module_reads_the_view_and_the_lease_and_takes_part_in_a_step() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let node = cluster.node(1);
         assert_ne!(node.run("insmod /lib/modules/hidra_example.ko step=0")?.status, 0);
         node.sh("insmod /lib/modules/hidra_example.ko step=7")?;

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, Context, Result};
-use hidra_guest_tests::{eventually, Cluster, Mesh, Stage, Timing};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Timing};
 use hidra_lab::{Lab, Signal};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder().memory_mib(384), Timing::Default));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder().memory_mib(384), Timing::Default));
 
 const MIB: u64 = 1 << 20;
 /// What docs/transport.md allows for one port's unread messages.
@@ -18,9 +18,9 @@ const STREAMS: usize = 64;
 /// A second's worth under the default timing, which makes them a clock that a stalled host stops.
 const HEARTBEATS: u64 = 40;
 
-/// Plays a scenario. If it fails, says how late the heartbeats were, which shows a stalled host.
-fn play(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
-    THREE.play(|cluster| {
+/// Runs a scenario. If it fails, says how late the heartbeats were, which shows a stalled host.
+fn run(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    THREE.run(|cluster| {
         scenario(cluster).with_context(|| {
             let lateness = Vec::from_iter(cluster.nodes().map(|node| node.worst_lateness().ok()));
             format!("the nodes' worst lateness was {lateness:?}, against a lease of 250ms")
@@ -30,7 +30,7 @@ fn play(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
 
 #[test]
 fn a_minutes_flood_causes_no_view_change() -> Result<()> {
-    play(|cluster| {
+    run(|cluster| {
         let before = cluster.agree_on_all()?;
         let mut mesh = Mesh::start(cluster, "0..1MiB")?;
         let start = Instant::now();
@@ -45,7 +45,7 @@ fn a_minutes_flood_causes_no_view_change() -> Result<()> {
 
 #[test]
 fn hogs_of_the_processor_and_memory_cause_no_exclusion() -> Result<()> {
-    THREE.play(|cluster| cluster.overload(Duration::from_secs(10)).map(drop))
+    THREE.run(|cluster| cluster.overload(Duration::from_secs(10)).map(drop))
 }
 
 /// Floods a port on node 1 from many ports of the others, while its owner is stopped.
@@ -100,17 +100,17 @@ fn flood_a_port_that_is_never_read(cluster: &Cluster, sizes: &str) -> Result<()>
 
 #[test]
 fn a_port_that_is_never_read_holds_back_large_messages() -> Result<()> {
-    play(|cluster| flood_a_port_that_is_never_read(cluster, "64KiB"))
+    run(|cluster| flood_a_port_that_is_never_read(cluster, "64KiB"))
 }
 
 #[test]
 fn a_port_that_is_never_read_holds_back_mixed_sizes() -> Result<()> {
-    play(|cluster| flood_a_port_that_is_never_read(cluster, "0..64KiB"))
+    run(|cluster| flood_a_port_that_is_never_read(cluster, "0..64KiB"))
 }
 
 #[test]
 fn a_slow_node_that_keeps_restarting_harms_nobody_else() -> Result<()> {
-    play(|cluster| {
+    run(|cluster| {
         // It is the master whenever it is in, so each restart moves that role twice.
         let (slow, steady) = (cluster.node(1), [2, 3]);
         let before = cluster.agree_on_all()?;

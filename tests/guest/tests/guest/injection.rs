@@ -1,29 +1,30 @@
-//! The module while its allocations and copies fail. Only the debug kernel can do that, so this
-//! suite is in a folder of its own, where `make test` does not look.
+//! The module while its allocations and copies fail. Only the debug kernel can do that, so only
+//! `make test-debug` runs these.
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Node, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{Cluster, Fixture, Node, Timing, PATIENCE};
 use hidra_lab::{slowdown, Lab};
 
-static ONE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(1).cpus(2), Timing::PATIENT));
+static ONE: Fixture = Fixture(|| Cluster::boot(Lab::builder().nodes(1).cpus(2), Timing::PATIENT));
 
 const INJECTORS: [&str; 3] = ["failslab", "fail_page_alloc", "fail_usercopy"];
 /// More failures than any test sees. The kernel counts down from it.
 const BUDGET: u64 = 1_000_000;
 
-/// Has each injector fail so many in a hundred of what marked threads ask for in a module's code.
+/// Has each injector fail so many in a hundred of what marked threads ask for in the module's code.
 fn inject(node: Node, percentages: [u32; 3]) -> Result<()> {
     let mut script = "modprobe veth
+        set -- $(grep '^hidra ' /proc/modules)
         grep -q debugfs /proc/mounts || mount -t debugfs debugfs /sys/kernel/debug
         cd /sys/kernel/debug
         echo 0 | tee failslab/ignore-gfp-wait fail_page_alloc/ignore-gfp-* fail_page_alloc/min-order"
         .to_owned();
     for (injector, percentage) in INJECTORS.iter().zip(percentages) {
-        // The addresses are those between which x86-64 loads modules.
+        // That line of /proc/modules has the module's size second, and its address sixth.
         script += &format!(
             "
             cd /sys/kernel/debug/{injector}
-            echo 0xffffffffa0000000 >require-start; echo 0xffffffffff000000 >require-end
+            echo $6 >require-start; echo $(($6 + $2)) >require-end
             echo 0 >verbose; echo 1 >task-filter; echo {BUDGET} >times
             echo {percentage} >probability"
         );
@@ -32,7 +33,7 @@ fn inject(node: Node, percentages: [u32; 3]) -> Result<()> {
 }
 
 /// Ends the failures, and checks that each of `injectors` has caused some.
-fn relent(node: Node, injectors: &[&str]) -> Result<()> {
+fn stop_injecting(node: Node, injectors: &[&str]) -> Result<()> {
     node.sh("echo 0 | tee /sys/kernel/debug/fail*/probability")?;
     for injector in injectors {
         let left: u64 =
@@ -44,13 +45,13 @@ fn relent(node: Node, injectors: &[&str]) -> Result<()> {
 }
 
 fn run_under(percentages: [u32; 3], program: &str, arguments: &str) -> Result<()> {
-    ONE.play(|cluster| {
+    ONE.run(|cluster| {
         let node = cluster.node(1);
         node.install(program)?;
         inject(node, percentages)?;
         let process = node.spawn(&format!("exec {program} {arguments}"))?;
         print!("{}", process.wait(5 * PATIENCE)?.success()?);
-        relent(node, &INJECTORS)
+        stop_injecting(node, &INJECTORS)
     })
 }
 
@@ -67,7 +68,7 @@ fn bad_requests_race_while_allocations_and_copies_fail() -> Result<()> {
 #[test]
 fn streams_arrive_whole_while_allocations_fail() -> Result<()> {
     const SIZES: &str = "--sizes 0..256KiB";
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         guest.in_namespaces(2, Timing::PATIENT, |pair| {
             pair.all_up()?;
             pair.agree_on_all()?;
@@ -80,7 +81,7 @@ fn streams_arrive_whole_while_allocations_fail() -> Result<()> {
             inject(guest.node(1), [10, 10, 0])?;
             let sent = pair.node(2).send(&[1, 1], &format!("{SIZES} --count 100"))?.finish()?;
             assert_eq!(receiver.await_whole(&sent)?, 2);
-            relent(guest.node(1), &["failslab"])?;
+            stop_injecting(guest.node(1), &["failslab"])?;
             receiver.finish()?;
             pair.audit()
         })

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
-use hidra_lab::{Builder, Lab, Link};
 use hidra_guest_tests::manual::{commands, REPOSITORY};
+use hidra_lab::{Builder, Lab, Link};
 
 const PAGE: &str = "docs/install.md";
 

@@ -1,14 +1,15 @@
 //! The promises of `/dev/hidra`, checked from C in one guest.
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Stage, Timing};
+use hidra_guest_tests::{Cluster, Fixture, Timing};
 use hidra_lab::Lab;
 
-static ONE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(1).slub_debug(), Timing::PATIENT));
+static ONE: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().nodes(1).slub_debug(), Timing::PATIENT));
 
 /// Runs a program in a namespace whose node was never up.
 fn run_on_a_fresh_node(program: &str) -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         guest.node(1).install(program)?;
         guest.in_namespaces(1, Timing::PATIENT, |cluster| cluster.node(1).sh(program).map(drop))
     })
@@ -26,7 +27,7 @@ fn a_slow_reader_is_told_how_many_events_it_missed() -> Result<()> {
 
 #[test]
 fn without_cap_net_admin_reading_works_and_changing_does_not() -> Result<()> {
-    ONE.play(|cluster| {
+    ONE.run(|cluster| {
         let (node, before) = (cluster.node(1), cluster.agree_on_all()?);
         node.install("unprivileged")?;
         for without in [
@@ -53,7 +54,7 @@ fn without_cap_net_admin_reading_works_and_changing_does_not() -> Result<()> {
 
 #[test]
 fn a_kernel_warning_fails_a_test() {
-    let outcome = ONE.play(|cluster| {
+    let outcome = ONE.run(|cluster| {
         cluster.node(1).sh("echo '<4>WARNING: planted by a test' >/dev/kmsg")?;
         let on_console =
             || Ok(cluster.lab().console(1)?.contains("planted by a test").then_some(()));

@@ -1,21 +1,18 @@
-//! What real machines do to the module: slewed clocks, slow disks, hibernation, snapshots, and
-//! watchdogs that let it down.
+//! What real machines do to the module: slewed clocks, slow disks, and watchdogs that let it down.
 
-use std::collections::HashMap;
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{ensure, Result};
-use hidra_guest_tests::{eventually, Cluster, Mesh, Stage, Timing, PATIENCE, WATCHDOG_TIMEOUT};
-use hidra_lab::{read_capture, slowdown, Lab, State, ETHERNET_HEADER_BYTES};
+use hidra_guest_tests::{Cluster, Fixture, Timing, PATIENCE, WATCHDOG_TIMEOUT};
+use hidra_lab::{slowdown, Lab, State};
 
-static LONG_LEASE: Stage =
-    Stage(|| Cluster::boot(Lab::builder(), Timing::Millis { heartbeat: 100, lease: 10_000 }));
-static GUARDED: Stage = Stage(|| Cluster::boot(Lab::builder().watchdog(), Timing::PATIENT));
+static LONG_LEASE: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder(), Timing::Millis { heartbeat: 100, lease: 10_000 }));
+static GUARDED: Fixture = Fixture(|| Cluster::boot(Lab::builder().watchdog(), Timing::PATIENT));
 
 #[test]
 fn slewed_clocks_let_only_one_side_serve() -> Result<()> {
-    LONG_LEASE.play(|cluster| {
+    LONG_LEASE.run(|cluster| {
         let master = cluster.node(1);
         master.install("serves")?;
         for (id, tick) in [(1, 9000), (2, 11000), (3, 11000)] {
@@ -33,7 +30,7 @@ fn slewed_clocks_let_only_one_side_serve() -> Result<()> {
 
 #[test]
 fn a_slow_disk_resets_no_survivor_and_kills_no_command() -> Result<()> {
-    GUARDED.play(|cluster| {
+    GUARDED.run(|cluster| {
         let (lab, slow) = (cluster.lab(), cluster.node(2));
         let mut service = cluster.node(1).contend("")?;
         service.await_start()?;
@@ -62,7 +59,7 @@ fn a_slow_disk_resets_no_survivor_and_kills_no_command() -> Result<()> {
 
 #[test]
 fn the_successor_of_a_lost_node_waits_for_its_reset() -> Result<()> {
-    GUARDED.play(|cluster| {
+    GUARDED.run(|cluster| {
         let mut first = cluster.node(3).contend("")?;
         first.await_start()?;
         let mut second = cluster.node(1).contend("")?;
@@ -76,7 +73,7 @@ fn the_successor_of_a_lost_node_waits_for_its_reset() -> Result<()> {
 
 #[test]
 fn the_unit_stops_the_command_before_it_asks_whether_anything_is_held() -> Result<()> {
-    GUARDED.play(|cluster| {
+    GUARDED.run(|cluster| {
         let (lab, node) = (cluster.lab(), cluster.node(3));
         lab.put_file(3, concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/node"), "/tmp/node")?;
         let mut service = node.contend("")?;
@@ -94,21 +91,12 @@ fn the_unit_stops_the_command_before_it_asks_whether_anything_is_held() -> Resul
 }
 
 #[test]
-fn a_machine_whose_watchdog_runs_does_not_sleep() -> Result<()> {
-    GUARDED.play(|cluster| {
-        let view = cluster.agree_on_all()?.view;
-        // Should it sleep, nothing wakes it.
-        cluster.node(2).refuses("echo freeze >/sys/power/state", &["busy"])?;
-        assert_eq!(cluster.agree_on_all()?.view, view);
-        Ok(())
-    })
-}
-
-#[test]
 fn a_node_is_reset_before_the_step_although_its_watchdog_resets_nothing() -> Result<()> {
-    GUARDED.play(|cluster| {
+    GUARDED.run(|cluster| {
         let (lab, node) = (cluster.lab(), cluster.node(3));
-        node.sh("hidractl down; rmmod i6300esb; modprobe softdog soft_noboot=1")?;
+        node.down()?;
+        node.remove_watchdog()?;
+        node.sh("modprobe softdog soft_noboot=1")?;
         cluster.restore()?;
         let mut step =
             cluster.node(1).spawn("exec hidractl step 1 --after-fencing -- echo 2>&1")?;
@@ -121,72 +109,4 @@ fn a_node_is_reset_before_the_step_although_its_watchdog_resets_nothing() -> Res
         ensure!(lab.console(3)?.contains("the watchdog is overdue"));
         cluster.agree(&[1, 2]).map(drop)
     })
-}
-
-/// Fails if two different frames were sealed with one key and one nonce.
-fn assert_no_nonce_repeats(capture: &Path) -> Result<()> {
-    let mut seen = HashMap::new();
-    for frame in read_capture(capture)? {
-        let (plane, sealed) = frame[12..].split_at(ETHERNET_HEADER_BYTES - 12);
-        if plane[0] != 0x88 {
-            continue;
-        }
-        // The key's id and the sender's, and then the recipient, the session and the counter.
-        let nonce = [plane, &sealed[7..12], &sealed[16..37]].concat();
-        let first = seen.entry(nonce).or_insert_with(|| sealed.to_vec());
-        ensure!(first == sealed, "node {} used a nonce twice", sealed[11]);
-    }
-    ensure!(seen.len() > 100, "the capture is empty");
-    Ok(())
-}
-
-#[test]
-fn hibernation_repeats_no_nonce() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let (capture, builder) = (folder.path().join("lab.pcap"), Lab::builder().nodes(2).swap_disk());
-    let cluster = Cluster::boot(builder, Timing::PATIENT)?;
-    let mut mesh = Mesh::start(&cluster, "0..64")?;
-    mesh.await_more(10)?;
-    cluster.lab().switch().capture(&capture)?;
-    cluster.node(2).await_growth("/sent/echo", 10)?;
-    // It saves its memory, runs on to write that, and then restores it. The line to the lab's agent
-    // does not survive that, so the agent is stopped before it can end the guest.
-    let _hibernation = cluster.node(2).spawn(
-        "mkswap /dev/vdb; swapon /dev/vdb
-        cat /sys/block/vdb/dev >/sys/power/resume
-        echo test_resume >/sys/power/disk
-        kill -STOP $(pidof lab-agent)
-        echo disk >/sys/power/state
-        echo restored >/dev/console",
-    )?;
-    let (lab, other) = (cluster.lab(), cluster.node(1));
-    eventually("the resume", || Ok(lab.console(2)?.contains("restored").then_some(())))?;
-    other.await_growth("/received/echo", 100)?;
-    lab.switch().stop_capture()?;
-    assert_no_nonce_repeats(&capture)?;
-    assert_eq!(other.status()?.ids(), [1, 2]);
-    Ok(lab.expect_no_kernel_warning()?)
-}
-
-#[test]
-fn a_reverted_guest_stops_and_comes_back_without_a_vote() -> Result<()> {
-    let cluster = Cluster::boot(Lab::builder(), Timing::PATIENT)?;
-    let (lab, node) = (cluster.lab(), cluster.node(3));
-    node.install("serves")?;
-    lab.snapshot(3)?;
-    cluster.agree_on_all()?;
-    node.await_growth("/sent/echo", 20)?;
-    // Only its kernel can tell it.
-    cluster.partition(&[&[3], &[1, 2]])?;
-    lab.revert(3)?;
-    let has_heard = || Ok(node.sh("dmesg")?.contains("virtual machine fork").then_some(()));
-    eventually("the new generation id", has_heard)?;
-    assert!(node.sh("hidractl status")?.contains("went back to a snapshot"));
-    assert_eq!(node.sh("serves")?, "0\n");
-
-    node.run("hidractl up")?;
-    assert!(node.sh("hidractl status --json")?.contains(r#""voter":false"#));
-    lab.switch().heal();
-    node.sh("exec hidractl wait --members 3")?;
-    Ok(lab.expect_no_kernel_warning()?)
 }

@@ -8,6 +8,7 @@ mod conformance;
 mod departures;
 mod drivers;
 mod elect;
+mod emulated;
 mod exclusions;
 mod failures;
 mod fencing;

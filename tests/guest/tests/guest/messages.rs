@@ -1,14 +1,14 @@
 //! An operator's mistakes. Each gets its cause, its remedy and a non-zero exit, and the remedy works.
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Node, Stage, Timing};
+use hidra_guest_tests::{Cluster, Fixture, Node, Timing};
 use hidra_lab::{mac_address, Lab};
 
-static ONE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(1), Timing::Default));
+static ONE: Fixture = Fixture(|| Cluster::boot(Lab::builder().nodes(1), Timing::Default));
 
-/// Plays a scenario on three namespace nodes that have formed a view.
+/// Runs a scenario on three namespace nodes that have formed a view.
 fn with_three_nodes(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         guest.in_namespaces(3, Timing::PATIENT, |cluster| {
             cluster.all_up()?;
             cluster.agree_on_all()?;
@@ -19,7 +19,7 @@ fn with_three_nodes(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()>
 
 #[test]
 fn a_missing_module() -> Result<()> {
-    ONE.play(|cluster| {
+    ONE.run(|cluster| {
         let node = cluster.node(1);
         node.sh("rmmod hidra")?;
         for command in ["", "up", "down", "history", "wait", "step 1 -- true"] {
@@ -31,7 +31,7 @@ fn a_missing_module() -> Result<()> {
 
 #[test]
 fn a_wrong_nic() -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         guest.in_namespaces(1, Timing::Default, |cluster| {
             let (node, up) = (cluster.node(1), cluster.node(1).up_command());
             node.refuses(&format!("{up} --interface eth7"), &["eth7", "--interface", "eth0"])?;
@@ -131,7 +131,7 @@ fn a_wrong_key_or_name() -> Result<()> {
 
 #[test]
 fn no_permission() -> Result<()> {
-    ONE.play(|cluster| {
+    ONE.run(|cluster| {
         let node = cluster.node(1);
         let refuses = |command: &str| {
             let script =

@@ -1,15 +1,16 @@
 //! One node in each network namespace of one guest, and the loss of a namespace or a NIC under it.
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Stage, Timing};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Timing};
 use hidra_lab::{mac_address, Lab};
 
-static ONE: Stage =
-    Stage(|| Cluster::boot(Lab::builder().nodes(1).memory_mib(768).slub_debug(), Timing::Default));
+static ONE: Fixture = Fixture(|| {
+    Cluster::boot(Lab::builder().nodes(1).memory_mib(768).slub_debug(), Timing::Default)
+});
 
-/// Plays a scenario on three nodes that have formed a view, and unloads the module under the rest.
+/// Runs a scenario on three nodes that have formed a view, and unloads the module under the rest.
 fn with_three_nodes(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         guest.in_namespaces(3, Timing::Millis { heartbeat: 50, lease: 1000 }, |cluster| {
             cluster.all_up()?;
             cluster.agree_on_all()?;
@@ -21,8 +22,8 @@ fn with_three_nodes(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()>
 
 #[test]
 fn thirty_two_nodes_form_one_view() -> Result<()> {
-    ONE.play(|guest| {
-        // One emulated processor does the work of them all.
+    ONE.run(|guest| {
+        // One processor does the work of them all.
         guest.in_namespaces(32, Timing::Millis { heartbeat: 400, lease: 10_000 }, |cluster| {
             cluster.all_up()?;
             let before = cluster.agree_on_all()?;
@@ -41,7 +42,7 @@ fn deleting_a_namespace_ends_its_node() -> Result<()> {
         let (lab, node, before) = (cluster.lab(), cluster.node(1), cluster.agree_on_all()?);
         let name = node.namespace().unwrap();
         lab.sh(1, &format!("ip netns delete {name}"))?;
-        // Its cable goes only when the namespace is really freed.
+        // Its veth goes only when the namespace is really freed.
         let is_gone =
             || Ok((lab.exec(1, &["ip", "link", "show", &name])?.status != 0).then_some(()));
         eventually("the namespace to be freed", is_gone)?;

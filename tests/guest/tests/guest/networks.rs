@@ -1,11 +1,11 @@
 //! Private networks that are more than a NIC on a fair switch.
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Mesh, Node, Stage, Timing};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Node, Timing};
 use hidra_lab::{mac_address, Lab, Rule};
 
-static PAIR: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(2), Timing::PATIENT));
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+static PAIR: Fixture = Fixture(|| Cluster::boot(Lab::builder().nodes(2), Timing::PATIENT));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
 
 fn carry_traffic(cluster: &Cluster) -> Result<()> {
     cluster.agree_on_all()?;
@@ -16,7 +16,7 @@ fn carry_traffic(cluster: &Cluster) -> Result<()> {
 
 #[test]
 fn the_cluster_needs_no_broadcast() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let view = cluster.agree_on_all()?.view;
         cluster.lab().switch().add_rule_everywhere(Rule::cut().broadcasts())?;
         cluster.node(2).await_growth("/sent/ping", 60)?;
@@ -41,7 +41,7 @@ fn up_on(node: Node, interface: &str) -> Result<()> {
 
 #[test]
 fn a_bridge_or_a_bond_works_and_its_port_is_refused_with_its_name() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         let (node, address) = (cluster.node(2), mac_address(2));
         for (kind, options) in [("bridge", ""), ("bond", "mode active-backup")] {
             node.sh(&format!(
@@ -67,7 +67,7 @@ fn a_bridge_or_a_bond_works_and_its_port_is_refused_with_its_name() -> Result<()
 
 #[test]
 fn a_vlan_works() -> Result<()> {
-    PAIR.play(|cluster| {
+    PAIR.run(|cluster| {
         for node in cluster.nodes() {
             node.sh("hidractl down; modprobe 8021q
                 /usr/bin/ip link add eth0.5 up link eth0 type vlan id 5")?;
@@ -82,7 +82,7 @@ fn a_vlan_works() -> Result<()> {
 
 #[test]
 fn daemons_in_namespaces_find_their_addresses_and_survive_a_cut() -> Result<()> {
-    PAIR.play(|outer| {
+    PAIR.run(|outer| {
         outer.in_namespaces(3, Timing::PATIENT, |cluster| {
             let addresses = "192.0.2.1:7400 192.0.2.2:7400 192.0.2.3:7400";
             outer.node(1).sh(&format!(
@@ -113,11 +113,11 @@ fn daemons_in_namespaces_find_their_addresses_and_survive_a_cut() -> Result<()> 
             sh(3, "hidra-traffic send --count 50 --sizes 0..9000 1")?;
 
             // Its address stays, and ARP for it fails.
-            let cable = cluster.node(3).namespace().unwrap_or_default();
-            outer.node(1).sh(&format!("/usr/bin/ip link set {cable} down"))?;
+            let veth = cluster.node(3).namespace().unwrap_or_default();
+            outer.node(1).sh(&format!("/usr/bin/ip link set {veth} down"))?;
             sh(1, "hidractl wait --members 2")?;
             assert!(sh(3, "hidractl status --json")?.contains(r#""open":false"#));
-            outer.node(1).sh(&format!("/usr/bin/ip link set {cable} up"))?;
+            outer.node(1).sh(&format!("/usr/bin/ip link set {veth} up"))?;
             sh(3, "hidractl wait --members 3")?;
             receiver.wait(hidra_guest_tests::PATIENCE)?.success()?;
             Ok(())

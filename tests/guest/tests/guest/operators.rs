@@ -1,12 +1,12 @@
 //! What operators do by mistake or by habit, and users who share a node.
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Node, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Node, Timing, PATIENCE};
 use hidra_lab::{Lab, Process, Signal};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
-static QUICK: Stage =
-    Stage(|| Cluster::boot(Lab::builder(), Timing::Millis { heartbeat: 50, lease: 500 }));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+static QUICK: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder(), Timing::Millis { heartbeat: 50, lease: 500 }));
 
 const CONFIG: &str = "/etc/hidra/hidra.toml";
 const KEYS: &str = "/etc/hidra/hidra.key";
@@ -33,7 +33,7 @@ fn retire(step: Process) -> Result<()> {
 
 #[test]
 fn a_step_that_fails_or_is_late_runs_again_before_the_view_opens() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let script = "mkdir once || { mkdir twice || exit 0; exec sleep 600; }; exit 1";
         let mut step = recover(cluster.node(1), "--deadline 3s", script)?;
         cluster.node(3).down()?;
@@ -48,7 +48,7 @@ fn a_step_that_fails_or_is_late_runs_again_before_the_view_opens() -> Result<()>
 
 #[test]
 fn a_node_whose_step_keeps_failing_or_is_abandoned_leaves() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         for (script, reason) in [("exit 1", "step_missed"), ("exec sleep 600", "owner_died")] {
             let (node, other) = (cluster.node(1), cluster.node(2));
             let mut step = recover(node, "--deadline 1h", script)?;
@@ -76,7 +76,7 @@ fn a_node_whose_step_keeps_failing_or_is_abandoned_leaves() -> Result<()> {
 
 #[test]
 fn no_process_of_a_step_outlives_its_failure_or_hidractl() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         for (ending, kills_hidractl) in [("exit 1", false), ("wait", true)] {
             let node = cluster.node(1);
             let script = format!("sleep 600 & echo $! >child; echo left behind; {ending}");
@@ -102,7 +102,7 @@ fn no_process_of_a_step_outlives_its_failure_or_hidractl() -> Result<()> {
 
 #[test]
 fn a_step_after_fencing_is_refused_where_nothing_fences() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let node = cluster.node(3);
         node.refuses(
             "timeout 20 hidractl step 5 --after-fencing -- true",
@@ -117,7 +117,7 @@ fn a_step_after_fencing_is_refused_where_nothing_fences() -> Result<()> {
 
 #[test]
 fn down_stops_the_elected_command_in_order_and_hands_over() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let mut first = cluster.node(3).contend("")?;
         let token = first.await_start()?;
         let mut second = cluster.node(1).contend("")?;
@@ -130,7 +130,7 @@ fn down_stops_the_elected_command_in_order_and_hands_over() -> Result<()> {
 
 #[test]
 fn a_signal_to_reload_reaches_the_elected_command() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let mut service = cluster.node(1).contend("")?;
         service.await_start()?;
         service.signal(Signal::SIGHUP);
@@ -142,7 +142,7 @@ fn a_signal_to_reload_reaches_the_elected_command() -> Result<()> {
 
 #[test]
 fn an_older_file_changes_no_charter_unasked() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let node = cluster.node(2);
         node.sh(&format!("cp {CONFIG} /etc/hidra/old.toml"))?;
         cluster.amend(1, "s/^heartbeat = .*/heartbeat = \"100ms\"/")?;
@@ -158,7 +158,7 @@ fn an_older_file_changes_no_charter_unasked() -> Result<()> {
 
 #[test]
 fn the_node_that_missed_a_key_is_named() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let edit = |stage| {
             let script = format!("hidractl keygen {stage} {KEYS} >&2; base64 {KEYS}");
             let script =
@@ -187,7 +187,7 @@ fn the_node_that_missed_a_key_is_named() -> Result<()> {
 
 #[test]
 fn a_node_that_is_cut_off_lists_no_groups() -> Result<()> {
-    QUICK.play(|cluster| {
+    QUICK.run(|cluster| {
         let node = cluster.node(3);
         let service = node.contend("")?;
         cluster.partition(&[&[3], &[1, 2]])?;
@@ -204,7 +204,7 @@ fn a_node_that_is_cut_off_lists_no_groups() -> Result<()> {
 
 #[test]
 fn a_node_in_quarantine_says_so() -> Result<()> {
-    QUICK.play(|cluster| {
+    QUICK.run(|cluster| {
         let is_long = || {
             cluster.agree_on_all()?;
             cluster.lab().pause(3)?;
@@ -224,7 +224,7 @@ fn a_node_in_quarantine_says_so() -> Result<()> {
 
 #[test]
 fn a_greedy_user_keeps_neither_another_nor_its_own_service_from_starting() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let node = cluster.node(1);
         node.install("greedy")?;
         node.sh(&format!(r#"sed -i '1i port_group = "hidra"' {CONFIG}; hidractl down"#))?;

@@ -1,12 +1,12 @@
 //! Ports under mistakes, other users and teardown, with two processors and the heap checks on.
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Mesh, Node, Receiver, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Node, Receiver, Timing, PATIENCE};
 use hidra_lab::{Lab, Process, Signal};
 
 /// Node 1 breaks the tie, so it goes on whatever befalls node 2.
-static TWO: Stage =
-    Stage(|| Cluster::boot(Lab::builder().nodes(2).cpus(2).slub_debug(), Timing::PATIENT));
+static TWO: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().nodes(2).cpus(2).slub_debug(), Timing::PATIENT));
 
 /// Starts service 7, which returns every message.
 fn echo(node: Node) -> Result<Process> {
@@ -23,9 +23,9 @@ fn await_no_ports(node: Node) -> Result<()> {
     })
 }
 
-/// Plays a scenario, which must leave nothing behind once its programs are gone.
-fn play(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
-    TWO.play(|cluster| {
+/// Runs a scenario, which must leave nothing behind once its programs are gone.
+fn run(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
+    TWO.run(|cluster| {
         scenario(cluster)?;
         cluster.restore()?;
         cluster.nodes().try_for_each(await_no_ports)
@@ -34,7 +34,7 @@ fn play(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
 
 #[test]
 fn each_mistake_has_its_own_errno_and_loses_nothing() -> Result<()> {
-    play(|cluster| {
+    run(|cluster| {
         let _echo = echo(cluster.node(1))?;
         cluster.node(2).install("port_errors")?;
         cluster.node(2).sh("port_errors").map(drop)
@@ -50,7 +50,7 @@ fn join_as(node: Node, user: &str) -> Result<(String, Process)> {
 
 #[test]
 fn only_permitted_users_open_ports_and_a_group_is_one_users() -> Result<()> {
-    play(|cluster| {
+    run(|cluster| {
         let (elsewhere, node) = (cluster.node(1), cluster.node(2));
         cluster.nodes().try_for_each(|node| node.install("member"))?;
         assert_eq!(join_as(node, "alice")?.0, "open EACCES");
@@ -81,7 +81,7 @@ fn only_permitted_users_open_ports_and_a_group_is_one_users() -> Result<()> {
 #[test]
 fn twenty_loads_and_unloads_under_data_traffic() -> Result<()> {
     const CYCLES: u32 = 20;
-    play(|cluster| {
+    run(|cluster| {
         let (before, subject) = (cluster.agree_on_all()?, cluster.node(2));
         let mut mesh = Mesh::start(cluster, "0..256KiB")?;
         for _ in 0..CYCLES {
@@ -112,7 +112,7 @@ fn serve_blocked(cluster: &Cluster) -> Result<(Process, Receiver)> {
 
 #[test]
 fn closing_races_blocked_senders_and_receivers() -> Result<()> {
-    play(|cluster| {
+    run(|cluster| {
         let _services = serve_blocked(cluster)?;
         cluster.node(2).sh("blocked port-close 30; blocked close 30").map(drop)
     })
@@ -120,7 +120,7 @@ fn closing_races_blocked_senders_and_receivers() -> Result<()> {
 
 #[test]
 fn a_wait_outlasts_being_stopped_and_continued() -> Result<()> {
-    play(|cluster| {
+    run(|cluster| {
         let (node, _services) = (cluster.node(2), serve_blocked(cluster)?);
         let mut blocked = node.spawn("exec blocked wait 1")?;
         assert_eq!(blocked.next_line(PATIENCE)?.text, "blocked");
@@ -139,7 +139,7 @@ fn a_wait_outlasts_being_stopped_and_continued() -> Result<()> {
 
 #[test]
 fn down_and_rmmod_race_blocked_senders_and_receivers() -> Result<()> {
-    play(|cluster| {
+    run(|cluster| {
         let (node, _services) = (cluster.node(2), serve_blocked(cluster)?);
         for is_killed in [false, true].repeat(3) {
             let mut blocked = node.spawn("exec blocked wait 1")?;

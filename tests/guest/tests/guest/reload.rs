@@ -1,10 +1,10 @@
 //! Loading and unloading the module over and over, with the kernel's heap checks on.
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Node, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Node, Timing, PATIENCE};
 use hidra_lab::Lab;
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder().slub_debug(), Timing::Default));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder().slub_debug(), Timing::Default));
 
 const CYCLES: u32 = 100;
 
@@ -18,7 +18,7 @@ fn traces(node: Node) -> Result<Vec<u32>> {
 
 #[test]
 fn a_hundred_loads_and_unloads_under_traffic() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let (talker, subject) = (cluster.node(2), cluster.node(3));
         let before = cluster.agree_on_all()?;
         talker.install("noise")?;

@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Event, Node, Stage, StepProgram, Timing, PATIENCE};
+use hidra_guest_tests::{Cluster, Event, Fixture, Node, StepProgram, Timing, PATIENCE};
 use hidra_lab::{Lab, Signal};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
 
 /// A deadline that no test reaches, and one that a hung program does.
 const HOUR: Duration = Duration::from_secs(3600);
 const MOMENT: Duration = Duration::from_millis(200);
 
-/// Plays a scenario that begins with node 3 down, so that its `up` causes a view of all three.
+/// Runs a scenario that begins with node 3 down, so that its `up` causes a view of all three.
 fn before_a_join(scenario: impl FnOnce(&Cluster, [Node; 3]) -> Result<()>) -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         cluster.node(3).down()?;
         cluster.agree(&[1, 2])?;
         scenario(cluster, [1, 2, 3].map(|id| cluster.node(id)))
@@ -191,7 +191,7 @@ fn the_cluster_carries_on_when_an_owner_dies_in_its_step() -> Result<()> {
 
 #[test]
 fn a_vital_owner_takes_its_node_along_only_if_it_dies() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let (two, before) = (cluster.node(2), cluster.agree_on_all()?);
         two.register(3, HOUR, "leave-on-death")?.retire()?;
         two.await_growth("/received/lease", 3)?;

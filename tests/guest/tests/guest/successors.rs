@@ -1,19 +1,20 @@
 //! Which interface a link takes up after its own has been removed.
 
 use anyhow::Result;
-use hidra_guest_tests::{Cluster, Stage, Timing};
+use hidra_guest_tests::{Cluster, Fixture, Timing};
 use hidra_lab::{mac_address, Lab};
 
-static ONE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(1).slub_debug(), Timing::PATIENT));
+static ONE: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().nodes(1).slub_debug(), Timing::PATIENT));
 
 #[test]
 fn a_link_passes_over_lookalikes_and_finds_its_nic_under_another_name() -> Result<()> {
-    ONE.play(|guest| {
+    ONE.run(|guest| {
         guest.in_namespaces(2, Timing::PATIENT, |cluster| {
             cluster.all_up()?;
             let (node, before) = (cluster.node(2), cluster.agree_on_all()?);
-            let (address, cable) = (mac_address(2), node.namespace().unwrap());
-            let (bridge, _) = cable.split_once('-').unwrap();
+            let (address, veth) = (mac_address(2), node.namespace().unwrap());
+            let (bridge, _) = veth.split_once('-').unwrap();
 
             // One has the old name, and one the old address. Both lead nowhere.
             node.sh(&format!(
@@ -26,8 +27,8 @@ fn a_link_passes_over_lookalikes_and_finds_its_nic_under_another_name() -> Resul
             cluster.agree(&[1])?;
 
             node.sh(&format!(
-                "ip link add renamed up address {address} type veth peer {cable} netns 1
-                nsenter -t 1 -n ip link set {cable} up master {bridge}"
+                "ip link add renamed up address {address} type veth peer {veth} netns 1
+                nsenter -t 1 -n ip link set {veth} up master {bridge}"
             ))?;
             assert_eq!(cluster.agree_on_all()?.member(2).incarnation, before.member(2).incarnation);
 

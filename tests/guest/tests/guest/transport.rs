@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Mesh, Sender, Stage, Timing};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Sender, Timing};
 use hidra_lab::{read_capture, Lab, Rule, ETHERNET_HEADER_BYTES};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
-static JUMBO: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(2).mtu(9000), Timing::PATIENT));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+static JUMBO: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().nodes(2).mtu(9000), Timing::PATIENT));
 
 const DATA_ETHER_TYPE: u16 = 0x88B6;
 
@@ -58,12 +59,12 @@ fn all_to_all(cluster: &Cluster, sizes: &str, count: u64) -> Result<()> {
 
 #[test]
 fn mixed_sizes_pass_through_loss_duplication_and_reordering() -> Result<()> {
-    THREE.play(|cluster| all_to_all(cluster, "0..2MiB", 200))
+    THREE.run(|cluster| all_to_all(cluster, "0..2MiB", 200))
 }
 
 #[test]
 fn with_jumbo_frames_too() -> Result<()> {
-    JUMBO.play(|cluster| {
+    JUMBO.run(|cluster| {
         let (switch, capture) = (cluster.lab().switch(), tempfile::NamedTempFile::new()?);
         switch.capture(capture.path())?;
         all_to_all(cluster, "0..16MiB", 100)?;
@@ -81,7 +82,7 @@ fn with_jumbo_frames_too() -> Result<()> {
 
 #[test]
 fn the_survivors_lose_nothing_while_a_node_is_killed_and_rejoins() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let (victim, survivors) = (1, [2, 3]);
         let old = cluster.agree_on_all()?.member(victim).joined;
         spoil_the_network(cluster)?;
@@ -126,7 +127,7 @@ fn the_survivors_lose_nothing_while_a_node_is_killed_and_rejoins() -> Result<()>
 
 #[test]
 fn the_verifier_notices_a_lost_repeated_or_damaged_message() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         for (service, (sabotage, complaint)) in (200..).zip([
             ("lose", "message 8 came when 7 was due"),
             ("repeat", "message 6 came when 7 was due"),

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{ensure, Result};
-use hidra_guest_tests::{eventually, Cluster, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Timing, PATIENCE};
 use hidra_lab::{Lab, Process, Signal};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(3), Timing::PATIENT));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder().nodes(3), Timing::PATIENT));
 
 const PROGRAMS: [&str; 2] = ["counter-server", "counter-client"];
 
@@ -73,7 +73,7 @@ fn expect_gone(client: Process) -> Result<()> {
 #[test]
 fn the_counter_is_called_across_guests_until_its_process_or_node_goes() -> Result<()> {
     let programs = build_outside()?;
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let lab = cluster.lab();
         for (id, name) in [(1, 0), (2, 0), (2, 1), (3, 1)].map(|(id, at)| (id, PROGRAMS[at])) {
             lab.put_file(id, programs.join(name), &format!("/tmp/{name}"))?;

@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use hidra_guest_tests::{Cluster, Mesh, Node, Stage, Timing};
+use hidra_guest_tests::{Cluster, Fixture, Mesh, Node, Timing};
 use hidra_lab::{Lab, Link, Rule, ETHERNET_HEADER_BYTES};
 
-static THREE: Stage =
-    Stage(|| Cluster::boot(Lab::builder().two_links().slub_debug(), Timing::PATIENT));
+static THREE: Fixture =
+    Fixture(|| Cluster::boot(Lab::builder().two_links().slub_debug(), Timing::PATIENT));
 
 /// Longer than the lease.
 const A_WHILE: Duration = Duration::from_millis(2500);
 
-/// Plays a scenario amid verified streams. None may break, and the view must last.
+/// Runs a scenario amid verified streams. None may break, and the view must last.
 fn undisturbed(
     pace: Duration,
     scenario: impl FnOnce(&Cluster, &mut Mesh) -> Result<()>,
 ) -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         cluster.await_sound_paths()?;
         let before = cluster.agree_on_all()?;
         let mut mesh = Mesh::paced(cluster, "2KiB..32KiB", pace)?;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
-use hidra_guest_tests::{eventually, Cluster, Mesh, Stage, Timing};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Timing};
 use hidra_lab::{read_capture, Lab};
 
-static TWO: Stage = Stage(|| Cluster::boot(Lab::builder().nodes(2), Timing::PATIENT));
+static TWO: Fixture = Fixture(|| Cluster::boot(Lab::builder().nodes(2), Timing::PATIENT));
 
 type Frame = Vec<u8>;
 
@@ -15,7 +15,7 @@ const LEASE: Duration = Duration::from_secs(2);
 
 #[test]
 fn when_the_link_is_cut_only_the_tie_breaker_goes_on() -> Result<()> {
-    TWO.play(|cluster| {
+    TWO.run(|cluster| {
         for (winner, loser) in [(2, 1), (1, 2)] {
             cluster.amend(loser, &format!("s/^tie_breaker.*/tie_breaker = {winner}/"))?;
             cluster.partition(&[])?;
@@ -32,7 +32,7 @@ fn when_the_link_is_cut_only_the_tie_breaker_goes_on() -> Result<()> {
 
 #[test]
 fn the_key_is_replaced_under_traffic_with_no_view_change() -> Result<()> {
-    TWO.play(|cluster| {
+    TWO.run(|cluster| {
         let key = || cluster.node(1).sh("md5sum /etc/hidra/hidra.key");
         let (before, old_key) = (cluster.agree_on_all()?, key()?);
         let mut mesh = Mesh::start(cluster, "0..64KiB")?;
@@ -82,7 +82,7 @@ fn restart_with(cluster: &Cluster, edit: &str) -> Result<()> {
 
 #[test]
 fn payloads_are_readable_on_the_switch_only_without_a_key() -> Result<()> {
-    TWO.play(|cluster| {
+    TWO.run(|cluster| {
         assert_eq!(readable_frames(cluster)?, 0);
         restart_with(cluster, "s/^key_file.*/insecure = true/")?;
         assert!(readable_frames(cluster)? >= 10);
@@ -120,7 +120,7 @@ fn play_back(cluster: &Cluster, frames: &[Frame]) -> Result<()> {
 
 #[test]
 fn recorded_frames_change_nothing_even_after_either_end_restarts() -> Result<()> {
-    TWO.play(|cluster| {
+    TWO.run(|cluster| {
         let restart = |id| {
             cluster.node(id).down()?;
             cluster.restore().map(drop)

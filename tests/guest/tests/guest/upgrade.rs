@@ -40,7 +40,7 @@ fn number(node: Node, field: &str) -> Result<u64> {
 }
 
 fn contend(node: Node) -> Result<Process> {
-    node.spawn("exec hidractl elect service -- beacon")
+    node.spawn("exec hidractl elect service -- reporter")
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_cluster_is_upgraded_one_node_at_a_time_while_it_works() -> Result<()> {
     let (mut observer, mut contenders) = (Observer::default(), BTreeMap::new());
     for node in cluster.nodes() {
         assert_eq!([number(node, "abi")?, number(node, "wire_version")?], [1, 1]);
-        node.install("beacon")?;
+        node.install("reporter")?;
         observer.watch(node)?;
         contenders.insert(node.id, contend(node)?);
     }

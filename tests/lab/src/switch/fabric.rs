@@ -125,8 +125,8 @@ impl Fabric {
     }
 }
 
-/// The switch's thread. A byte on `doorbell` announces a new port or frame, and its end stops the thread.
-pub(super) fn run(shared: &Mutex<Fabric>, mut doorbell: UnixStream) {
+/// The switch's thread. A byte on `waker` announces a new port or frame, and its end stops the thread.
+pub(super) fn run(shared: &Mutex<Fabric>, mut waker: UnixStream) {
     let mut scratch = vec![0; 256 << 10];
     let mut readable = Vec::new();
     loop {
@@ -142,7 +142,7 @@ pub(super) fn run(shared: &Mutex<Fabric>, mut doorbell: UnixStream) {
         }
         drop(fabric);
 
-        let mut polled = vec![PollFd::new(doorbell.as_fd(), PollFlags::POLLIN)];
+        let mut polled = vec![PollFd::new(waker.as_fd(), PollFlags::POLLIN)];
         polled.extend(
             watched.iter().map(|(_, socket, interest)| PollFd::new(socket.as_fd(), *interest)),
         );
@@ -154,7 +154,7 @@ pub(super) fn run(shared: &Mutex<Fabric>, mut doorbell: UnixStream) {
         let is_ready = |polled: &PollFd| polled.any() != Some(false);
         let ready = watched.iter().zip(&polled[1..]).filter(|(_, polled)| is_ready(polled));
         readable.extend(ready.map(|((node, ..), _)| *node));
-        if is_ready(&polled[0]) && matches!(doorbell.read(&mut scratch), Ok(0)) {
+        if is_ready(&polled[0]) && matches!(waker.read(&mut scratch), Ok(0)) {
             return;
         }
     }

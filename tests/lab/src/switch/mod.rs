@@ -43,24 +43,24 @@ pub struct Counters {
 pub struct Switch {
     nodes: usize,
     fabric: Arc<Mutex<Fabric>>,
-    doorbell: UnixStream,
+    waker: UnixStream,
 }
 
 impl Switch {
     pub(crate) fn new(link: Link, nodes: usize, seed: u64) -> Result<Self> {
-        let (doorbell, bell) = UnixStream::pair().map_err(cannot("start the switch"))?;
+        let (waker, wakeups) = UnixStream::pair().map_err(cannot("start the switch"))?;
         let fabric = Arc::new(Mutex::new(Fabric::new(link, nodes, seed)));
         let shared = Arc::clone(&fabric);
-        thread::spawn(move || fabric::run(&shared, bell));
-        Ok(Self { nodes, fabric, doorbell })
+        thread::spawn(move || fabric::run(&shared, wakeups));
+        Ok(Self { nodes, fabric, waker })
     }
 
-    /// A new cable for a guest, in place of any earlier one.
+    /// A new connection for a guest, in place of any earlier one.
     pub(crate) fn plug(&self, node: usize) -> Result<UnixStream> {
         let connect = || -> io::Result<_> {
             let (switch_end, guest_end) = UnixStream::pair()?;
             self.fabric().ports.insert(node, Port::new(switch_end)?);
-            (&self.doorbell).write_all(&[0])?;
+            (&self.waker).write_all(&[0])?;
             Ok(guest_end)
         };
         connect().map_err(cannot(format!("connect guest {node} to the switch")))
@@ -129,7 +129,7 @@ impl Switch {
     pub fn replay(&self, from: usize, to: usize, frame: &[u8]) -> Result<()> {
         self.check_link(from, to)?;
         self.fabric().deliver(from, to, frame);
-        (&self.doorbell).write_all(&[0]).map_err(cannot("wake the switch"))
+        (&self.waker).write_all(&[0]).map_err(cannot("wake the switch"))
     }
 
     fn add_to_links(&self, links: &[(usize, usize)], rule: Rule) -> Result<()> {

@@ -2,7 +2,7 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::wait_until;
+use crate::until;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const BROADCAST: u8 = 0xff;
@@ -36,7 +36,7 @@ fn network(seed: u64) -> (Switch, [Nic; 3]) {
 }
 
 fn once_sent(switch: &Switch, from: usize, to: usize, frames: u64) -> Counters {
-    wait_until("the frames", PATIENCE, || Ok(switch.counters(from, to)?.sent == frames)).unwrap();
+    until("the frames", || Ok(switch.counters(from, to)?.sent == frames)).unwrap();
     switch.counters(from, to).unwrap()
 }
 

@@ -43,7 +43,7 @@ impl Drop for Session {
     }
 }
 
-/// How many processes name `folder` on their command line, as QEMU and the supervisor do.
+/// How many processes name `folder` on their command line, as the guests and the supervisor do.
 fn processes_using(folder: &Path) -> Result<usize> {
     let folder = folder.to_string_lossy();
     let lines = fs::read_dir("/proc")?.flat_map(|entry| fs::read(entry?.path().join("cmdline")));
@@ -51,12 +51,22 @@ fn processes_using(folder: &Path) -> Result<usize> {
 }
 
 #[test]
-fn a_session_from_up_to_down() -> Result<()> {
+fn a_native_session_from_up_to_down() -> Result<()> {
+    a_session_from_up_to_down(&["up", "2", "--bare", "--native"])
+}
+
+#[test]
+fn an_emulated_session_from_up_to_down() -> Result<()> {
+    a_session_from_up_to_down(&["up", "2", "--bare"])
+}
+
+fn a_session_from_up_to_down(up: &[&str]) -> Result<()> {
     let lab = Session(TempDir::with_prefix("lab with spaces.")?);
     lab.refuses(&["exec", "1", "--", "true"], "no lab is up");
     lab.refuses(&["up", "0"], "1 to 128 guests");
-    lab.succeeds(&["up", "2", "--bare"]);
-    lab.refuses(&["up", "2", "--bare"], "already up");
+    lab.refuses(&["up", "1", "--native", "--tree", "."], "it has no usr/bin");
+    lab.succeeds(up);
+    lab.refuses(up, "already up");
     assert_eq!(processes_using(lab.0.path())?, 3);
 
     let output =

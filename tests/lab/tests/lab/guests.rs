@@ -1,17 +1,74 @@
-//! The lab itself, on two bare guests. One test, because booting is what takes the time.
+//! The lab itself, on two bare guests of each backend.
 
+use std::env;
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use hidra_lab::{protocol::Terminal, wait_until, Error, Lab, Link, Signal, State};
+use hidra_lab::{
+    protocol::Terminal, until, Backend, Builder, Error, Lab, Link, Signal, State, PATIENCE,
+};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+fn bare(backend: Backend) -> Builder {
+    Lab::builder().backend(backend).nodes(2).bare()
+}
 
 #[test]
-fn bare_guests() -> Result<()> {
-    let lab =
-        Lab::builder().nodes(2).mtu(9000).two_links().watchdog().slub_debug().bare().boot()?;
+fn native_guests() -> Result<()> {
+    bare_guests(Backend::Native)
+}
+
+#[test]
+fn emulated_guests() -> Result<()> {
+    bare_guests(Backend::Emulated)
+}
+
+#[test]
+fn a_native_disk_loses_what_was_written_and_not_flushed() -> Result<()> {
+    let lab = bare(Backend::Native).nodes(1).boot()?;
+    // Direct writes pass the page cache by. Blocks this far in are free in a new file system.
+    let write = |block, flags| {
+        let dd =
+            format!("dd of=/dev/vda bs=4096 seek={block} count=1 iflag=fullblock oflag=direct");
+        lab.sh(1, &format!("yes | {dd} conv=notrunc{flags}"))
+    };
+    let read = |block| {
+        lab.sh(1, &format!("dd if=/dev/vda bs=4096 skip={block} count=1 iflag=direct | head -c 1"))
+    };
+    // Nothing else then flushes the disk.
+    lab.sh(1, "umount /etc/hidra /var/lib/hidra")?;
+    write(120_000, ",fsync")?;
+    write(120_001, "")?;
+    assert_eq!([read(120_000)?, read(120_001)?], ["y", "y"]);
+    lab.kill(1)?;
+    lab.power_on(1)?;
+    assert_eq!([read(120_000)?, read(120_001)?], ["y", "\0"]);
+    Ok(lab.finish()?)
+}
+
+/// The toolchain is a Debian tree that every checkout has.
+#[test]
+fn a_native_guest_runs_the_programs_of_a_tree_and_cannot_change_it() -> Result<()> {
+    let tree = PathBuf::from(env::var("SYSROOT")?);
+    let lab = Lab::builder().nodes(1).tree(&tree).boot()?;
+    let program = "import json, sys; print(json.load(sys.stdin)['open'])";
+    let script =
+        format!("touch /usr/from-a-guest; hidractl status --json | python3 -c \"{program}\"");
+    assert_eq!(lab.exec(1, &["chroot", "/debian", "bash", "-ec", &script])?.success()?, "True\n");
+    assert!(!tree.join("usr/from-a-guest").exists());
+    Ok(lab.finish()?)
+}
+
+#[test]
+fn a_native_guest_without_a_tree_sees_no_file_of_the_host() -> Result<()> {
+    let lab = bare(Backend::Native).nodes(1).boot()?;
+    assert_eq!(lab.sh(1, "mkdir host; mount -t hostfs none host || true; ls host/")?, "");
+    Ok(lab.finish()?)
+}
+
+fn bare_guests(backend: Backend) -> Result<()> {
+    let lab = bare(backend).mtu(9000).two_links().watchdog().slub_debug().boot()?;
     the_image_has_its_tools(&lab)?;
     commands_report_output_and_status(&lab)?;
     processes_stream_and_take_signals(&lab)?;
@@ -169,7 +226,7 @@ fn a_kernel_panic_fails_the_lab(lab: Lab) -> Result<()> {
     let warnings = lab.kernel_warnings()?;
     assert!(warnings.is_empty(), "{warnings:?}");
     assert!(matches!(lab.sh(2, "echo c >/proc/sysrq-trigger"), Err(Error::Lost { .. })));
-    wait_until("the guest to stop", PATIENCE, || Ok(lab.state(2)? == State::Stopped))?;
+    until("the guest to stop", || Ok(lab.state(2)? == State::Stopped))?;
     let Err(Error::KernelWarnings(warnings)) = lab.finish() else {
         panic!("the panic went unnoticed")
     };

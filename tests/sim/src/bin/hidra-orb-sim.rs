@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use hidra_sim::orb::chaos::{self, STYLES};
 use hidra_sim::chaos::try_seeds;
+use hidra_sim::orb::chaos::{self, STYLES};
 
 /// Runs the protocols above the transport under seeded faults.
 #[derive(Parser)]

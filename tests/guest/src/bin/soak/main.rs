@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Parser;
 use hidra_guest_tests::{Cluster, Timing};
-use hidra_lab::Lab;
+use hidra_lab::{Backend, Lab};
 
-use fault::Dice;
+use fault::Generator;
 use growth::Growth;
 use round::Round;
 use sabotage::Sabotage;
@@ -42,7 +42,7 @@ struct Arguments {
 
 #[derive(Default)]
 struct Summary {
-    faults: BTreeMap<&'static str, u32>,
+    faults: BTreeMap<String, u32>,
     messages: u64,
     bytes: u64,
     slowest_recovery: Duration,
@@ -53,7 +53,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let folder = tempfile::TempDir::with_prefix_in("soak.", hidra_lab::image())
-        .context("cannot find the guests' image, which `make lab-image` builds")?;
+        .context("cannot find the guests' image, which `make images` builds")?;
     println!("Seed {seed}, lease {:?}.", arguments.lease);
 
     let cluster = boot(folder.path(), seed, arguments.lease)?;
@@ -61,7 +61,7 @@ fn main() -> Result<()> {
     let mut summary = Summary::default();
     let outcome = soak(&cluster, &arguments, seed, &mut summary);
     if outcome.is_err() {
-        cluster.testify();
+        cluster.dump();
     }
     summary.print(began.elapsed());
     if let Err(error) = outcome.and_then(|()| summary.growth.verdict()) {
@@ -74,7 +74,7 @@ fn main() -> Result<()> {
 
 /// Boots a copy of the image, so that a build does not change the module halfway.
 fn boot(folder: &Path, seed: u64, lease: Duration) -> Result<Cluster> {
-    for file in ["vmlinux", "initrd"] {
+    for file in [Backend::of(&hidra_lab::image()).kernel_file(), "initrd"] {
         fs::copy(hidra_lab::image().join(file), folder.join(file))
             .with_context(|| format!("cannot copy the image's {file}"))?;
     }
@@ -86,18 +86,18 @@ fn boot(folder: &Path, seed: u64, lease: Duration) -> Result<Cluster> {
 }
 
 fn soak(cluster: &Cluster, arguments: &Arguments, seed: u64, summary: &mut Summary) -> Result<()> {
-    let (began, mut dice) = (Instant::now(), Dice::new(seed, arguments.lease));
+    let (began, mut faults) = (Instant::now(), Generator::new(seed, arguments.lease));
     while began.elapsed() < arguments.duration {
-        let (nuisance, fault) = dice.roll(began.elapsed() > arguments.duration / 2);
-        let description = match nuisance {
-            Some(nuisance) => format!("{fault:?} during {nuisance:?}"),
+        let (link_fault, fault) = faults.next(began.elapsed() > arguments.duration / 2);
+        let description = match link_fault {
+            Some(link_fault) => format!("{fault:?} during {link_fault:?}"),
             None => format!("{fault:?}"),
         };
         println!("{:>5} s  {description}", began.elapsed().as_secs());
 
         let round = Round { cluster, lease: arguments.lease, sabotage: arguments.sabotage };
-        let outcome = round.play(nuisance, fault).context(description)?;
-        for fault in nuisance.into_iter().chain([fault]) {
+        let outcome = round.run(link_fault, fault).context(description)?;
+        for fault in link_fault.into_iter().chain([fault]) {
             *summary.faults.entry(fault.name()).or_default() += 1;
         }
         summary.messages += outcome.delivered.iter().map(|it| it.messages).sum::<u64>();

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Result};
-use hidra_guest_tests::{Cluster, Mesh, Sent};
+use hidra_guest_tests::{Cluster, Mesh, NodeFault, Sent};
 use hidra_lab::{Rule, State};
 
 use crate::fault::Fault;
@@ -30,12 +30,12 @@ pub struct Outcome {
 }
 
 impl Round<'_> {
-    pub fn play(&self, nuisance: Option<Fault>, fault: Fault) -> Result<Outcome> {
+    pub fn run(&self, link_fault: Option<Fault>, fault: Fault) -> Result<Outcome> {
         let cluster = self.cluster;
         let before = cluster.agree_on_all()?;
         let mut mesh = Mesh::paced(cluster, "0..32KiB", MESSAGE_INTERVAL)?;
-        if let Some(nuisance) = nuisance {
-            self.inflict(nuisance, &mut mesh)?;
+        if let Some(link_fault) = link_fault {
+            self.inflict(link_fault, &mut mesh)?;
         }
         self.inflict(fault, &mut mesh)?;
 
@@ -67,22 +67,20 @@ impl Round<'_> {
     fn inflict(&self, fault: Fault, mesh: &mut Mesh) -> Result<()> {
         let (cluster, lab) = (self.cluster, self.cluster.lab());
         match fault {
-            Fault::Kill { node } => {
-                lab.kill(node)?;
+            Fault::Node { kind: NodeFault::Unload, node, .. } => {
                 mesh.remove(node);
-                self.go_on_without(node)?;
+                cluster.node(node).suffer(NodeFault::Unload)?;
+                cluster.agree(&all_but(&[node]))?;
             }
-            Fault::Reboot { node } => {
-                lab.shut_down(node)?;
-                mesh.remove(node);
-            }
-            Fault::Pause { node, millis } => {
-                lab.pause(node)?;
-                self.outlast(node, millis)?;
-            }
-            Fault::Isolate { node, millis } => {
-                cluster.partition(&[&[node], &all_but(&[node])])?;
-                self.outlast(node, millis)?;
+            Fault::Node { kind, node, millis } => {
+                cluster.node(node).suffer(kind)?;
+                if kind.ends_programs() {
+                    mesh.remove(node);
+                }
+                // A quick reboot may be over before the others have gone on.
+                if kind != NodeFault::Reboot {
+                    self.outlast(node, millis)?;
+                }
             }
             Fault::IsolateAll => {
                 cluster.partition(&[])?;
@@ -94,15 +92,6 @@ impl Round<'_> {
                 lab.switches().iter().try_for_each(|switch| switch.cut(from, to))?;
                 let third = cluster.node(all_but(&[from, to])[0]);
                 third.await_status("a view of two", |it| it.open && it.members.len() == 2)?;
-            }
-            Fault::Down { node } => {
-                cluster.node(node).down()?;
-                self.go_on_without(node)?;
-            }
-            Fault::Rmmod { node } => {
-                mesh.remove(node);
-                cluster.node(node).unload()?;
-                cluster.agree(&all_but(&[node]))?;
             }
             Fault::DiskStall { node, joiner } => {
                 cluster.node(joiner).down()?;

@@ -3,13 +3,13 @@
 use std::fs;
 
 use anyhow::Result;
-use hidra_guest_tests::{compile_c, eventually, Cluster, Event};
 use hidra_guest_tests::manual::{blocks, commands};
+use hidra_guest_tests::{compile_c, eventually, Cluster, Event};
 
 use crate::manual::{await_line, await_output, start, stop, THREE};
 
 fn with_listings(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let lab = cluster.lab();
         lab.on_each(|id| lab.put_file(id, env!("CARGO_BIN_EXE_listing"), "/tmp/listing"))?;
         scenario(cluster)
@@ -50,7 +50,7 @@ fn a_step_in_c() -> Result<()> {
     let source = tempfile::NamedTempFile::with_suffix(".c")?;
     fs::write(&source, format!("{}int main(void) {{\n{body}}}\n", headers.concat()))?;
     let program = compile_c(source.path())?;
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         cluster.lab().put(1, &program, "/tmp/steps", 0o755)?;
         let steps = start(cluster.node(1), "steps")?;
         await_step(cluster)?;

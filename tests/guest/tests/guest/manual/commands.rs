@@ -1,9 +1,9 @@
 //! The blocks of shell commands. Only placeholders and the paths of a checkout are replaced.
 
 use anyhow::Result;
+use hidra_guest_tests::manual::{blocks, commands, REPOSITORY};
 use hidra_guest_tests::{Cluster, Node};
 use hidra_lab::{mac_address, Lab};
-use hidra_guest_tests::manual::{blocks, commands, REPOSITORY};
 
 use crate::manual::{await_line, await_output, start, stop, terminate, THREE};
 
@@ -69,7 +69,7 @@ fn configurations_from_the_page_and_from_corosync() -> Result<()> {
     let example = blocks("docs/configuration.md", "Configuration", "toml").concat()
         + &blocks("docs/fencing.md", "Fencing", "toml").concat();
     let [import] = commands("docs/operating.md", "Move over from Corosync");
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let (lab, node) = (cluster.lab(), cluster.node(1));
         lab.put(1, example.as_bytes(), "/tmp/page/hidra.toml", 0o644)?;
         let check = "export HIDRA_CONFIG=/tmp/page/hidra.toml; hidractl keygen; hidractl check";
@@ -89,7 +89,7 @@ fn configurations_from_the_page_and_from_corosync() -> Result<()> {
 
 #[test]
 fn rotating_the_keys_and_a_rolling_upgrade() -> Result<()> {
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let lab = cluster.lab();
         let [rotate, retire] = commands("docs/operating.md", "Rotate the keys");
         for (command, keys) in [(rotate, 2), (retire, 1)] {
@@ -113,7 +113,7 @@ fn steps_and_elections() -> Result<()> {
     let [step] = commands("docs/hidractl.md", "step");
     let [elect] = commands("docs/failover.md", "Failover");
     let [floating] = commands("docs/failover.md", "Example: a floating IP address");
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let node = cluster.node(1);
         provide(node, "recover-journals", "")?;
         provide(node, "scheduler", "exec sleep 1000")?;
@@ -139,7 +139,7 @@ fn a_store_is_used_saved_resumed_and_restored() -> Result<()> {
     let [_install, create, join, put, get] = commands("docs/kv.md", "hidra-kv");
     let [save, restore, compare] = commands("docs/replicas.md", "Saving");
     let [create_checked] = commands("docs/styles.md", "Styles and transactions");
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let client = cluster.node(3);
         let serve = |first: &str| -> Result<_> {
             let mut first = start(client, first)?;
@@ -173,7 +173,7 @@ fn a_backup_is_restored_and_lost_replicas_are_dropped() -> Result<()> {
     const PAGE: &str = "docs/durability.md";
     let [save, restore, join] = commands(PAGE, "Backup and restore");
     let [explain, drop_replicas] = commands(PAGE, "Going on without a replica");
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let node = cluster.node(1);
         let serve = |first: &str| -> Result<Vec<_>> {
             let serve_on = |(node, command)| {
@@ -207,7 +207,7 @@ fn broadcast_metrics_and_another_module() -> Result<()> {
     let [listen, send] = commands("docs/broadcast.md", "Ordered broadcast");
     let [print, serve] = commands("docs/monitoring.md", "Prometheus");
     let [insmod, read] = commands("docs/module.md", "Other modules");
-    THREE.play(|cluster| {
+    THREE.run(|cluster| {
         let node = cluster.node(1);
         let mut listener = start(node, &listen)?;
         await_line(&mut listener, "joined")?;

@@ -5,10 +5,10 @@ mod commands;
 mod references;
 
 use anyhow::Result;
-use hidra_guest_tests::{eventually, Cluster, Node, Stage, Timing, PATIENCE};
+use hidra_guest_tests::{eventually, Cluster, Fixture, Node, Timing, PATIENCE};
 use hidra_lab::{Lab, Process, Signal};
 
-static THREE: Stage = Stage(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
+static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::PATIENT));
 
 /// Starts a command that runs until it is stopped.
 fn start(node: Node, command: &str) -> Result<Process> {

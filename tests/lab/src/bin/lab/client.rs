@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{anyhow, bail, Context, Result};
-use hidra_lab::{protocol, wait_until, Activity, Signal};
+use hidra_lab::{protocol, until_within, Activity, Signal};
 use nix::{errno::Errno, libc};
 
 use crate::directory::Directory;
@@ -44,7 +44,7 @@ pub fn up(directory: &Directory, plan: &Plan) -> Result<()> {
 
 pub fn down(directory: &Directory) -> Result<()> {
     // Whatever becomes of the order, a free lock is the proof that nothing runs.
-    Ok(wait_until("the lab to end", DOWN_TIMEOUT, || {
+    until_within(DOWN_TIMEOUT, "the lab to end", || {
         if let Some(_lock) = directory.try_lock()? {
             directory.remove_socket();
             directory.remove_disks()?;
@@ -52,7 +52,7 @@ pub fn down(directory: &Directory) -> Result<()> {
         }
         let _ = give(directory, &Order::Down, false);
         Ok(false)
-    })?)
+    })
 }
 
 /// Has the supervisor carry out an order, and relays its output and exit status.

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use hidra_lab::{Lab, Process};
+use hidra_lab::{Backend, Lab, Process};
 use serde::Deserialize;
 
 use crate::counting;
@@ -58,7 +58,7 @@ pub fn run(directory: &Directory) -> Result<()> {
     let _lock = directory.try_lock()?.context("another demo is running; wait for it to end")?;
 
     say!("\n[1/6] Booting three QEMU guests. Your own kernel is not touched.");
-    let lab = Lab::builder().bare().directory(&directory.path).boot()?;
+    let lab = Lab::builder().backend(Backend::Emulated).bare().directory(&directory.path).boot()?;
     say!("      They run Linux {}.", lab.sh(1, "uname -r")?.trim());
 
     say!("\n[2/6] Loading hidra.ko on each, and bringing it up on a NIC that has no IP address.");

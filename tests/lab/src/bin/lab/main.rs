@@ -29,7 +29,7 @@ use directory::Directory;
 use order::Order;
 use supervisor::Plan;
 
-/// Runs a HIDRA cluster in QEMU guests, numbered from 1.
+/// Runs a HIDRA cluster in guests, numbered from 1.
 #[derive(Parser)]
 #[command(name = "lab", bin_name = "scripts/lab")]
 struct Arguments {
@@ -106,7 +106,7 @@ enum Command {
     },
     /// Show each guest's state and frame counts
     Status,
-    /// Print a guest's serial console, over all its boots
+    /// Print a guest's console, over all its boots
     Console { guest: usize },
     /// End the lab, and leave nothing running
     Down,

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use std::{slice, thread};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use hidra_lab::{protocol, Activity, Error, Lab, Preset, Process};
+use hidra_lab::{protocol, Activity, Backend, Error, Lab, Preset, Process};
 
 use crate::directory::Directory;
 use crate::order::{Order, Reply};
@@ -46,6 +47,17 @@ pub struct Plan {
     /// Give each guest a hardware watchdog, and fence with it
     #[arg(long)]
     watchdog: bool,
+    /// Run User-Mode Linux in place of QEMU, which is much quicker
+    #[arg(long)]
+    native: bool,
+    /// Show native guests this Debian tree as /debian
+    #[arg(long, value_name = "FOLDER", requires = "native", value_parser = existing)]
+    tree: Option<PathBuf>,
+}
+
+/// The supervisor runs in another folder.
+fn existing(path: &str) -> io::Result<PathBuf> {
+    std::fs::canonicalize(path)
 }
 
 impl Plan {
@@ -63,11 +75,14 @@ impl Plan {
         words.extend(self.bare.then(|| "--bare".into()));
         words.extend(self.two_links.then(|| "--two-links".into()));
         words.extend(self.watchdog.then(|| "--watchdog".into()));
+        words.extend(self.native.then(|| "--native".into()));
+        words.extend(self.tree.as_ref().map(|tree| format!("--tree={}", tree.display())));
         words
     }
 
     fn boot(&self, directory: &Directory) -> hidra_lab::Result<Lab> {
         let mut builder = Lab::builder()
+            .backend(if self.native { Backend::Native } else { Backend::Emulated })
             .nodes(self.guests)
             .preset(self.preset)
             .memory_mib(self.memory)
@@ -83,6 +98,9 @@ impl Plan {
         }
         if self.watchdog {
             builder = builder.watchdog();
+        }
+        if let Some(tree) = &self.tree {
+            builder = builder.tree(tree);
         }
         builder.directory(&directory.path).boot()
     }

@@ -35,8 +35,10 @@ fn constants() {
 
 #[test]
 fn json_keeps_the_spelling_of_the_idl() {
-    let amount =
-        crate::idl::money::Amount { minor_units: 5, currency: crate::idl::money::Currency::UsDollar };
+    let amount = crate::idl::money::Amount {
+        minor_units: 5,
+        currency: crate::idl::money::Currency::UsDollar,
+    };
     assert_travels(amount, json!({"minorUnits": 5, "currency": "US_dollar"}));
     assert_travels([Self_::Self_, Self_::Move], json!(["self_", "move"]));
     assert_travels(

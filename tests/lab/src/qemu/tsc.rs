@@ -11,7 +11,7 @@ const BASELINE: Duration = Duration::from_millis(200);
 /// Readings that are further apart were interrupted.
 const TOLERANCE: Duration = Duration::from_micros(20);
 
-pub(crate) static KHZ: LazyLock<u128> = LazyLock::new(|| {
+pub(super) static KHZ: LazyLock<u128> = LazyLock::new(|| {
     let (began, first) = reading();
     thread::sleep(BASELINE);
     let (ended, last) = reading();

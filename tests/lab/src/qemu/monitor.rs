@@ -15,7 +15,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What QEMU has announced.
 #[derive(Default)]
-pub(crate) struct News {
+pub(super) struct Events {
     pub watchdog_fired: Option<Instant>,
     pub has_bmc: bool,
     pub has_migrated: bool,
@@ -23,27 +23,27 @@ pub(crate) struct News {
     pub removed_devices: Vec<String>,
 }
 
-pub(crate) struct Monitor {
+pub(super) struct Monitor {
     socket: UnixStream,
     replies: Receiver<Value>,
-    pub news: Arc<Mutex<News>>,
+    pub events: Arc<Mutex<Events>>,
 }
 
 impl Monitor {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         let (reply, replies) = mpsc::channel();
-        let news = Arc::<Mutex<News>>::default();
-        let (lines, shared) = (BufReader::new(socket.try_clone()?).lines(), Arc::clone(&news));
+        let events = Arc::<Mutex<Events>>::default();
+        let (lines, shared) = (BufReader::new(socket.try_clone()?).lines(), Arc::clone(&events));
         thread::spawn(move || {
             for message in lines.map_while(|line| serde_json::from_str::<Value>(&line.ok()?).ok()) {
                 if message.get("return").or(message.get("error")).is_some() {
                     let _ = reply.send(message);
                 } else {
-                    shared.lock().unwrap().hear(&message);
+                    shared.lock().unwrap().record(&message);
                 }
             }
         });
-        Ok(Self { socket, replies, news })
+        Ok(Self { socket, replies, events })
     }
 
     pub fn execute(&self, command: &str, arguments: Value) -> io::Result<()> {
@@ -56,8 +56,8 @@ impl Monitor {
     }
 }
 
-impl News {
-    fn hear(&mut self, event: &Value) {
+impl Events {
+    fn record(&mut self, event: &Value) {
         match event["event"].as_str() {
             Some("WATCHDOG") => self.watchdog_fired = Some(instant_of(&event["timestamp"])),
             // A management controller resets the machine without that event.

@@ -130,6 +130,7 @@ impl Site {
 
     /// Waits until each of `ids` is in an open view of just these, and returns the last's status.
     fn agree(&self, ids: &[u32]) -> Result<Value> {
+        // The procedures name this command, so the test waits as their reader does.
         let line = format!("wait --members {} --timeout 90", ids.len());
         ids.iter().try_fold(Value::Null, |_, &id| self.json(id, &line))
     }

@@ -38,16 +38,20 @@ fn check_sample(sample: &[u8], token: u64) -> Result<hidra_orb::Replicas> {
 
 #[test]
 fn a_file_of_format_1_restores_whole() -> Result<()> {
-    let replicas =
-        check_sample(include_bytes!("../../../../frozen/kv-1-keys.snapshot"), 1_798_607_146_317_646)?;
+    let replicas = check_sample(
+        include_bytes!("../../../../frozen/kv-1-keys.snapshot"),
+        1_798_607_146_317_646,
+    )?;
     assert_eq!((replicas.style, replicas.min_replicas), (Style::default(), 1));
     Ok(())
 }
 
 #[test]
 fn a_file_of_format_2_restores_whole_with_its_settings() -> Result<()> {
-    let replicas =
-        check_sample(include_bytes!("../../../../frozen/kv-2-keys.snapshot"), 1_798_608_778_590_930)?;
+    let replicas = check_sample(
+        include_bytes!("../../../../frozen/kv-2-keys.snapshot"),
+        1_798_608_778_590_930,
+    )?;
     assert_eq!((replicas.style, replicas.min_replicas), (Style::Passive, 2));
     Ok(())
 }

@@ -6,18 +6,18 @@
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define ANY_OF(array) ((array)[below(COUNT(array))])
 
-static _Thread_local unsigned short dice[3];
+static _Thread_local unsigned short random_state[3];
 
-static inline void seed_dice(uint32_t seed, uint16_t thread)
+static inline void seed_random(uint32_t seed, uint16_t thread)
 {
-	dice[0] = seed;
-	dice[1] = seed >> 16;
-	dice[2] = thread;
+	random_state[0] = seed;
+	random_state[1] = seed >> 16;
+	random_state[2] = thread;
 }
 
 static inline uint32_t any_word(void)
 {
-	return jrand48(dice);
+	return jrand48(random_state);
 }
 
 static inline uint32_t below(uint32_t limit)

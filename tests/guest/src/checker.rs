@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 
 use crate::{Event, Member, Status};
 
-pub(crate) struct Ledger {
+pub(crate) struct Checker {
     /// How many nodes are configured. A quorum is judged as if each had one vote.
     nodes: usize,
     /// The node that breaks a tie, from each of these views on.
@@ -17,7 +17,7 @@ pub(crate) struct Ledger {
     latest: BTreeMap<usize, (u32, u32)>,
 }
 
-impl Ledger {
+impl Checker {
     pub fn new(nodes: usize) -> Self {
         let (ids, members, latest) = Default::default();
         Self { nodes, tie_breakers: [(0, 1)].into(), ids, members, latest }
@@ -92,9 +92,9 @@ mod tests {
     #[test]
     fn each_kind_of_violation_is_caught() {
         let after_view_5 = |status| {
-            let mut ledger = Ledger::new(4);
-            ledger.record_status(&open(1, 5, &[1, 2], 2)).unwrap();
-            ledger.record_status(&status).map_err(|error| error.to_string())
+            let mut checker = Checker::new(4);
+            checker.record_status(&open(1, 5, &[1, 2], 2)).unwrap();
+            checker.record_status(&status).map_err(|error| error.to_string())
         };
         assert_eq!(after_view_5(open(2, 6, &[2, 3, 4], 2)), Ok(()));
         for (status, complaint) in [
