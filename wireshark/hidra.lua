@@ -126,12 +126,12 @@ end
 local CAUSES = { "formed", "join", "silence", "goodbye", "resync", "broken link", "charter" }
 local ballot = under("ballot", u32("round"), u8("beginner"), u32("beginner_incarnation"))
 local barrier = all(u16("step"), u8("slowest"))
-local roster = under("view", ballot, u8("cause", CAUSES), u8("node"), u8("other"), nodes("members"),
+local view_ref = under("view", ballot, u8("cause", CAUSES), u8("node"), u8("other"), nodes("members"),
     each_node(all(u32("member_incarnation"), u32("joined"))))
 local hold = under("hold", u32("view"), nodes("holders"), u64("remaining_ns"))
-local edition = all(bytes("charter_digest", 8), flag("settled"))
+local charter_tag = all(bytes("charter_digest", 8), flag("settled"))
 local charter_nodes, witnesses, votes = nodes("nodes"), nodes("witnesses"), each_node(u8("votes"))
-local function electorate(cursor, tree)
+local function charter_votes(cursor, tree)
     charter_nodes(cursor, tree)
     local ids = cursor.ids
     witnesses(cursor, tree)
@@ -139,32 +139,34 @@ local function electorate(cursor, tree)
     votes(cursor, tree)
 end
 local revision = under("charter", u32("generation"), u64("heartbeat_ns"), u64("lease_ns"), u32("watchdog_ms"),
-    u8("tie_breaker"), electorate)
+    u8("tie_breaker"), charter_votes)
 local profile = all(u8("oldest_version"), u8("newest_version"), hex32("held_key"), hex32("held_key"),
     hex32("key_in_use"), u32("watchdog_ms"), nodes("hears"), nodes("hears_on_second"), rest("padding"))
 
 local control = one_of("kind", {
-    { "JOIN", u32("round"), flag("voter"), nodes("reached"), edition },
-    { "CHANGE", ballot, edition },
-    { "ALIVE", ballot, flag("voter"), u32("joined"), hold, roster, edition },
-    { "SETMEM", u64("wait_ns"), roster, edition },
-    { "NEWMEM", roster, edition },
-    { "STEP", ballot, barrier, edition },
-    { "ENDS", ballot, u16("next_step"), flag("durable"), edition },
-    { "ENDP", ballot, edition },
-    { "PING", ballot, edition },
-    { "LEASE", ballot, barrier, u64("stamp"), u64("remaining_ns"), nodes("members"), each_node(u64("echo")), edition },
-    { "ECHO", ballot, u64("master_stamp"), u64("stamp"), u16("next_step"), u8("suspect"), edition },
-    { "HERE", u32("view"), nodes("members"), edition },
-    { "OUTBID", ballot, u32("promised_round"), edition },
-    { "GOODBYE", u32("view"), flag("orderly"), edition },
-    { "REFUSE", u8("impostor"), u32("impostor_incarnation"), edition },
-    { "CHARTER", u32("accepted"), u32("installed"), revision, when(flag("pending"), all(revision, flag("bound"))), edition },
+    { "JOIN", u32("round"), flag("voter"), nodes("reached"), charter_tag },
+    { "CHANGE", ballot, charter_tag },
+    { "ALIVE", ballot, flag("voter"), u32("joined"), hold, view_ref, charter_tag },
+    { "SETMEM", u64("wait_ns"), view_ref, charter_tag },
+    { "NEWMEM", view_ref, charter_tag },
+    { "STEP", ballot, barrier, charter_tag },
+    { "ENDS", ballot, u16("next_step"), flag("durable"), charter_tag },
+    { "ENDP", ballot, charter_tag },
+    { "PING", ballot, charter_tag },
+    { "LEASE", ballot, barrier, u64("stamp"), u64("remaining_ns"), nodes("members"), each_node(u64("echo")),
+        charter_tag },
+    { "ECHO", ballot, u64("master_stamp"), u64("stamp"), u16("next_step"), u8("suspect"), charter_tag },
+    { "HERE", u32("view"), nodes("members"), charter_tag },
+    { "OUTBID", ballot, u32("promised_round"), charter_tag },
+    { "GOODBYE", u32("view"), flag("orderly"), charter_tag },
+    { "REFUSE", u8("impostor"), u32("impostor_incarnation"), charter_tag },
+    { "CHARTER", u32("accepted"), u32("installed"), revision, when(flag("pending"), all(revision, flag("bound"))),
+        charter_tag },
     { "PROBE", u64("stamp"), profile },
     { "ANSWER", bytes("asker", 12), u64("stamp"), flag("second_link"), u16("probe_size"), profile },
-    { "EXTEND", ballot, u64("stamp"), u64("remaining_ns"), nodes("members"), each_node(u64("echo")), edition },
-    { "EXTENDED", ballot, u64("master_stamp"), u64("stamp"), edition },
-    { "BARRED", u8("quarantine_cause"), u64("remaining_ns"), edition },
+    { "EXTEND", ballot, u64("stamp"), u64("remaining_ns"), nodes("members"), each_node(u64("echo")), charter_tag },
+    { "EXTENDED", ballot, u64("master_stamp"), u64("stamp"), charter_tag },
+    { "BARRED", u8("quarantine_cause"), u64("remaining_ns"), charter_tag },
 })
 
 -- The data plane
@@ -197,12 +199,12 @@ local record = one_of("record", {
     { "GROUP", u32("view"), notice },
 })
 local ack, flags, kept = all(u32("view"), u32("since"), u32("ack"), u32("latest")), u8("flags"), bytes("kept", 16)
-local load = all(u32("sequence"), u32("transmission"), many(record))
+local payload = all(u32("sequence"), u32("transmission"), many(record))
 
 local function segment(cursor, tree)
     ack(cursor, tree)
     if flags(cursor, tree):uint() % (2 * HAS_KEPT) ~= 0 then kept(cursor, tree) end
-    if cursor.offset < cursor.limit then load(cursor, tree) else table.insert(cursor.summary, "ACK") end
+    if cursor.offset < cursor.limit then payload(cursor, tree) else table.insert(cursor.summary, "ACK") end
 end
 
 -- What stands around both

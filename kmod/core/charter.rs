@@ -53,7 +53,7 @@ impl Charter {
             Err(ConfigError::NoVotes)
         } else if !charter.nodes.contains(tie_breaker) {
             Err(ConfigError::TieBreaker)
-        } else if watchdog_ms > uapi::MAX_WATCHDOG_MS || charter.is_hasty(watchdog_ms) {
+        } else if watchdog_ms > uapi::MAX_WATCHDOG_MS || charter.is_too_short(watchdog_ms) {
             Err(ConfigError::Watchdog)
         } else {
             Ok(charter)
@@ -89,12 +89,14 @@ impl Charter {
     }
 
     /// This charter with only `survivors`. If none of them has a vote, each gets one.
-    pub fn cut_down_to(&self, survivors: NodeSet) -> Option<Self> {
+    pub fn restricted_to(&self, survivors: NodeSet) -> Option<Self> {
         let least = u8::from(self.votes_of(survivors) == 0);
-        let line = |id| NodeConfig { votes: self.votes[id].max(least), ..self.line(id) };
+        let node_config =
+            |id| NodeConfig { votes: self.votes[id].max(least), ..self.node_config(id) };
         let kept = Some(self.tie_breaker).filter(|&id| survivors.contains(id));
-        let (tie_breaker, lines) = (kept.or(survivors.first())?, survivors.into_iter().map(line));
-        let charter = Self::new(self.timing, self.watchdog_ms, tie_breaker, lines).ok();
+        let (tie_breaker, node_configs) =
+            (kept.or(survivors.first())?, survivors.into_iter().map(node_config));
+        let charter = Self::new(self.timing, self.watchdog_ms, tie_breaker, node_configs).ok();
         charter.filter(|_| self.nodes.covers(survivors))
     }
 
@@ -104,8 +106,9 @@ impl Charter {
             old != new && next == old
         }
         let all = [old, new, self];
-        let line = |it: &Self, id| (it.nodes.contains(id), it.votes[id], it.witnesses.contains(id));
-        (old.nodes | new.nodes).into_iter().any(|id| back(all.map(|it| line(it, id))))
+        let node_config =
+            |it: &Self, id| (it.nodes.contains(id), it.votes[id], it.witnesses.contains(id));
+        (old.nodes | new.nodes).into_iter().any(|id| back(all.map(|it| node_config(it, id))))
             || back(all.map(|it| it.tie_breaker))
             || back(all.map(|it| it.timing.heartbeat()))
             || back(all.map(|it| it.timing.lease()))
@@ -113,7 +116,7 @@ impl Charter {
     }
 
     /// What the charter says of one of its nodes.
-    pub fn line(&self, id: NodeId) -> NodeConfig {
+    pub fn node_config(&self, id: NodeId) -> NodeConfig {
         NodeConfig { id, votes: self.votes[id], witness: self.witnesses.contains(id) }
     }
 
@@ -123,13 +126,13 @@ impl Charter {
     }
 
     /// Whether `id` may run with a watchdog of this timeout, where 0 is none.
-    pub fn is_content_with(&self, id: NodeId, watchdog_ms: u32) -> bool {
+    pub fn allows_watchdog(&self, id: NodeId, watchdog_ms: u32) -> bool {
         let is_exempt = self.watchdog_ms == 0 || self.witnesses.contains(id);
-        let is_quick = is_exempt || (1..=self.watchdog_ms).contains(&watchdog_ms);
-        (is_quick && !self.is_hasty(watchdog_ms)) || !self.nodes.contains(id)
+        let is_short_enough = is_exempt || (1..=self.watchdog_ms).contains(&watchdog_ms);
+        (is_short_enough && !self.is_too_short(watchdog_ms)) || !self.nodes.contains(id)
     }
 
-    fn is_hasty(&self, watchdog_ms: u32) -> bool {
+    fn is_too_short(&self, watchdog_ms: u32) -> bool {
         let shortest = self.timing.lease().times(Self::LEASES_PER_WATCHDOG);
         watchdog_ms != 0 && Span::millis(watchdog_ms.into()) < shortest
     }
@@ -175,7 +178,7 @@ impl Revision {
 
 /// The charter in force, and the one that is to follow it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Terms {
+pub struct CharterState {
     /// The newest that a committed view is known to have had.
     pub current: Revision,
     /// It comes into force when a view commits with a quorum of both.
@@ -184,16 +187,16 @@ pub struct Terms {
     pub bound: bool,
 }
 
-/// What every message says of its sender's terms.
+/// What every message says of its sender's charters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Edition {
+pub struct CharterTag {
     /// The digest of the target. Nodes with different targets take no part in each other's views.
     pub digest: u64,
     /// Whether the target is in force.
     pub settled: bool,
 }
 
-impl Terms {
+impl CharterState {
     /// `charter` in force, with nothing pending.
     pub fn settled(generation: u32, charter: Charter) -> Self {
         Self { current: Revision::new(generation, charter), pending: None, bound: false }
@@ -214,9 +217,9 @@ impl Terms {
         self.pending.as_ref().unwrap_or(&self.current)
     }
 
-    /// What messages say of these terms.
-    pub fn edition(&self) -> Edition {
-        Edition { digest: self.target().digest, settled: self.pending.is_none() }
+    /// What messages say of these charters.
+    pub fn charter_tag(&self) -> CharterTag {
+        CharterTag { digest: self.target().digest, settled: self.pending.is_none() }
     }
 
     /// The nodes of either charter.

@@ -90,7 +90,7 @@ impl Timing {
     }
 }
 
-/// One node's line of a charter.
+/// One node's entry in a charter.
 #[derive(Clone, Copy, Debug)]
 pub struct NodeConfig {
     /// Its id.

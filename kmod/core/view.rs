@@ -4,7 +4,7 @@ use core::cmp::{Ordering, Reverse};
 use core::fmt;
 
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
-use crate::wire::control::Roster;
+use crate::wire::control::ViewRef;
 
 /// One attempt to form a view. Its round becomes the view's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,9 +59,9 @@ pub enum Cause {
     Charter,
 }
 
-/// A member's place in a view.
+/// A member's entry in a view.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Seat {
+pub struct MemberEntry {
     /// The member's incarnation.
     pub incarnation: u32,
     /// The view since which it has been a member without a break.
@@ -77,8 +77,8 @@ pub struct View {
     pub cause: Cause,
     /// Its members.
     pub members: NodeSet,
-    /// Their seats. Those of other nodes are zero.
-    pub seats: PerNode<Seat>,
+    /// Their entries. Those of other nodes are zero.
+    pub entries: PerNode<MemberEntry>,
 }
 
 /// View 0, which has no members.
@@ -88,7 +88,7 @@ impl Default for View {
             ballot: Ballot::NONE,
             cause: Cause::Formed,
             members: NodeSet::EMPTY,
-            seats: PerNode::default(),
+            entries: PerNode::default(),
         }
     }
 }
@@ -101,29 +101,29 @@ impl View {
 
     /// The master: the member with the lowest id.
     pub fn master(&self) -> Option<Identity> {
-        self.members.first().map(|id| Identity { id, incarnation: self.seats[id].incarnation })
+        self.members.first().map(|id| Identity { id, incarnation: self.entries[id].incarnation })
     }
 
     /// Whether this very run of a node is a member.
     pub fn lists(&self, node: Identity) -> bool {
-        self.members.contains(node.id) && self.seats[node.id].incarnation == node.incarnation
+        self.members.contains(node.id) && self.entries[node.id].incarnation == node.incarnation
     }
 
     /// Overwrites this view with `other`, without a copy on the stack.
     pub fn copy_from(&mut self, other: &Self) {
-        Roster::of(other).copy_to(self);
+        ViewRef::of(other).copy_to(self);
     }
 
     /// The nodes that are members of both views and never left in between.
     pub fn stayed_since(&self, earlier: &Self) -> NodeSet {
-        (self.members & earlier.members).filter(|id| self.seats[id] == earlier.seats[id])
+        (self.members & earlier.members).filter(|id| self.entries[id] == earlier.entries[id])
     }
 }
 
 impl fmt::Debug for View {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "view {} ({:?}) ", self.number(), self.cause)?;
-        let seat = |id| (id, (self.seats[id].incarnation, self.seats[id].joined));
-        f.debug_map().entries(self.members.into_iter().map(seat)).finish()
+        let entry = |id| (id, (self.entries[id].incarnation, self.entries[id].joined));
+        f.debug_map().entries(self.members.into_iter().map(entry)).finish()
     }
 }

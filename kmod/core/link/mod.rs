@@ -9,7 +9,7 @@ mod replay;
 use core::ops::{Index, IndexMut};
 
 pub(crate) use self::prober::Prober;
-pub(crate) use self::replay::{Novelty, Proven, Window};
+pub(crate) use self::replay::{ProvenSessions, ReplayStatus, ReplayWindow};
 use crate::uapi::MAX_LINKS;
 
 /// One of a node's private networks.

@@ -7,11 +7,11 @@ use crate::node::{NodeId, NodeSet};
 use crate::time::Instant;
 use crate::uapi::{self, LinkEntry};
 use crate::wire::probe::Profile;
-use crate::wire::{Dialect, KeyId, Session};
+use crate::wire::{Encoding, KeyId, Session};
 
 /// A probe that is yet to be answered.
 #[derive(Clone, Copy)]
-pub(super) struct Question {
+pub(super) struct PendingProbe {
     pub(super) asker: Session,
     pub(super) stamp: Instant,
     pub(super) size: u16,
@@ -23,12 +23,12 @@ pub(super) struct Neighbour {
     pub(super) profile: Profile,
     /// The session and counter of the frame that told the profile.
     pub(super) profile_source: (Session, u64),
-    /// What it last greeted or asked in, and so is sure to understand.
-    pub(super) dialect: Dialect,
+    /// The encoding of its last probe or unproven frame, which it is sure to understand.
+    pub(super) encoding: Encoding,
     /// Until when it counts as heard on each link.
     pub(super) heard_until: PerLink<Instant>,
     pub(super) paths: PerLink<Path>,
-    pub(super) questions: PerLink<Option<Question>>,
+    pub(super) pending_probes: PerLink<Option<PendingProbe>>,
 }
 
 impl Neighbour {
@@ -42,11 +42,12 @@ impl Neighbour {
         paths().any(Path::is_narrow) && paths().all(|path| path.is_narrow() || !path.works())
     }
 
-    /// Of the probes that come together only the largest is answered, which speaks for all.
-    pub(super) fn ask(&mut self, link: Link, question: Question) {
-        let outranks = |it: Question| it.asker == question.asker && it.size > question.size;
-        if !self.questions[link].is_some_and(outranks) {
-            self.questions[link] = Some(question);
+    /// Of the probes that come together only the largest is answered, since the smaller ones pass
+    /// if it does.
+    pub(super) fn note_probe(&mut self, link: Link, probe: PendingProbe) {
+        let outranks = |it: PendingProbe| it.asker == probe.asker && it.size > probe.size;
+        if !self.pending_probes[link].is_some_and(outranks) {
+            self.pending_probes[link] = Some(probe);
         }
     }
 

@@ -36,10 +36,10 @@ pub(super) struct Path {
 
 impl Path {
     /// Judges the last round, and starts the next.
-    pub(super) fn turn(&mut self, full: u16) {
+    pub(super) fn next_round(&mut self, full: u16) {
         let last = self.trial;
         if let Some(trial) = last {
-            self.judge(trial, full);
+            self.end_round(trial, full);
         }
         let trial = match self.fails.saturating_sub(self.passes) {
             // Found. Both bounds are tried in turn, since paths change and probes get lost.
@@ -101,7 +101,7 @@ impl Path {
         (self.losses.count_ones(), self.rounds.into())
     }
 
-    fn judge(&mut self, trial: u16, full: u16) {
+    fn end_round(&mut self, trial: u16, full: u16) {
         let lost = self.answered < if self.is_narrow() { SMALLEST_PROBE } else { full };
         self.losses = (self.losses << 1) | u64::from(lost);
         self.rounds = self.rounds.saturating_add(1).min(u64::BITS as u8);

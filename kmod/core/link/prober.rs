@@ -1,16 +1,16 @@
-//! The control plane's gate. It admits frames, probes the other nodes in turn, and from what they
-//! tell of themselves chooses the key and the wire version to send in.
+//! The control plane's link layer. It rejects replays, probes the other nodes in turn, and from
+//! their profiles chooses the key and the wire version to send in.
 
-use super::neighbour::{Neighbour, Question};
+use super::neighbour::{Neighbour, PendingProbe};
 use super::path::{Path, DEAD_ROUNDS};
-use super::{Link, Links, Novelty, PerLink, Proven};
+use super::{Link, Links, PerLink, ProvenSessions, ReplayStatus};
 use crate::config::Timing;
 use crate::host::{List, NoMemory};
 use crate::node::{NodeId, NodeSet};
 use crate::time::{Instant, Span};
 use crate::uapi::{LinkEntry, MAX_KEYS, MAX_NODES};
-use crate::wire::probe::{Inquiry, Profile, SMALLEST_PROBE};
-use crate::wire::{Credentials, Dialect, Header, KeyId, Keyring, Recipient, Rejection};
+use crate::wire::probe::{ProbeMessage, Profile, SMALLEST_PROBE};
+use crate::wire::{Encoding, Header, KeyId, Keyring, Recipient, Rejection, SessionParams};
 
 /// One node is probed every so many heartbeats, so a node's load does not grow with the cluster.
 const HEARTBEATS_PER_ROUND: u8 = 4;
@@ -23,8 +23,8 @@ const REMINDERS: u8 = 4;
 pub(crate) struct Outgoing {
     pub(crate) to: Recipient,
     pub(crate) via: Links,
-    pub(crate) dialect: Dialect,
-    pub(crate) inquiry: Inquiry,
+    pub(crate) encoding: Encoding,
+    pub(crate) message: ProbeMessage,
     /// The frame is padded to this size.
     pub(crate) size: u16,
 }
@@ -33,7 +33,7 @@ pub(crate) struct Prober {
     pub(crate) links: Links,
     pub(crate) mtu: u16,
     /// What the monitor and the transport send in.
-    pub(crate) dialect: Dialect,
+    pub(crate) encoding: Encoding,
     /// It changes whenever a session is proven.
     pub(crate) epoch: u64,
     /// The nodes that only small frames reach.
@@ -44,40 +44,40 @@ pub(crate) struct Prober {
     peers: NodeSet,
     members: NodeSet,
     /// For how long a frame shows that a link works.
-    memory: Span,
+    silence_limit: Span,
     heartbeats: u8,
     /// Whose round it is, and what its probes are written in.
-    round: (NodeId, Dialect),
+    round: (NodeId, Encoding),
     /// Whose turn it last was, of all peers and of the `suspects`, whose paths may be narrow.
     turn: NodeId,
     suspects_turn: NodeId,
     suspects: NodeSet,
-    laps: usize,
+    cycles: usize,
     /// The probes to send to all.
-    announcements: [Option<Dialect>; MAX_KEYS],
+    announcements: [Option<Encoding>; MAX_KEYS],
     reminders: u8,
     /// The nodes to ask for proof, and those already asked in this heartbeat.
-    strangers: NodeSet,
-    greeted: NodeSet,
+    to_challenge: NodeSet,
+    challenged: NodeSet,
     /// The nodes that were answered without proof in this heartbeat.
-    indulged: NodeSet,
-    asking: PerLink<NodeSet>,
+    answered_unproven: NodeSet,
+    to_answer: PerLink<NodeSet>,
 }
 
 impl Prober {
     pub(crate) fn new(
-        credentials: &Credentials,
+        session_params: &SessionParams,
         links: Links,
         mtu: u16,
         watchdog_ms: u32,
     ) -> Result<Self, NoMemory> {
         let neighbours = List::filled(MAX_NODES, || Ok::<_, NoMemory>(Neighbour::default()))?;
-        let (versions, keys) = (credentials.versions, credentials.keys.slots());
-        let [older, newer] = keys.map(|key| Dialect { version: versions.oldest, key });
+        let (versions, keys) = (session_params.versions, session_params.keys.slots());
+        let [older, newer] = keys.map(|key| Encoding { version: versions.oldest, key });
         Ok(Self {
             links,
             mtu,
-            dialect: older,
+            encoding: older,
             epoch: 0,
             narrow: NodeSet::EMPTY,
             profile: Profile {
@@ -90,33 +90,33 @@ impl Prober {
             neighbours,
             peers: NodeSet::EMPTY,
             members: NodeSet::EMPTY,
-            memory: Span::ZERO,
+            silence_limit: Span::ZERO,
             heartbeats: 0,
-            round: (credentials.me.id, older),
-            turn: credentials.me.id,
-            suspects_turn: credentials.me.id,
+            round: (session_params.me.id, older),
+            turn: session_params.me.id,
+            suspects_turn: session_params.me.id,
             suspects: NodeSet::EMPTY,
-            laps: 0,
+            cycles: 0,
             reminders: 0,
             announcements: [Some(older), Some(newer).filter(|it| it.key != KeyId::NONE)],
-            strangers: NodeSet::EMPTY,
-            greeted: NodeSet::EMPTY,
-            indulged: NodeSet::EMPTY,
-            asking: PerLink::default(),
+            to_challenge: NodeSet::EMPTY,
+            challenged: NodeSet::EMPTY,
+            answered_unproven: NodeSet::EMPTY,
+            to_answer: PerLink::default(),
         })
     }
 
     /// Takes the other nodes of the charter and of the view.
     pub(crate) fn follow(&mut self, peers: NodeSet, members: NodeSet, timing: Timing) {
-        let lap = timing.heartbeat().times(HEARTBEATS_PER_ROUND.into()).times(peers.len().into());
-        self.memory = lap.times(DEAD_ROUNDS.into()).plus(timing.lease());
+        let cycle = timing.heartbeat().times(HEARTBEATS_PER_ROUND.into()).times(peers.len().into());
+        self.silence_limit = cycle.times(DEAD_ROUNDS.into()).plus(timing.lease());
         (self.peers, self.members) = (peers, members);
     }
 
     pub(crate) fn heartbeat(&mut self, now: Instant) {
-        (self.greeted, self.indulged) = (NodeSet::EMPTY, NodeSet::EMPTY);
+        (self.challenged, self.answered_unproven) = (NodeSet::EMPTY, NodeSet::EMPTY);
         if let Some(left) = self.reminders.checked_sub(1) {
-            (self.announcements, self.reminders) = ([Some(self.dialect), None], left);
+            (self.announcements, self.reminders) = ([Some(self.encoding), None], left);
         }
         self.heartbeats = self.heartbeats.wrapping_add(1);
         if self.heartbeats % HEARTBEATS_PER_ROUND != 0 {
@@ -125,7 +125,7 @@ impl Prober {
         let hears = |link| self.select(self.peers, |it| now < it.heard_until[link]);
         self.profile.hears = PerLink(Link::BOTH.map(hears));
         self.negotiate(now);
-        self.greet_members(self.select(self.members, |it| !it.is_heard(now)));
+        self.challenge_members(self.select(self.members, |it| !it.is_heard(now)));
 
         let next = |nodes: NodeSet, last| nodes.after(last).or(nodes.first());
         let is_odd = (self.heartbeats / HEARTBEATS_PER_ROUND) % 2 == 1;
@@ -134,14 +134,14 @@ impl Prober {
             self.suspects_turn = id;
             self.start_round(now, id);
         } else if let Some(id) = next(self.peers, self.turn) {
-            (self.laps, self.turn) = (self.laps.wrapping_add((id <= self.turn).into()), id);
+            (self.cycles, self.turn) = (self.cycles.wrapping_add((id <= self.turn).into()), id);
             self.start_round(now, id);
         }
     }
 
     /// Exchanges proofs and profiles with those of `nodes` that are members.
-    pub(crate) fn greet_members(&mut self, nodes: NodeSet) {
-        (nodes & self.members).into_iter().for_each(|id| self.greet(id, self.dialect));
+    pub(crate) fn challenge_members(&mut self, nodes: NodeSet) {
+        (nodes & self.members).into_iter().for_each(|id| self.challenge(id, self.encoding));
     }
 
     /// Says whether to act on a frame of the monitor's: not if it has come on the other link.
@@ -151,48 +151,50 @@ impl Prober {
         link: Link,
         header: &Header,
     ) -> Result<bool, Rejection> {
-        let (id, until) = (header.sender.id, now.plus(self.memory));
+        let (id, until) = (header.sender.id, now.plus(self.silence_limit));
         let neighbour = self.neighbours.get_mut(id.index()).ok_or(Rejection::Misaddressed)?;
         let in_clear = header.key == KeyId::NONE;
-        // Without keys there is nothing to prove, and the window only finds twins.
+        // Without keys there is nothing to prove, and the window only finds the copy from the other
+        // link.
         if in_clear {
             neighbour.sessions.prove(now, header, Instant::NEVER);
         } else {
-            neighbour.sessions.expire(now, self.memory);
+            neighbour.sessions.expire(now, self.silence_limit);
         }
         match neighbour.sessions.admit(now, header, link) {
-            None => self.greet(id, header.dialect()),
-            Some(Novelty::Repeated | Novelty::Late(_)) if !in_clear => {}
-            Some(novelty) => {
+            None => self.challenge(id, header.encoding()),
+            Some(ReplayStatus::Duplicate | ReplayStatus::Late(_)) if !in_clear => {}
+            Some(status) => {
                 neighbour.heard_until[link] = until;
-                return Ok(novelty != Novelty::Twin);
+                return Ok(status != ReplayStatus::OtherLink);
             }
         }
         Err(Rejection::Replayed)
     }
 
     /// Acts on a PROBE or an ANSWER.
-    pub(crate) fn handle_inquiry(
+    pub(crate) fn handle_message(
         &mut self,
         now: Instant,
         link: Link,
-        (header, inquiry): (&Header, Inquiry),
-        credentials: &Credentials,
+        (header, message): (&Header, ProbeMessage),
+        session_params: &SessionParams,
     ) -> Result<(), Rejection> {
         let (id, full) = (header.sender.id, self.mtu);
         let neighbour = self.neighbours.get_mut(id.index()).ok_or(Rejection::Misaddressed)?;
         let is_known = neighbour.sessions.proven().contains(&Some(header.session));
-        match inquiry {
-            Inquiry::Probe { stamp, profile } => {
+        match message {
+            ProbeMessage::Probe { stamp, profile } => {
                 let admitted = self.admit(now, link, header);
-                // Two strangers must answer each other, or neither could begin.
-                let is_indulged = !is_known && !self.indulged.contains(id);
-                if is_indulged {
-                    self.indulged.insert(id);
+                // Two nodes that have yet to prove their sessions must answer each other, or
+                // neither could begin.
+                let answers_unproven = !is_known && !self.answered_unproven.contains(id);
+                if answers_unproven {
+                    self.answered_unproven.insert(id);
                 }
-                if is_indulged || (admitted.is_ok() && header.to.is_some()) {
-                    let question = Question { asker: header.session, stamp, size: header.length };
-                    self.note_question(link, header, question);
+                if answers_unproven || (admitted.is_ok() && header.to.is_some()) {
+                    let probe = PendingProbe { asker: header.session, stamp, size: header.length };
+                    self.note_probe(link, header, probe);
                 }
                 match admitted {
                     Ok(_) => self.note_profile(now, header, profile),
@@ -200,8 +202,8 @@ impl Prober {
                     Err(_) => {}
                 }
             }
-            Inquiry::Answer { asker, stamp, link: probed, size, profile } => {
-                let is_ours = asker == credentials.session && stamp <= now;
+            ProbeMessage::Answer { asker, stamp, link: probed, size, profile } => {
+                let is_ours = asker == session_params.session && stamp <= now;
                 if is_ours && neighbour.sessions.prove(now, header, stamp) {
                     self.epoch = self.epoch.wrapping_add(1);
                 }
@@ -219,61 +221,61 @@ impl Prober {
 
     pub(crate) fn poll(&mut self, now: Instant) -> Option<Outgoing> {
         let (links, profile) = (self.links, self.profile);
-        let probe = |to, via, dialect, size| {
+        let probe = |to, via, encoding, size| {
             Some(Outgoing {
                 to,
                 via,
-                dialect,
-                inquiry: Inquiry::Probe { stamp: now, profile },
+                encoding,
+                message: ProbeMessage::Probe { stamp: now, profile },
                 size,
             })
         };
         for link in links {
-            let Some(id) = self.asking[link].pop_first() else { continue };
-            let Neighbour { questions, dialect, .. } = self.neighbours.get_mut(id.index())?;
-            let Question { asker, stamp, size } = questions[link].take()?;
-            let inquiry = Inquiry::Answer { asker, stamp, link, size, profile };
+            let Some(id) = self.to_answer[link].pop_first() else { continue };
+            let Neighbour { pending_probes, encoding, .. } = self.neighbours.get_mut(id.index())?;
+            let PendingProbe { asker, stamp, size } = pending_probes[link].take()?;
+            let message = ProbeMessage::Answer { asker, stamp, link, size, profile };
             // On every link, so that a path that works one way only is seen to.
             return Some(Outgoing {
                 to: Some(id),
                 via: links,
-                dialect: *dialect,
-                inquiry,
+                encoding: *encoding,
+                message,
                 size: 0,
             });
         }
-        if let Some(dialect) = self.announcements.iter_mut().find_map(Option::take) {
-            return probe(None, links, dialect, SMALLEST_PROBE);
+        if let Some(encoding) = self.announcements.iter_mut().find_map(Option::take) {
+            return probe(None, links, encoding, SMALLEST_PROBE);
         }
-        if let Some(id) = self.strangers.pop_first() {
-            return probe(Some(id), links, self.get(id)?.dialect, SMALLEST_PROBE);
+        if let Some(id) = self.to_challenge.pop_first() {
+            return probe(Some(id), links, self.get(id)?.encoding, SMALLEST_PROBE);
         }
-        let (id, dialect) = self.round;
+        let (id, encoding) = self.round;
         let paths = &mut self.neighbours.get_mut(id.index())?.paths;
         let (link, size) = links.into_iter().find_map(|it| Some((it, paths[it].poll_probe()?)))?;
-        probe(Some(id), Links::of(link), dialect, size)
+        probe(Some(id), Links::of(link), encoding, size)
     }
 
     /// What to send the monitor's messages in. A node outside the charter has no say in that, but
     /// must be able to read that it was removed.
-    pub(crate) fn dialect_for(&self, to: Recipient) -> Dialect {
+    pub(crate) fn encoding_for(&self, to: Recipient) -> Encoding {
         let outsider = to.filter(|&id| !self.peers.contains(id)).and_then(|id| self.get(id));
-        let ours = self.profile.versions.oldest..self.dialect.version;
+        let ours = self.profile.versions.oldest..self.encoding.version;
         let older = outsider.map(|it| it.profile.versions.newest).filter(|it| ours.contains(it));
         let key = outsider.map(|it| it.profile.key_in_use);
         let key = key.filter(|key| *key != KeyId::NONE && self.profile.keys.contains(key));
-        Dialect {
-            version: older.unwrap_or(self.dialect.version),
-            key: key.unwrap_or(self.dialect.key),
+        Encoding {
+            version: older.unwrap_or(self.encoding.version),
+            key: key.unwrap_or(self.encoding.key),
         }
     }
 
     /// A member that would be cut off from this node if it held only `keys`. One that holds none of
     /// them comes first, since the others keep to the old key only for its sake.
-    pub(crate) fn stranded_by(&self, keys: &Keyring) -> Option<NodeId> {
-        let stranded = self.select(self.members, |it| !keys.admits(it.profile.key_in_use));
+    pub(crate) fn cut_off_by(&self, keys: &Keyring) -> Option<NodeId> {
+        let cut_off = self.select(self.members, |it| !keys.admits(it.profile.key_in_use));
         let lacks_all = |it: &Neighbour| !it.profile.keys.iter().any(|&key| keys.admits(key));
-        self.select(stranded, lacks_all).first().or(stranded.first())
+        self.select(cut_off, lacks_all).first().or(cut_off.first())
     }
 
     pub(crate) fn handle_keys(&mut self, now: Instant, keys: &Keyring) {
@@ -288,7 +290,7 @@ impl Prober {
     }
 
     /// The proven sessions of nodes 1, 2 and so on.
-    pub(crate) fn sessions(&self) -> impl Iterator<Item = Proven> + '_ {
+    pub(crate) fn sessions(&self) -> impl Iterator<Item = ProvenSessions> + '_ {
         self.neighbours.iter().map(|it| it.sessions.proven())
     }
 
@@ -308,31 +310,31 @@ impl Prober {
         nodes.filter(|id| self.get(id).is_some_and(&keep))
     }
 
-    fn greet(&mut self, id: NodeId, dialect: Dialect) {
+    fn challenge(&mut self, id: NodeId, encoding: Encoding) {
         let neighbour = self.neighbours.get_mut(id.index());
-        if let Some(neighbour) = neighbour.filter(|_| !self.greeted.contains(id)) {
-            neighbour.dialect = dialect;
-            self.greeted.insert(id);
-            self.strangers.insert(id);
+        if let Some(neighbour) = neighbour.filter(|_| !self.challenged.contains(id)) {
+            neighbour.encoding = encoding;
+            self.challenged.insert(id);
+            self.to_challenge.insert(id);
         }
     }
 
     fn start_round(&mut self, now: Instant, id: NodeId) {
         let Some(neighbour) = self.neighbours.get_mut(id.index()) else { return };
-        self.links.into_iter().for_each(|link| neighbour.paths[link].turn(self.mtu));
+        self.links.into_iter().for_each(|link| neighbour.paths[link].next_round(self.mtu));
         // A node that is not heard may hold either key, and speak only the oldest version.
-        let key = self.profile.keys.get(self.laps % MAX_KEYS).filter(|&&key| key != KeyId::NONE);
-        let key = key.copied().unwrap_or(self.dialect.key);
-        let guess = Dialect { version: self.profile.versions.oldest, key };
-        self.round = (id, if neighbour.is_heard(now) { self.dialect } else { guess });
+        let key = self.profile.keys.get(self.cycles % MAX_KEYS).filter(|&&key| key != KeyId::NONE);
+        let key = key.copied().unwrap_or(self.encoding.key);
+        let guess = Encoding { version: self.profile.versions.oldest, key };
+        self.round = (id, if neighbour.is_heard(now) { self.encoding } else { guess });
         self.note_width(id);
     }
 
-    fn note_question(&mut self, link: Link, header: &Header, question: Question) {
+    fn note_probe(&mut self, link: Link, header: &Header, probe: PendingProbe) {
         if let Some(neighbour) = self.neighbours.get_mut(header.sender.id.index()) {
-            neighbour.dialect = header.dialect();
-            neighbour.ask(link, question);
-            self.asking[link].insert(header.sender.id);
+            neighbour.encoding = header.encoding();
+            neighbour.note_probe(link, probe);
+            self.to_answer[link].insert(header.sender.id);
         }
     }
 
@@ -367,7 +369,7 @@ impl Prober {
         let key = keys.max_by_key(|key| support(&|it| it.keys.contains(key))).unwrap_or_default();
         let speakers = |version: &u8| support(&|it| it.versions.range().contains(version));
         let version = self.profile.versions.range().max_by_key(speakers).unwrap_or_default();
-        self.dialect = Dialect { version, key };
+        self.encoding = Encoding { version, key };
         if core::mem::replace(&mut self.profile.key_in_use, key) != key {
             // The others must know before they retire the old one.
             self.announce();
@@ -376,6 +378,6 @@ impl Prober {
 
     /// Tells all nodes of this one's session and keys.
     pub(crate) fn announce(&mut self) {
-        (self.announcements, self.reminders) = ([Some(self.dialect), None], REMINDERS);
+        (self.announcements, self.reminders) = ([Some(self.encoding), None], REMINDERS);
     }
 }

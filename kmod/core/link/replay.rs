@@ -8,27 +8,27 @@ use super::{Link, PerLink};
 use crate::time::{Instant, Span};
 use crate::wire::{Header, Session};
 
-/// What a counter says of a frame.
+/// What the replay window says of a frame's counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Novelty {
+pub(crate) enum ReplayStatus {
     New,
     /// It has come only on the other link.
-    Twin,
-    Repeated,
+    OtherLink,
+    Duplicate,
     /// It is so many frames behind the newest, which is too far to tell.
     Late(u64),
 }
 
 /// The latest counters seen.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Window {
+pub(crate) struct ReplayWindow {
     newest: u64,
     /// Bit `n` is set if `newest - n` came on that link.
     seen: PerLink<u128>,
 }
 
-impl Window {
-    pub(crate) fn admit(&mut self, counter: u64, link: Link) -> Novelty {
+impl ReplayWindow {
+    pub(crate) fn admit(&mut self, counter: u64, link: Link) -> ReplayStatus {
         if let Some(ahead @ 1..) = counter.checked_sub(self.newest) {
             let shifted = |bits: u128| bits.checked_shl(ahead.try_into().ok()?);
             self.seen.0 = self.seen.0.map(|bits| shifted(bits).unwrap_or(0));
@@ -36,14 +36,14 @@ impl Window {
         }
         let behind = self.newest.saturating_sub(counter);
         let Some(bit) = behind.try_into().ok().and_then(|place| 1u128.checked_shl(place)) else {
-            return Novelty::Late(behind);
+            return ReplayStatus::Late(behind);
         };
         let [here, there] = [link, link.other()].map(|link| self.seen[link] & bit != 0);
         self.seen[link] |= bit;
         match (here, there) {
-            (true, _) => Novelty::Repeated,
-            (false, true) => Novelty::Twin,
-            (false, false) => Novelty::New,
+            (true, _) => ReplayStatus::Duplicate,
+            (false, true) => ReplayStatus::OtherLink,
+            (false, false) => ReplayStatus::New,
         }
     }
 
@@ -54,12 +54,12 @@ impl Window {
 }
 
 /// The sessions of a node that have been shown to run.
-pub(crate) type Proven = [Option<Session>; 2];
+pub(crate) type ProvenSessions = [Option<Session>; 2];
 
 #[derive(Clone, Copy)]
 struct Slot {
     session: Session,
-    window: Window,
+    window: ReplayWindow,
     heard_at: Instant,
 }
 
@@ -73,25 +73,30 @@ pub(super) struct Sessions {
 }
 
 impl Sessions {
-    /// Forgets a session that another has succeeded, once it has been silent for `memory`. Its lost
+    /// Forgets a session that another has succeeded, once it has been silent for `silence_limit`. Its lost
     /// frames would otherwise stay good for ever, and pass for those of a node with a new disk.
-    pub(super) fn expire(&mut self, now: Instant, memory: Span) {
+    pub(super) fn expire(&mut self, now: Instant, silence_limit: Span) {
         let [Some(first), Some(second)] = &self.slots else { return };
         let idlest = first.heard_at.min(second.heard_at);
-        if now.since(idlest) > memory {
+        if now.since(idlest) > silence_limit {
             self.slots.iter_mut().find_map(|slot| slot.take_if(|it| it.heard_at == idlest));
             self.forgot_at = now;
         }
     }
 
     /// What a frame is, if its session is known.
-    pub(super) fn admit(&mut self, now: Instant, header: &Header, link: Link) -> Option<Novelty> {
+    pub(super) fn admit(
+        &mut self,
+        now: Instant,
+        header: &Header,
+        link: Link,
+    ) -> Option<ReplayStatus> {
         let slot = self.slots.iter_mut().flatten().find(|it| it.session == header.session)?;
-        let novelty = slot.window.admit(header.counter, link);
-        if novelty == Novelty::New {
+        let status = slot.window.admit(header.counter, link);
+        if status == ReplayStatus::New {
             slot.heard_at = now;
         }
-        Some(novelty)
+        Some(status)
     }
 
     /// Takes on the session of a frame that was made after `asked_at`, and says whether it is new.
@@ -99,7 +104,7 @@ impl Sessions {
         if self.proven().contains(&Some(header.session)) || asked_at <= self.forgot_at {
             return false;
         }
-        let window = Window::starting_at(header.counter);
+        let window = ReplayWindow::starting_at(header.counter);
         let idlest = self.slots.iter_mut().min_by_key(|slot| slot.map(|it| it.heard_at));
         let fresh = Slot { session: header.session, window, heard_at: now };
         if idlest.and_then(|slot| slot.replace(fresh)).is_some() {
@@ -108,7 +113,7 @@ impl Sessions {
         true
     }
 
-    pub(super) fn proven(&self) -> Proven {
+    pub(super) fn proven(&self) -> ProvenSessions {
         self.slots.each_ref().map(|slot| slot.as_ref().map(|it| it.session))
     }
 }

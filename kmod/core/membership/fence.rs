@@ -33,12 +33,12 @@ pub(super) struct Fence {
     view: u32,
     timeout: Span,
     /// The nodes outside it that may still run, and until when.
-    loose: NodeSet,
-    loose_until: Instant,
+    unfenced: NodeSet,
+    unfenced_until: Instant,
     /// The last view accepted, and who arrived in those accepted since `view`. Any of them may have
     /// committed unseen.
     accepted: u32,
-    visitors: NodeSet,
+    unconfirmed: NodeSet,
     /// The generation of the charter in force, and since when this run has known it.
     charter: (u32, Instant),
     /// Until when the nodes that it removed may still run, if this run cannot know which they are.
@@ -52,18 +52,18 @@ impl Fence {
             served_as: None,
             view: 0,
             timeout: Span::ZERO,
-            loose: NodeSet::EMPTY,
-            loose_until: Instant::ZERO,
+            unfenced: NodeSet::EMPTY,
+            unfenced_until: Instant::ZERO,
             accepted: 0,
-            visitors: NodeSet::EMPTY,
+            unconfirmed: NodeSet::EMPTY,
             charter: (0, Instant::ZERO),
             removed_until: Instant::ZERO,
         }
     }
 
-    /// Whether `next` would excuse a node that may still run, or shorten the wait for it.
+    /// Whether `next` would end the wait for a node that may still run, or shorten the wait for it.
     pub(super) fn is_weakened_by(&self, next: &Charter) -> bool {
-        next.watchdog() < self.timeout || !next.nodes.minus(next.witnesses).covers(self.loose)
+        next.watchdog() < self.timeout || !next.nodes.minus(next.witnesses).covers(self.unfenced)
     }
 
     pub(super) fn watchdog(&self, now: Instant, monitor: &Monitor) -> Watchdog {
@@ -78,12 +78,16 @@ impl Fence {
 
     /// When every node that left has surely been reset. Without watchdogs that is never.
     pub(super) fn fenced_at(&self) -> Instant {
-        self.removed_until.max(if self.loose.is_empty() { Instant::ZERO } else { self.loose_until })
+        self.removed_until.max(if self.unfenced.is_empty() {
+            Instant::ZERO
+        } else {
+            self.unfenced_until
+        })
     }
 
     /// The nodes outside the view that may still run.
-    pub(super) fn loose(&self) -> NodeSet {
-        self.loose
+    pub(super) fn unfenced(&self) -> NodeSet {
+        self.unfenced
     }
 
     pub(super) fn deadline(&self, now: Instant) -> Instant {
@@ -101,27 +105,29 @@ impl Fence {
         if was_excluded && self.watchdog_ms != 0 && !is_retiring {
             monitor.halt(now, uapi::DOWN_FENCED);
         }
-        let target = &monitor.terms().target().charter;
-        monitor.handle_fitness(target.is_content_with(monitor.identity().id, self.watchdog_ms));
+        let target = &monitor.charters().target().charter;
+        monitor.handle_watchdog_allowed(
+            target.allows_watchdog(monitor.identity().id, self.watchdog_ms),
+        );
 
-        self.take_notes(now, monitor);
+        self.track_accepted(now, monitor);
         let Some(barrier) = monitor.barrier() else { return };
         if self.view != monitor.installed().number() {
             self.take_in_view(now, monitor);
         }
-        let is_past = self.loose_until == Instant::NEVER || now >= self.loose_until;
+        let is_past = self.unfenced_until == Instant::NEVER || now >= self.unfenced_until;
         if barrier.step == Barrier::OPEN && is_past {
-            self.loose = NodeSet::EMPTY;
+            self.unfenced = NodeSet::EMPTY;
         }
     }
 
-    fn take_notes(&mut self, now: Instant, monitor: &Monitor) {
+    fn track_accepted(&mut self, now: Instant, monitor: &Monitor) {
         let (accepted, installed) = (monitor.accepted(), monitor.installed());
         if replace(&mut self.accepted, accepted.number()) != accepted.number() && self.view != 0 {
             let arrived = accepted.members.minus(accepted.stayed_since(installed));
-            self.visitors = self.visitors | arrived;
+            self.unconfirmed = self.unconfirmed | arrived;
         }
-        let generation = monitor.terms().current.generation;
+        let generation = monitor.charters().current.generation;
         if self.charter.0 != generation {
             self.charter = (generation, now);
         }
@@ -129,11 +135,12 @@ impl Fence {
 
     fn take_in_view(&mut self, now: Instant, monitor: &Monitor) {
         let (charter, view, change) =
-            (monitor.terms().charter(), monitor.installed(), monitor.turnover());
+            (monitor.charters().charter(), monitor.installed(), monitor.view_delta());
         // A newcomer cannot know when the absent left, or how.
         let is_newcomer = change.arrived.contains(monitor.identity().id);
         let lost = if is_newcomer { charter.nodes } else { change.left.minus(change.retired) };
-        let lost = (lost | take(&mut self.visitors)).minus(view.members).minus(charter.witnesses);
+        let lost =
+            (lost | take(&mut self.unconfirmed)).minus(view.members).minus(charter.witnesses);
         let timeout = charter.watchdog().max(self.timeout);
         // The sixteenth is for the rates of the clock and of the watchdog.
         let wait = timeout.times(2).plus(timeout.over(16));
@@ -143,9 +150,9 @@ impl Fence {
         }
         if !lost.is_empty() {
             let reset_at = if charter.watchdog_ms == 0 { Instant::NEVER } else { now.plus(wait) };
-            self.loose_until = reset_at.max(self.fenced_at());
+            self.unfenced_until = reset_at.max(self.fenced_at());
         }
-        self.loose = (self.loose | lost).minus(view.members);
+        self.unfenced = (self.unfenced | lost).minus(view.members);
         (self.view, self.timeout) = (view.number(), charter.watchdog());
     }
 }

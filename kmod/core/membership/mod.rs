@@ -3,13 +3,13 @@
 //! Before any `handle_*` call or request, a driver calls [`Membership::handle_clocks`]. After it,
 //! the driver does four things in this order: it publishes [`Membership::poll_lease`], sends what
 //! [`Membership::poll_transmit`] gives, starts what
-//! [`Membership::poll_write`] gives, and wakes its readers if [`Membership::take_news`] says so.
+//! [`Membership::poll_write`] gives, and wakes its readers if [`Membership::take_wakeup`] says so.
 //! Nothing here allocates after [`Membership::new`], so a spinlock may guard it.
 
-mod chronicle;
+mod event_log;
 mod fence;
-mod journal;
 pub mod monitor;
+mod observer;
 mod operator;
 mod programs;
 mod run;
@@ -18,13 +18,13 @@ pub mod stable;
 mod status;
 mod steps;
 
-use self::chronicle::Chronicle;
+pub use self::event_log::Cursor;
+use self::event_log::{event, EventLog};
 pub use self::fence::Watchdog;
-pub use self::journal::Cursor;
-use self::journal::{event, Journal};
 use self::monitor::Monitor;
+use self::observer::Observer;
 pub(crate) use self::run::{count, counter_of};
-pub use self::run::{Launch, Run};
+pub use self::run::{Run, RunParams};
 use self::stable::RECORD_BYTES;
 pub use self::steps::Owner;
 use self::steps::{Registration, Steps};
@@ -49,9 +49,9 @@ pub struct Membership {
     /// The highest view number of the runs before it.
     earlier_view: u32,
     steps: Steps,
-    journal: Journal,
-    chronicle: Chronicle,
-    /// The journal's end when readers were last woken, unless work has started since.
+    event_log: EventLog,
+    observer: Observer,
+    /// The event log's end when readers were last woken, unless work has started since.
     announced: Option<Cursor>,
     /// What the lease page says.
     serve_until: Expiry,
@@ -66,8 +66,8 @@ impl Membership {
             run: None,
             earlier_view: 0,
             steps: Steps::new()?,
-            journal: Journal::new()?,
-            chronicle: Chronicle::default(),
+            event_log: EventLog::new()?,
+            observer: Observer::default(),
             announced: Some(Cursor::default()),
             serve_until: Expiry::default(),
             member_until: Expiry::default(),
@@ -76,15 +76,16 @@ impl Membership {
 
     /// Takes a reading of both clocks, by which times are given to programs.
     pub fn handle_clocks(&mut self, clocks: Clocks) {
-        self.journal.clocks = clocks;
+        self.event_log.clocks = clocks;
         if (1..=clocks.boot_ns).contains(&self.serve_until.boot_ns()) {
-            self.run.iter().for_each(|run| self.chronicle.note_lapse(run.monitor.lease_end()));
+            self.run.iter().for_each(|run| self.observer.note_lapse(run.monitor.lease_end()));
         }
     }
 
     /// Checks that the registered steps can be done in `run`.
     pub fn check_run(&self, run: &Run) -> Result<(), Errno> {
-        let has_watchdog = run.monitor.terms().charter().watchdog_ms | run.wanted.watchdog_ms != 0;
+        let has_watchdog =
+            run.monitor.charters().charter().watchdog_ms | run.wanted.watchdog_ms != 0;
         (has_watchdog || !self.steps.any_awaits_fencing()).then_some(()).ok_or(Errno::NothingFences)
     }
 
@@ -92,8 +93,8 @@ impl Membership {
     pub fn start(&mut self, now: Instant, run: Run) -> Option<Run> {
         let me = run.monitor.identity();
         let (node, count) = (me.id.get(), me.incarnation.into());
-        self.journal.record(Event { node, count, ..event(now, uapi::EVENT_UP, 0) });
-        self.chronicle = Chronicle::default();
+        self.event_log.record(Event { node, count, ..event(now, uapi::EVENT_UP, 0) });
+        self.observer = Observer::default();
         self.earlier_view = run.monitor.accepted().number();
         let last = self.run.replace(run);
         self.settle(now);
@@ -177,13 +178,13 @@ impl Membership {
                 .deadline(now)
                 .min(fence.deadline(now))
                 .min(self.steps.deadline())
-                .min(self.chronicle.deadline(monitor))
+                .min(self.observer.deadline(monitor))
         })
     }
 
     /// Whether some reader has had something new to read since the last call.
-    pub fn take_news(&mut self) -> bool {
-        let end = Some(self.journal.end());
+    pub fn take_wakeup(&mut self) -> bool {
+        let end = Some(self.event_log.end());
         core::mem::replace(&mut self.announced, end) != end
     }
 
@@ -200,8 +201,8 @@ impl Membership {
     /// Brings that page up to date, and returns its words in their order there.
     pub fn poll_lease(&mut self) -> [u64; 4] {
         if let Some(Run { monitor, .. }) = &self.run {
-            self.serve_until.update(self.journal.clocks, monitor.serve_until());
-            self.member_until.update(self.journal.clocks, monitor.member_until());
+            self.serve_until.update(self.event_log.clocks, monitor.serve_until());
+            self.member_until.update(self.event_log.clocks, monitor.member_until());
         }
         let uapi::LeasePage { serve_until_ns, member_until_ns, joined, view } = self.lease_page();
         [serve_until_ns, member_until_ns, joined, view]
@@ -219,7 +220,7 @@ impl Membership {
         self.settle(now);
     }
 
-    /// Brings the journal, the registrations and the monitor into step with each other.
+    /// Brings the event log, the registrations and the monitor into step with each other.
     fn settle(&mut self, now: Instant) {
         while self.settle_once(now) {}
     }
@@ -229,25 +230,26 @@ impl Membership {
         let Some(run) = &mut self.run else { return false };
         run.follow_monitor(now);
         let Run { monitor, counters, fence, .. } = run;
-        let before = self.chronicle.view();
-        self.chronicle.observe(now, monitor, &mut self.journal);
-        let view = self.chronicle.view();
+        let before = self.observer.view();
+        self.observer.observe(now, monitor, &mut self.event_log);
+        let view = self.observer.view();
         if view != before {
             let members = monitor.installed().members;
-            self.steps.arm(view.map(|_| (members, self.chronicle.unsettled)));
+            self.steps.arm(view.map(|_| (members, self.observer.unsettled)));
             count(view.map(|_| &mut counters.views));
         }
         // A master that reports last moves the barrier itself.
         monitor.handle_next_step(self.steps.next_step());
-        self.chronicle.observe(now, monitor, &mut self.journal);
+        self.observer.observe(now, monitor, &mut self.event_log);
 
         // Work may touch shared resources, so it starts only under a lease.
         let step = monitor.barrier().filter(|_| now < monitor.lease_end()).map(|it| it.step);
         let (Some(step), fenced_at) = (step, fence.fenced_at()) else { return false };
-        if fenced_at == Instant::NEVER || monitor.terms().charter().watchdog_ms == 0 {
-            let unfenced = if fenced_at == Instant::NEVER { fence.loose() } else { NodeSet::EMPTY };
-            if let Some(hopeless) = self.steps.abandon(step, unfenced) {
-                self.miss(now, hopeless, uapi::MISS_NO_FENCING);
+        if fenced_at == Instant::NEVER || monitor.charters().charter().watchdog_ms == 0 {
+            let unfenced =
+                if fenced_at == Instant::NEVER { fence.unfenced() } else { NodeSet::EMPTY };
+            if let Some(unfenceable) = self.steps.abandon(step, unfenced) {
+                self.miss(now, unfenceable, uapi::MISS_NO_FENCING);
                 return true;
             }
         }
@@ -258,9 +260,9 @@ impl Membership {
     }
 
     fn miss(&mut self, now: Instant, registration: Registration, reason: u32) {
-        let view = self.chronicle.view().unwrap_or(0);
+        let view = self.observer.view().unwrap_or(0);
         let missed = registration.event(now, uapi::EVENT_STEP_MISSED, view);
-        self.journal.record(Event { reason, ..missed });
+        self.event_log.record(Event { reason, ..missed });
         if reason != uapi::MISS_OWNER_DIED && registration.has(uapi::STEP_LEAVE_ON_MISS) {
             self.stop(now, uapi::DOWN_STEP_MISSED);
         }

@@ -7,7 +7,7 @@ use crate::link::Links;
 use crate::node::{NodeId, NodeSet};
 use crate::time::Instant;
 use crate::uapi;
-use crate::wire::{Credentials, Keyring};
+use crate::wire::{Keyring, SessionParams};
 
 impl Membership {
     /// Answers `SetKeys`.
@@ -20,14 +20,14 @@ impl Membership {
         only_flags(request.flags | request.reserved, 0)?;
         request.node = 0;
         let (keys, run) = (Keyring::new(keys)?, self.running()?);
-        let credentials = run.envelope.credentials();
-        if keys.is_empty() || credentials.keys.is_empty() {
+        let session_params = run.codec.session_params();
+        if keys.is_empty() || session_params.keys.is_empty() {
             return Err(Errno::Invalid);
         }
-        refuse_for(run.prober.stranded_by(&keys), Errno::Busy, &mut request.node)?;
+        refuse_for(run.prober.cut_off_by(&keys), Errno::Busy, &mut request.node)?;
         run.prober.handle_keys(now, &keys);
-        let renewed = Credentials { keys, ..*credentials };
-        run.envelope.renew(&renewed);
+        let renewed = SessionParams { keys, ..*session_params };
+        run.codec.renew(&renewed);
         Ok(())
     }
 
@@ -76,37 +76,38 @@ impl Membership {
 impl Run {
     /// Whether `next` is an earlier charter, or an edited copy of one that the node was given.
     fn goes_back(&self, next: &Charter) -> bool {
-        let (lineage, newest) = (self.monitor.lineage(), &self.monitor.terms().target().charter);
+        let (charter_history, newest) =
+            (self.monitor.charter_history(), &self.monitor.charters().target().charter);
         next != newest
-            && (lineage.has(next)
-                || (lineage.has(&self.wanted) && next.undoes(&self.wanted, newest)))
+            && (charter_history.has(next)
+                || (charter_history.has(&self.wanted) && next.undoes(&self.wanted, newest)))
     }
 
     /// Checks that the present members can go on under `next`.
     fn check_members(&self, now: Instant, next: &Charter, culprit: &mut u32) -> Result<(), Errno> {
-        let (monitor, current) = (&self.monitor, self.monitor.terms().charter());
+        let (monitor, current) = (&self.monitor, self.monitor.charters().charter());
         if next == current || monitor.barrier().is_none() {
             return Ok(());
         }
         // A node that joined under `next` might not know whose reset to wait for.
         if self.fence.deadline(now) != Instant::NEVER
-            && monitor.terms().pending.is_none()
+            && monitor.charters().pending.is_none()
             && self.fence.is_weakened_by(next)
         {
             return Err(Errno::InProgress);
         }
         let staying = monitor.installed().members & next.nodes;
-        let recast = |id| current.witnesses.contains(id) != next.witnesses.contains(id);
-        refuse_for(staying.filter(recast).first(), Errno::Busy, culprit)?;
+        let changes_role = |id| current.witnesses.contains(id) != next.witnesses.contains(id);
+        refuse_for(staying.filter(changes_role).first(), Errno::Busy, culprit)?;
         let watchdog_ms = |id| match id == monitor.identity().id {
             true => self.fence.watchdog_ms,
             false => self.prober.watchdog_ms(id),
         };
-        let unfit = staying.filter(|id| !next.is_content_with(id, watchdog_ms(id)));
+        let disallowed = staying.filter(|id| !next.allows_watchdog(id, watchdog_ms(id)));
         // One that hangs while it is removed is waited for under `next`.
         let leaving = monitor.installed().members.minus(next.nodes).minus(current.witnesses);
         let slow = leaving.filter(|id| (1..watchdog_ms(id)).contains(&next.watchdog_ms));
-        refuse_for((unfit | slow).first(), Errno::NoWatchdog, culprit)
+        refuse_for((disallowed | slow).first(), Errno::NoWatchdog, culprit)
     }
 }
 

@@ -28,29 +28,29 @@ impl Membership {
 
     /// Where a new reader starts.
     pub fn newest(&self) -> Cursor {
-        self.journal.end()
+        self.event_log.end()
     }
 
     /// Answers `Rewind`.
     pub fn rewind(&self, request: &uapi::Rewind) -> Result<Cursor, Errno> {
-        only_flags(request.flags, 0).map(|()| self.journal.start())
+        only_flags(request.flags, 0).map(|()| self.event_log.start())
     }
 
     /// The next event for a reader, and its place after it. Nothing is used up until
     /// [`Self::consume`], so a failed copy loses nothing.
     pub fn peek(&self, now: Instant, owner: Owner, cursor: Cursor) -> Option<(Event, Cursor)> {
-        // The journal comes first, so that a program hears of a view before its steps.
-        self.journal.read(now, cursor).or_else(|| {
+        // The event log comes first, so that a program hears of a view before its steps.
+        self.event_log.read(now, cursor).or_else(|| {
             let monitor = self.monitor().filter(|monitor| now < monitor.lease_end())?;
             let view = monitor.installed();
-            let event = self.journal.dated(self.steps.untold(owner, view.number())?);
+            let event = self.event_log.dated(self.steps.untold(owner, view.number())?);
             Some((Event { members: view.members.0.into(), ..event }, cursor))
         })
     }
 
     /// Notes that an event of [`Self::peek`] has reached its reader.
     pub fn consume(&mut self, event: &Event) {
-        if event.kind == uapi::EVENT_RUN_STEP && self.chronicle.view() == Some(event.view) {
+        if event.kind == uapi::EVENT_RUN_STEP && self.observer.view() == Some(event.view) {
             self.steps.mark_told(event.registration);
         }
     }
@@ -62,7 +62,7 @@ impl Membership {
         pid: u32,
         request: &mut uapi::StepRegister,
     ) -> Result<(), Errno> {
-        let charter = self.monitor().filter(|_| self.is_up()).map(|it| it.terms().charter());
+        let charter = self.monitor().filter(|_| self.is_up()).map(|it| it.charters().charter());
         if request.flags & uapi::STEP_AFTER_FENCING != 0
             && charter.is_some_and(|charter| charter.watchdog_ms == 0)
         {
@@ -80,7 +80,7 @@ impl Membership {
         request: &uapi::StepComplete,
     ) -> Result<(), Errno> {
         only_flags(request.flags, uapi::COMPLETE_FAILED)?;
-        let current = self.chronicle.view() == Some(request.view);
+        let current = self.observer.view() == Some(request.view);
         let failed = request.flags & uapi::COMPLETE_FAILED != 0;
         let registration = self.steps.finish(owner, request.registration, current, failed)?;
         if failed {

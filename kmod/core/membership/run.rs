@@ -5,7 +5,7 @@ use zerocopy::FromZeros;
 use super::fence::Fence;
 use super::monitor::{Monitor, Phase};
 use super::stable::RECORD_BYTES;
-use crate::charter::{Charter, Edition};
+use crate::charter::{Charter, CharterTag};
 use crate::config::check_mtu;
 use crate::errno::{name_in, only_flags, Errno};
 use crate::host::{boxed, crc32c, Boxed};
@@ -14,14 +14,14 @@ use crate::node::{Identity, NodeId, NodeSet, PerNode};
 use crate::time::Instant;
 use crate::uapi::{self, Counters};
 use crate::wire::control::Message;
-use crate::wire::probe::Inquiry;
+use crate::wire::probe::ProbeMessage;
 use crate::wire::{
-    Credentials, Envelope, Frame, Header, Keyring, Plane, Reader, Rejection, Session, Transmit,
+    Frame, FrameCodec, Header, Keyring, Plane, Reader, Rejection, Session, SessionParams, Transmit,
     Versions, HEADER_BYTES, TAG_BYTES,
 };
 
 /// What a run starts from.
-pub struct Launch<'a> {
+pub struct RunParams<'a> {
     /// The request.
     pub up: &'a uapi::Up,
     /// Its nodes.
@@ -37,7 +37,7 @@ pub struct Launch<'a> {
 /// A monitor, with the parts that do not affect its protocol.
 pub struct Run {
     pub(crate) monitor: Boxed<Monitor>,
-    pub(crate) envelope: Boxed<Envelope>,
+    pub(crate) codec: Boxed<FrameCodec>,
     pub(crate) prober: Boxed<Prober>,
     pub(super) fence: Fence,
     pub(super) counters: Boxed<Counters>,
@@ -54,8 +54,8 @@ pub struct Run {
 
 impl Run {
     /// Prepares a run.
-    pub fn new(now: Instant, launch: &Launch<'_>, state_file: &[u8]) -> Result<Self, Errno> {
-        let Launch { up, nodes, keys, session, versions } = *launch;
+    pub fn new(now: Instant, params: &RunParams<'_>, state_file: &[u8]) -> Result<Self, Errno> {
+        let RunParams { up, nodes, keys, session, versions } = *params;
         only_flags(up.flags, uapi::UP_BOOTSTRAP | uapi::UP_PORT_GID | uapi::UP_WATCHDOG)?;
         let has_watchdog = up.flags & uapi::UP_WATCHDOG != 0;
         if keys.len() != up.key_count as usize || (has_watchdog && up.watchdog_ms == 0) {
@@ -67,16 +67,16 @@ impl Run {
         let bootstrap = up.flags & uapi::UP_BOOTSTRAP != 0;
         let monitor = Monitor::new(now, cluster, &wanted, id, state_file, bootstrap)?;
         let fence = Fence::new(if has_watchdog { up.watchdog_ms } else { 0 });
-        if !wanted.is_content_with(id, fence.watchdog_ms) {
+        if !wanted.allows_watchdog(id, fence.watchdog_ms) {
             return Err(Errno::NoWatchdog);
         }
 
         let (me, keys) = (monitor.identity(), Keyring::new(keys)?);
-        let credentials = Credentials { cluster, me, session, versions, keys };
+        let session_params = SessionParams { cluster, me, session, versions, keys };
         let links = Links::with_second(up.second_link != 0);
         Ok(Self {
-            prober: boxed(Prober::new(&credentials, links, mtu, fence.watchdog_ms)?)?,
-            envelope: boxed(Envelope::new(Plane::Control, credentials)?)?,
+            prober: boxed(Prober::new(&session_params, links, mtu, fence.watchdog_ms)?)?,
+            codec: boxed(FrameCodec::new(Plane::Control, session_params)?)?,
             monitor,
             fence,
             counters: boxed(Counters::new_zeroed())?,
@@ -120,7 +120,7 @@ impl Run {
         if !self.is_up() || self.is_mute {
             return None;
         }
-        let opened = self.envelope.open(bytes);
+        let opened = self.codec.open(bytes);
         let sender = opened.as_ref().ok().map(|frame| frame.header.sender.id);
         let outcome = opened.and_then(|frame| self.take_in(now, link, frame));
         if let Err(rejection) = outcome {
@@ -130,7 +130,7 @@ impl Run {
             (outcome, Reader(bytes).get())
         {
             // It may not know that this node has retired that key.
-            self.prober.greet_members(NodeSet::of(sender.id));
+            self.prober.challenge_members(NodeSet::of(sender.id));
         }
         sender
     }
@@ -151,21 +151,21 @@ impl Run {
         self.monitor.handle_narrow(self.prober.narrow);
         let (monitor, me) = (&self.monitor, self.monitor.identity().id);
         let members = monitor.joined().map_or(NodeSet::EMPTY, |_| monitor.installed().members);
-        let terms = monitor.terms();
-        self.prober.follow(terms.nodes().without(me), members.without(me), terms.timing());
+        let charters = monitor.charters();
+        self.prober.follow(charters.nodes().without(me), members.without(me), charters.timing());
     }
 
     pub(super) fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
-        let (edition, via) = (self.monitor.edition(), self.prober.links);
+        let (charter_tag, via) = (self.monitor.charter_tag(), self.prober.links);
         while let Some((to, message)) = self.monitor.poll_message(now) {
-            let dialect = self.prober.dialect_for(to);
-            if self.is_mute || message.version() > dialect.version {
+            let encoding = self.prober.encoding_for(to);
+            if self.is_mute || message.version() > encoding.version {
                 continue;
             }
             count(self.counters.sent.get_mut(usize::from(message.tag())));
-            let length = self.envelope.seal(to, dialect, buffer, |writer| {
+            let length = self.codec.seal(to, encoding, buffer, |writer| {
                 writer.put(&message);
-                writer.put(&edition);
+                writer.put(&charter_tag);
             })?;
             // A switch sends what is addressed to a cloned address to only one of the two.
             let needs_broadcast = matches!(message, Message::Refuse { .. });
@@ -177,13 +177,13 @@ impl Run {
             }
             let probe = self.prober.poll(now)?;
             let padded = usize::from(probe.size).saturating_sub(HEADER_BYTES + TAG_BYTES);
-            let sealed = self.envelope.seal(probe.to, probe.dialect, buffer, |writer| {
-                writer.put(&probe.inquiry);
+            let sealed = self.codec.seal(probe.to, probe.encoding, buffer, |writer| {
+                writer.put(&probe.message);
                 writer.pad_to(padded);
             });
             // It fails if its key has just been retired.
             if let Some(length) = sealed {
-                count(self.counters.sent.get_mut(usize::from(probe.inquiry.tag())));
+                count(self.counters.sent.get_mut(usize::from(probe.message.tag())));
                 return Some(Transmit {
                     to: probe.to,
                     needs_broadcast: false,
@@ -193,7 +193,7 @@ impl Run {
             }
         }
         // The goodbye is out, so the keys can go.
-        self.envelope.renew(&Credentials::none());
+        self.codec.renew(&SessionParams::none());
         None
     }
 
@@ -208,26 +208,27 @@ impl Run {
 
     fn take_in(&mut self, now: Instant, link: Link, frame: Frame<'_>) -> Result<(), Rejection> {
         let Frame { header, mut body } = frame;
-        if Inquiry::starts(body) {
-            let (inquiry, credentials): (Inquiry, _) = (body.get()?, self.envelope.credentials());
-            self.prober.handle_inquiry(now, link, (&header, inquiry), credentials)?;
-            count(self.counters.received.get_mut(usize::from(inquiry.tag())));
+        if ProbeMessage::starts(body) {
+            let (message, session_params): (ProbeMessage, _) =
+                (body.get()?, self.codec.session_params());
+            self.prober.handle_message(now, link, (&header, message), session_params)?;
+            count(self.counters.received.get_mut(usize::from(message.tag())));
             return Ok(());
         }
-        let (message, edition): (Message<'_>, Edition) = (body.get()?, body.get()?);
+        let (message, charter_tag): (Message<'_>, CharterTag) = (body.get()?, body.get()?);
         if !self.prober.admit(now, link, &header)? {
             return Ok(());
         }
         count(self.counters.received.get_mut(usize::from(message.tag())));
-        self.monitor.handle_message(now, header.sender, edition, message);
+        self.monitor.handle_message(now, header.sender, charter_tag, message);
 
         let mismatched_until = &mut self.mismatched_until[header.sender.id];
-        if edition.digest == self.monitor.edition().digest {
+        if charter_tag.digest == self.monitor.charter_tag().digest {
             *mismatched_until = Instant::ZERO;
         } else {
             count(Some(&mut self.counters.rejected_config));
             if let Message::Charter { .. } = message {
-                *mismatched_until = now.plus(self.monitor.terms().timing().lease().times(4));
+                *mismatched_until = now.plus(self.monitor.charters().timing().lease().times(4));
             }
         }
         Ok(())

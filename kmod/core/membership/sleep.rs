@@ -7,7 +7,7 @@
 use super::{Membership, Watchdog};
 use crate::errno::Errno;
 use crate::time::Instant;
-use crate::wire::{Credentials, Session};
+use crate::wire::{Session, SessionParams};
 
 impl Membership {
     /// The machine is about to sleep. That is refused while a watchdog runs, since it would sleep
@@ -24,12 +24,12 @@ impl Membership {
         Ok(())
     }
 
-    /// The machine has woken, or has not slept after all. `session` is as in [`super::Launch`].
+    /// The machine has woken, or has not slept after all. `session` is as in [`super::RunParams`].
     pub fn handle_wake(&mut self, now: Instant, session: Session) {
         self.with_run(now, |run| {
             if run.is_mute && run.is_up() {
-                let renewed = Credentials { session, ..run.envelope.credentials().clone() };
-                run.envelope.renew(&renewed);
+                let renewed = SessionParams { session, ..run.codec.session_params().clone() };
+                run.codec.renew(&renewed);
                 run.prober.announce();
                 run.monitor.wake(now);
                 run.is_mute = false;
@@ -38,7 +38,7 @@ impl Membership {
     }
 
     /// The machine is a clone, or has gone back to a snapshot. Its counters have been used, and it
-    /// may have forgotten promises, so the node stops without a word and gives up its vote.
+    /// may have forgotten promises, so the node stops without a goodbye and gives up its vote.
     pub fn handle_revert(&mut self, now: Instant) {
         self.with_run(now, |run| {
             if run.is_up() {

@@ -14,18 +14,18 @@
 //! | 1 | whether it has a vote |
 //! | 8 | the longest hold that it may owe, in nanoseconds |
 //! | varies | the newest view that it accepted, as in NEWMEM |
-//! | varies | from version 2, its terms, as in CHARTER |
+//! | varies | from version 2, its charters, as in CHARTER |
 //! | 128 | from version 3, the digests of its last 16 charters |
 //! | rest | zeros |
 
-use super::monitor::Lineage;
-use crate::charter::Terms;
+use super::monitor::CharterHistory;
+use crate::charter::CharterState;
 use crate::errno::Errno;
 use crate::host::crc32c;
 use crate::node::Identity;
 use crate::time::Span;
-use crate::wire::control::Roster;
-use crate::wire::{Lent, Malformed, Reader, Writer};
+use crate::wire::control::ViewRef;
+use crate::wire::{Malformed, Reader, ValueRef, Writer};
 
 /// The size of a record.
 pub const RECORD_BYTES: usize = 2048;
@@ -47,14 +47,14 @@ pub struct Record<'a> {
     pub node: Identity,
     /// Whether the node's memory is whole, so that its votes count.
     pub voter: bool,
-    /// How long after a crash the leases that it vouched for may run.
+    /// How long after a crash the leases that it acknowledged may run.
     pub hold: Span,
     /// The newest view that it accepted.
-    pub accepted: Roster<'a>,
+    pub accepted: ViewRef<'a>,
     /// Its charters. Version 1 has none.
-    pub terms: Option<Lent<'a, Terms>>,
+    pub charters: Option<ValueRef<'a, CharterState>>,
     /// Its earlier ones. Versions 1 and 2 have none.
-    pub lineage: Option<Lineage>,
+    pub charter_history: Option<CharterHistory>,
 }
 
 impl<'a> Record<'a> {
@@ -74,14 +74,14 @@ impl<'a> Record<'a> {
         record.fill(0);
         let (prefix, body) = record.split_at_mut(PREFIX_BYTES);
         let mut writer = Writer::new(body);
-        writer.put(&self.terms.map_or(1, |_| self.lineage.map_or(2, |_| VERSION)));
+        writer.put(&self.charters.map_or(1, |_| self.charter_history.map_or(2, |_| VERSION)));
         writer.put(&self.cluster);
         writer.put(&self.node);
         writer.put(&self.voter);
         writer.put(&self.hold);
         writer.put(&self.accepted);
-        self.terms.iter().for_each(|terms| writer.put(terms));
-        self.lineage.iter().for_each(|lineage| writer.put(lineage));
+        self.charters.iter().for_each(|charters| writer.put(charters));
+        self.charter_history.iter().for_each(|charter_history| writer.put(charter_history));
         let mut writer = Writer::new(prefix);
         writer.bytes(MAGIC);
         writer.put(&crc32c(0, body));
@@ -94,8 +94,8 @@ impl<'a> Record<'a> {
             voter: body.get()?,
             hold: body.get()?,
             accepted: body.get()?,
-            terms: (version > 1).then(|| body.get()).transpose()?,
-            lineage: (version > 2).then(|| body.get()).transpose()?,
+            charters: (version > 1).then(|| body.get()).transpose()?,
+            charter_history: (version > 2).then(|| body.get()).transpose()?,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The work that this node's programs have registered for each reconfiguration.
 
-use super::journal::event;
-use super::monitor::Turnover;
+use super::event_log::event;
+use super::monitor::ViewDelta;
 use crate::errno::{only_flags, Errno};
 use crate::host::{List, NoMemory};
 use crate::node::NodeSet;
@@ -14,7 +14,7 @@ use crate::wire::control::Barrier;
 pub struct Owner(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Duty {
+enum WorkState {
     /// Nothing is owed until the next view.
     Idle,
     /// The step is still to come.
@@ -23,7 +23,8 @@ enum Duty {
     Running { since: Instant, told: bool },
 }
 
-/// The changes that a step has yet to deal with. Only its owner's word that it has done so clears it.
+/// The changes that a step has yet to deal with. Only its owner's report that it has done so clears
+/// it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Backlog {
     arrived: NodeSet,
@@ -39,7 +40,7 @@ impl Backlog {
         self.unfenced = self.unfenced | other.unfenced;
     }
 
-    fn add_view(&mut self, members: NodeSet, Turnover { arrived, left, .. }: Turnover) {
+    fn add_view(&mut self, members: NodeSet, ViewDelta { arrived, left, .. }: ViewDelta) {
         self.merge(Self { arrived, left, unfenced: NodeSet::EMPTY });
         (self.arrived, self.unfenced) = (self.arrived & members, self.unfenced.minus(members));
     }
@@ -51,9 +52,9 @@ pub(super) struct Registration {
     owner: Owner,
     pid: u32,
     step: u16,
-    allowance: Span,
+    time_limit: Span,
     flags: u32,
-    duty: Duty,
+    state: WorkState,
     backlog: Backlog,
 }
 
@@ -63,10 +64,10 @@ impl Registration {
     }
 
     pub(super) fn owes_work(&self) -> bool {
-        self.duty != Duty::Idle
+        self.state != WorkState::Idle
     }
 
-    /// Whether its owner may not walk away now.
+    /// Whether its owner may not drop it now.
     pub(super) fn is_bound(&self) -> bool {
         self.owes_work() && self.has(uapi::STEP_LEAVE_ON_ABANDON)
     }
@@ -78,15 +79,15 @@ impl Registration {
     }
 
     fn deadline(&self) -> Instant {
-        match self.duty {
-            Duty::Running { since, .. } => since.plus(self.allowance),
+        match self.state {
+            WorkState::Running { since, .. } => since.plus(self.time_limit),
             _ => Instant::NEVER,
         }
     }
 
     fn untold_since(&self, owner: Owner) -> Option<Instant> {
-        match self.duty {
-            Duty::Running { since, told: false } if self.owner == owner => Some(since),
+        match self.state {
+            WorkState::Running { since, told: false } if self.owner == owner => Some(since),
             _ => None,
         }
     }
@@ -95,16 +96,16 @@ impl Registration {
 pub(super) struct Steps {
     registrations: List<Registration>,
     /// The backlogs of registrations that have ended, by step, for the next one of that step.
-    bequests: List<(u16, Backlog)>,
+    orphaned: List<(u16, Backlog)>,
     last_id: u32,
 }
 
 impl Steps {
     pub(super) fn new() -> Result<Self, NoMemory> {
-        let (mut registrations, mut bequests) = (List::default(), List::default());
+        let (mut registrations, mut orphaned) = (List::default(), List::default());
         registrations.reserve(uapi::MAX_REGISTRATIONS)?;
-        bequests.reserve(uapi::MAX_STEP as usize)?;
-        Ok(Self { registrations, bequests, last_id: 0 })
+        orphaned.reserve(uapi::MAX_STEP as usize)?;
+        Ok(Self { registrations, orphaned, last_id: 0 })
     }
 
     pub(super) fn register(
@@ -126,17 +127,17 @@ impl Steps {
         }
         self.last_id = self.last_id.checked_add(1).ok_or(Errno::Full)?;
         let step = request.step as u16;
-        let backlog = self.bequests.iter().find(|it| it.0 == step).map(|it| it.1);
-        self.bequests.retain(|it| it.0 != step);
+        let backlog = self.orphaned.iter().find(|it| it.0 == step).map(|it| it.1);
+        self.orphaned.retain(|it| it.0 != step);
         self.registrations.push(Registration {
             id: self.last_id,
             owner,
             pid,
             step,
             backlog: backlog.unwrap_or_default(),
-            allowance: Span::millis(request.deadline_ms.into()),
+            time_limit: Span::millis(request.deadline_ms.into()),
             flags: request.flags,
-            duty: Duty::Idle,
+            state: WorkState::Idle,
         })?;
         Ok(self.last_id)
     }
@@ -154,11 +155,11 @@ impl Steps {
         let matches = |it: &&Registration| it.owner == owner && id.is_none_or(|id| id == it.id);
         let found = *self.registrations.iter().find(matches)?;
         self.registrations.retain(|it| it.id != found.id);
-        if let Some((_, backlog)) = self.bequests.iter_mut().find(|it| it.0 == found.step) {
+        if let Some((_, backlog)) = self.orphaned.iter_mut().find(|it| it.0 == found.step) {
             backlog.merge(found.backlog);
         } else if found.backlog != Backlog::default() {
             // It cannot fail: there is room for every step.
-            let _ = self.bequests.push((found.step, found.backlog));
+            let _ = self.orphaned.push((found.step, found.backlog));
         }
         Some(found)
     }
@@ -173,10 +174,10 @@ impl Steps {
     ) -> Result<Registration, Errno> {
         let found = self.registrations.iter_mut().find(|it| (it.owner, it.id) == (owner, id));
         let found = found.ok_or(Errno::NotFound)?;
-        if !current || !matches!(found.duty, Duty::Running { .. }) {
+        if !current || !matches!(found.state, WorkState::Running { .. }) {
             return Err(Errno::Stale);
         }
-        found.duty = Duty::Idle;
+        found.state = WorkState::Idle;
         if !failed {
             found.backlog = Backlog::default();
         }
@@ -186,19 +187,19 @@ impl Steps {
     /// Gives up on one registration whose deadline has passed.
     pub(super) fn expire(&mut self, now: Instant) -> Option<Registration> {
         let late = self.registrations.iter_mut().find(|it| it.deadline() <= now)?;
-        late.duty = Duty::Idle;
+        late.state = WorkState::Idle;
         Some(*late)
     }
 
     /// Makes every registration owe work to a new view, with these members and changes, or none owe
     /// any.
-    pub(super) fn arm(&mut self, view: Option<(NodeSet, Turnover)>) {
+    pub(super) fn arm(&mut self, view: Option<(NodeSet, ViewDelta)>) {
         for registration in self.registrations.iter_mut() {
-            registration.duty = view.map_or(Duty::Idle, |_| Duty::Armed);
+            registration.state = view.map_or(WorkState::Idle, |_| WorkState::Armed);
         }
         if let Some((members, change)) = view {
             let owned = self.registrations.iter_mut().map(|it| &mut it.backlog);
-            let all = owned.chain(self.bequests.iter_mut().map(|it| &mut it.1));
+            let all = owned.chain(self.orphaned.iter_mut().map(|it| &mut it.1));
             all.for_each(|backlog| backlog.add_view(members, change));
         }
     }
@@ -207,21 +208,23 @@ impl Steps {
     /// whether there was any to start.
     pub(super) fn start(&mut self, now: Instant, step: u16, fenced: bool) -> bool {
         let due = self.armed(step).filter(|it| fenced || !it.has(uapi::STEP_AFTER_FENCING));
-        due.map(|it| it.duty = Duty::Running { since: now, told: false }).count() > 0
+        due.map(|it| it.state = WorkState::Running { since: now, told: false }).count() > 0
     }
 
     /// Gives up on one registration of `step` that would have to wait for the reset of a node that
     /// nothing fences: one of `unfenced`, or one that it could not wait for in an earlier view.
     pub(super) fn abandon(&mut self, step: u16, unfenced: NodeSet) -> Option<Registration> {
         let mut waiting = self.armed(step).filter(|it| it.has(uapi::STEP_AFTER_FENCING));
-        let hopeless = waiting.find(|it| !(unfenced | it.backlog.unfenced).is_empty())?;
-        hopeless.backlog.unfenced = hopeless.backlog.unfenced | unfenced;
-        hopeless.duty = Duty::Idle;
-        Some(*hopeless)
+        let unfenceable = waiting.find(|it| !(unfenced | it.backlog.unfenced).is_empty())?;
+        unfenceable.backlog.unfenced = unfenceable.backlog.unfenced | unfenced;
+        unfenceable.state = WorkState::Idle;
+        Some(*unfenceable)
     }
 
     fn armed(&mut self, step: u16) -> impl Iterator<Item = &mut Registration> {
-        self.registrations.iter_mut().filter(move |it| (it.step, it.duty) == (step, Duty::Armed))
+        self.registrations
+            .iter_mut()
+            .filter(move |it| (it.step, it.state) == (step, WorkState::Armed))
     }
 
     /// The lowest step at which work is owed.
@@ -239,13 +242,13 @@ impl Steps {
         self.registrations.iter().find_map(|it| {
             let run = it.event(it.untold_since(owner)?, uapi::EVENT_RUN_STEP, view);
             let (arrived, left) = (it.backlog.arrived.0.into(), it.backlog.left.0.into());
-            Some(Event { took_ns: it.allowance.0, arrived, left, ..run })
+            Some(Event { took_ns: it.time_limit.0, arrived, left, ..run })
         })
     }
 
     pub(super) fn mark_told(&mut self, id: u32) {
         let found = self.registrations.iter_mut().find(|it| it.id == id);
-        if let Some(Registration { duty: Duty::Running { told, .. }, .. }) = found {
+        if let Some(Registration { state: WorkState::Running { told, .. }, .. }) = found {
             *told = true;
         }
     }

@@ -44,7 +44,7 @@ pub(super) struct Charge {
 }
 
 pub(super) enum Entry {
-    /// One or more messages, of which `read` bytes are read. Their buffer may be out on loan.
+    /// One or more messages, of which `read` bytes are read. Their buffer may be with a reader.
     Messages {
         charge: Charge,
         buffer: List<u8>,
@@ -54,12 +54,12 @@ pub(super) enum Entry {
 }
 
 /// The front of an inbox, which the caller copies out without holding a lock.
-pub(super) enum Loan {
+pub(super) enum PendingRead {
     Messages { buffer: List<u8>, read: usize },
     Notice(Delivery),
 }
 
-/// Some deliveries at the front of a loan.
+/// Some deliveries at the front of a pending read.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Portion {
     pub(super) count: u32,
@@ -67,7 +67,7 @@ pub(super) struct Portion {
     cost: usize,
 }
 
-impl Loan {
+impl PendingRead {
     pub(super) fn bytes(&self) -> &[u8] {
         match self {
             Self::Messages { buffer, read } => buffer.get(*read..).unwrap_or_default(),
@@ -144,36 +144,37 @@ impl Inbox {
         self.gone.get((node, port)).copied()
     }
 
-    /// What the messages that are out on loan cost.
-    pub(super) fn lent(&self) -> usize {
+    /// What the messages that a reader is copying cost.
+    pub(super) fn being_read(&self) -> usize {
         match self.entries.get(0) {
             Some(Entry::Messages { charge, buffer, .. }) if buffer.is_empty() => charge.cost,
             _ => 0,
         }
     }
 
-    pub(super) fn lend(&mut self) -> Option<Loan> {
+    pub(super) fn begin_read(&mut self) -> Option<PendingRead> {
         Some(match self.entries.get_mut(0)? {
             Entry::Messages { buffer, .. } if buffer.is_empty() => return None,
             Entry::Messages { buffer, read, .. } => {
-                Loan::Messages { buffer: core::mem::take(buffer), read: *read }
+                PendingRead::Messages { buffer: core::mem::take(buffer), read: *read }
             }
-            Entry::Notice(notice) => Loan::Notice(*notice),
+            Entry::Notice(notice) => PendingRead::Notice(*notice),
         })
     }
 
-    /// Ends a loan of which `portion` was read. Returns what messages that frees.
-    pub(super) fn take_back(&mut self, loan: Loan, portion: Portion) -> Option<Charge> {
-        let (freed, finished) = match (self.entries.get_mut(0)?, loan) {
-            (Entry::Messages { charge, buffer, read }, Loan::Messages { buffer: lent, .. })
-                if buffer.is_empty() =>
-            {
-                (*buffer, *read) = (lent, read.saturating_add(portion.bytes));
+    /// Ends a read that copied `portion`. Returns what messages that frees.
+    pub(super) fn end_read(&mut self, pending: PendingRead, portion: Portion) -> Option<Charge> {
+        let (freed, finished) = match (self.entries.get_mut(0)?, pending) {
+            (
+                Entry::Messages { charge, buffer, read },
+                PendingRead::Messages { buffer: being_read, .. },
+            ) if buffer.is_empty() => {
+                (*buffer, *read) = (being_read, read.saturating_add(portion.bytes));
                 charge.cost = charge.cost.saturating_sub(portion.cost);
                 self.unread = self.unread.saturating_sub(portion.cost);
                 (Some(Charge { cost: portion.cost, ..*charge }), *read >= buffer.len())
             }
-            (Entry::Notice(notice), Loan::Notice(_)) if portion.count > 0 => {
+            (Entry::Notice(notice), PendingRead::Notice(_)) if portion.count > 0 => {
                 if notice.kind == uapi::DELIVERY_GONE {
                     self.gone.remove((notice.address.node, notice.address.port));
                 }

@@ -22,7 +22,7 @@ struct Inflow {
     /// What the sender may still send, as far as is known here.
     credit: usize,
     /// The part of that which the sender has yet to be told of.
-    untold: usize,
+    unadvertised: usize,
     /// The cost of its unread messages, and of the one that is arriving.
     queued: usize,
     /// The credit that the sender waits for.
@@ -32,45 +32,45 @@ struct Inflow {
     /// The message that is arriving, and how many of its bytes have yet to.
     partial: List<u8>,
     missing: usize,
-    in_line: bool,
-    in_turn: bool,
+    is_waiting: bool,
+    is_ready: bool,
 }
 
 pub(super) struct Inflows {
     node: NodeId,
     /// The sending node's address, with no port.
-    there: Address,
+    remote: Address,
     flows: Map<Flow, Inflow>,
-    /// The flows that have something to say. It has room for all.
-    turns: Queue<Flow>,
+    /// The flows that have a record to send. It has room for all.
+    ready: Queue<Flow>,
 }
 
 impl Inflows {
-    pub(super) fn new(node: NodeId, there: Address) -> Self {
-        Self { node, there, flows: Map::default(), turns: Queue::default() }
+    pub(super) fn new(node: NodeId, remote: Address) -> Self {
+        Self { node, remote, flows: Map::default(), ready: Queue::default() }
     }
 
     pub(super) fn has_records(&self) -> bool {
-        !self.turns.is_empty()
+        !self.ready.is_empty()
     }
 
-    /// `is_together` says whether a port of this node shares a group with the sender.
+    /// `shares_group` says whether a port of this node shares a group with the sender.
     pub(super) fn handle_open<T>(
         &mut self,
         flow: Flow,
         quota: usize,
-        is_together: impl FnOnce(u32) -> bool,
+        shares_group: impl FnOnce(u32) -> bool,
         ports: &mut Ports<T>,
     ) -> Result<(), Fault> {
         if self.flows.len() >= quota || self.flows.get(flow).is_some() {
             return Err(Fault::Violation);
         }
-        self.turns.reserve(self.flows.len().saturating_add(1))?;
+        self.ready.reserve(self.flows.len().saturating_add(1))?;
         self.flows.reserve(1)?;
         let number = ports.resolve(flow.to).unwrap_or(0);
         let room = (ports.fits(number, BASE_WINDOW, limits::INBOUND)
             && ports.open_port(number).is_some_and(|port| port.inflows < limits::PORT_FLOWS))
-            || (ports.fits_reserve(number) && is_together(number));
+            || (ports.fits_reserve(number) && shares_group(number));
         let mut inflow = match ports.open_port(number) {
             Some(port) if room => {
                 port.waiting.reserve(port.inflows.saturating_add(1))?;
@@ -79,14 +79,14 @@ impl Inflows {
                 Inflow {
                     port: number,
                     credit: BASE_WINDOW,
-                    untold: BASE_WINDOW,
+                    unadvertised: BASE_WINDOW,
                     ..Inflow::default()
                 }
             }
             Some(_) => Inflow { reset: Some(uapi::GONE_BUSY), ..Inflow::default() },
             None => Inflow { reset: Some(uapi::GONE_CLOSED), ..Inflow::default() },
         };
-        inflow.take_turn(flow, &mut self.turns);
+        inflow.enqueue(flow, &mut self.ready);
         Ok(self.flows.insert(flow, inflow)?)
     }
 
@@ -114,7 +114,7 @@ impl Inflows {
         while let Ok(message) = reader.get::<&[u8]>() {
             begin_message(
                 &mut buffer,
-                Address { port: flow.from, ..self.there },
+                Address { port: flow.from, ..self.remote },
                 message.len() as u32,
             )?;
             buffer.append(message)?;
@@ -140,7 +140,7 @@ impl Inflows {
         if inflow.partial.is_empty() {
             let credit = inflow.credit.checked_sub(cost(length)).ok_or(Fault::Violation)?;
             inflow.partial.reserve(delivered_size(length))?;
-            begin_message(&mut inflow.partial, Address { port: flow.from, ..self.there }, total)?;
+            begin_message(&mut inflow.partial, Address { port: flow.from, ..self.remote }, total)?;
             (inflow.credit, inflow.queued) = (credit, inflow.queued.saturating_add(cost(length)));
             inflow.missing = length;
         }
@@ -158,7 +158,7 @@ impl Inflows {
         Ok(1)
     }
 
-    /// Returns the flow's port, whose line may have grown.
+    /// Returns the flow's port, whose wait queue may have grown.
     pub(super) fn handle_want<T>(
         &mut self,
         flow: Flow,
@@ -190,15 +190,15 @@ impl Inflows {
     /// Returns the flow's port, which has more memory now.
     pub(super) fn handle_close<T>(&mut self, flow: Flow, ports: &mut Ports<T>) -> Option<u32> {
         let inflow = self.flows.remove(flow)?;
-        self.turns.retain(|&other| other != flow);
-        inflow.leave_behind(ports);
+        self.ready.retain(|&other| other != flow);
+        inflow.release_charge(ports);
         ports.open_port(inflow.port)?.waiting.retain(|&other| other != (self.node, flow));
         Some(inflow.port)
     }
 
     /// The sending node has left the view.
     pub(super) fn abandon<T>(&self, ports: &mut Ports<T>) {
-        self.flows.iter().for_each(|(_, inflow)| inflow.leave_behind(ports));
+        self.flows.iter().for_each(|(_, inflow)| inflow.release_charge(ports));
     }
 
     /// Some of the flow's messages were read. Says whether the flow is still there.
@@ -217,16 +217,17 @@ impl Inflows {
         true
     }
 
-    /// Grants what a flow at the head of its port's line waits for. Says whether it may leave.
+    /// Grants what a flow at the head of its port's wait queue waits for. Says whether it may
+    /// leave.
     pub(super) fn serve<T>(&mut self, flow: Flow, ports: &mut Ports<T>) -> bool {
         let Some(inflow) = self.flows.get_mut(flow) else { return true };
         let needed = inflow.wanted.saturating_sub(inflow.credit);
-        if !ports.fits(inflow.port, inflow.growth(needed), limits::NEED) {
+        if !ports.fits(inflow.port, inflow.growth(needed), limits::REQUESTED_CREDIT) {
             return false;
         }
         inflow.grant(needed, ports);
-        inflow.take_turn(flow, &mut self.turns);
-        inflow.in_line = false;
+        inflow.enqueue(flow, &mut self.ready);
+        inflow.is_waiting = false;
         true
     }
 
@@ -234,28 +235,29 @@ impl Inflows {
     pub(super) fn reset(&mut self, port: u32, reason: u32) {
         for (flow, inflow) in self.flows.iter_mut().filter(|(_, inflow)| inflow.port == port) {
             (inflow.reset, inflow.partial) = (Some(reason), List::default());
-            inflow.take_turn(flow, &mut self.turns);
+            inflow.enqueue(flow, &mut self.ready);
         }
     }
 
-    /// Gives another turn to the resets that waited for their ports' last messages.
+    /// Schedules again the resets that waited for their ports' last messages.
     pub(super) fn retry_resets(&mut self) {
         for (flow, inflow) in self.flows.iter_mut().filter(|(_, inflow)| inflow.reset.is_some()) {
-            inflow.take_turn(flow, &mut self.turns);
+            inflow.enqueue(flow, &mut self.ready);
         }
     }
 
     /// Fills a segment. No port is reported gone while it `is_draining`.
     pub(super) fn write(&mut self, writer: &mut Writer<'_>, is_draining: impl Fn(u32) -> bool) {
-        while let Some(&flow) = self.turns.get(0) {
+        while let Some(&flow) = self.ready.get(0) {
             let Some(inflow) = self.flows.get_mut(flow) else { break };
             match inflow.reset {
                 // The grant goes first even so: the port was open when it was asked.
-                _ if inflow.untold > 0 => {
-                    if !writer.try_put(&Record::Grant { flow, credit: inflow.untold as u32 }) {
+                _ if inflow.unadvertised > 0 => {
+                    if !writer.try_put(&Record::Grant { flow, credit: inflow.unadvertised as u32 })
+                    {
                         break;
                     }
-                    inflow.untold = 0;
+                    inflow.unadvertised = 0;
                     continue;
                 }
                 // A flow that was refused has no port, but may name one that has just ended.
@@ -265,29 +267,30 @@ impl Inflows {
                     }
                     self.flows.remove(flow);
                 }
-                _ => inflow.in_turn = false,
+                _ => inflow.is_ready = false,
             }
-            self.turns.pop();
+            self.ready.pop();
         }
     }
 
-    /// Refills the flow's window, or puts it in line for more. Returns its port.
+    /// Refills the flow's window, or has it wait for more. Returns its port.
     fn top_up<T>(&mut self, flow: Flow, ports: &mut Ports<T>) -> Option<u32> {
         let inflow = self.flows.get_mut(flow).filter(|it| it.reset.is_none())?;
         let held = inflow.credit.saturating_add(inflow.queued);
         let spare = inflow.growth(FULL_WINDOW.saturating_sub(held));
-        let generous = inflow.busy && ports.fits(inflow.port, spare, limits::COMFORT);
-        let window = if generous { FULL_WINDOW } else { BASE_WINDOW };
+        let has_spare_memory = inflow.busy && ports.fits(inflow.port, spare, limits::EXTRA_CREDIT);
+        let window = if has_spare_memory { FULL_WINDOW } else { BASE_WINDOW };
         let free = window.saturating_sub(held);
         // Grants are few and large, unless a small one ends a wait.
         let ends_wait = inflow.wanted > 0 && inflow.credit.saturating_add(free) >= inflow.wanted;
         if free >= window / 2 || (ends_wait && (free >= window / 8 || inflow.queued == 0)) {
             inflow.grant(free, ports);
-            inflow.take_turn(flow, &mut self.turns);
+            inflow.enqueue(flow, &mut self.ready);
         }
         // A flow whose reader is behind gets nothing, however much memory there is.
-        if inflow.wanted > 0 && inflow.queued <= FULL_WINDOW / 2 && !inflow.in_line {
-            inflow.in_line = ports.open_port(inflow.port)?.waiting.push((self.node, flow)).is_ok();
+        if inflow.wanted > 0 && inflow.queued <= FULL_WINDOW / 2 && !inflow.is_waiting {
+            inflow.is_waiting =
+                ports.open_port(inflow.port)?.waiting.push((self.node, flow)).is_ok();
         }
         Some(inflow.port)
     }
@@ -317,14 +320,14 @@ impl Inflow {
 
     fn grant<T>(&mut self, credit: usize, ports: &mut Ports<T>) {
         self.adjust(ports, |it| it.credit = it.credit.saturating_add(credit));
-        self.untold = self.untold.saturating_add(credit);
+        self.unadvertised = self.unadvertised.saturating_add(credit);
         if self.credit >= self.wanted {
             self.wanted = 0;
         }
     }
 
     /// Leaves the port charged only with the flow's unread messages.
-    fn leave_behind<T>(&self, ports: &mut Ports<T>) {
+    fn release_charge<T>(&self, ports: &mut Ports<T>) {
         let unfinished = if self.partial.is_empty() { 0 } else { cost(self.arriving()) };
         ports.recharge(self.port, self.charge(), self.queued.saturating_sub(unfinished));
         if let Some(port) = ports.open_port(self.port) {
@@ -332,10 +335,10 @@ impl Inflow {
         }
     }
 
-    fn take_turn(&mut self, flow: Flow, turns: &mut Queue<Flow>) {
-        if !core::mem::replace(&mut self.in_turn, true) {
+    fn enqueue(&mut self, flow: Flow, ready: &mut Queue<Flow>) {
+        if !core::mem::replace(&mut self.is_ready, true) {
             // It cannot fail: `handle_open` reserved the room.
-            let _ = turns.push(flow);
+            let _ = ready.push(flow);
         }
     }
 }

@@ -34,10 +34,10 @@ pub struct Limit {
 }
 
 /// Below this much inbound memory, flows get more credit than they have asked for.
-pub const COMFORT: Limit = Limit { port: 24 * MIB, node: 128 * MIB };
+pub const EXTRA_CREDIT: Limit = Limit { port: 24 * MIB, node: 128 * MIB };
 /// Below this much, flows get the credit that they wait for. It leaves room for the largest
 /// message beside every base window.
-pub const NEED: Limit = Limit { port: 56 * MIB, node: 256 * MIB };
+pub const REQUESTED_CREDIT: Limit = Limit { port: 56 * MIB, node: 256 * MIB };
 /// Below this much, new flows are accepted.
 pub const INBOUND: Limit = Limit { port: 64 * MIB, node: 320 * MIB };
 /// Below this much, new flows are accepted between the members of a group.

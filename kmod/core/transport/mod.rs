@@ -3,13 +3,15 @@
 //! Each pair of members has one reliable channel. On it run the flows, one from each port to each
 //! address that it sends to, with credit of their own, and the protocol of the groups.
 //!
-//! A driver keeps the [`Exchange`] under a lock that may sleep, apart from the membership. With the
-//! lock held it calls [`Exchange::observe`] and [`Exchange::handle_timeout`], does what it came
-//! for, and then drains [`Exchange::poll_transmit`] and [`Exchange::poll_news`]. It spreads the news
-//! before it sends the frames, so that a port's page says that it is fenced before any frame does.
+//! A driver keeps the [`Transport`] under a lock that may sleep, apart from the membership. With
+//! the lock held it calls [`Transport::observe`] and [`Transport::handle_timeout`], does what it
+//! came for, and then drains [`Transport::poll_transmit`] and [`Transport::poll_wakeup`]. It
+//! delivers the wakeups before it sends the frames, so that a port's page says that it is fenced
+//! before any frame does.
 
-mod carrier;
 mod channel;
+mod cipher;
+mod endpoint;
 mod groups;
 mod inbox;
 mod inflows;
@@ -18,14 +20,13 @@ mod outflows;
 mod peer;
 mod ports;
 mod requests;
-mod seat;
 mod shares;
 mod transfer;
 
-use self::carrier::Carrier;
+use self::cipher::CipherContext;
+use self::endpoint::Endpoint;
 use self::ports::Ports;
 pub use self::ports::{Caller, PortState};
-use self::seat::Seat;
 pub use self::transfer::{receive, send, Memory, Shared};
 use crate::config::Timing;
 use crate::host::{boxed, Boxed, NoMemory};
@@ -53,7 +54,7 @@ struct Settings {
 
 impl Settings {
     /// What stays the same while a node is a member without a break.
-    fn tenure(self) -> (Identity, u32) {
+    fn membership_id(self) -> (Identity, u32) {
         (self.me, self.joined)
     }
 }
@@ -80,7 +81,7 @@ impl From<Malformed> for Fault {
 
 /// The transport's part of the counters.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct Stats {
     /// The run that it counts.
     incarnation: u32,
     frames_sent: u64,
@@ -95,7 +96,7 @@ pub struct Tally {
     outbound_bytes: usize,
 }
 
-impl Tally {
+impl Stats {
     /// Completes the membership's answer to `Counters`.
     pub fn add_to(&self, counters: &mut Counters) {
         counters.data_frames_sent = self.frames_sent;
@@ -114,44 +115,44 @@ impl Tally {
 }
 
 /// One node's transport, up or down. `T` is what the driver keeps with each port.
-pub struct Exchange<T> {
+pub struct Transport<T> {
     ports: Ports<T>,
-    carrier: Boxed<Carrier>,
-    seat: Option<Seat>,
+    cipher: Boxed<CipherContext>,
+    endpoint: Option<Endpoint>,
     /// The membership as last observed, and whether that is yet to be acted on.
     settings: Option<Settings>,
     view: Boxed<View>,
     behind: bool,
     flows_started: u64,
-    tally: Tally,
+    stats: Stats,
 }
 
-impl<T> Exchange<T> {
+impl<T> Transport<T> {
     /// The transport of a node that is down.
     pub fn new() -> Result<Self, NoMemory> {
         Ok(Self {
             ports: Ports::new(),
-            carrier: boxed(Carrier::new()?)?,
-            seat: None,
+            cipher: boxed(CipherContext::new()?)?,
+            endpoint: None,
             settings: None,
             view: boxed(View::default())?,
             behind: false,
             flows_started: 0,
-            tally: Tally::default(),
+            stats: Stats::default(),
         })
     }
 
     /// Notes the node's view, and reports a stalled channel. It allocates and frees nothing, so
     /// the membership's spinlock may be held.
     pub fn observe(&mut self, membership: &mut Membership) {
-        if let Some(seat) = &self.seat {
-            membership.handle_stall(seat.view.number(), seat.stalled);
+        if let Some(endpoint) = &self.endpoint {
+            membership.handle_stall(endpoint.view.number(), endpoint.stalled);
         }
         let Some(run) = membership.run() else { return };
-        self.carrier.follow(run);
+        self.cipher.follow(run);
         let monitor = &run.monitor;
         let (charter, me, view) =
-            (monitor.terms().charter(), monitor.identity(), monitor.installed());
+            (monitor.charters().charter(), monitor.identity(), monitor.installed());
         let settings = monitor.joined().map(|joined| Settings {
             me,
             joined,
@@ -160,13 +161,14 @@ impl<T> Exchange<T> {
             timing: charter.timing,
             mtu: run.prober.mtu.into(),
         });
-        let [tenure, last] = [settings, self.settings].map(|it| it.map(Settings::tenure));
-        if (tenure, view.ballot) != (last, self.view.ballot) {
+        let [membership_id, last] =
+            [settings, self.settings].map(|it| it.map(Settings::membership_id));
+        if (membership_id, view.ballot) != (last, self.view.ballot) {
             self.view.copy_from(view);
             (self.settings, self.behind) = (settings, true);
         }
-        if me.incarnation != self.tally.incarnation {
-            self.tally = Tally { incarnation: me.incarnation, ..Tally::default() };
+        if me.incarnation != self.stats.incarnation {
+            self.stats = Stats { incarnation: me.incarnation, ..Stats::default() };
         }
     }
 
@@ -178,32 +180,32 @@ impl<T> Exchange<T> {
         while let Some((port, reason)) = self.ports.overdue(now) {
             self.fence(port, reason);
         }
-        if let Some(seat) = &mut self.seat {
-            seat.handle_timeout(now, &mut self.ports);
+        if let Some(endpoint) = &mut self.endpoint {
+            endpoint.handle_timeout(now, &mut self.ports);
         }
     }
 
     /// Acts on a data frame, which it decrypts in place.
     pub fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
         if let Err(rejection) = self.take_in(now, link, bytes) {
-            count(self.tally.rejected.get_mut(rejection as usize));
+            count(self.stats.rejected.get_mut(rejection as usize));
         }
     }
 
     /// Builds the next frame to send in `buffer`, which holds `MAX_MTU` bytes.
     pub fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
-        self.seat.as_mut()?.poll_transmit(
+        self.endpoint.as_mut()?.poll_transmit(
             now,
             buffer,
-            &mut self.carrier,
+            &mut self.cipher,
             &mut self.ports,
-            &mut self.tally,
+            &mut self.stats,
         )
     }
 
     /// The next port whose owner is to be woken.
-    pub fn poll_news(&mut self) -> Option<(&T, PortState)> {
-        self.ports.poll_news()
+    pub fn poll_wakeup(&mut self) -> Option<(&T, PortState)> {
+        self.ports.poll_wakeup()
     }
 
     /// When [`Self::handle_timeout`] is next needed.
@@ -211,13 +213,13 @@ impl<T> Exchange<T> {
         let retry = if self.behind { now.plus(RETRY_DELAY) } else { Instant::NEVER };
         retry
             .min(self.ports.deadline)
-            .min(self.seat.as_ref().map_or(Instant::NEVER, |it| it.deadline))
+            .min(self.endpoint.as_ref().map_or(Instant::NEVER, |it| it.deadline))
     }
 
     /// What has been counted.
-    pub fn tally(&self) -> Tally {
+    pub fn stats(&self) -> Stats {
         let (inbound_bytes, outbound_bytes) = self.ports.backlog();
-        Tally { inbound_bytes, outbound_bytes, ..self.tally }
+        Stats { inbound_bytes, outbound_bytes, ..self.stats }
     }
 
     /// The bytes that are set aside for what ports may receive and have yet to send.
@@ -226,14 +228,15 @@ impl<T> Exchange<T> {
     }
 
     fn take_in(&mut self, now: Instant, link: Link, bytes: &mut [u8]) -> Result<(), Rejection> {
-        let Some(seat) = &mut self.seat else { return Ok(()) };
-        let Frame { header, mut body } = self.carrier.open(bytes)?;
+        let Some(endpoint) = &mut self.endpoint else { return Ok(()) };
+        let Frame { header, mut body } = self.cipher.open(bytes)?;
         let segment = body.get()?;
-        count(Some(&mut self.tally.frames_received));
-        if !seat.view.lists(header.sender) {
+        count(Some(&mut self.stats.frames_received));
+        if !endpoint.view.lists(header.sender) {
             return Err(Rejection::Replayed);
         }
-        match seat.handle_frame(now, (link, &header), segment, &mut self.ports, &mut self.tally) {
+        match endpoint.handle_frame(now, (link, &header), segment, &mut self.ports, &mut self.stats)
+        {
             Ok(()) | Err(Fault::NoMemory) => Ok(()),
             Err(Fault::Violation) => Err(Rejection::Malformed),
             Err(Fault::Replay) => Err(Rejection::Replayed),
@@ -241,24 +244,27 @@ impl<T> Exchange<T> {
     }
 
     fn catch_up(&mut self, now: Instant) -> Result<(), NoMemory> {
-        let tenure = self.settings.map(Settings::tenure);
-        if let Some(mut lost) = self.seat.take_if(|seat| Some(seat.settings.tenure()) != tenure) {
+        let membership_id = self.settings.map(Settings::membership_id);
+        if let Some(mut lost) = self
+            .endpoint
+            .take_if(|endpoint| Some(endpoint.settings.membership_id()) != membership_id)
+        {
             self.ports.end_all();
             for id in lost.view.members {
                 lost.drop_peer(id, &mut self.ports);
             }
         }
         if let Some(settings) = self.settings {
-            let seat = self.seat.take().map_or_else(|| Seat::new(settings), Ok)?;
-            self.seat.insert(seat).handle_view(now, settings, &self.view, &mut self.ports);
+            let endpoint = self.endpoint.take().map_or_else(|| Endpoint::new(settings), Ok)?;
+            self.endpoint.insert(endpoint).handle_view(now, settings, &self.view, &mut self.ports);
         }
         Ok(())
     }
 
     /// Ends a port's part in everything. Others hear of it after its last messages.
     fn fence(&mut self, port: u32, reason: u32) {
-        if let (true, Some(seat)) = (self.ports.end(port, reason), &mut self.seat) {
-            seat.bury(port, reason);
+        if let (true, Some(endpoint)) = (self.ports.end(port, reason), &mut self.endpoint) {
+            endpoint.handle_port_gone(port, reason);
         }
     }
 }

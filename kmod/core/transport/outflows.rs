@@ -19,7 +19,7 @@ use crate::wire::{Reader, Writer};
 const MIN_FRAGMENT: usize = 64;
 
 /// One large message, or several small ones, each after its 16-bit length.
-pub(super) struct Parcel {
+pub(super) struct SendBuffer {
     pub(super) bytes: List<u8>,
     pub(super) bundled: bool,
     pub(super) cost: usize,
@@ -27,15 +27,15 @@ pub(super) struct Parcel {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    Unannounced,
-    Announced,
+    OpenDue,
+    OpenSent,
     Open,
     /// The answer to OPEN was this `GONE_*`, which the next call collects.
     Refused(u32),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Plea {
+enum CreditRequest {
     None,
     /// WANT is to be sent, once the receiver has all that was sent before.
     Want(usize),
@@ -50,23 +50,23 @@ struct Outflow {
     is_reserved: bool,
     stage: Stage,
     credit: usize,
-    plea: Plea,
-    parcels: Queue<Parcel>,
-    /// How much of the first parcel is sent.
+    credit_request: CreditRequest,
+    buffers: Queue<SendBuffer>,
+    /// How much of the first buffer is sent.
     sent: usize,
     /// Whether it was used since the last sweep.
     used: bool,
     /// Whether it has had more than a full window of credit since then.
-    hoarding: bool,
+    has_excess: bool,
     closing: bool,
-    in_turn: bool,
+    is_ready: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Outflows {
     flows: Map<Flow, Outflow>,
-    /// The flows that have something to say, which take turns. It has room for all.
-    turns: Queue<Flow>,
+    /// The flows that have a record to send, which take turns. It has room for all.
+    ready: Queue<Flow>,
     /// The bytes that wait.
     backlog: usize,
 }
@@ -82,7 +82,7 @@ pub(super) fn refusal(reason: u32) -> Errno {
 
 impl Outflows {
     pub(super) fn has_records(&self) -> bool {
-        !self.turns.is_empty()
+        !self.ready.is_empty()
     }
 
     pub(super) fn backlog(&self) -> usize {
@@ -122,7 +122,7 @@ impl Outflows {
     }
 
     /// Starts a flow.
-    pub(super) fn announce(
+    pub(super) fn open(
         &mut self,
         flow: Flow,
         serial: u64,
@@ -132,22 +132,22 @@ impl Outflows {
         if self.flows.len() >= quota {
             return Err(Errno::TooManyPeers);
         }
-        self.turns.reserve(self.flows.len().saturating_add(1))?;
+        self.ready.reserve(self.flows.len().saturating_add(1))?;
         let outflow = Outflow {
             serial,
             is_reserved,
-            stage: Stage::Unannounced,
+            stage: Stage::OpenDue,
             credit: 0,
-            plea: Plea::None,
-            parcels: Queue::default(),
+            credit_request: CreditRequest::None,
+            buffers: Queue::default(),
             sent: 0,
             used: true,
-            hoarding: false,
+            has_excess: false,
             closing: false,
-            in_turn: false,
+            is_ready: false,
         };
         self.flows.insert(flow, outflow)?;
-        self.give_turn(flow);
+        self.schedule(flow);
         Ok(())
     }
 
@@ -155,13 +155,14 @@ impl Outflows {
     pub(super) fn established(&mut self, flow: Flow) -> Result<(u64, usize), Errno> {
         let outflow = self.flows.get_mut(flow).ok_or(Errno::PortClosed)?;
         outflow.used = true;
-        if let Plea::Return(spare) = outflow.plea {
+        if let CreditRequest::Return(spare) = outflow.credit_request {
             // The receiver has not heard of it yet, so it can be taken back.
-            (outflow.credit, outflow.plea) = (outflow.credit.saturating_add(spare), Plea::None);
+            (outflow.credit, outflow.credit_request) =
+                (outflow.credit.saturating_add(spare), CreditRequest::None);
         }
         match outflow.stage {
             Stage::Open => Ok((outflow.serial, outflow.credit)),
-            Stage::Unannounced | Stage::Announced => Err(Errno::WouldBlock),
+            Stage::OpenDue | Stage::OpenSent => Err(Errno::WouldBlock),
             Stage::Refused(reason) => {
                 self.remove(flow);
                 Err(refusal(reason))
@@ -172,89 +173,89 @@ impl Outflows {
     /// Asks for the flow's credit to reach `credit`.
     pub(super) fn want(&mut self, flow: Flow, credit: usize) {
         let Some(outflow) = self.flows.get_mut(flow) else { return };
-        outflow.plea = match outflow.plea {
-            Plea::Wanted(asked) if asked <= credit => return,
-            Plea::Want(asked) => Plea::Want(asked.min(credit)),
-            _ => Plea::Want(credit),
+        outflow.credit_request = match outflow.credit_request {
+            CreditRequest::Wanted(asked) if asked <= credit => return,
+            CreditRequest::Want(asked) => CreditRequest::Want(asked.min(credit)),
+            _ => CreditRequest::Want(credit),
         };
-        self.give_turn(flow);
+        self.schedule(flow);
     }
 
     /// Sets credit aside for messages that are being copied.
     pub(super) fn spend(&mut self, flow: Flow, cost: usize) {
         if let Some(outflow) = self.flows.get_mut(flow) {
             outflow.credit = outflow.credit.saturating_sub(cost);
-            outflow.hoarding &= outflow.credit > FULL_WINDOW;
+            outflow.has_excess &= outflow.credit > FULL_WINDOW;
         }
     }
 
-    /// Queues a parcel for which `spent` was set aside, and gives back the rest.
+    /// Queues a buffer for which `spent` was set aside, and gives back the rest.
     pub(super) fn submit<T>(
         &mut self,
         flow: Flow,
         serial: u64,
         spent: usize,
-        parcel: Option<Parcel>,
+        buffer: Option<SendBuffer>,
         ports: &mut Ports<T>,
     ) -> Result<(), Errno> {
         let outflow =
             self.flows.get_mut(flow).filter(|it| it.serial == serial).ok_or(Errno::PortClosed)?;
         outflow.credit = outflow.credit.saturating_add(spent);
-        if matches!(outflow.plea, Plea::Want(_) | Plea::Wanted(_)) {
+        if matches!(outflow.credit_request, CreditRequest::Want(_) | CreditRequest::Wanted(_)) {
             // Another thread asked while this one held credit that the receiver counted as unspent.
-            outflow.plea = Plea::None;
+            outflow.credit_request = CreditRequest::None;
             ports.unblock(flow.from);
         }
-        if let Some(parcel) = parcel {
-            let (cost, length) = (parcel.cost, parcel.bytes.len());
-            outflow.parcels.push(parcel)?;
+        if let Some(buffer) = buffer {
+            let (cost, length) = (buffer.cost, buffer.bytes.len());
+            outflow.buffers.push(buffer)?;
             outflow.credit = outflow.credit.saturating_sub(cost);
             self.backlog = self.backlog.saturating_add(length);
-            self.give_turn(flow);
+            self.schedule(flow);
         }
         Ok(())
     }
 
     pub(super) fn handle_grant<T>(&mut self, flow: Flow, credit: usize, ports: &mut Ports<T>) {
         let Some(outflow) = self.flows.get_mut(flow) else { return };
-        if matches!(outflow.stage, Stage::Announced | Stage::Open) {
+        if matches!(outflow.stage, Stage::OpenSent | Stage::Open) {
             (outflow.stage, outflow.used) = (Stage::Open, true);
             outflow.credit = outflow.credit.saturating_add(credit);
             // Whoever is still short asks again.
-            if matches!(outflow.plea, Plea::Want(_) | Plea::Wanted(_)) {
-                outflow.plea = Plea::None;
+            if matches!(outflow.credit_request, CreditRequest::Want(_) | CreditRequest::Wanted(_)) {
+                outflow.credit_request = CreditRequest::None;
             }
             ports.unblock(flow.from);
         }
     }
 
-    /// The flow's destination, on the node at `there`, is gone. Says whether that ends a flow whose
+    /// The flow's destination, on the node at `remote`, is gone. Says whether that ends a flow whose
     /// own port is gone too.
     pub(super) fn handle_reset<T>(
         &mut self,
         flow: Flow,
-        there: Address,
+        remote: Address,
         reason: u32,
         ports: &mut Ports<T>,
     ) -> bool {
         match self.flows.get_mut(flow) {
-            Some(outflow) if outflow.stage == Stage::Announced && !outflow.closing => {
+            Some(outflow) if outflow.stage == Stage::OpenSent && !outflow.closing => {
                 (outflow.stage, outflow.used) = (Stage::Refused(reason), true);
                 ports.unblock(flow.from);
                 false
             }
-            Some(Outflow { stage: Stage::Announced | Stage::Open, .. }) => {
-                let ended = self.remove(flow).inspect(|it| it.abandon(flow, there, reason, ports));
+            Some(Outflow { stage: Stage::OpenSent | Stage::Open, .. }) => {
+                let ended = self.remove(flow).inspect(|it| it.abandon(flow, remote, reason, ports));
                 ended.is_some_and(|it| it.closing)
             }
             _ => false,
         }
     }
 
-    /// The node at `there` has left the view.
-    pub(super) fn abandon<T>(&self, there: Address, ports: &mut Ports<T>) {
+    /// The node at `remote` has left the view.
+    pub(super) fn abandon<T>(&self, remote: Address, ports: &mut Ports<T>) {
         for (flow, outflow) in self.flows.iter() {
-            outflow.abandon(flow, there, uapi::GONE_NODE_LEFT, ports);
+            outflow.abandon(flow, remote, uapi::GONE_NODE_LEFT, ports);
         }
     }
 
@@ -262,7 +263,7 @@ impl Outflows {
     pub(super) fn close(&mut self, port: u32) {
         for (flow, outflow) in self.flows.iter_mut().filter(|(flow, _)| flow.from == port) {
             outflow.closing = true;
-            outflow.take_turn(flow, &mut self.turns);
+            outflow.enqueue(flow, &mut self.ready);
         }
     }
 
@@ -272,23 +273,24 @@ impl Outflows {
         let mut again = false;
         self.flows.retain(|flow, outflow| {
             let idle = !core::mem::take(&mut outflow.used);
-            let hoarded = core::mem::replace(&mut outflow.hoarding, outflow.credit > FULL_WINDOW);
+            let had_excess =
+                core::mem::replace(&mut outflow.has_excess, outflow.credit > FULL_WINDOW);
             let keep = if idle { BASE_WINDOW } else { FULL_WINDOW };
             let spare = outflow.credit.saturating_sub(keep);
-            if (idle || hoarded)
+            if (idle || had_excess)
                 && spare > 0
-                && matches!(outflow.plea, Plea::None | Plea::Wanted(_))
+                && matches!(outflow.credit_request, CreditRequest::None | CreditRequest::Wanted(_))
             {
-                if outflow.plea != Plea::None {
+                if outflow.credit_request != CreditRequest::None {
                     ports.unblock(flow.from);
                 }
-                (outflow.credit, outflow.plea, outflow.hoarding) =
-                    (keep, Plea::Return(spare), false);
-                outflow.take_turn(flow, &mut self.turns);
+                (outflow.credit, outflow.credit_request, outflow.has_excess) =
+                    (keep, CreditRequest::Return(spare), false);
+                outflow.enqueue(flow, &mut self.ready);
             }
             let refused = matches!(outflow.stage, Stage::Refused(_));
             again |= outflow.credit > BASE_WINDOW || (refused && !idle);
-            !(refused && idle && !outflow.in_turn)
+            !(refused && idle && !outflow.is_ready)
         });
         again
     }
@@ -296,11 +298,11 @@ impl Outflows {
     /// Fills a segment. Says whether a flow has ended.
     pub(super) fn write<T>(&mut self, writer: &mut Writer<'_>, ports: &mut Ports<T>) -> bool {
         let mut ended = false;
-        while let Some(flow) = self.turns.pop() {
+        while let Some(flow) = self.ready.pop() {
             let Some(outflow) = self.flows.get_mut(flow) else { continue };
-            outflow.in_turn = false;
+            outflow.is_ready = false;
             if !outflow.write(flow, writer, &mut self.backlog, ports) {
-                outflow.take_turn(flow, &mut self.turns);
+                outflow.enqueue(flow, &mut self.ready);
                 break;
             }
             if outflow.closing {
@@ -315,42 +317,42 @@ impl Outflows {
         self.flows.from(Flow { from: port, to: 0 }).take_while(move |(flow, _)| flow.from == port)
     }
 
-    fn give_turn(&mut self, flow: Flow) {
+    fn schedule(&mut self, flow: Flow) {
         if let Some(outflow) = self.flows.get_mut(flow) {
-            outflow.take_turn(flow, &mut self.turns);
+            outflow.enqueue(flow, &mut self.ready);
         }
     }
 
     fn remove(&mut self, flow: Flow) -> Option<Outflow> {
         let outflow = self.flows.remove(flow)?;
-        self.turns.retain(|&other| other != flow);
-        let queued = outflow.parcels.iter().map(|it| it.bytes.len()).fold(0, usize::saturating_add);
+        self.ready.retain(|&other| other != flow);
+        let queued = outflow.buffers.iter().map(|it| it.bytes.len()).fold(0, usize::saturating_add);
         self.backlog = self.backlog.saturating_add(outflow.sent).saturating_sub(queued);
         Some(outflow)
     }
 }
 
 impl Outflow {
-    fn take_turn(&mut self, flow: Flow, turns: &mut Queue<Flow>) {
-        if !core::mem::replace(&mut self.in_turn, true) {
-            // It cannot fail: `announce` reserved the room.
-            let _ = turns.push(flow);
+    fn enqueue(&mut self, flow: Flow, ready: &mut Queue<Flow>) {
+        if !core::mem::replace(&mut self.is_ready, true) {
+            // It cannot fail: `open` reserved the room.
+            let _ = ready.push(flow);
         }
     }
 
-    fn abandon<T>(&self, flow: Flow, there: Address, reason: u32, ports: &mut Ports<T>) {
-        let cost = self.parcels.iter().map(|parcel| parcel.cost).fold(0, usize::saturating_add);
+    fn abandon<T>(&self, flow: Flow, remote: Address, reason: u32, ports: &mut Ports<T>) {
+        let cost = self.buffers.iter().map(|buffer| buffer.cost).fold(0, usize::saturating_add);
         ports.recharge_outbound(flow.from, cost, 0);
         if self.stage == Stage::Open {
             ports.notify(
                 flow.from,
-                delivery(uapi::DELIVERY_GONE, Address { port: flow.to, ..there }, reason),
+                delivery(uapi::DELIVERY_GONE, Address { port: flow.to, ..remote }, reason),
             );
         }
         ports.unblock(flow.from);
     }
 
-    /// Writes what the flow has to say, and says whether all of it fitted.
+    /// Writes the flow's records, and says whether all of it fitted.
     fn write<T>(
         &mut self,
         flow: Flow,
@@ -358,40 +360,42 @@ impl Outflow {
         backlog: &mut usize,
         ports: &mut Ports<T>,
     ) -> bool {
-        if self.stage == Stage::Unannounced {
+        if self.stage == Stage::OpenDue {
             if !writer.try_put(&Record::Open { flow }) {
                 return false;
             }
-            self.stage = Stage::Announced;
+            self.stage = Stage::OpenSent;
         }
-        while let Some(parcel) = self.parcels.get(0) {
-            let Some(written) = parcel.write(self.sent, flow, writer) else { return false };
+        while let Some(buffer) = self.buffers.get(0) {
+            let Some(written) = buffer.write(self.sent, flow, writer) else { return false };
             *backlog = backlog.saturating_sub(written);
             self.sent = self.sent.saturating_add(written);
-            if self.sent >= parcel.bytes.len() {
-                ports.recharge_outbound(flow.from, parcel.cost, 0);
-                self.parcels.pop();
+            if self.sent >= buffer.bytes.len() {
+                ports.recharge_outbound(flow.from, buffer.cost, 0);
+                self.buffers.pop();
                 self.sent = 0;
             }
         }
-        self.parcels.shrink(16);
-        let (record, plea) = match self.plea {
-            _ if self.closing => (Record::Close { flow }, Plea::None),
-            Plea::Want(credit) => {
-                (Record::Want { flow, credit: credit as u32 }, Plea::Wanted(credit))
+        self.buffers.shrink(16);
+        let (record, credit_request) = match self.credit_request {
+            _ if self.closing => (Record::Close { flow }, CreditRequest::None),
+            CreditRequest::Want(credit) => {
+                (Record::Want { flow, credit: credit as u32 }, CreditRequest::Wanted(credit))
             }
-            Plea::Return(credit) => (Record::Return { flow, credit: credit as u32 }, Plea::None),
-            Plea::None | Plea::Wanted(_) => return true,
+            CreditRequest::Return(credit) => {
+                (Record::Return { flow, credit: credit as u32 }, CreditRequest::None)
+            }
+            CreditRequest::None | CreditRequest::Wanted(_) => return true,
         };
         let fitted = writer.try_put(&record);
         if fitted {
-            self.plea = plea;
+            self.credit_request = credit_request;
         }
         fitted
     }
 }
 
-impl Parcel {
+impl SendBuffer {
     /// Writes one record of the bytes after `sent`, and returns how many it holds.
     fn write(&self, sent: usize, flow: Flow, writer: &mut Writer<'_>) -> Option<usize> {
         let (rest, room) =

@@ -1,11 +1,11 @@
 //! All that this node has with one other member, or with itself: a channel, and the flows on it.
 
-use super::channel::{Attempt, Receiver, Sender, Steering};
+use super::channel::{Attempt, LinkSelector, Receiver, Sender};
 use super::groups::Groups;
 use super::inflows::Inflows;
 use super::outflows::Outflows;
 use super::ports::Ports;
-use super::Tally;
+use super::Stats;
 use crate::host::{List, NoMemory};
 use crate::link::Links;
 use crate::membership::count;
@@ -19,29 +19,29 @@ pub(super) struct Peer {
     pub(super) id: NodeId,
     is_remote: bool,
     /// Its address, with no port.
-    pub(super) there: Address,
+    pub(super) remote: Address,
     /// The later of its `joined` and this node's.
     pub(super) since: u32,
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
-    pub(super) steering: Steering,
+    pub(super) link_selector: LinkSelector,
     pub(super) outflows: Outflows,
     pub(super) inflows: Inflows,
 }
 
 impl Peer {
-    pub(super) fn new(id: NodeId, joined: u32, home: Address, heartbeat: Span) -> Self {
-        let there = Address { node: id.get(), joined, port: 0 };
+    pub(super) fn new(id: NodeId, joined: u32, local_address: Address, heartbeat: Span) -> Self {
+        let remote = Address { node: id.get(), joined, port: 0 };
         Self {
             id,
-            is_remote: there.node != home.node,
-            there,
-            since: joined.max(home.joined),
+            is_remote: remote.node != local_address.node,
+            remote,
+            since: joined.max(local_address.joined),
             sender: Sender::new(heartbeat),
             receiver: Receiver::new(),
-            steering: Steering::default(),
+            link_selector: LinkSelector::default(),
             outflows: Outflows::default(),
-            inflows: Inflows::new(id, there),
+            inflows: Inflows::new(id, remote),
         }
     }
 
@@ -88,19 +88,19 @@ impl Peer {
         now: Instant,
         (view, mtu): (u32, usize),
         links: Links,
-        tally: &mut Tally,
+        stats: &mut Stats,
     ) -> Option<(Segment<'_>, Links)> {
-        let (load, attempt) = self.sender.poll(now, self.outflows.backlog() >= mtu).unzip();
-        if load.is_none() && now < self.receiver.deadline() {
+        let (payload, attempt) = self.sender.poll(now, self.outflows.backlog() >= mtu).unzip();
+        if payload.is_none() && now < self.receiver.deadline() {
             return None;
         }
-        let segment = Segment { view, since: self.since, ack: self.receiver.take_ack(), load };
+        let segment = Segment { view, since: self.since, ack: self.receiver.take_ack(), payload };
         if self.is_remote && attempt.is_some_and(|it| it != Attempt::First) {
-            count(Some(&mut tally.retransmissions));
-            let switched = attempt == Some(Attempt::Elsewhere) && self.steering.switch(links);
-            count(switched.then_some(&mut tally.link_switches));
+            count(Some(&mut stats.retransmissions));
+            let switched = attempt == Some(Attempt::Elsewhere) && self.link_selector.switch(links);
+            count(switched.then_some(&mut stats.link_switches));
         }
-        Some((segment, self.steering.route(load.is_some(), links)))
+        Some((segment, self.link_selector.route(payload.is_some(), links)))
     }
 
     pub(super) fn deadline(&self) -> Instant {

@@ -2,7 +2,7 @@
 
 use super::limits::NODE_FLOWS;
 use super::outflows::refusal;
-use super::{Caller, Exchange, PortState};
+use super::{Caller, PortState, Transport};
 use crate::errno::{name_in, only_flags, Errno};
 use crate::node::NodeId;
 use crate::time::Instant;
@@ -18,7 +18,7 @@ pub(super) struct Route {
     pub(super) credit: usize,
 }
 
-impl<T> Exchange<T> {
+impl<T> Transport<T> {
     /// Answers `PortOpen`, for a caller that the driver permits.
     pub fn open(
         &mut self,
@@ -34,11 +34,11 @@ impl<T> Exchange<T> {
         if request.service > uapi::MAX_SERVICE {
             return Err(Errno::Invalid);
         }
-        let seat = self.seat.as_ref().ok_or(Errno::NotMember)?;
-        if seat.settings.is_witness {
+        let endpoint = self.endpoint.as_ref().ok_or(Errno::NotMember)?;
+        if endpoint.settings.is_witness {
             return Err(Errno::Witness);
         }
-        request.address = self.ports.open(now, seat.home(), request, caller, token)?;
+        request.address = self.ports.open(now, endpoint.local_address(), request, caller, token)?;
         Ok(())
     }
 
@@ -50,12 +50,12 @@ impl<T> Exchange<T> {
         request: &uapi::PortClose,
     ) -> Result<(), Errno> {
         only_flags(request.flags, 0)?;
-        self.ports.acting(now, port)?;
+        self.ports.usable_port(now, port)?;
         self.fence(port, uapi::GONE_CLOSED);
         Ok(())
     }
 
-    /// Reports that the port's descriptor was closed. No news of it follows, so if its page can
+    /// Reports that the port's descriptor was closed. No wakeup for it follows, so if its page can
     /// still be read the driver voids that first.
     pub fn release(&mut self, port: u32) {
         self.fence(port, uapi::GONE_DIED);
@@ -73,7 +73,7 @@ impl<T> Exchange<T> {
         self.ports.check_in(now, port)
     }
 
-    /// Tries `PortWatch` once. After [`Errno::WouldBlock`], news says when to try again.
+    /// Tries `PortWatch` once. After [`Errno::WouldBlock`], a wakeup says when to try again.
     pub fn watch(
         &mut self,
         now: Instant,
@@ -94,10 +94,10 @@ impl<T> Exchange<T> {
     ) -> Result<(), Errno> {
         only_flags(request.flags, uapi::JOIN_RESERVE)?;
         name_in(&request.name)?;
-        let (port, seat) =
-            (self.ports.acting(now, port)?, self.seat.as_mut().ok_or(Errno::Fenced)?);
-        let quota = seat.share_of(uapi::MAX_GROUP_MEMBERS);
-        request.membership = seat.groups.join(request, port.address, port.opener, quota)?;
+        let (port, endpoint) =
+            (self.ports.usable_port(now, port)?, self.endpoint.as_mut().ok_or(Errno::Fenced)?);
+        let quota = endpoint.share_of(uapi::MAX_GROUP_MEMBERS);
+        request.membership = endpoint.groups.join(request, port.address, port.opener, quota)?;
         Ok(())
     }
 
@@ -108,8 +108,8 @@ impl<T> Exchange<T> {
         port: u32,
         request: &uapi::GroupLeave,
     ) -> Result<(), Errno> {
-        self.ports.acting(now, port)?;
-        let groups = &mut self.seat.as_mut().ok_or(Errno::Fenced)?.groups;
+        self.ports.usable_port(now, port)?;
+        let groups = &mut self.endpoint.as_mut().ok_or(Errno::Fenced)?.groups;
         groups
             .leave(port, Some(request.membership), uapi::GONE_CLOSED)
             .then_some(())
@@ -133,39 +133,39 @@ impl<T> Exchange<T> {
 
     /// The entries of `GroupList`.
     pub fn members_of(&self, name: Name) -> impl Iterator<Item = uapi::GroupEntry> + '_ {
-        let from = move |stamp| self.seat.as_ref()?.groups.entry_from(name, stamp);
+        let from = move |stamp| self.endpoint.as_ref()?.groups.entry_from(name, stamp);
         core::iter::successors(from(0), move |last| from(last.stamp.checked_add(1)?))
     }
 
     /// The flow from `port` to `to`. The first call starts it, and has to wait.
     pub(super) fn route(&mut self, now: Instant, port: u32, to: Address) -> Result<Route, Errno> {
-        let inbox = &self.ports.acting(now, port)?.inbox;
-        let seat = self.seat.as_mut().ok_or(Errno::Fenced)?;
-        let node = NodeId::new(to.node).filter(|&id| seat.settings.configured.contains(id));
+        let inbox = &self.ports.usable_port(now, port)?.inbox;
+        let endpoint = self.endpoint.as_mut().ok_or(Errno::Fenced)?;
+        let node = NodeId::new(to.node).filter(|&id| endpoint.settings.configured.contains(id));
         let node = node.ok_or(Errno::UnknownNode)?;
-        if !seat.view.members.contains(node)
-            || ![0, seat.view.seats[node].joined].contains(&to.joined)
+        if !endpoint.view.members.contains(node)
+            || ![0, endpoint.view.entries[node].joined].contains(&to.joined)
         {
             return Err(Errno::NodeGone);
         }
-        let (flow, quota) = (Flow { from: port, to: to.port }, seat.share_of(NODE_FLOWS));
-        if !seat.peer(node)?.outflows.contains(flow) {
+        let (flow, quota) = (Flow { from: port, to: to.port }, endpoint.share_of(NODE_FLOWS));
+        if !endpoint.peer(node)?.outflows.contains(flow) {
             // Otherwise a program could go on to a successor without knowing what was lost.
             if let Some(reason) = inbox.unread_gone(to.node, to.port) {
                 return Err(refusal(reason));
             }
-            let outflows = &seat.peer(node)?.outflows;
+            let outflows = &endpoint.peer(node)?.outflows;
             let is_reserved = !outflows.has_room_for(port, quota, false, &self.ports);
             if is_reserved
                 && !(outflows.has_room_for(port, quota, true, &self.ports)
-                    && seat.groups.are_together(port, node, to.port))
+                    && endpoint.groups.share_group(port, node, to.port))
             {
                 return Err(Errno::TooManyPeers);
             }
             self.flows_started = self.flows_started.wrapping_add(1);
-            seat.peer(node)?.outflows.announce(flow, self.flows_started, quota, is_reserved)?;
+            endpoint.peer(node)?.outflows.open(flow, self.flows_started, quota, is_reserved)?;
         }
-        let (serial, credit) = seat.peer(node)?.outflows.established(flow)?;
+        let (serial, credit) = endpoint.peer(node)?.outflows.established(flow)?;
         Ok(Route { node, flow, serial, credit })
     }
 

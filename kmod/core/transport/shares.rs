@@ -42,7 +42,7 @@ enum Pool {
 
 /// The sizes of the two pools.
 #[derive(Clone, Copy)]
-pub(super) struct Supply {
+pub(super) struct PoolSizes {
     pub(super) common: usize,
     pub(super) reserve: usize,
 }
@@ -60,12 +60,12 @@ impl Shares {
     pub(super) fn claim(
         &mut self,
         caller: Caller,
-        supply: Supply,
+        sizes: PoolSizes,
         may_use_reserve: bool,
     ) -> Result<Claim, Errno> {
         self.held.reserve(1)?;
-        let reserve = if may_use_reserve { supply.reserve } else { 0 };
-        [(Pool::Common, supply.common, self.common), (Pool::Reserve, reserve, self.reserve)]
+        let reserve = if may_use_reserve { sizes.reserve } else { 0 };
+        [(Pool::Common, sizes.common, self.common), (Pool::Reserve, reserve, self.reserve)]
             .into_iter()
             .find(|&(pool, limit, total)| {
                 let own = || self.held.get((caller.uid, pool)).copied().unwrap_or(0);

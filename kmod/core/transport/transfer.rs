@@ -1,37 +1,37 @@
 //! Sending and receiving. A program's memory may fault for as long as the program likes, so it is
-//! only touched between two holds of the exchange's lock.
+//! only touched between two holds of the transport's lock.
 
 use zerocopy::IntoBytes;
 
-use super::inbox::{Loan, Portion};
+use super::inbox::{PendingRead, Portion};
 use super::limits::{cost, SMALL_MESSAGE};
-use super::outflows::Parcel;
+use super::outflows::SendBuffer;
 use super::requests::Route;
-use super::Exchange;
+use super::Transport;
 use crate::errno::Errno;
 use crate::host::List;
 use crate::time::Instant;
 use crate::uapi::{self, Outgoing, PortReceive};
 
-/// A driver's exchange, behind its lock.
+/// A driver's transport, behind its lock.
 pub trait Shared {
     /// What the driver keeps with each port.
     type Token;
 
     /// Runs `action` with the lock held, and does all that a driver does before and after.
-    fn with<R>(&mut self, action: impl FnOnce(&mut Exchange<Self::Token>, Instant) -> R) -> R;
+    fn with<R>(&mut self, action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> R) -> R;
 
     /// The first hold of a request. If it succeeds, [`Self::end`] follows, so a driver may leave
     /// until then what it does after.
     fn begin<R>(
         &mut self,
-        action: impl FnOnce(&mut Exchange<Self::Token>, Instant) -> Result<R, Errno>,
+        action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> Result<R, Errno>,
     ) -> Result<R, Errno> {
         self.with(action)
     }
 
     /// A later hold, for which a driver may skip what it does before.
-    fn end<R>(&mut self, action: impl FnOnce(&mut Exchange<Self::Token>, Instant) -> R) -> R {
+    fn end<R>(&mut self, action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> R) -> R {
         self.with(action)
     }
 }
@@ -52,7 +52,7 @@ struct Permit {
 }
 
 /// Tries `PortSend` once, and returns how many messages were accepted. After
-/// [`Errno::WouldBlock`], news says when to try again.
+/// [`Errno::WouldBlock`], a wakeup says when to try again.
 pub fn send(
     node: &mut impl Shared,
     memory: &mut impl Memory,
@@ -62,9 +62,9 @@ pub fn send(
     let mut sent = 0usize;
     while let Some(rest @ [_, ..]) = messages.get(sent..) {
         let outcome =
-            node.begin(|exchange, now| exchange.admit(now, port, rest)).and_then(|permit| {
+            node.begin(|transport, now| transport.admit(now, port, rest)).and_then(|permit| {
                 let packed = pack(memory, rest.get(..permit.count).unwrap_or_default());
-                node.end(|exchange, now| exchange.submit(now, permit, packed))
+                node.end(|transport, now| transport.submit(now, permit, packed))
             });
         match outcome {
             Ok(count) => sent = sent.saturating_add(count),
@@ -86,11 +86,11 @@ pub fn receive(
     let limit =
         if request.limit == 0 { uapi::MAX_BATCH } else { request.limit.min(uapi::MAX_BATCH) };
     (request.count, request.length) = (0, 0);
-    let mut next = Some(node.begin(|exchange, _| exchange.ports.lend(port))?);
-    while let Some(loan) = next {
+    let mut next = Some(node.begin(|transport, _| transport.ports.begin_read(port))?);
+    while let Some(pending) = next {
         let room = request.capacity.saturating_sub(request.length) as usize;
-        let portion = loan.portion(room, limit.saturating_sub(request.count));
-        let copied = match loan.bytes().get(..portion.bytes) {
+        let portion = pending.portion(room, limit.saturating_sub(request.count));
+        let copied = match pending.bytes().get(..portion.bytes) {
             Some(bytes @ [_, ..]) => {
                 memory.write(request.buffer.wrapping_add(request.length.into()), bytes)
             }
@@ -98,17 +98,17 @@ pub fn receive(
         };
         if let Err(errno) = copied {
             if request.count == 0 && errno == Errno::TooLarge {
-                request.length = loan.portion(usize::MAX, 1).bytes as u32;
+                request.length = pending.portion(usize::MAX, 1).bytes as u32;
             }
-            node.with(|exchange, now| exchange.take_back(now, port, loan, Portion::default()));
+            node.with(|transport, now| transport.end_read(now, port, pending, Portion::default()));
             return if request.count == 0 { Err(errno) } else { Ok(()) };
         }
         request.count = request.count.saturating_add(portion.count);
         request.length = request.length.saturating_add(portion.bytes as u32);
-        let more = request.count < limit && portion.bytes == loan.bytes().len();
-        next = node.end(|exchange, now| {
-            exchange.take_back(now, port, loan, portion);
-            more.then(|| exchange.ports.lend(port).ok()).flatten()
+        let more = request.count < limit && portion.bytes == pending.bytes().len();
+        next = node.end(|transport, now| {
+            transport.end_read(now, port, pending, portion);
+            more.then(|| transport.ports.begin_read(port).ok()).flatten()
         });
     }
     Ok(())
@@ -119,13 +119,13 @@ fn is_small(message: &Outgoing) -> bool {
 }
 
 /// Copies one large message or some small ones, or as many as come before a fault.
-fn pack(memory: &mut impl Memory, mut messages: &[Outgoing]) -> Result<(Parcel, usize), Errno> {
+fn pack(memory: &mut impl Memory, mut messages: &[Outgoing]) -> Result<(SendBuffer, usize), Errno> {
     loop {
         let mut count = 0;
         match try_pack(memory, messages, &mut count) {
-            Ok(parcel) => return Ok((parcel, count)),
+            Ok(buffer) => return Ok((buffer, count)),
             Err(errno) if count == 0 => return Err(errno),
-            // Afresh, or the parcel would keep room that nobody is charged for.
+            // Afresh, or the buffer would keep room that nobody is charged for.
             Err(_) => messages = messages.get(..count).unwrap_or_default(),
         }
     }
@@ -135,24 +135,24 @@ fn try_pack(
     memory: &mut impl Memory,
     messages: &[Outgoing],
     count: &mut usize,
-) -> Result<Parcel, Errno> {
+) -> Result<SendBuffer, Errno> {
     let bundled = messages.first().is_some_and(is_small);
     let prefix = if bundled { size_of::<u16>() } else { 0 };
     let sizes = messages.iter().map(|it| prefix.saturating_add(it.length as usize));
-    let mut parcel = Parcel { bytes: List::default(), bundled, cost: 0 };
-    parcel.bytes.reserve(sizes.fold(0, usize::saturating_add))?;
+    let mut buffer = SendBuffer { bytes: List::default(), bundled, cost: 0 };
+    buffer.bytes.reserve(sizes.fold(0, usize::saturating_add))?;
     for message in messages {
         if bundled {
-            parcel.bytes.append(&(message.length as u16).to_be_bytes())?;
+            buffer.bytes.append(&(message.length as u16).to_be_bytes())?;
         }
-        memory.read(message.data, message.length as usize, &mut parcel.bytes)?;
-        parcel.cost = parcel.cost.saturating_add(cost(message.length as usize));
+        memory.read(message.data, message.length as usize, &mut buffer.bytes)?;
+        buffer.cost = buffer.cost.saturating_add(cost(message.length as usize));
         *count = count.saturating_add(1);
     }
-    Ok(parcel)
+    Ok(buffer)
 }
 
-impl<T> Exchange<T> {
+impl<T> Transport<T> {
     /// Admits the first message, and if it is small, the small ones to the same address after it.
     fn admit(&mut self, now: Instant, port: u32, messages: &[Outgoing]) -> Result<Permit, Errno> {
         let outcome = self.try_admit(now, port, messages);
@@ -170,7 +170,7 @@ impl<T> Exchange<T> {
             return Err(Errno::TooLarge);
         }
         let route = self.route(now, port, first.to)?;
-        let outflows = &mut self.seat.as_mut().ok_or(Errno::Fenced)?.peer(route.node)?.outflows;
+        let outflows = &mut self.endpoint.as_mut().ok_or(Errno::Fenced)?.peer(route.node)?.outflows;
         let mut permit = Permit { route, count: 1, cost: cost(first.length as usize) };
         if route.credit < permit.cost {
             outflows.want(route.flow, permit.cost);
@@ -195,35 +195,35 @@ impl<T> Exchange<T> {
         Ok(permit)
     }
 
-    /// Queues a parcel of so many messages, and gives back what is left of the permit.
+    /// Queues a buffer of so many messages, and gives back what is left of the permit.
     fn submit(
         &mut self,
         now: Instant,
         permit: Permit,
-        packed: Result<(Parcel, usize), Errno>,
+        packed: Result<(SendBuffer, usize), Errno>,
     ) -> Result<usize, Errno> {
         let Route { node, flow, serial, .. } = permit.route;
         let count = packed.as_ref().map(|&(_, count)| count).map_err(|&errno| errno);
-        let parcel = packed.ok().map(|(parcel, _)| parcel);
-        let cost = parcel.as_ref().map_or(0, |parcel| parcel.cost);
-        let outcome = self.ports.acting(now, flow.from).map(drop).and_then(|()| {
-            let seat = self.seat.as_mut().ok_or(Errno::Fenced)?;
+        let buffer = packed.ok().map(|(buffer, _)| buffer);
+        let cost = buffer.as_ref().map_or(0, |buffer| buffer.cost);
+        let outcome = self.ports.usable_port(now, flow.from).map(drop).and_then(|()| {
+            let endpoint = self.endpoint.as_mut().ok_or(Errno::Fenced)?;
             // Credit may come back here, after the last sweep found none.
-            seat.sweep_later(now);
-            let peer = seat.known_peer(node).ok_or(Errno::NodeGone)?;
-            peer.outflows.submit(flow, serial, permit.cost, parcel, &mut self.ports)
+            endpoint.sweep_later(now);
+            let peer = endpoint.known_peer(node).ok_or(Errno::NodeGone)?;
+            peer.outflows.submit(flow, serial, permit.cost, buffer, &mut self.ports)
         });
         self.ports.recharge_outbound(flow.from, permit.cost, outcome.map_or(0, |()| cost));
         let count = outcome.and(count)?;
-        self.tally.messages_sent = self.tally.messages_sent.wrapping_add(count as u64);
+        self.stats.messages_sent = self.stats.messages_sent.wrapping_add(count as u64);
         Ok(count)
     }
 
-    fn take_back(&mut self, now: Instant, port: u32, loan: Loan, portion: Portion) {
-        if let (Some(charge), Some(seat)) =
-            (self.ports.take_back(port, loan, portion), &mut self.seat)
+    fn end_read(&mut self, now: Instant, port: u32, pending: PendingRead, portion: Portion) {
+        if let (Some(charge), Some(endpoint)) =
+            (self.ports.end_read(port, pending, portion), &mut self.endpoint)
         {
-            seat.handle_read(now, port, charge, &mut self.ports);
+            endpoint.handle_read(now, port, charge, &mut self.ports);
         }
     }
 }

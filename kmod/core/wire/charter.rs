@@ -2,7 +2,7 @@
 
 use super::codec::struct_fields;
 use super::{Field, Malformed, Reader, Writer};
-use crate::charter::{Charter, Edition, Revision, Terms};
+use crate::charter::{Charter, CharterState, CharterTag, Revision};
 use crate::config::{NodeConfig, Timing};
 use crate::node::{NodeSet, MAX_NODES};
 
@@ -25,9 +25,10 @@ impl Field<'_> for Charter {
         let timing = Timing::new(reader.get()?, reader.get()?).or(Err(Malformed))?;
         let (watchdog_ms, tie_breaker) = (reader.get()?, reader.get()?);
         let (nodes, witnesses): (NodeSet, NodeSet) = (reader.get()?, reader.get()?);
-        let line = |(id, &votes)| NodeConfig { id, votes, witness: witnesses.contains(id) };
-        let lines = nodes.into_iter().zip(reader.bytes(nodes.len() as usize)?).map(line);
-        let charter = Self::new(timing, watchdog_ms, tie_breaker, lines).ok();
+        let node_config = |(id, &votes)| NodeConfig { id, votes, witness: witnesses.contains(id) };
+        let node_configs =
+            nodes.into_iter().zip(reader.bytes(nodes.len() as usize)?).map(node_config);
+        let charter = Self::new(timing, watchdog_ms, tie_breaker, node_configs).ok();
         charter.filter(|_| nodes.covers(witnesses)).ok_or(Malformed)
     }
 }
@@ -44,7 +45,7 @@ impl Field<'_> for Revision {
 }
 
 /// The current revision and a flag. If that is set, the pending one and whether the node is bound.
-impl Field<'_> for Terms {
+impl Field<'_> for CharterState {
     fn write(&self, writer: &mut Writer<'_>) {
         writer.put(&self.current);
         writer.put(&self.pending.is_some());
@@ -55,17 +56,17 @@ impl Field<'_> for Terms {
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let mut terms = Self { current: reader.get()?, pending: None, bound: false };
+        let mut charters = Self { current: reader.get()?, pending: None, bound: false };
         if reader.get()? {
-            if terms.pending.insert(reader.get()?).generation <= terms.current.generation {
+            if charters.pending.insert(reader.get()?).generation <= charters.current.generation {
                 return Err(Malformed);
             }
-            terms.bound = reader.get()?;
+            charters.bound = reader.get()?;
         }
-        Ok(terms)
+        Ok(charters)
     }
 }
 
 struct_fields! {
-    Edition { digest, settled }
+    CharterTag { digest, settled }
 }

@@ -231,22 +231,22 @@ impl<const LENGTH: usize> Field<'_> for [u8; LENGTH] {
 
 /// A large value in a message. It borrows, since a kernel stack has little room for copies.
 #[derive(Debug)]
-pub enum Lent<'a, T> {
+pub enum ValueRef<'a, T> {
     /// From the sender's state.
     Memory(&'a T),
     /// From a frame, whose bytes have been found to be such a value.
     Wire(&'a [u8]),
 }
 
-impl<T> Clone for Lent<'_, T> {
+impl<T> Clone for ValueRef<'_, T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Lent<'_, T> {}
+impl<T> Copy for ValueRef<'_, T> {}
 
-impl<'a, T: Field<'a> + Clone> Lent<'a, T> {
+impl<'a, T: Field<'a> + Clone> ValueRef<'a, T> {
     /// A copy of the value.
     pub fn get(self) -> Result<T, Malformed> {
         match self {
@@ -256,7 +256,7 @@ impl<'a, T: Field<'a> + Clone> Lent<'a, T> {
     }
 }
 
-impl<'a, T: Field<'a>> Field<'a> for Lent<'a, T> {
+impl<'a, T: Field<'a>> Field<'a> for ValueRef<'a, T> {
     fn write(&self, writer: &mut Writer<'_>) {
         match *self {
             Self::Memory(value) => writer.put(value),

@@ -1,15 +1,15 @@
 //! The membership monitor's messages. The first nine are HMM's own.
 
 use super::codec::{struct_fields, tagged_enum};
-use super::{Field, Lent, Malformed, Reader, Writer};
-use crate::charter::Terms;
+use super::{Field, Malformed, Reader, ValueRef, Writer};
+use crate::charter::CharterState;
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
 use crate::time::{Instant, Span};
 use crate::uapi;
-use crate::view::{Ballot, Cause, Seat, View};
+use crate::view::{Ballot, Cause, MemberEntry, View};
 
 tagged_enum! {
-    /// What one monitor says to another. In a frame, the sender's `Edition` follows it.
+    /// What one monitor says to another. In a frame, the sender's `CharterTag` follows it.
     #[derive(Clone, Copy, Debug)]
     pub enum Message<'a> {
         /// The sender has no view. It has promised up to `round`, counts toward a quorum if
@@ -19,11 +19,11 @@ tagged_enum! {
         2 => Change { ballot: Ballot },
         /// The sender promises `ballot`, and has given up its lease. `last` is the newest view
         /// that it accepted, and `joined` its claim to an unbroken membership, or 0.
-        3 => Alive { ballot: Ballot, voter: bool, joined: u32, hold: Hold, last: Roster<'a> },
+        3 => Alive { ballot: Ballot, voter: bool, joined: u32, hold: Hold, last: ViewRef<'a> },
         /// The beginner hands a view to its master, who may commit it after `wait`.
-        4 => SetMem { wait: Span, view: Roster<'a> },
+        4 => SetMem { wait: Span, view: ViewRef<'a> },
         /// The master asks the members to accept a view.
-        5 => NewMem { view: Roster<'a> },
+        5 => NewMem { view: ViewRef<'a> },
         /// The view is committed, and the cluster is at this step.
         6 => Step { ballot: Ballot, barrier: Barrier },
         /// The sender has done all before `next_step`, and has the view on disk if `durable`.
@@ -59,8 +59,9 @@ tagged_enum! {
         14 => Goodbye { view: u32, orderly: bool },
         /// The node that asked to join as `impostor` has the id of a running member.
         15 => Refuse { impostor: Identity },
-        /// The sender's terms, with the numbers of the last views that it accepted and installed.
-        16 => Charter { accepted: u32, installed: u32, terms: Lent<'a, Terms> },
+        /// The sender's charters, with the numbers of the last views that it accepted and
+        /// installed.
+        16 => Charter { accepted: u32, installed: u32, charters: ValueRef<'a, CharterState> },
         /// Like LEASE, for a view that waits for a disk. It keeps its members in, and no more.
         19 => Extend {
             ballot: Ballot,
@@ -85,7 +86,7 @@ impl Message<'_> {
     }
 }
 
-/// How long leases that a node vouched for may still run.
+/// How long leases that a node acknowledged may still run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold {
     /// The view that granted them.
@@ -114,38 +115,42 @@ impl Barrier {
 
 /// A [`View`] in a message. It borrows, since a view is too large for a kernel stack to spare.
 #[derive(Clone, Copy, Debug)]
-pub struct Roster<'a> {
+pub struct ViewRef<'a> {
     /// The view's ballot.
     pub ballot: Ballot,
     /// Why it was formed.
     pub cause: Cause,
     /// Its members.
-    pub seats: Table<'a, Seat>,
+    pub entries: Table<'a, MemberEntry>,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> ViewRef<'a> {
     /// Borrows `view`.
     pub fn of(view: &'a View) -> Self {
-        Self { ballot: view.ballot, cause: view.cause, seats: Table::of(view.members, &view.seats) }
+        Self {
+            ballot: view.ballot,
+            cause: view.cause,
+            entries: Table::of(view.members, &view.entries),
+        }
     }
 
     /// The master: the member with the lowest id.
     pub fn master(&self) -> Option<Identity> {
-        let id = self.seats.nodes.first()?;
-        Some(Identity { id, incarnation: self.seats.get(id)?.incarnation })
+        let id = self.entries.nodes.first()?;
+        Some(Identity { id, incarnation: self.entries.get(id)?.incarnation })
     }
 
     /// Whether this very run of a node is a member.
     pub fn lists(&self, node: Identity) -> bool {
-        self.seats.get(node.id).is_some_and(|seat| seat.incarnation == node.incarnation)
+        self.entries.get(node.id).is_some_and(|entry| entry.incarnation == node.incarnation)
     }
 
     /// Overwrites `view` with this one.
     pub fn copy_to(&self, view: &mut View) {
-        (view.ballot, view.cause, view.members) = (self.ballot, self.cause, self.seats.nodes);
-        view.seats.fill(Seat::default());
+        (view.ballot, view.cause, view.members) = (self.ballot, self.cause, self.entries.nodes);
+        view.entries.fill(MemberEntry::default());
         for id in view.members {
-            view.seats[id] = self.seats.get(id).unwrap_or_default();
+            view.entries[id] = self.entries.get(id).unwrap_or_default();
         }
     }
 }
@@ -204,15 +209,15 @@ impl<'a, T: Field<'a> + Copy> Field<'a> for Table<'a, T> {
     }
 }
 
-impl<'a> Field<'a> for Roster<'a> {
+impl<'a> Field<'a> for ViewRef<'a> {
     fn write(&self, writer: &mut Writer<'_>) {
         writer.put(&self.ballot);
         writer.put(&self.cause);
-        writer.put(&self.seats);
+        writer.put(&self.entries);
     }
 
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
-        Ok(Self { ballot: reader.get()?, cause: reader.get()?, seats: reader.get()? })
+        Ok(Self { ballot: reader.get()?, cause: reader.get()?, entries: reader.get()? })
     }
 }
 
@@ -220,7 +225,7 @@ struct_fields! {
     Ballot { round, beginner }
     Barrier { step, slowest }
     Hold { view, holders, remaining }
-    Seat { incarnation, joined }
+    MemberEntry { incarnation, joined }
 }
 
 impl Cause {

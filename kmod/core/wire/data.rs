@@ -1,4 +1,4 @@
-//! The transport's frames. A [`Segment`] belongs to the channel between two nodes. The load of
+//! The transport's frames. A [`Segment`] belongs to the channel between two nodes. The payload of
 //! its numbered segments, in order, is a stream of [`Record`]s, none of which spans two.
 
 use super::codec::{struct_fields, tagged_enum};
@@ -25,7 +25,7 @@ pub struct Segment<'a> {
     /// What the sender has received.
     pub ack: Ack,
     /// It fills the rest of the frame, if there is any.
-    pub load: Option<Load<'a>>,
+    pub payload: Option<Payload<'a>>,
 }
 
 /// What one end of a channel has received.
@@ -35,13 +35,14 @@ pub struct Ack {
     pub next: u32,
     /// The latest `transmission` that it has seen.
     pub latest: u32,
-    /// Bit `n` is set if it keeps segment `next + n`. On the wire, a flag says if any is.
+    /// The selective acknowledgement: bit `n` is set if it keeps segment `next + n`. On the wire, a
+    /// flag says if any is.
     pub kept: u128,
 }
 
 /// The numbered part of a segment.
 #[derive(Clone, Copy, Debug)]
-pub struct Load<'a> {
+pub struct Payload<'a> {
     /// Its place in the stream. It wraps.
     pub sequence: u32,
     /// It counts repetitions too, so an acknowledgement says which copy arrived.
@@ -66,7 +67,7 @@ pub type Name = [u8; NAME_BYTES];
 
 /// A port's place in a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct GroupMember {
     /// The group.
     pub name: Name,
     /// The port's node.
@@ -84,7 +85,7 @@ tagged_enum! {
     #[derive(Clone, Copy, Debug)]
     pub enum Change {
         /// A port joins, unless it already has.
-        1 => Join { member: Member },
+        1 => Join { member: GroupMember },
         /// A port leaves for a `GONE_*` reason, unless it already has.
         2 => Leave { node: NodeId, ticket: u32, reason: u32 },
         /// All ports of these nodes leave.
@@ -132,7 +133,7 @@ tagged_enum! {
         /// The follower needs the whole table.
         5 => Fetch {},
         /// One row of it.
-        6 => Row { stamp: u64, member: Member },
+        6 => Row { stamp: u64, member: GroupMember },
         /// That was all, as of batch `index` and the change `stamp`.
         7 => Fetched { lineage: u32, index: u64, stamp: u64 },
     }
@@ -140,7 +141,7 @@ tagged_enum! {
 
 struct_fields! {
     Flow { from, to }
-    Member { name, node, joined, port, ticket }
+    GroupMember { name, node, joined, port, ticket }
 }
 
 impl<'a> Field<'a> for Segment<'a> {
@@ -148,15 +149,15 @@ impl<'a> Field<'a> for Segment<'a> {
         let Ack { next, latest, kept } = self.ack;
         [self.view, self.since, next, latest].iter().for_each(|field| writer.put(field));
         let flag = |flag, is_set| if is_set { flag } else { 0u8 };
-        let is_followed = self.load.is_some_and(|load| load.is_followed);
+        let is_followed = self.payload.is_some_and(|payload| payload.is_followed);
         writer.put(&(flag(HAS_KEPT, kept != 0) | flag(IS_FOLLOWED, is_followed)));
         if kept != 0 {
             writer.put(&kept);
         }
-        if let Some(load) = self.load {
-            writer.put(&load.sequence);
-            writer.put(&load.transmission);
-            writer.bytes(load.records);
+        if let Some(payload) = self.payload {
+            writer.put(&payload.sequence);
+            writer.put(&payload.transmission);
+            writer.bytes(payload.records);
         }
     }
 
@@ -168,12 +169,12 @@ impl<'a> Field<'a> for Segment<'a> {
             return Err(Malformed);
         }
         let kept = if flags & HAS_KEPT != 0 { reader.get()? } else { 0 };
-        let mut load = None;
+        let mut payload = None;
         if !reader.0.is_empty() {
             let (sequence, transmission) = (reader.get()?, reader.get()?);
             let (is_followed, records) = (flags & IS_FOLLOWED != 0, core::mem::take(&mut reader.0));
-            load = Some(Load { sequence, transmission, is_followed, records });
+            payload = Some(Payload { sequence, transmission, is_followed, records });
         }
-        Ok(Self { view, since, ack: Ack { next, latest, kept }, load })
+        Ok(Self { view, since, ack: Ack { next, latest, kept }, payload })
     }
 }

@@ -49,9 +49,9 @@ impl Versions {
     }
 }
 
-/// What a frame is written in.
+/// The wire version and the key of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Dialect {
+pub struct Encoding {
     /// The wire version.
     pub version: u8,
     /// The key.
@@ -140,8 +140,8 @@ struct_fields! {
 
 impl Header {
     /// What the frame is written in.
-    pub fn dialect(&self) -> Dialect {
-        Dialect { version: self.version, key: self.key }
+    pub fn encoding(&self) -> Encoding {
+        Encoding { version: self.version, key: self.key }
     }
 
     fn origin(&self) -> Origin {
@@ -168,9 +168,9 @@ pub struct Frame<'a> {
     pub body: Reader<'a>,
 }
 
-/// Who a node is on the wire.
+/// What a node needs to seal and open frames: its identity, session and keys.
 #[derive(Clone)]
-pub struct Credentials {
+pub struct SessionParams {
     /// The digest of the cluster's name.
     pub cluster: u32,
     /// This run.
@@ -183,7 +183,7 @@ pub struct Credentials {
     pub keys: Keyring,
 }
 
-impl Credentials {
+impl SessionParams {
     /// Those of a node that is down. They seal and admit no frame.
     pub fn none() -> Self {
         Self {
@@ -198,29 +198,29 @@ impl Credentials {
 
 /// Seals this node's frames of one plane, and opens those of others. A session must not have two
 /// of one plane, since their nonces would repeat.
-pub struct Envelope {
+pub struct FrameCodec {
     plane: Plane,
-    credentials: Credentials,
+    session_params: SessionParams,
     ciphers: Ciphers,
     /// The last counter that each node was sent. The control plane, which broadcasts, has one for
     /// all, in this node's own place. They never go back, even for a new session.
     counters: Boxed<PerNode<u64>>,
 }
 
-impl Envelope {
+impl FrameCodec {
     /// One that has sealed nothing yet.
-    pub fn new(plane: Plane, credentials: Credentials) -> Result<Self, NoMemory> {
-        Ok(Self { plane, credentials, ciphers: Ciphers::new()?, counters: PerNode::boxed()? })
+    pub fn new(plane: Plane, session_params: SessionParams) -> Result<Self, NoMemory> {
+        Ok(Self { plane, session_params, ciphers: Ciphers::new()?, counters: PerNode::boxed()? })
     }
 
     /// Who it seals for.
-    pub fn credentials(&self) -> &Credentials {
-        &self.credentials
+    pub fn session_params(&self) -> &SessionParams {
+        &self.session_params
     }
 
     /// Changes that. It allocates nothing.
-    pub fn renew(&mut self, credentials: &Credentials) {
-        self.credentials.clone_from(credentials);
+    pub fn renew(&mut self, session_params: &SessionParams) {
+        self.session_params.clone_from(session_params);
         self.ciphers.clear();
     }
 
@@ -228,11 +228,11 @@ impl Envelope {
     pub fn seal(
         &mut self,
         to: Recipient,
-        Dialect { version, key }: Dialect,
+        Encoding { version, key }: Encoding,
         buffer: &mut [u8],
         body: impl FnOnce(&mut Writer<'_>),
     ) -> Option<usize> {
-        if !self.credentials.versions.range().contains(&version) {
+        if !self.session_params.versions.range().contains(&version) {
             return None;
         }
         let (head, rest) = buffer.split_at_mut_checked(HEADER_BYTES)?;
@@ -243,7 +243,7 @@ impl Envelope {
         let length = u16::try_from(sealed.len().checked_add(HEADER_BYTES)?).ok()?;
         let (payload, tag) = sealed.split_last_chunk_mut()?;
 
-        let Credentials { cluster, me, session, ref keys, .. } = self.credentials;
+        let SessionParams { cluster, me, session, ref keys, .. } = self.session_params;
         let last = &mut self.counters[to.filter(|_| self.plane == Plane::Data).unwrap_or(me.id)];
         *last = last.checked_add(1)?;
         let header =
@@ -260,7 +260,7 @@ impl Envelope {
 
     /// Checks that `bytes` are an intact frame from a peer to this node, and decrypts them.
     pub fn open<'a>(&mut self, bytes: &'a mut [u8]) -> Result<Frame<'a>, Rejection> {
-        let Credentials { cluster, me, versions, ref keys, .. } = self.credentials;
+        let SessionParams { cluster, me, versions, ref keys, .. } = self.session_params;
         if !versions.range().contains(&Reader(bytes).get()?) {
             return Err(Rejection::Version);
         }

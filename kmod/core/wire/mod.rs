@@ -9,9 +9,9 @@ mod keys;
 pub mod probe;
 
 pub use charter::CHARTER_BYTES;
-pub use codec::{Field, Lent, Malformed, Reader, Writer};
+pub use codec::{Field, Malformed, Reader, ValueRef, Writer};
 pub use frame::{
-    Credentials, Dialect, Envelope, Frame, Header, Plane, Recipient, Rejection, Transmit, Versions,
-    HEADER_BYTES, TAG_BYTES, VERSIONS,
+    Encoding, Frame, FrameCodec, Header, Plane, Recipient, Rejection, SessionParams, Transmit,
+    Versions, HEADER_BYTES, TAG_BYTES, VERSIONS,
 };
 pub use keys::{KeyId, Keyring, Session};

@@ -15,7 +15,7 @@ pub const SMALLEST_PROBE: u16 = 112;
 tagged_enum! {
     /// The body of such a frame. What follows it is padding.
     #[derive(Clone, Copy, Debug)]
-    pub enum Inquiry {
+    pub enum ProbeMessage {
         /// It was sent at `stamp`, on the sender's clock.
         17 => Probe { stamp: Instant, profile: Profile },
         /// The PROBE that the run `asker` sent at `stamp` came on `link`, in `size` bytes.
@@ -23,7 +23,7 @@ tagged_enum! {
     }
 }
 
-impl Inquiry {
+impl ProbeMessage {
     /// Whether `body` claims to be one, and not the monitor's.
     pub fn starts(body: Reader<'_>) -> bool {
         matches!(body.0, [17 | 18, ..])

@@ -16,8 +16,9 @@ pub fn first_nodes(count: usize) -> NodeSet {
 
 /// Gives each of `nodes` one vote.
 pub fn equal(nodes: NodeSet) -> Charter {
-    let lines = nodes.into_iter().map(|id| NodeConfig { id, votes: 1, witness: false });
-    Charter::new(Timing::new(HEARTBEAT, LEASE).unwrap(), 0, nodes.first().unwrap(), lines).unwrap()
+    let node_configs = nodes.into_iter().map(|id| NodeConfig { id, votes: 1, witness: false });
+    Charter::new(Timing::new(HEARTBEAT, LEASE).unwrap(), 0, nodes.first().unwrap(), node_configs)
+        .unwrap()
 }
 
 /// The rule of quorum, written apart from the core's so that it can check that one.
@@ -28,21 +29,21 @@ pub fn is_quorum(charter: &Charter, members: NodeSet) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Amendment {
+pub enum CharterChange {
     /// Exactly these nodes, with one vote each.
     Nodes(NodeSet),
     /// This node alone is a quorum, which need not overlap one of the old charter.
-    Dictator(NodeId),
+    SoleQuorum(NodeId),
     /// A lease of twice the length, or of the first length again.
     Lease,
 }
 
-impl Amendment {
+impl CharterChange {
     pub fn applied_to(self, old: &Charter) -> Charter {
         let mut new = old.clone();
         match self {
             Self::Nodes(nodes) => new = Charter { timing: old.timing, ..equal(nodes) },
-            Self::Dictator(id) => new.votes[id] = old.votes_of(old.nodes) as u8,
+            Self::SoleQuorum(id) => new.votes[id] = old.votes_of(old.nodes) as u8,
             Self::Lease => {
                 let lease = if old.timing.lease() == LEASE { LEASE.times(2) } else { LEASE };
                 new.timing = Timing::new(HEARTBEAT, lease).unwrap();

@@ -4,8 +4,8 @@ use hidra_core::membership::monitor::Monitor;
 use hidra_core::node::{NodeId, NodeSet};
 use hidra_core::uapi::DOWN_REQUESTED;
 
-use crate::charters::Amendment;
-use crate::history::Landmark;
+use crate::charters::CharterChange;
+use crate::history::Goal;
 use crate::machine::Written;
 use crate::world::{Next, World};
 
@@ -68,7 +68,7 @@ pub enum Action {
     Stop(NodeId),
     Start(NodeId),
     Reboot(NodeId, Written),
-    Propose(NodeId, Amendment),
+    Propose(NodeId, CharterChange),
 }
 
 impl Fault {
@@ -110,23 +110,23 @@ impl Fault {
             (Self::Goodbye, _) => awake.into_iter().map(Action::Stop).collect(),
             (Self::Restart, _) => all.minus(running).into_iter().map(Action::Start).collect(),
             (Self::Removal, _) => proposals(world, |nodes| {
-                nodes.into_iter().map(|id| Amendment::Nodes(nodes.without(id))).collect()
+                nodes.into_iter().map(|id| CharterChange::Nodes(nodes.without(id))).collect()
             }),
-            (Self::Enlargement, _) => proposals(world, |_| vec![Amendment::Nodes(all)]),
+            (Self::Enlargement, _) => proposals(world, |_| vec![CharterChange::Nodes(all)]),
             (Self::Reweighting, _) => {
-                proposals(world, |nodes| nodes.into_iter().map(Amendment::Dictator).collect())
+                proposals(world, |nodes| nodes.into_iter().map(CharterChange::SoleQuorum).collect())
             }
-            (Self::Retiming, _) => proposals(world, |_| vec![Amendment::Lease]),
+            (Self::Retiming, _) => proposals(world, |_| vec![CharterChange::Lease]),
         }
     }
 }
 
-/// Each of the `amendments` to a charter of some nodes, from each node that might get it through.
-fn proposals(world: &World, amendments: impl Fn(NodeSet) -> Vec<Amendment>) -> Vec<Action> {
-    let members = world.awake().filter(|it| world.now < it.lease_end() && it.edition().settled);
+/// Each of the `changes` to a charter of some nodes, from each node that might get it through.
+fn proposals(world: &World, changes: impl Fn(NodeSet) -> Vec<CharterChange>) -> Vec<Action> {
+    let members = world.awake().filter(|it| world.now < it.lease_end() && it.charter_tag().settled);
     let from = |monitor: &Monitor| {
-        let (id, nodes) = (monitor.identity().id, monitor.terms().charter().nodes);
-        amendments(nodes).into_iter().map(move |amendment| Action::Propose(id, amendment))
+        let (id, nodes) = (monitor.identity().id, monitor.charters().charter().nodes);
+        changes(nodes).into_iter().map(move |change| Action::Propose(id, change))
     };
     members.flat_map(from).collect()
 }
@@ -141,7 +141,7 @@ impl Action {
             Self::Release(place) => {
                 let frame = network.held.remove(place);
                 let is_stale = frame.view().is_some_and(|view| view < world.history.newest_view());
-                world.history.note(Landmark::StaleFrame, is_stale);
+                world.history.note(Goal::StaleFrame, is_stale);
                 world.deliver(frame);
             }
             Self::Separate(some, others) => {
@@ -161,15 +161,15 @@ impl Action {
             }
             Self::Crash(id, written) => {
                 network.queue.retain(|frame| frame.to != id);
-                world.history.note(Landmark::InterruptedWrite, written != Written::All);
+                world.history.note(Goal::InterruptedWrite, written != Written::All);
                 world.machines[id.index()].crash(written);
             }
             Self::Stop(id) => {
                 world.input(id, |monitor, now| monitor.halt(now, DOWN_REQUESTED));
                 Self::Crash(id, Written::All).apply(world);
             }
-            Self::Propose(id, amendment) => world.input(id, |monitor, now| {
-                let charter = amendment.applied_to(monitor.terms().charter());
+            Self::Propose(id, change) => world.input(id, |monitor, now| {
+                let charter = change.applied_to(monitor.charters().charter());
                 // It is refused if the members would be no quorum.
                 let _ = monitor.propose_charter(now, &charter);
             }),

@@ -7,7 +7,7 @@ use hidra_core::membership::monitor::{Monitor, Phase};
 use hidra_core::node::NodeSet;
 use hidra_core::time::Instant;
 use hidra_core::uapi::{DOWN_BROKEN_INVARIANT, DOWN_REMOVED};
-use hidra_core::view::{Ballot, Seat};
+use hidra_core::view::{Ballot, MemberEntry};
 
 use crate::charters::is_quorum;
 use crate::machine::Machine;
@@ -15,7 +15,7 @@ use crate::machine::Machine;
 /// What must always hold.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Guarantee {
-    /// One view number has one ballot, one member set, one seat for each member and one charter.
+    /// One view number has one ballot, one member set, one entry for each member and one charter.
     Agreement,
     /// A view's members hold a quorum of its charter, and of the previous view's.
     Quorum,
@@ -30,11 +30,11 @@ pub enum Guarantee {
 
 /// What a scenario must reach, to show that it tests what it is meant to.
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Landmark {
+pub enum Goal {
     /// A view that lacks a node opens.
     Exclusion,
     /// A node that was in an earlier view serves again after a restart.
-    Comeback,
+    Rejoin,
     /// A view is proposed while a node outside it still has a lease.
     LeaseWait,
     /// Two nodes try for a view at once.
@@ -50,8 +50,8 @@ pub enum Landmark {
     /// Two nodes want different charters to follow.
     RivalCharters,
     /// A node goes down since the charter has lost it.
-    Dismissal,
-    /// A slave vouches for an extension.
+    RemovedNodeDown,
+    /// A slave acknowledges an extension.
     Extension,
 }
 
@@ -59,23 +59,23 @@ pub enum Landmark {
 struct Committed {
     ballot: Ballot,
     members: NodeSet,
-    seats: Vec<Seat>,
+    entries: Vec<MemberEntry>,
     charter: Charter,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Hash)]
-struct Career {
+struct NodeHistory {
     incarnation: u32,
     highest_view: u32,
     view_of_this_run: u32,
-    has_lost_a_seat: bool,
+    was_member_before: bool,
 }
 
 #[derive(Clone, PartialEq, Hash)]
 pub struct History {
     /// By number, from an empty view 0 under the first charter.
     committed: Vec<Arc<Committed>>,
-    careers: Vec<Career>,
+    nodes: Vec<NodeHistory>,
     broken: u8,
     /// Only since the last state, so that states which differ in nothing else become one.
     reached: u16,
@@ -83,10 +83,14 @@ pub struct History {
 
 impl History {
     pub fn new(nodes: usize, charter: Charter) -> Self {
-        let first =
-            Committed { ballot: Ballot::NONE, members: NodeSet::EMPTY, seats: Vec::new(), charter };
-        let careers = vec![Career::default(); nodes];
-        Self { committed: vec![first.into()], careers, broken: 0, reached: 0 }
+        let first = Committed {
+            ballot: Ballot::NONE,
+            members: NodeSet::EMPTY,
+            entries: Vec::new(),
+            charter,
+        };
+        let nodes = vec![NodeHistory::default(); nodes];
+        Self { committed: vec![first.into()], nodes, broken: 0, reached: 0 }
     }
 
     pub fn upholds(&self, guarantee: Guarantee) -> bool {
@@ -97,15 +101,15 @@ impl History {
         self.broken != 0
     }
 
-    pub fn has_reached(&self, landmark: Landmark) -> bool {
-        self.reached & (1 << landmark as u8) != 0
+    pub fn has_reached(&self, goal: Goal) -> bool {
+        self.reached & (1 << goal as u8) != 0
     }
 
-    pub fn note(&mut self, landmark: Landmark, is_reached: bool) {
-        self.reached |= u16::from(is_reached) << landmark as u8;
+    pub fn note(&mut self, goal: Goal, is_reached: bool) {
+        self.reached |= u16::from(is_reached) << goal as u8;
     }
 
-    pub fn forget_landmarks(&mut self) {
+    pub fn forget_goals(&mut self) {
         self.reached = 0;
     }
 
@@ -115,16 +119,16 @@ impl History {
 
     pub fn booted(&mut self, monitor: &Monitor) {
         let me = monitor.identity();
-        let career = &mut self.careers[me.id.index()];
-        let last = std::mem::replace(&mut career.incarnation, me.incarnation);
-        (career.view_of_this_run, career.has_lost_a_seat) = (0, career.highest_view > 0);
+        let node = &mut self.nodes[me.id.index()];
+        let last = std::mem::replace(&mut node.incarnation, me.incarnation);
+        (node.view_of_this_run, node.was_member_before) = (0, node.highest_view > 0);
         self.require(Guarantee::Growth, me.incarnation > last);
     }
 
     /// Looks at a monitor that has had an input, beside all the `machines`.
     pub fn inspect(&mut self, now: Instant, monitor: &Monitor, machines: &[Machine]) {
         let (id, view, phase) = (monitor.identity().id, monitor.installed(), monitor.phase());
-        if view.number() != self.careers[id.index()].view_of_this_run {
+        if view.number() != self.nodes[id.index()].view_of_this_run {
             self.installed(monitor);
         }
         self.require(Guarantee::Sanity, phase != Phase::Halted(DOWN_BROKEN_INVARIANT));
@@ -133,12 +137,12 @@ impl History {
         let came_early = monitors.filter(is_kept_in).any(|it| self.has_excluded(it));
         self.require(Guarantee::Leases, !came_early);
         if now < monitor.serve_until() {
-            self.note(Landmark::Exclusion, view.members != monitor.terms().charter().nodes);
-            self.note(Landmark::NewCharter, monitor.terms().current.generation > 0);
-            self.note(Landmark::Comeback, self.careers[id.index()].has_lost_a_seat);
+            self.note(Goal::Exclusion, view.members != monitor.charters().charter().nodes);
+            self.note(Goal::NewCharter, monitor.charters().current.generation > 0);
+            self.note(Goal::Rejoin, self.nodes[id.index()].was_member_before);
         }
-        self.note(Landmark::Dismissal, phase == Phase::Halted(DOWN_REMOVED));
-        self.note(Landmark::Handover, matches!(phase, Phase::Handing { .. }));
+        self.note(Goal::RemovedNodeDown, phase == Phase::Halted(DOWN_REMOVED));
+        self.note(Goal::Handover, matches!(phase, Phase::HandingOver { .. }));
 
         let proposes = matches!(phase, Phase::Proposing { .. });
         let monitors = machines.iter().filter_map(|machine| machine.monitor.as_deref());
@@ -148,33 +152,32 @@ impl History {
                 let same_view = other.installed().number() == view.number();
                 self.require(Guarantee::Leases, same_view || now >= monitor.lease_end());
                 let is_outside = !monitor.accepted().lists(other.identity());
-                self.note(Landmark::LeaseWait, proposes && is_outside);
+                self.note(Goal::LeaseWait, proposes && is_outside);
             }
-            let [ours, theirs] = [monitor, other].map(Monitor::edition);
-            self.note(Landmark::RivalCharters, !ours.settled && !theirs.settled && ours != theirs);
-            self.note(Landmark::Rivals, is_trying(phase) && is_trying(other.phase()));
+            let [ours, theirs] = [monitor, other].map(Monitor::charter_tag);
+            self.note(Goal::RivalCharters, !ours.settled && !theirs.settled && ours != theirs);
+            self.note(Goal::Rivals, is_trying(phase) && is_trying(other.phase()));
         }
     }
 
-    /// Whether a view has committed without the seat that `monitor` has.
+    /// Whether a view has committed without the node of `monitor`, or with another entry for it.
     fn has_excluded(&self, monitor: &Monitor) -> bool {
         let (id, own) = (monitor.identity().id, monitor.installed());
         self.committed.iter().filter(|it| it.ballot.round > own.number()).any(|view| {
-            let mut seats = view.members.into_iter().zip(&view.seats);
-            !seats.any(|(member, seat)| member == id && *seat == own.seats[id])
+            let mut entries = view.members.into_iter().zip(&view.entries);
+            !entries.any(|(member, entry)| member == id && *entry == own.entries[id])
         })
     }
 
     fn installed(&mut self, monitor: &Monitor) {
-        let (career, view) =
-            (&mut self.careers[monitor.identity().id.index()], monitor.installed());
-        let last = std::mem::replace(&mut career.highest_view, view.number());
-        career.view_of_this_run = view.number();
+        let (node, view) = (&mut self.nodes[monitor.identity().id.index()], monitor.installed());
+        let last = std::mem::replace(&mut node.highest_view, view.number());
+        node.view_of_this_run = view.number();
         self.require(Guarantee::Growth, view.number() > last);
 
-        let seats = view.members.into_iter().map(|id| view.seats[id]).collect();
-        let charter = monitor.terms().charter().clone();
-        let this = Committed { ballot: view.ballot, members: view.members, seats, charter };
+        let entries = view.members.into_iter().map(|id| view.entries[id]).collect();
+        let charter = monitor.charters().charter().clone();
+        let this = Committed { ballot: view.ballot, members: view.members, entries, charter };
         match self.committed.binary_search_by_key(&view.number(), |known| known.ballot.round) {
             Ok(place) => self.require(Guarantee::Agreement, *self.committed[place] == this),
             Err(place) => self.committed.insert(place, this.into()),
@@ -192,5 +195,5 @@ impl History {
 }
 
 fn is_trying(phase: Phase) -> bool {
-    matches!(phase, Phase::Canvassing | Phase::Proposing { .. })
+    matches!(phase, Phase::Preparing | Phase::Proposing { .. })
 }

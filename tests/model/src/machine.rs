@@ -84,8 +84,8 @@ impl fmt::Display for Machine {
         let Some(monitor) = &self.monitor else { return f.write_str("down") };
         let (phase, view) = (format!("{:?}", monitor.phase()), monitor.accepted());
         let phase = phase.split(' ').next().unwrap_or_default();
-        let pending = if monitor.edition().settled { "" } else { "+" };
-        let generation = monitor.terms().current.generation;
+        let pending = if monitor.charter_tag().settled { "" } else { "+" };
+        let generation = monitor.charters().current.generation;
         write!(f, "{phase} {} {:?} c{generation}{pending}", view.number(), view.members)
     }
 }

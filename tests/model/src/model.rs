@@ -8,14 +8,14 @@ use stateright::{Model, Path, Property};
 
 use crate::charters::{HEARTBEAT, LEASE};
 use crate::fault::{Action, Fault};
-use crate::history::{Guarantee, Landmark};
+use crate::history::{Goal, Guarantee};
 use crate::machine::Machine;
 use crate::scenario::{Moments, Scenario, Start};
 use crate::search::{search, Bound, Size};
 use crate::world::{Next, World};
 
 /// How many leases the cluster is watched for after the last moment for a fault.
-const AFTERMATH: u64 = 3;
+const SETTLING_LEASES: u64 = 3;
 
 impl Bound for Scenario {
     fn name(&self) -> &'static str {
@@ -61,7 +61,7 @@ impl Bounded {
         }
         start.now = Instant::ZERO.plus(warm_up);
         let faults_end = start.now.plus(HEARTBEAT.times(scenario.heartbeats));
-        Self { scenario, start, faults_end, horizon: faults_end.plus(LEASE.times(AFTERMATH)) }
+        Self { scenario, start, faults_end, horizon: faults_end.plus(LEASE.times(SETTLING_LEASES)) }
     }
 
     /// Whether the checker gets to choose before the next input.
@@ -90,7 +90,7 @@ impl Bounded {
             }
             _ => {}
         }
-        state.world.history.forget_landmarks();
+        state.world.history.forget_goals();
         match choice.action() {
             Some(action) => action.apply(&mut state.world),
             None => state.world.step(),
@@ -179,16 +179,16 @@ impl Model for Bounded {
             })),*]};
         }
         macro_rules! sometimes {
-            ($($name:ident),*) => {|landmark: &Landmark| match landmark {$(
-                Landmark::$name => Property::sometimes(stringify!($name), |_, state: &State| {
-                    state.world.history.has_reached(Landmark::$name)
+            ($($name:ident),*) => {|goal: &Goal| match goal {$(
+                Goal::$name => Property::sometimes(stringify!($name), |_, state: &State| {
+                    state.world.history.has_reached(Goal::$name)
                 }),
             )*}};
         }
         let guarantees = always![Agreement, Quorum, Growth, Leases, Sanity];
-        let landmark = sometimes![
+        let goal = sometimes![
             Exclusion,
-            Comeback,
+            Rejoin,
             LeaseWait,
             Rivals,
             Handover,
@@ -197,8 +197,8 @@ impl Model for Bounded {
             NewCharter,
             RivalCharters,
             Extension,
-            Dismissal
+            RemovedNodeDown
         ];
-        guarantees.into_iter().chain(self.scenario.reaches.iter().map(landmark)).collect()
+        guarantees.into_iter().chain(self.scenario.reaches.iter().map(goal)).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use hidra_core::charter::Edition;
+use hidra_core::charter::CharterTag;
 use hidra_core::node::{Identity, NodeId};
 use hidra_core::wire::control::Message;
 use hidra_core::wire::Reader;
@@ -14,7 +14,7 @@ use hidra_core::wire::Reader;
 pub struct Frame {
     pub from: Identity,
     pub to: NodeId,
-    pub edition: Edition,
+    pub charter_tag: CharterTag,
     pub body: Arc<[u8]>,
 }
 

@@ -1,7 +1,7 @@
 //! The bounds. `docs/verification.md` gives the size of each.
 
 use crate::fault::Fault::{self, *};
-use crate::history::Landmark::{self, *};
+use crate::history::Goal::{self, *};
 
 /// A cluster of equal nodes, and the faults that it may suffer.
 pub struct Scenario {
@@ -19,7 +19,7 @@ pub struct Scenario {
     /// For how long they may.
     pub(crate) heartbeats: u64,
     pub(crate) moments: Moments,
-    pub(crate) reaches: &'static [Landmark],
+    pub(crate) reaches: &'static [Goal],
 }
 
 #[derive(Clone, Copy)]
@@ -77,7 +77,7 @@ pub const QUICK: &[Scenario] = &[
         first: &[Partition],
         then: &[Reboot, Reboot, Healing],
         heartbeats: 4,
-        reaches: &[Comeback, InterruptedWrite],
+        reaches: &[Rejoin, InterruptedWrite],
         ..USUAL
     },
     Scenario {
@@ -85,7 +85,7 @@ pub const QUICK: &[Scenario] = &[
         first: &[Removal, Reweighting],
         then: &[Partition, Reboot],
         heartbeats: 8,
-        reaches: &[NewCharter, Dismissal, InterruptedWrite],
+        reaches: &[NewCharter, RemovedNodeDown, InterruptedWrite],
         ..USUAL
     },
 ];
@@ -97,7 +97,7 @@ pub const LARGE: &[Scenario] = &[
         first: &[Partition],
         then: &[Loss, Delay, Crash, Restart, Healing],
         heartbeats: 7,
-        reaches: &[Exclusion, Comeback, InterruptedWrite],
+        reaches: &[Exclusion, Rejoin, InterruptedWrite],
         ..USUAL
     },
     Scenario {
@@ -105,7 +105,7 @@ pub const LARGE: &[Scenario] = &[
         first: &[Crash, Goodbye],
         then: &[Restart, Repetition, DiskStall],
         heartbeats: 12,
-        reaches: &[Comeback, Handover, StaleFrame],
+        reaches: &[Rejoin, Handover, StaleFrame],
         ..USUAL
     },
     Scenario {
@@ -115,7 +115,7 @@ pub const LARGE: &[Scenario] = &[
         then: &[DiskStall, Restart, Partition],
         heartbeats: 14,
         moments: Moments::ViewChanges,
-        reaches: &[Extension, Comeback],
+        reaches: &[Extension, Rejoin],
         ..USUAL
     },
     Scenario {
@@ -176,7 +176,7 @@ pub const LARGE: &[Scenario] = &[
         first: &[Retiming],
         then: &[Retiming, Pause, Reboot],
         heartbeats: 10,
-        reaches: &[NewCharter, Comeback],
+        reaches: &[NewCharter, Rejoin],
         ..USUAL
     },
 ];

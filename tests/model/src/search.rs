@@ -9,7 +9,7 @@ pub trait Bound {
     /// What the command line calls it.
     fn name(&self) -> &'static str;
 
-    /// Explores all of it. It fails with a counterexample, or a landmark that was not reached.
+    /// Explores all of it. It fails with a counterexample, or a goal that was not reached.
     fn check(&'static self) -> Result<Size, String>;
 }
 

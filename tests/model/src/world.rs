@@ -10,7 +10,7 @@ use hidra_core::wire::control::{Barrier, Message};
 use hidra_core::wire::Writer;
 
 use crate::charters::{equal, first_nodes};
-use crate::history::{History, Landmark};
+use crate::history::{Goal, History};
 use crate::machine::{Machine, Written};
 use crate::network::{Frame, Network};
 
@@ -25,7 +25,7 @@ pub enum Next<'a> {
 pub struct World {
     pub now: Instant,
     /// The nodes of the first charter. The other machines wait to be added.
-    founders: NodeSet,
+    initial_nodes: NodeSet,
     pub machines: Vec<Machine>,
     pub network: Network,
     pub history: History,
@@ -33,14 +33,14 @@ pub struct World {
 
 impl World {
     /// So many machines, all off.
-    pub fn new(founders: usize, newcomers: usize) -> Self {
-        let (nodes, founders) = (founders + newcomers, first_nodes(founders));
+    pub fn new(initial_nodes: usize, newcomers: usize) -> Self {
+        let (nodes, initial_nodes) = (initial_nodes + newcomers, first_nodes(initial_nodes));
         Self {
             now: Instant::ZERO,
-            founders,
+            initial_nodes,
             machines: vec![Machine::default(); nodes],
             network: Network::default(),
-            history: History::new(nodes, equal(founders)),
+            history: History::new(nodes, equal(initial_nodes)),
         }
     }
 
@@ -98,10 +98,10 @@ impl World {
     }
 
     pub fn boot(&mut self, id: NodeId) {
-        let is_founder = self.founders.contains(id);
-        let charter = equal(if is_founder { self.founders } else { self.ids() });
+        let is_initial = self.initial_nodes.contains(id);
+        let charter = equal(if is_initial { self.initial_nodes } else { self.ids() });
         let machine = &mut self.machines[id.index()];
-        machine.boot(self.now, id, &charter, is_founder);
+        machine.boot(self.now, id, &charter, is_initial);
         self.history.booted(machine.monitor.as_ref().unwrap());
     }
 
@@ -109,9 +109,11 @@ impl World {
         if let Some(backlog) = &mut self.machines[frame.to.index()].backlog {
             return backlog.push(frame);
         }
-        let (from, edition, message) = (frame.from, frame.edition, frame.message());
-        self.history.note(Landmark::Extension, matches!(message, Message::Extended { .. }));
-        self.input(frame.to, |monitor, now| monitor.handle_message(now, from, edition, message));
+        let (from, charter_tag, message) = (frame.from, frame.charter_tag, frame.message());
+        self.history.note(Goal::Extension, matches!(message, Message::Extended { .. }));
+        self.input(frame.to, |monitor, now| {
+            monitor.handle_message(now, from, charter_tag, message)
+        });
     }
 
     /// Gives a node an input if it runs, and does what a driver does after that.
@@ -123,14 +125,14 @@ impl World {
         // No program has registered a step.
         monitor.handle_next_step(Barrier::OPEN);
 
-        let (from, edition) = (monitor.identity(), monitor.edition());
+        let (from, charter_tag) = (monitor.identity(), monitor.charter_tag());
         let mut buffer = [0; MIN_MTU as usize];
         while let Some((recipient, message)) = monitor.poll_message(now) {
             let mut writer = Writer::new(&mut buffer);
             writer.put(&message);
             let body = Arc::<[u8]>::from(&*writer.finish().expect("a message fits a frame"));
             for to in recipient.map_or(others, |to| others & NodeSet::of(to)) {
-                self.network.send(Frame { from, to, edition, body: body.clone() });
+                self.network.send(Frame { from, to, charter_tag, body: body.clone() });
             }
         }
         machine.start_write();

@@ -1,4 +1,4 @@
-//! Programs that use ports at random. Like real ones they act on a port only when it has news, so
+//! Programs that use ports at random. Like real ones they act on a port only when it is woken, so
 //! a lost wake-up leaves one stuck, and the run fails.
 
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ pub struct Actor {
     /// The messages that wait to be accepted.
     outbox: Option<(Port, Vec<u32>)>,
     /// It reads nothing before this.
-    deaf_until: Time,
+    no_reads_until: Time,
     /// By membership number.
     groups: BTreeMap<u32, u8>,
     /// Whether it is in the middle of a call.
@@ -29,7 +29,7 @@ impl World {
     /// Starts one program on each of `nodes`, which may repeat.
     pub fn start_actors(&mut self, nodes: &[Id]) {
         for &node in nodes {
-            self.enter(self.now, node, None, Input::Whim(self.actors.len()));
+            self.schedule_at(self.now, node, None, Input::ActorTick(self.actors.len()));
             self.actors.push(Actor { node, ..Actor::default() });
         }
     }
@@ -40,8 +40,9 @@ impl World {
         self.winding_down = true;
         let mut nodes = self.charter().ids();
         nodes.retain(|&id| self.is_up(id));
-        let idle =
-            |world: &World| world.actors.iter().all(|it| it.outbox.is_none() && it.deaf_until == 0);
+        let idle = |world: &World| {
+            world.actors.iter().all(|it| it.outbox.is_none() && it.no_reads_until == 0)
+        };
         self.settle("a send never finished", |world| {
             idle(world).then_some(()).ok_or_else(String::new)
         });
@@ -57,7 +58,7 @@ impl World {
                 .actors
                 .iter()
                 .flat_map(|it| it.groups.values().filter_map(|&name| Some((name, it.port?.0))));
-            let table = |&id: &Id| world.memory(id).unwrap().exchange.group_members().collect();
+            let table = |&id: &Id| world.memory(id).unwrap().transport.group_members().collect();
             let tables = nodes.iter().map(table);
             world.checks.groups.agree(wanted.collect(), tables)
         });
@@ -66,10 +67,10 @@ impl World {
         }
         self.actors.clear();
         self.settle("invariant 15", |world| {
-            let mut exchanges =
-                world.setup.machines().filter_map(|id| Some(&world.memory(id)?.exchange));
+            let mut transports =
+                world.setup.machines().filter_map(|id| Some(&world.memory(id)?.transport));
             let drained =
-                exchanges.all(|it| it.committed_bytes() == 0 && it.group_members().count() == 0);
+                transports.all(|it| it.committed_bytes() == 0 && it.group_members().count() == 0);
             drained.then_some(()).ok_or("memory or members are left".into())
         });
     }
@@ -85,16 +86,16 @@ impl World {
     }
 
     /// The actor's next turn to do something of its own accord.
-    pub(crate) fn whim(&mut self, place: usize) {
+    pub(crate) fn tick_actor(&mut self, place: usize) {
         let Some(actor) = self.actors.get_mut(place) else { return };
         let (node, busy) = (actor.node, actor.busy);
         let delay = self.rng.u64(..self.lease() / 3);
-        self.enter(self.now + delay, node, None, Input::Whim(place));
+        self.schedule_at(self.now + delay, node, None, Input::ActorTick(place));
         if busy || self.running(node).is_none() {
             return;
         }
         match self.actors[place].port {
-            Some((port, _)) => self.alone(place, |world| world.improvise(place, port)),
+            Some((port, _)) => self.while_busy(place, |world| world.act_at_random(place, port)),
             None => self.restart_actor(place),
         }
     }
@@ -110,20 +111,20 @@ impl World {
         self.actors.iter().any(|it| it.node == node && it.busy)
     }
 
-    /// A port has news.
-    pub(crate) fn news(&mut self, id: Id, token: Token) {
+    /// A port's owner is woken.
+    pub(crate) fn port_ready(&mut self, id: Id, token: Token) {
         let is_owner = |it: &Actor| it.port.is_some_and(|port| port.1 == token);
         let Some(place) = self.actors.iter().position(is_owner) else { return };
         if self.actors[place].busy {
-            return self.enter(self.now + 100 * crate::US, id, None, Input::News(token));
+            return self.schedule_at(self.now + 100 * crate::US, id, None, Input::PortReady(token));
         }
-        self.alone(place, |world| {
+        self.while_busy(place, |world| {
             world.try_send(place);
             world.read(place);
         });
     }
 
-    fn alone(&mut self, place: usize, action: impl FnOnce(&mut Self)) {
+    fn while_busy(&mut self, place: usize, action: impl FnOnce(&mut Self)) {
         self.actors[place].busy = true;
         action(self);
         self.actors[place].busy = false;
@@ -148,9 +149,9 @@ impl World {
         }
     }
 
-    fn improvise(&mut self, place: usize, port: Port) {
+    fn act_at_random(&mut self, place: usize, port: Port) {
         if self.winding_down || self.rng.u32(..8) > 0 {
-            let check_in = self.exchange(port.node, |it, now| {
+            let check_in = self.transport(port.node, |it, now| {
                 it.check_in(now, port.number, &PortCheckIn { flags: 0 })
             });
             if let Ok(due) = check_in {
@@ -158,24 +159,26 @@ impl World {
                 self.checks.fencing.published(self.actors[place].port.unwrap().1, due);
             }
         }
-        if (1..=self.now).contains(&self.actors[place].deaf_until) {
-            self.actors[place].deaf_until = 0;
+        if (1..=self.now).contains(&self.actors[place].no_reads_until) {
+            self.actors[place].no_reads_until = 0;
             return self.read(place);
         }
         match self.rng.u32(..100) {
             _ if self.winding_down => {}
             0 => self.end_actor(place),
             1 => {
-                let _ = self.exchange(port.node, |it, now| {
+                let _ = self.transport(port.node, |it, now| {
                     it.close(now, port.number, &PortClose { flags: 0 })
                 });
                 self.end_actor(place);
             }
-            2 | 3 => self.actors[place].deaf_until = self.now + self.rng.u64(..4 * self.lease()),
+            2 | 3 => {
+                self.actors[place].no_reads_until = self.now + self.rng.u64(..4 * self.lease())
+            }
             4..=15 => {
                 let name = self.rng.u8(b'a'..=b'b');
                 let mut join = GroupJoin { name: group_name(name), flags: 0, membership: 0 };
-                if self.exchange(port.node, |it, now| it.join(now, port.number, &mut join)).is_ok()
+                if self.transport(port.node, |it, now| it.join(now, port.number, &mut join)).is_ok()
                 {
                     self.actors[place].groups.insert(join.membership, name);
                     self.checks.groups.asked(port, join.membership, name);
@@ -183,7 +186,7 @@ impl World {
             }
             16..=19 => {
                 if let Some((membership, _)) = self.actors[place].groups.pop_first() {
-                    let _ = self.exchange(port.node, |it, now| {
+                    let _ = self.transport(port.node, |it, now| {
                         it.leave(now, port.number, &GroupLeave { membership })
                     });
                 }
@@ -250,7 +253,9 @@ impl World {
     }
 
     fn read(&mut self, place: usize) {
-        while let (Some((port, ..)), 0) = (self.actors[place].port, self.actors[place].deaf_until) {
+        while let (Some((port, ..)), 0) =
+            (self.actors[place].port, self.actors[place].no_reads_until)
+        {
             let capacity = self.rng.u32(..20_000);
             let view = self.monitor(port.node).unwrap().installed().clone();
             let Ok(deliveries) = self.receive(port, capacity) else { return };

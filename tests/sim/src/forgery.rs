@@ -7,7 +7,7 @@ use hidra_core::transport::limits;
 use hidra_core::uapi::GroupJoin;
 use hidra_core::wire::{HEADER_BYTES, TAG_BYTES};
 
-use crate::network::{Fate, Packet};
+use crate::network::{Packet, Verdict};
 use crate::port::{group_name, Port};
 use crate::{Id, Setup, World, MS};
 
@@ -21,11 +21,13 @@ pub fn run(seed: u64) -> u64 {
     let mut world = World::formed(Setup::new(NODES));
     world.hostile = true;
     // The forgery takes the frame's place, or a data segment would be ignored as a repetition.
-    let mut dice = rng.fork();
-    world.network.rule(move |_| if dice.u32(..10) == 0 { Fate::Hold } else { Fate::Pass });
+    let mut rule_rng = rng.fork();
+    world
+        .network
+        .rule(move |_| if rule_rng.u32(..10) == 0 { Verdict::Hold } else { Verdict::Pass });
     let (mut ports, mut forged) = (Vec::new(), 0);
     for _ in 0..300 {
-        stir(&mut world, &mut ports, &mut rng);
+        generate_traffic(&mut world, &mut ports, &mut rng);
         for _ in 0..10 {
             for packet in std::mem::take(&mut world.network.kept) {
                 world.inject(Packet { bytes: forge(&packet.bytes, &mut rng).into(), ..packet });
@@ -34,7 +36,7 @@ pub fn run(seed: u64) -> u64 {
             world.run_for(rng.u64(..MS));
         }
         for id in 1..=NODES {
-            let committed = world.exchange(id, |exchange, _| exchange.committed_bytes());
+            let committed = world.transport(id, |transport, _| transport.committed_bytes());
             assert!(committed <= limits::INBOUND.node + limits::OUTBOUND.node, "seed {seed}");
         }
     }
@@ -42,7 +44,7 @@ pub fn run(seed: u64) -> u64 {
 }
 
 /// Keeps every kind of frame flowing. Any call may fail.
-fn stir(world: &mut World, ports: &mut Vec<Port>, rng: &mut Rng) {
+fn generate_traffic(world: &mut World, ports: &mut Vec<Port>, rng: &mut Rng) {
     let id = rng.u32(1..=NODES);
     match (rng.u32(..60), rng.choice(&*ports).copied(), rng.choice(&*ports).copied()) {
         (0, ..) => {
@@ -56,7 +58,7 @@ fn stir(world: &mut World, ports: &mut Vec<Port>, rng: &mut Rng) {
         }
         (5..=10, Some(port), _) => {
             let mut join = GroupJoin { name: group_name(rng.u8(1..4)), flags: 0, membership: 0 };
-            let _ = world.exchange(port.node, |it, now| it.join(now, port.number, &mut join));
+            let _ = world.transport(port.node, |it, now| it.join(now, port.number, &mut join));
         }
         (11..=45, Some(from), Some(to)) => {
             let largest = [100, 3_000, 20_000][rng.usize(..3)];

@@ -4,11 +4,14 @@
 //! breaks. Tests script a world by hand, and [`chaos`] draws a whole run from one seed.
 
 mod actor;
+mod allocator;
+mod capture;
 pub mod chaos;
 mod charter;
 mod checks;
 mod clock;
 mod disk;
+mod external;
 pub mod forgery;
 pub mod frames;
 mod machine;
@@ -17,11 +20,8 @@ mod observe;
 mod operator;
 pub mod orb;
 pub mod port;
-mod scarcity;
 mod setup;
 mod sleep;
-mod tape;
-mod tenants;
 mod watchdog;
 mod world;
 

@@ -2,7 +2,7 @@
 
 use hidra_core::membership::{Cursor, Membership};
 use hidra_core::time::Instant;
-use hidra_core::transport::Exchange;
+use hidra_core::transport::Transport;
 use hidra_core::uapi::{Counters, FRAME_KINDS};
 use zerocopy::FromZeros;
 
@@ -33,7 +33,7 @@ impl Machine {
 pub struct Memory {
     pub clock: Clock,
     pub membership: Membership,
-    pub exchange: Exchange<Token>,
+    pub transport: Transport<Token>,
     pub cursor: Cursor,
     /// Each registration's id, and its program's place in the setup.
     pub registrations: Vec<(u32, usize)>,
@@ -59,7 +59,7 @@ impl Memory {
     pub fn counters(&self, true_now: Time) -> Counters {
         let mut counters = Counters::new_zeroed();
         self.membership.counters(self.clock.read(true_now), &mut counters);
-        self.exchange.tally().add_to(&mut counters);
+        self.transport.stats().add_to(&mut counters);
         counters
     }
 }

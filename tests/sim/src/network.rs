@@ -8,7 +8,7 @@ use std::rc::Rc;
 use fastrand::Rng;
 use hidra_core::link::Link;
 
-use crate::tape::Tape;
+use crate::capture::Capture;
 use crate::{Id, Time, US};
 
 /// The kinds of frame. Those of the monitor have their numbers on the wire.
@@ -40,17 +40,17 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The kind of the control frame that `sent` counts and `tally` has yet to. The frame itself
+    /// The kind of the control frame that `sent` counts and `seen` has yet to. The frame itself
     /// may be encrypted.
-    pub(crate) fn catch_up(tally: &mut [u64], sent: &[u64]) -> Self {
+    pub(crate) fn catch_up(seen: &mut [u64], sent: &[u64]) -> Self {
         use Kind::*;
         const KINDS: [Kind; 21] = [
             Join, Change, Alive, SetMem, NewMem, Step, EndS, EndP, Ping, Lease, Echo, Here, Outbid,
             Goodbye, Refuse, Charter, Probe, Answer, Extend, Extended, Barred,
         ];
-        let counted = |&kind: &Kind| tally[kind as usize] != sent[kind as usize];
+        let counted = |&kind: &Kind| seen[kind as usize] != sent[kind as usize];
         let kind = KINDS.into_iter().find(counted).expect("each frame is counted");
-        tally[kind as usize] += 1;
+        seen[kind as usize] += 1;
         kind
     }
 }
@@ -74,7 +74,7 @@ pub struct Packet {
 
 /// What a test's rule does with a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Verdict {
     /// It goes on its way.
     Pass,
     /// It is lost.
@@ -87,33 +87,33 @@ pub enum Fate {
 
 /// How the links treat every packet.
 #[derive(Clone, Debug)]
-pub struct Weather {
+pub struct Conditions {
     /// The usual delay. A range reorders.
     pub delay: RangeInclusive<Time>,
     /// The share of packets lost.
     pub loss: f64,
     /// The share that arrive twice.
     pub duplication: f64,
-    /// The share that take up to `straggle` longer.
-    pub stragglers: f64,
-    /// See `stragglers`.
-    pub straggle: Time,
+    /// The share that take up to `extra_delay` longer.
+    pub delayed: f64,
+    /// See `delayed`.
+    pub extra_delay: Time,
 }
 
-impl Weather {
+impl Conditions {
     /// A healthy network, which keeps packets in order.
-    pub const FAIR: Self = Self {
+    pub const HEALTHY: Self = Self {
         delay: 50 * US..=50 * US,
         loss: 0.0,
         duplication: 0.0,
-        stragglers: 0.0,
-        straggle: 0,
+        delayed: 0.0,
+        extra_delay: 0,
     };
 }
 
 /// Something wrong with some of the paths.
 #[derive(Clone, Copy, Debug)]
-pub struct Flaw {
+pub struct PathFault {
     /// The link that has it, or both.
     pub link: Option<Link>,
     /// The sender whose packets it hits, or all.
@@ -128,7 +128,7 @@ pub struct Flaw {
     pub delay: Time,
 }
 
-impl Flaw {
+impl PathFault {
     /// Nothing gets through, anywhere.
     pub const TOTAL: Self =
         Self { link: None, from: None, to: None, spares_bytes: 0, loss: 1.0, delay: 0 };
@@ -141,41 +141,42 @@ impl Flaw {
     }
 }
 
-type Rule = Box<dyn FnMut(&Packet) -> Fate>;
+type Rule = Box<dyn FnMut(&Packet) -> Verdict>;
 
 /// The links between all machines.
 pub struct Network {
-    /// The present weather.
-    pub weather: Weather,
+    /// The present conditions.
+    pub conditions: Conditions,
     /// The packets that a rule has kept.
     pub kept: Vec<Packet>,
-    /// What is wrong besides the weather and the cuts.
-    pub flaws: Vec<Flaw>,
+    /// What is wrong besides the conditions and the cuts.
+    pub path_faults: Vec<PathFault>,
     cuts: HashSet<(Id, Id)>,
     rule: Option<Rule>,
-    tape: Option<Tape>,
+    capture: Option<Capture>,
 }
 
 impl Network {
     pub(crate) fn new() -> Self {
-        let (kept, flaws, cuts) = Default::default();
-        Self { weather: Weather::FAIR, kept, flaws, cuts, rule: None, tape: None }
+        let (kept, path_faults, cuts) = Default::default();
+        Self { conditions: Conditions::HEALTHY, kept, path_faults, cuts, rule: None, capture: None }
     }
 
     /// Keeps a sample of all packets from now on, lost ones too.
-    pub fn start_taping(&mut self) {
-        self.tape = Some(Tape::default());
+    pub fn start_capture(&mut self) {
+        self.capture = Some(Capture::default());
     }
 
     /// That sample.
-    pub fn taped(&self) -> Vec<Packet> {
-        self.tape.as_ref().map(Tape::packets).unwrap_or_default()
+    pub fn captured(&self) -> Vec<Packet> {
+        self.capture.as_ref().map(Capture::packets).unwrap_or_default()
     }
 
     /// Pulls one of the machine's cables.
     pub fn unplug(&mut self, id: Id, link: Link) {
-        let dead = Flaw { link: Some(link), ..Flaw::TOTAL };
-        self.flaws.extend([Flaw { from: Some(id), ..dead }, Flaw { to: Some(id), ..dead }]);
+        let dead = PathFault { link: Some(link), ..PathFault::TOTAL };
+        self.path_faults
+            .extend([PathFault { from: Some(id), ..dead }, PathFault { to: Some(id), ..dead }]);
     }
 
     /// Loses all that `from` sends to `to`.
@@ -190,44 +191,45 @@ impl Network {
     }
 
     /// Lets `rule` decide about each packet that no cut stops.
-    pub fn rule(&mut self, rule: impl FnMut(&Packet) -> Fate + 'static) {
+    pub fn rule(&mut self, rule: impl FnMut(&Packet) -> Verdict + 'static) {
         self.rule = Some(Box::new(rule));
     }
 
-    /// Ends all cuts and flaws, and the rule.
+    /// Ends all cuts and path faults, and the rule.
     pub fn heal(&mut self) {
         self.cuts.clear();
-        self.flaws.clear();
+        self.path_faults.clear();
         self.rule = None;
     }
 
     /// The delays after which copies of `packet` arrive.
     pub(crate) fn route(&mut self, packet: &Packet, rng: &mut Rng) -> [Option<Time>; 2] {
-        if let Some(tape) = &mut self.tape {
-            tape.offer(packet, rng);
+        if let Some(capture) = &mut self.capture {
+            capture.offer(packet, rng);
         }
         if self.cuts.contains(&(packet.from, packet.to)) {
             return [None; 2];
         }
-        let mut detour = 0;
-        for flaw in self.flaws.iter().filter(|flaw| flaw.hits(packet)) {
-            if rng.f64() < flaw.loss {
+        let mut path_delay = 0;
+        for fault in self.path_faults.iter().filter(|fault| fault.hits(packet)) {
+            if rng.f64() < fault.loss {
                 return [None; 2];
             }
-            detour += flaw.delay;
+            path_delay += fault.delay;
         }
-        let fate = self.rule.as_mut().map_or(Fate::Pass, |rule| rule(packet));
-        if matches!(fate, Fate::Copy | Fate::Hold) {
+        let verdict = self.rule.as_mut().map_or(Verdict::Pass, |rule| rule(packet));
+        if matches!(verdict, Verdict::Copy | Verdict::Hold) {
             self.kept.push(packet.clone());
         }
-        let weather = &self.weather;
-        if matches!(fate, Fate::Drop | Fate::Hold) || rng.f64() < weather.loss {
+        let conditions = &self.conditions;
+        if matches!(verdict, Verdict::Drop | Verdict::Hold) || rng.f64() < conditions.loss {
             return [None; 2];
         }
-        [true, rng.f64() < weather.duplication].map(|arrives| {
+        [true, rng.f64() < conditions.duplication].map(|arrives| {
             arrives.then(|| {
-                let straggle = if rng.f64() < weather.stragglers { weather.straggle } else { 0 };
-                detour + rng.u64(weather.delay.clone()) + rng.u64(..=straggle)
+                let extra_delay =
+                    if rng.f64() < conditions.delayed { conditions.extra_delay } else { 0 };
+                path_delay + rng.u64(conditions.delay.clone()) + rng.u64(..=extra_delay)
             })
         })
     }

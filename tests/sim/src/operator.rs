@@ -2,7 +2,7 @@
 
 use hidra_core::errno::Errno;
 use hidra_core::membership::stable::RECORD_BYTES;
-use hidra_core::membership::{Launch, Membership, Run};
+use hidra_core::membership::{Membership, Run, RunParams};
 use hidra_core::time::Instant;
 use hidra_core::uapi::{self, ForceQuorum, Key, Reconfigure, SetKeys, Up};
 use hidra_core::wire::Versions;
@@ -73,7 +73,7 @@ impl World {
             ..Up::new_zeroed()
         };
         up.name[..config.name.len()].copy_from_slice(config.name.as_bytes());
-        let launch = Launch {
+        let params = RunParams {
             up: &up,
             nodes: &nodes,
             keys: &expand(&config.keys),
@@ -81,7 +81,7 @@ impl World {
             versions: config.versions,
         };
         let now = memory.tick(self.now);
-        let mut run = Run::new(now, &launch, &machine.disk.file)?;
+        let mut run = Run::new(now, &params, &machine.disk.file)?;
         let mut record = Box::new([0; RECORD_BYTES]);
         assert!(run.poll_write(now, &mut record));
         machine.disk.writing = Some(record);

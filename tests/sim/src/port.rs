@@ -3,12 +3,12 @@
 use hidra_core::errno::Errno;
 use hidra_core::host::List;
 use hidra_core::time::Instant;
-use hidra_core::transport::{self, Caller, Exchange, Memory, Shared};
+use hidra_core::transport::{self, Caller, Memory, Shared, Transport};
 use hidra_core::uapi::{self, Address, Delivery, Outgoing, PortOpen, PortReceive};
 use zerocopy::{FromBytes, FromZeros};
 
+use crate::allocator::failing;
 use crate::network::Kind;
-use crate::scarcity::failing;
 use crate::world::Input;
 use crate::{Id, World, US};
 
@@ -38,16 +38,16 @@ impl From<Port> for Address {
 
 impl World {
     /// Makes a call on a machine's transport.
-    pub fn exchange<R>(
+    pub fn transport<R>(
         &mut self,
         id: Id,
-        action: impl FnOnce(&mut Exchange<Token>, Instant) -> R,
+        action: impl FnOnce(&mut Transport<Token>, Instant) -> R,
     ) -> R {
         let failures = self.draw_failures();
         let true_now = self.now;
         let memory = self.machine(id).memory.as_mut().unwrap();
         let now = memory.clock.read(true_now);
-        let outcome = failing(failures, || action(&mut memory.exchange, now));
+        let outcome = failing(failures, || action(&mut memory.transport, now));
         self.flush(id);
         outcome
     }
@@ -61,7 +61,7 @@ impl World {
     pub fn open_as(&mut self, id: Id, uid: u32, mut request: PortOpen) -> Result<Port, Errno> {
         let caller = Caller { pid: 0, uid, is_admin: uid == 0 };
         let token = self.checks.fencing.next_token();
-        self.exchange(id, |exchange, now| exchange.open(now, &mut request, caller, token))?;
+        self.transport(id, |transport, now| transport.open(now, &mut request, caller, token))?;
         self.checks.fencing.opened(request.address.into(), token);
         Ok(request.address.into())
     }
@@ -69,7 +69,7 @@ impl World {
     /// Closes a port's descriptor.
     pub fn release(&mut self, port: Port) {
         self.checks.fencing.released(port);
-        self.exchange(port.node, |exchange, _| exchange.release(port.number));
+        self.transport(port.node, |transport, _| transport.release(port.number));
     }
 
     /// Tries once to send messages, and returns how many were accepted.
@@ -123,14 +123,14 @@ impl World {
     /// Does what a driver does with the transport after each input.
     pub(crate) fn flush_transport(&mut self, id: Id, memory: &mut crate::machine::Memory) {
         let now = memory.clock.read(self.now);
-        memory.exchange.observe(&mut memory.membership);
-        failing(self.draw_failures(), || memory.exchange.handle_timeout(now));
+        memory.transport.observe(&mut memory.membership);
+        failing(self.draw_failures(), || memory.transport.handle_timeout(now));
         let mut buffer = std::mem::take(&mut self.frame_buffer);
         loop {
-            self.spread_news(id, memory);
+            self.deliver_wakeups(id, memory);
             let failures = self.draw_failures();
             let Some(transmit) =
-                failing(failures, || memory.exchange.poll_transmit(now, &mut buffer))
+                failing(failures, || memory.transport.poll_transmit(now, &mut buffer))
             else {
                 break;
             };
@@ -138,27 +138,27 @@ impl World {
             self.transmit(id, Kind::Data, transmit, &buffer);
         }
         self.frame_buffer = buffer;
-        self.spread_news(id, memory);
-        memory.exchange.observe(&mut memory.membership);
+        self.deliver_wakeups(id, memory);
+        memory.transport.observe(&mut memory.membership);
     }
 
     pub(crate) fn draw_failures(&mut self) -> u64 {
-        if self.scarcity > 0.0 && self.rng.f64() < self.scarcity {
+        if self.alloc_failure_rate > 0.0 && self.rng.f64() < self.alloc_failure_rate {
             self.rng.u64(..)
         } else {
             0
         }
     }
 
-    fn spread_news(&mut self, id: Id, memory: &mut crate::machine::Memory) {
-        while let Some((&token, state)) = memory.exchange.poll_news() {
+    fn deliver_wakeups(&mut self, id: Id, memory: &mut crate::machine::Memory) {
+        while let Some((&token, state)) = memory.transport.poll_wakeup() {
             self.checks.fencing.published(token, memory.clock.when(state.valid_until));
             if self.woken.is_some() {
                 let delay = self.rng.u64(..100 * US);
                 self.wake_at(self.now + delay, id);
             } else if !self.actors.is_empty() {
                 let delay = self.rng.u64(..100 * US);
-                self.enter(self.now + delay, id, None, Input::News(token));
+                self.schedule_at(self.now + delay, id, None, Input::PortReady(token));
             }
         }
     }
@@ -170,13 +170,13 @@ struct Locking<'a>(&'a mut World, Id);
 impl Shared for Locking<'_> {
     type Token = Token;
 
-    fn with<R>(&mut self, action: impl FnOnce(&mut Exchange<Token>, Instant) -> R) -> R {
+    fn with<R>(&mut self, action: impl FnOnce(&mut Transport<Token>, Instant) -> R) -> R {
         let Self(world, id) = self;
         if !world.actors.is_empty() && world.rng.u32(..16) == 0 {
             let preempted_for = world.rng.u64(..300 * US);
             world.run_for(preempted_for);
         }
-        world.exchange(*id, action)
+        world.transport(*id, action)
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Timer {
 
 impl Memory {
     /// Feeds the watchdog as late as any driver could, which is what strains the wait for it.
-    pub fn tend_watchdog(&mut self, now: Time) {
+    pub fn feed_watchdog(&mut self, now: Time) {
         let Some(timer) = &mut self.watchdog else { return };
         match self.membership.watchdog(self.clock.read(now)) {
             Watchdog::Feed => timer.fed_at = now,

@@ -7,17 +7,17 @@ use fastrand::Rng;
 use hidra_core::link::Link;
 use hidra_core::membership::stable::RECORD_BYTES;
 use hidra_core::membership::{Membership, Owner};
-use hidra_core::transport::Exchange;
+use hidra_core::transport::Transport;
 use hidra_core::uapi::{self, Event, StepComplete, StepRegister};
 use hidra_core::wire::Transmit;
 
 use crate::actor::Actor;
+use crate::allocator::failing;
 use crate::checks::{replays, Checks};
 use crate::clock::Clock;
 use crate::machine::{Machine, Memory};
 use crate::network::{Kind, Network, Packet};
 use crate::port::Token;
-use crate::scarcity::failing;
 use crate::{Id, Program, Setup, Time, MS};
 
 /// All of a machine's programs share one descriptor.
@@ -35,15 +35,15 @@ pub enum Input {
         program: usize,
         view: u32,
     },
-    /// The port with this token has news.
-    News(Token),
+    /// The port with this token may be ready.
+    PortReady(Token),
     /// It is this actor's turn.
-    Whim(usize),
+    ActorTick(usize),
     /// Its watchdog may have run out.
     Watchdog,
     /// It has been reset, and is ready to come up.
     Reboot,
-    /// Its tenants are to look around.
+    /// Its external programs are to poll.
     Wake,
 }
 
@@ -62,11 +62,11 @@ pub struct World {
     /// Whether frames are forged, so that no invariant holds and none is checked.
     pub hostile: bool,
     /// The share of the transport's calls in which allocations fail.
-    pub scarcity: f64,
+    pub alloc_failure_rate: f64,
     pub(crate) actors: Vec<Actor>,
     /// Whether the actors are to start nothing new.
     pub(crate) winding_down: bool,
-    /// The machines whose tenants have something to do, if there are tenants.
+    /// The machines whose external programs have something to do, if there are any.
     pub(crate) woken: Option<BTreeSet<Id>>,
     pub(crate) frame_buffer: Vec<u8>,
     pub(crate) now: Time,
@@ -74,7 +74,7 @@ pub struct World {
     pub(crate) history: Vec<(Id, Event)>,
     pub(crate) checks: Checks,
     /// By time and order of scheduling: the machine, its run if that matters, and the input.
-    agenda: BTreeMap<(Time, u64), (Id, Option<u32>, Input)>,
+    queue: BTreeMap<(Time, u64), (Id, Option<u32>, Input)>,
     scheduled: u64,
     /// The machines that have been frozen, and since when if they still are.
     frozen: BTreeMap<Id, Option<Time>>,
@@ -89,7 +89,7 @@ impl World {
             verbose: false,
             sent: BTreeMap::new(),
             hostile: false,
-            scarcity: 0.0,
+            alloc_failure_rate: 0.0,
             actors: Vec::new(),
             winding_down: false,
             woken: None,
@@ -98,7 +98,7 @@ impl World {
             machines: setup.machines().map(|id| Machine::new(id, setup.config(id))).collect(),
             history: Vec::new(),
             checks: Checks::new(&setup),
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
             frozen: BTreeMap::new(),
             setup,
@@ -197,7 +197,7 @@ impl World {
     pub fn run_until(&mut self, limit: Time, mut done: impl FnMut(&Self) -> bool) -> bool {
         let end = self.now + limit;
         while !done(self) {
-            let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) else {
+            let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) else {
                 self.now = self.now.max(end);
                 return false;
             };
@@ -227,7 +227,7 @@ impl World {
         self.machine(id).memory = Some(Box::new(Memory {
             clock,
             membership,
-            exchange: Exchange::new().unwrap(),
+            transport: Transport::new().unwrap(),
             cursor,
             registrations,
             alarm: Time::MAX,
@@ -240,7 +240,7 @@ impl World {
 
     fn apply(&mut self, id: Id, input: Input) {
         match input {
-            Input::Whim(actor) => return self.whim(actor),
+            Input::ActorTick(actor) => return self.tick_actor(actor),
             Input::Watchdog => return self.check_watchdog(id),
             // If it is refused, it waits for an operator.
             Input::Reboot => return self.try_start(id).unwrap_or_default(),
@@ -256,8 +256,8 @@ impl World {
         }
         let now = memory.tick(self.now);
         match input {
-            Input::Whim(_) | Input::Watchdog | Input::Reboot => return,
-            Input::News(token) => return self.news(id, token),
+            Input::ActorTick(_) | Input::Watchdog | Input::Reboot => return,
+            Input::PortReady(token) => return self.port_ready(id, token),
             Input::Wake => return self.wake(id),
             Input::Frame(packet) => self.deliver(&packet),
             Input::Alarm if memory.alarm > self.now => return,
@@ -293,7 +293,7 @@ impl World {
         let checked = !machine.config.keys.is_empty() && replays::covers(packet.kind);
         let before = checked.then(|| memory.counters(self.now));
         failing(failures, || match packet.kind {
-            Kind::Data => memory.exchange.handle_frame(now, packet.link, bytes),
+            Kind::Data => memory.transport.handle_frame(now, packet.link, bytes),
             _ => drop(memory.membership.handle_frame(now, packet.link, bytes)),
         });
         if let Some(before) = before {
@@ -317,7 +317,7 @@ impl World {
         if checked {
             self.checks.inspect(true_now, id, &memory);
         }
-        memory.tend_watchdog(true_now);
+        memory.feed_watchdog(true_now);
 
         let mut buffer = std::mem::take(&mut self.frame_buffer);
         while let Some(transmit) = memory.membership.poll_transmit(now, &mut buffer) {
@@ -333,12 +333,12 @@ impl World {
             self.schedule(delay, id, Input::Written);
         }
         self.flush_transport(id, &mut memory);
-        let deadline = memory.membership.deadline(now).min(memory.exchange.deadline(now));
+        let deadline = memory.membership.deadline(now).min(memory.transport.deadline(now));
         let alarm = memory.clock.when(deadline).max(true_now);
         if alarm < memory.alarm {
             memory.alarm = alarm;
             // An alarm outlasts a run, and a stale one is harmless.
-            self.enter(alarm, id, None, Input::Alarm);
+            self.schedule_at(alarm, id, None, Input::Alarm);
         }
         self.machine(id).memory = Some(memory);
     }
@@ -393,7 +393,7 @@ impl World {
                 let (bytes, taken) = (bytes.clone(), Rc::clone(&taken));
                 let packet = Packet { from, to: machine, link, kind, bytes, taken };
                 for delay in self.network.route(&packet, &mut self.rng).into_iter().flatten() {
-                    self.enter(self.now + delay, machine, None, Input::Frame(packet.clone()));
+                    self.schedule_at(self.now + delay, machine, None, Input::Frame(packet.clone()));
                 }
             }
         }
@@ -409,12 +409,12 @@ impl World {
     /// Schedules an input that only the machine's present run may get.
     pub(crate) fn schedule(&mut self, delay: Time, id: Id, input: Input) {
         let run = self.machine(id).runs;
-        self.enter(self.now + delay, id, Some(run), input);
+        self.schedule_at(self.now + delay, id, Some(run), input);
     }
 
-    pub(crate) fn enter(&mut self, time: Time, id: Id, run: Option<u32>, input: Input) {
+    pub(crate) fn schedule_at(&mut self, time: Time, id: Id, run: Option<u32>, input: Input) {
         self.scheduled += 1;
-        self.agenda.insert((time, self.scheduled), (id, run, input));
+        self.queue.insert((time, self.scheduled), (id, run, input));
     }
 
     pub(crate) fn machine(&mut self, id: Id) -> &mut Machine {

@@ -6,12 +6,12 @@ use crate::membership::stable::Record;
 use crate::time::{Instant, Span};
 use crate::uapi;
 use crate::view::Ballot;
-use crate::wire::control::Roster;
-use crate::wire::Lent;
+use crate::wire::control::ViewRef;
+use crate::wire::ValueRef;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Disk {
-    stale: bool,
+    dirty: bool,
     /// The view and the hold of the write in progress.
     writing: Option<(Ballot, Span)>,
     /// Those of the last write that this run finished.
@@ -22,11 +22,11 @@ pub(super) struct Disk {
 
 impl Disk {
     pub(super) fn new(inherited_hold: Span) -> Self {
-        Self { stale: true, writing: None, written: None, inherited_hold }
+        Self { dirty: true, writing: None, written: None, inherited_hold }
     }
 
-    pub(super) fn touch(&mut self) {
-        self.stale = true;
+    pub(super) fn mark_dirty(&mut self) {
+        self.dirty = true;
     }
 
     /// Until the incarnation is on disk, the next run could use it again.
@@ -38,7 +38,7 @@ impl Disk {
 impl Monitor {
     /// Whether [`Self::poll_write`] has a record.
     pub fn wants_write(&self) -> bool {
-        self.disk.stale && self.disk.writing.is_none()
+        self.disk.dirty && self.disk.writing.is_none()
     }
 
     /// The next record to write. [`Self::handle_written`] must follow.
@@ -47,20 +47,20 @@ impl Monitor {
             return None;
         }
         let outlived = self.accepted.lists(self.me);
-        let hold = self.terms.hold().max(self.extension.hold).max(if outlived {
+        let hold = self.charters.hold().max(self.extension.hold).max(if outlived {
             Span::ZERO
         } else {
             self.disk.inherited_hold
         });
-        (self.disk.stale, self.disk.writing) = (false, Some((self.accepted.ballot, hold)));
+        (self.disk.dirty, self.disk.writing) = (false, Some((self.accepted.ballot, hold)));
         Some(Record {
             cluster: self.cluster,
             node: self.me,
             voter: self.voter,
             hold,
-            accepted: Roster::of(&self.accepted),
-            terms: Some(Lent::Memory(&self.terms)),
-            lineage: Some(self.lineage),
+            accepted: ViewRef::of(&self.accepted),
+            charters: Some(ValueRef::Memory(&self.charters)),
+            charter_history: Some(self.charter_history),
         })
     }
 
@@ -71,7 +71,7 @@ impl Monitor {
             return self.halt(now, uapi::DOWN_DISK_FAILED);
         }
         self.disk.written = Some(written);
-        self.due.appeal |= self.phase == Phase::Accepted;
+        self.due.phase_message |= self.phase == Phase::Accepted;
         self.try_commit(now);
     }
 
@@ -79,13 +79,13 @@ impl Monitor {
     pub(super) fn is_durable(&self, now: Instant) -> bool {
         self.disk.written.is_some_and(|(ballot, _)| ballot == self.accepted.ballot)
             && now >= self.extension.abstains_until
-            && (self.voter || self.accepted.members == self.terms.nodes())
+            && (self.voter || self.accepted.members == self.charters.nodes())
     }
 
-    /// Whether the next run would wait out a lease that this one vouched for now. After the timing
+    /// Whether the next run would wait out a lease that this one acknowledged now. After the timing
     /// has changed, it does not until the new hold is on disk. Meanwhile the node gets its leases
-    /// from the others' word.
-    pub(super) fn may_vouch(&self) -> bool {
+    /// from the others' acknowledgements.
+    pub(super) fn may_ack_leases(&self) -> bool {
         let covers = |(_, hold): (Ballot, Span)| hold >= self.timing().hold();
         self.disk.written.is_some_and(covers) && self.disk.writing.is_none_or(covers)
     }

@@ -1,9 +1,10 @@
 //! Keeping the members in while their next view waits for a disk.
 //!
-//! No lease is renewed during a view change, so a slow disk would let `member_until` pass on healthy
-//! nodes, whose watchdogs would reset them. EXTEND and EXTENDED move that time on as LEASE and ECHO
-//! do, but give no right to serve. A node that vouches for an extension does not count toward the
-//! commit of a view without one of its holders until it has ended, and every quorum has such a node.
+//! No lease is renewed during a view change, so a slow disk would let `member_until` pass on
+//! healthy nodes, whose watchdogs would reset them. EXTEND and EXTENDED move that time on as LEASE
+//! and ECHO do, but give no right to serve. A node that acknowledges an extension does not count
+//! toward the commit of a view without one of its holders until it has ended, and every quorum has
+//! such a node.
 
 use super::{Monitor, Phase};
 use crate::node::{Identity, NodeId, NodeSet};
@@ -13,15 +14,16 @@ use crate::wire::control::Table;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Extension {
-    /// The view in which this node last vouched for one, for whom, and until when.
+    /// The view in which this node last acknowledged one, for whom, and until when.
     view: u32,
     holders: NodeSet,
     until: Instant,
-    /// For how long it vouched, until that has passed. A new charter may have a shorter hold.
+    /// For how long it acknowledged one, until that has passed. A new charter may have a shorter
+    /// hold.
     pub(super) hold: Span,
     /// Before this, the node does not count toward the commit of the view that it has accepted.
     pub(super) abstains_until: Instant,
-    /// At the master, the end of the newest that a quorum has vouched for.
+    /// At the master, the end of the newest that a quorum has acknowledged.
     pub(super) end: Instant,
 }
 
@@ -33,13 +35,13 @@ impl Extension {
     }
 
     /// Notes that a holder has said goodbye.
-    pub(super) fn excuse(&mut self, id: NodeId) {
+    pub(super) fn release(&mut self, id: NodeId) {
         self.holders.remove(id);
     }
 
-    /// The members of `view` whose seats are older than the view of the extension.
+    /// The members of `view` that joined before the view of the extension.
     fn kept_by(&self, view: &View) -> NodeSet {
-        view.members.filter(|id| view.seats[id].joined < self.view)
+        view.members.filter(|id| view.entries[id].joined < self.view)
     }
 }
 
@@ -47,8 +49,8 @@ impl Monitor {
     /// Notes that `accepted` has been replaced.
     pub(super) fn review_extension(&mut self) {
         let extension = &mut self.extension;
-        // The quorums of another charter may have nobody who vouched.
-        if self.terms.pending.is_some()
+        // The quorums of another charter may have nobody who acknowledged it.
+        if self.charters.pending.is_some()
             || !extension.kept_by(&self.accepted).covers(extension.holders)
         {
             extension.abstains_until = extension.abstains_until.max(extension.until);
@@ -60,7 +62,7 @@ impl Monitor {
     /// The master starts an extension.
     pub(super) fn extend(&mut self, now: Instant) {
         self.grants.master_stamp = now;
-        if self.vouch_for_extension(now) {
+        if self.ack_extension(now) {
             self.grants.echoed[self.me.id] = now;
             self.extend_if_echoed(now);
         }
@@ -83,7 +85,7 @@ impl Monitor {
             self.stay_until(end);
         }
         if stamp >= self.grants.master_stamp {
-            if self.vouch_for_extension(now) {
+            if self.ack_extension(now) {
                 self.grants.master_stamp = stamp;
             }
             self.grants.slave_stamps[self.me.id] = now;
@@ -107,14 +109,14 @@ impl Monitor {
     }
 
     /// Says whether the node may.
-    fn vouch_for_extension(&mut self, now: Instant) -> bool {
+    fn ack_extension(&mut self, now: Instant) -> bool {
         let departed = self.departed(&self.accepted);
         let extension = &mut self.extension;
         extension.view = self.accepted.number();
         extension.holders = extension.kept_by(&self.accepted).minus(departed);
-        extension.hold = extension.hold.max(self.terms.timing().hold());
-        extension.until = extension.until.max(now.plus(self.terms.timing().hold()));
-        self.may_vouch()
+        extension.hold = extension.hold.max(self.charters.timing().hold());
+        extension.until = extension.until.max(now.plus(self.charters.timing().hold()));
+        self.may_ack_leases()
     }
 
     fn extend_if_echoed(&mut self, stamp: Instant) {
@@ -124,9 +126,10 @@ impl Monitor {
         }
     }
 
-    /// A node that the view seats anew has lost its old seat, and the others may wait for its reset.
+    /// A node that the view gives a new `joined` has been excluded meanwhile, and the others may
+    /// wait for its reset.
     fn stay_until(&mut self, end: Instant) {
-        if self.joined() == Some(self.accepted.seats[self.me.id].joined) {
+        if self.joined() == Some(self.accepted.entries[self.me.id].joined) {
             self.lease.stay_until(end);
         }
     }

@@ -1,6 +1,6 @@
 //! Outsiders: how a node without a view finds one, and how members treat it.
 
-use super::{Monitor, Phase, Sentence};
+use super::{Ban, Monitor, Phase};
 use crate::host::{Boxed, NoMemory};
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
 use crate::time::{Instant, Span};
@@ -13,21 +13,21 @@ const JOIN_PERIOD: u16 = 2;
 
 /// What JOINs have told this node.
 #[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
-pub(super) struct Seekers {
+pub(super) struct Joiners {
     /// Who asked in the present period, and in the one before.
     heard: [NodeSet; 2],
     period_age: u16,
     voters: NodeSet,
-    /// The seekers that a master will admit to its next view.
-    applicants: NodeSet,
+    /// The joiners that a master will admit to its next view.
+    admissible: NodeSet,
     incarnations: Boxed<PerNode<u32>>,
     /// The members that have answered this node's own JOINs.
     pub(super) reached: NodeSet,
-    /// For how many heartbeats the seekers have made a quorum.
+    /// For how many heartbeats the joiners have made a quorum.
     quorate_for: u16,
     /// Heartbeats until this node may begin again.
-    pub(super) resting_for: u16,
-    /// Whether its last try, since it had a view, was with all seekers.
+    pub(super) retry_in: u16,
+    /// Whether its last try, since it had a view, was with all joiners.
     pub(super) has_tried: bool,
     /// Heartbeats since this node last had a lease.
     pub(super) viewless_for: u16,
@@ -36,25 +36,25 @@ pub(super) struct Seekers {
     /// The nodes that only small frames reach. They could follow a view, but not use it.
     narrow: NodeSet,
     /// This node's own quarantine, as a master last told it.
-    pub(super) own_sentence: Sentence,
+    pub(super) own_ban: Ban,
 }
 
-impl Seekers {
+impl Joiners {
     pub(super) fn new() -> Result<Self, NoMemory> {
         Ok(Self {
             heard: [NodeSet::EMPTY; 2],
             period_age: 0,
             voters: NodeSet::EMPTY,
-            applicants: NodeSet::EMPTY,
+            admissible: NodeSet::EMPTY,
             incarnations: PerNode::boxed()?,
             reached: NodeSet::EMPTY,
             quorate_for: 0,
-            resting_for: 0,
+            retry_in: 0,
             has_tried: false,
             viewless_for: 0,
             hears_view_for: 0,
             narrow: NodeSet::EMPTY,
-            own_sentence: Sentence::default(),
+            own_ban: Ban::default(),
         })
     }
 
@@ -65,27 +65,27 @@ impl Seekers {
     pub(super) fn age(&mut self, period: u16, has_lease: bool) {
         self.viewless_for = if has_lease { 0 } else { self.viewless_for.saturating_add(1) };
         self.hears_view_for = self.hears_view_for.saturating_sub(1);
-        self.resting_for = self.resting_for.saturating_sub(1);
-        self.own_sentence.heartbeats = self.own_sentence.heartbeats.saturating_sub(1);
+        self.retry_in = self.retry_in.saturating_sub(1);
+        self.own_ban.heartbeats = self.own_ban.heartbeats.saturating_sub(1);
         self.period_age = self.period_age.saturating_add(1);
         if self.period_age >= period {
             (self.heard, self.period_age) = ([NodeSet::EMPTY, self.heard[0]], 0);
-            self.applicants = self.applicants & self.all();
+            self.admissible = self.admissible & self.all();
         }
     }
 
     pub(super) fn forget(&mut self, nodes: NodeSet) {
         self.heard = self.heard.map(|heard| heard.minus(nodes));
-        self.applicants = self.applicants.minus(nodes);
+        self.admissible = self.admissible.minus(nodes);
     }
 
-    pub(super) fn first_applicant(&self) -> Option<NodeId> {
-        self.applicants.first()
+    pub(super) fn first_admissible(&self) -> Option<NodeId> {
+        self.admissible.first()
     }
 
-    pub(super) fn take_applicants(&mut self) -> impl Iterator<Item = Identity> + '_ {
-        let applicants = core::mem::take(&mut self.applicants);
-        applicants.into_iter().map(|id| Identity { id, incarnation: self.incarnations[id] })
+    pub(super) fn take_admissible(&mut self) -> impl Iterator<Item = Identity> + '_ {
+        let admissible = core::mem::take(&mut self.admissible);
+        admissible.into_iter().map(|id| Identity { id, incarnation: self.incarnations[id] })
     }
 
     fn note(&mut self, Identity { id, incarnation }: Identity, voter: bool) {
@@ -98,40 +98,40 @@ impl Seekers {
 impl Monitor {
     /// Names the nodes that only small frames reach. None of them is joined, or let in.
     pub fn handle_narrow(&mut self, nodes: NodeSet) {
-        self.seekers.narrow = nodes;
-        self.seekers.reached = self.seekers.reached.minus(nodes);
+        self.joiners.narrow = nodes;
+        self.joiners.reached = self.joiners.reached.minus(nodes);
     }
 
-    pub(super) fn seek(&mut self) {
+    pub(super) fn start_joining(&mut self) {
         self.enter(Phase::Joining);
-        (self.seekers.reached, self.seekers.quorate_for) = (NodeSet::EMPTY, 0);
+        (self.joiners.reached, self.joiners.quorate_for) = (NodeSet::EMPTY, 0);
     }
 
-    /// Begins a view only when enough nodes seek one, so that a minority spends no rounds.
-    pub(super) fn keep_seeking(&mut self, now: Instant) {
+    /// Begins a view only when enough nodes ask for one, so that a minority spends no rounds.
+    pub(super) fn keep_joining(&mut self, now: Instant) {
         if self.age >= self.patience().saturating_mul(4) {
             // Links change, so old answers prove nothing.
-            (self.seekers.reached, self.age) = (NodeSet::EMPTY, 0);
+            (self.joiners.reached, self.age) = (NodeSet::EMPTY, 0);
         }
-        self.due.appeal |= self.age % JOIN_PERIOD == 0;
-        if !self.is_party() {
+        self.due.phase_message |= self.age % JOIN_PERIOD == 0;
+        if !self.may_take_part() {
             return;
         }
 
-        let others = self.seekers.all();
-        let voters = others & self.seekers.voters;
+        let others = self.joiners.all();
+        let voters = others & self.joiners.voters;
         let voters = if self.voter { voters.with(self.me.id) } else { voters };
         let quorate = self.may_form(others.with(self.me.id), voters);
-        self.seekers.quorate_for =
-            if quorate { self.seekers.quorate_for.saturating_add(1) } else { 0 };
-        if self.seekers.quorate_for > self.back_off(others) && self.seekers.resting_for == 0 {
+        self.joiners.quorate_for =
+            if quorate { self.joiners.quorate_for.saturating_add(1) } else { 0 };
+        if self.joiners.quorate_for > self.back_off(others) && self.joiners.retry_in == 0 {
             // The lower ids should have begun by now. If a try with them has failed too, their
             // links may be too poor for a master.
             let lower = others.below(self.me.id);
-            let alone = self.seekers.has_tried && self.terms.is_quorum(voters.minus(lower));
-            self.seekers.has_tried = !alone;
+            let alone = self.joiners.has_tried && self.charters.is_quorum(voters.minus(lower));
+            self.joiners.has_tried = !alone;
             // If this fails, those who promised need time to give up too, and to try for themselves.
-            self.seekers.resting_for = self.patience().saturating_mul(8);
+            self.joiners.retry_in = self.patience().saturating_mul(8);
             self.take_over(now, Cause::Formed, if alone { others.minus(lower) } else { others });
         }
     }
@@ -148,7 +148,7 @@ impl Monitor {
         if self.resync_with(now, sender, round) {
             return;
         }
-        let Some(barrier) = self.barrier() else { return self.seekers.note(sender, voter) };
+        let Some(barrier) = self.barrier() else { return self.joiners.note(sender, voter) };
         let members = self.installed.members;
         if members.contains(sender.id) {
             if self.provably_runs(now, sender.id) {
@@ -156,33 +156,33 @@ impl Monitor {
             }
             return;
         }
-        self.seekers.note(sender, voter);
-        if !(reached.contains(self.me.id) || self.seekers.narrow.contains(sender.id)) {
+        self.joiners.note(sender, voter);
+        if !(reached.contains(self.me.id) || self.joiners.narrow.contains(sender.id)) {
             self.due.here.insert(sender.id);
         }
         if self.phase != Phase::Leading {
             return;
         }
-        if self.quarantine.sentence(sender.id).is_some() {
+        if self.quarantine.ban(sender.id).is_some() {
             self.due.barred.insert(sender.id);
         } else if barrier.step == Barrier::OPEN && reached.covers(members) {
             // Only a node that talks with every member is worth a view change.
-            self.seekers.applicants.insert(sender.id);
+            self.joiners.admissible.insert(sender.id);
         }
     }
 
     pub(super) fn on_barred(&mut self, reason: u8, remaining: Span) {
         let heartbeats = remaining.over(self.timing().heartbeat().0).0;
         let heartbeats = u16::try_from(heartbeats).unwrap_or(u16::MAX);
-        self.seekers.own_sentence = Sentence { reason, offence: 0, heartbeats };
+        self.joiners.own_ban = Ban { reason, offence: 0, heartbeats };
     }
 
     pub(super) fn on_here(&mut self, sender: NodeId, view: u32, members: NodeSet) {
         self.learn_of_view(view, members);
-        let is_news = !(self.seekers.reached | self.seekers.narrow).contains(sender);
-        if self.phase == Phase::Joining && is_news {
-            self.seekers.reached.insert(sender);
-            self.due.appeal |= self.seekers.reached.covers(members);
+        let is_new = !(self.joiners.reached | self.joiners.narrow).contains(sender);
+        if self.phase == Phase::Joining && is_new {
+            self.joiners.reached.insert(sender);
+            self.due.phase_message |= self.joiners.reached.covers(members);
         }
     }
 
@@ -200,18 +200,18 @@ impl Monitor {
         if number <= self.installed.number() || !without_me {
             return;
         }
-        self.seekers.forget(members.minus(self.seekers.heard[0]));
-        self.seekers.hears_view_for = self.patience().saturating_mul(2);
+        self.joiners.forget(members.minus(self.joiners.heard[0]));
+        self.joiners.hears_view_for = self.patience().saturating_mul(2);
         if self.joined().is_some() {
             self.excluded_by = Some(number);
         }
         let overtaken = match self.phase {
             Phase::Joining => false,
-            Phase::Canvassing => !self.tally.invitation.incumbent || number >= self.promised.round,
+            Phase::Preparing => !self.tally.candidates.incumbent || number >= self.promised.round,
             _ => number >= self.promised.round,
         };
         if overtaken {
-            self.seek();
+            self.start_joining();
         }
     }
 

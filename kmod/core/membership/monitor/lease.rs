@@ -47,15 +47,16 @@ impl Lease {
     }
 }
 
-/// The leases that this node's own timestamps and echoes keep alive.
+/// The leases that this node has acknowledged with its timestamps and echoes. Others rely on it to
+/// wait them out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Vouch {
+pub(super) struct AckedLeases {
     pub(super) view: u32,
     pub(super) holders: NodeSet,
     pub(super) until: Instant,
 }
 
-impl Vouch {
+impl AckedLeases {
     pub(super) fn as_hold(&self, now: Instant) -> Hold {
         Hold { view: self.view, holders: self.holders, remaining: self.until.since(now) }
     }
@@ -114,17 +115,17 @@ impl Grants {
 
 impl Monitor {
     /// The master starts a renewal.
-    pub(super) fn beacon(&mut self, now: Instant) {
+    pub(super) fn start_renewal(&mut self, now: Instant) {
         (self.grants.master_stamp, self.grants.heard_at[self.me.id]) = (now, now);
-        if self.may_vouch() {
+        if self.may_ack_leases() {
             (self.grants.echoed[self.me.id], self.grants.slave_stamps[self.me.id]) =
                 (now, Instant::ZERO);
         } else {
             self.grants.slave_stamps[self.me.id] = now;
         }
-        self.vouch_from(now);
+        self.ack_leases(now);
         self.renew_if_echoed(now);
-        self.due.beacon = true;
+        self.due.renewal = true;
     }
 
     pub(super) fn on_lease(
@@ -145,12 +146,12 @@ impl Monitor {
         }
         if stamp >= self.grants.master_stamp {
             self.grants.slave_stamps[sender.id] = echoes.get(sender.id).unwrap_or_default();
-            if self.may_vouch() {
+            if self.may_ack_leases() {
                 self.grants.master_stamp = stamp;
             }
             self.grants.slave_stamps[self.me.id] = now;
-            self.vouch_from(now);
-            self.due.beacon = true;
+            self.ack_leases(now);
+            self.due.renewal = true;
         }
     }
 
@@ -175,10 +176,10 @@ impl Monitor {
         self.renew_if_echoed(master_stamp);
         if first_round_done {
             // The slaves have no lease yet, and need not wait a heartbeat for it.
-            self.beacon(now);
+            self.start_renewal(now);
         }
         if let Some(suspect) = suspect {
-            self.judge(now, id, suspect);
+            self.evict_one_end(now, id, suspect);
         }
     }
 
@@ -200,13 +201,13 @@ impl Monitor {
     }
 
     /// When the leases that the view of `held` gave to `outsiders` have surely ended.
-    pub(super) fn leases_end(&self, held: Vouch, mut outsiders: NodeSet) -> Instant {
+    pub(super) fn leases_end(&self, held: AckedLeases, mut outsiders: NodeSet) -> Instant {
         let is_installed = held.view == self.installed.number();
         if is_installed {
             outsiders = outsiders.minus(self.departed(&self.installed));
         }
-        if self.terms.pending.is_some() {
-            // Later views may have shorter holds, and quorums that vouched for none of these.
+        if self.charters.pending.is_some() {
+            // Later views may have shorter holds, and quorums that acknowledged none of these.
             held.until
         } else if outsiders.is_empty() {
             Instant::ZERO
@@ -230,14 +231,14 @@ impl Monitor {
         Some(ours.plus(remaining.min(self.timing().lease()).minus(self.timing().drift())))
     }
 
-    /// Whether a quorum among `members` has vouched for this timestamp of the master's.
+    /// Whether a quorum among `members` has acknowledged this timestamp of the master's.
     pub(super) fn is_echoed(&self, members: NodeSet, stamp: Instant) -> bool {
         stamp != Instant::ZERO
-            && self.terms.is_quorum(members.filter(|id| self.grants.echoed[id] >= stamp))
+            && self.charters.is_quorum(members.filter(|id| self.grants.echoed[id] >= stamp))
     }
 
-    fn vouch_from(&mut self, now: Instant) {
-        self.vouch = Vouch {
+    fn ack_leases(&mut self, now: Instant) {
+        self.acked_leases = AckedLeases {
             view: self.installed.number(),
             holders: self.installed.members,
             until: now.plus(self.timing().hold()),

@@ -6,7 +6,7 @@ use crate::host::{Boxed, NoMemory};
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
 use crate::time::{Instant, Span};
 use crate::view::{Ballot, Cause};
-use crate::wire::control::{Barrier, Roster};
+use crate::wire::control::{Barrier, ViewRef};
 
 /// What the members have reported about the master's view.
 #[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
@@ -31,7 +31,7 @@ impl Monitor {
         now: Instant,
         sender: Identity,
         wait: Span,
-        view: Roster<'_>,
+        view: ViewRef<'_>,
     ) {
         if sender == view.ballot.beginner && view.master() == Some(self.me) && self.may_accept(view)
         {
@@ -43,7 +43,7 @@ impl Monitor {
     /// Asks the members to accept the view that this node has just accepted as its master.
     pub(super) fn propose(&mut self, commit_at: Instant) {
         self.enter(Phase::Proposing { commit_at });
-        self.bind();
+        self.note_accepted();
         self.silence.fill(0);
         (self.progress.accepted, self.progress.durable) = (NodeSet::of(self.me.id), NodeSet::EMPTY);
         self.progress.next_steps.fill(0);
@@ -81,17 +81,17 @@ impl Monitor {
             self.progress.durable.insert(self.me.id);
         }
         if self.progress.accepted == self.accepted.members
-            && self.terms.is_quorum(self.progress.durable)
+            && self.charters.is_quorum(self.progress.durable)
             && now >= commit_at
         {
             self.install(Phase::Leading);
             self.grants.reset(now, self.installed.members.without(self.me.id));
-            if self.terms.settle() {
-                self.observe_terms(now);
+            if self.charters.settle() {
+                self.observe_charters(now);
             }
             if self.phase == Phase::Leading {
                 self.due.step = true;
-                self.beacon(now);
+                self.start_renewal(now);
             }
         }
     }
@@ -113,31 +113,31 @@ impl Monitor {
         let silent = self.silent(self.accepted.members);
         if let Some(first) = silent.first() {
             self.reconfigure(now, Cause::Silence(first), silent);
-        } else if let Some(seeker) = self.rescuer() {
-            self.take_over(now, Cause::Join(seeker), self.accepted.members | self.seekers.all());
+        } else if let Some(joiner) = self.joiner_for_quorum() {
+            self.take_over(now, Cause::Join(joiner), self.accepted.members | self.joiners.all());
         } else if self.phase != Phase::Leading {
-            self.due.appeal = true;
+            self.due.phase_message = true;
             if self.progress.accepted == self.accepted.members
-                && !self.terms.is_quorum(self.progress.durable)
+                && !self.charters.is_quorum(self.progress.durable)
             {
                 self.extend(now);
             }
-        } else if let Some(applicant) = self.seekers.first_applicant() {
+        } else if let Some(joiner) = self.joiners.first_admissible() {
             // On a heartbeat rather than on the JOIN, so that one view admits a whole batch.
-            self.reconfigure(now, Cause::Join(applicant), NodeSet::EMPTY);
+            self.reconfigure(now, Cause::Join(joiner), NodeSet::EMPTY);
         } else {
-            self.beacon(now);
-            self.turn_ring(now);
+            self.start_renewal(now);
+            self.tick_ring(now);
         }
     }
 
-    /// A seeker whose disk may complete a quorum, while a member's is stalled. It is tried once,
+    /// A joiner whose disk may complete a quorum, while a member's is stalled. It is tried once,
     /// since each try starts the writes again.
-    fn rescuer(&self) -> Option<NodeId> {
+    fn joiner_for_quorum(&self) -> Option<NodeId> {
         let stalled = self.phase != Phase::Leading
             && self.age >= self.patience().saturating_mul(2)
             && !matches!(self.accepted.cause, Cause::Join(_));
-        self.seekers.all().minus(self.accepted.members).first().filter(|_| stalled)
+        self.joiners.all().minus(self.accepted.members).first().filter(|_| stalled)
     }
 
     /// A member that promised a higher round can never again answer for this view. Says whether

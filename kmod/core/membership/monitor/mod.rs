@@ -1,24 +1,25 @@
-//! The membership monitor, HMM: it agrees on views, keeps their leases and paces their steps.
+//! The membership monitor, HMM: it agrees on views, keeps their leases and orders their steps.
 //!
 //! ```text
-//! Listening → Joining ⇄ Canvassing → Handing ─┐
-//!                ↓ ↑         └──────→ Proposing → Leading      (master)
-//!             Promised ────────────→ Accepted  → Following    (slave)
+//! Listening → Joining ⇄ Preparing → HandingOver ─┐
+//!                ↓ ↑         └─────────→ Proposing → Leading      (master)
+//!             Promised ────────────────→ Accepted  → Following    (slave)
 //! ```
 //!
 //! Two kinds of time are kept apart. Leases, on which safety rests, use the clock. Suspicion counts
-//! this node's own heartbeats, so a node that stalls does not blame the others for its deafness.
+//! this node's own heartbeats, so a node that stalls does not suspect the others for what it
+//! missed.
 //!
 //! No message is queued. Handlers mark what is due, and [`Monitor::poll_message`] renders it from
 //! the state of that moment, so nothing here allocates or overflows after [`Monitor::new`].
 
-mod amend;
 mod beginner;
+mod charter_change;
+mod charter_history;
 mod disk;
 mod extension;
 mod join;
 mod lease;
-mod lineage;
 mod master;
 mod outbox;
 mod quarantine;
@@ -26,20 +27,20 @@ mod ring;
 mod slave;
 mod tally;
 
-use self::amend::{Gossip, Standing};
+use self::charter_change::{Gossip, ViewNumbers};
+pub use self::charter_history::CharterHistory;
 use self::disk::Disk;
 use self::extension::Extension;
-use self::join::Seekers;
-use self::lease::{Grants, Lease, Vouch};
-pub use self::lineage::Lineage;
+use self::join::Joiners;
+use self::lease::{AckedLeases, Grants, Lease};
 use self::master::Progress;
 use self::outbox::Due;
+pub use self::quarantine::Ban;
 use self::quarantine::Quarantine;
-pub use self::quarantine::Sentence;
 use self::ring::Ring;
 use self::tally::Tally;
 use super::stable::Record;
-use crate::charter::{Charter, Edition, Terms};
+use crate::charter::{Charter, CharterState, CharterTag};
 use crate::config::Timing;
 use crate::errno::Errno;
 use crate::host::{boxed, Boxed};
@@ -52,24 +53,25 @@ use crate::wire::control::{Barrier, Message};
 /// What a node is doing about views.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Phase {
-    /// It stays silent until the leases that its last run vouched for have ended.
+    /// It stays silent until the leases that its last run acknowledged have ended.
     Listening {
         /// When they have.
         until: Instant,
     },
     /// It has no view, and asks for one.
     Joining,
-    /// It has sent CHANGE, and collects the answers.
-    Canvassing,
+    /// It has sent CHANGE, which is Paxos's prepare, and collects the promises.
+    Preparing,
     /// It has sent SETMEM, and waits for that master's NEWMEM.
-    Handing {
+    HandingOver {
         /// When the excluded nodes' leases have ended.
         commit_at: Instant,
     },
     /// It has sent ALIVE.
     Promised {
-        /// Whether the beginner was its master, whom no outsider may then interrupt.
-        loyal: bool,
+        /// Whether the beginner was its master. It then ignores outsiders' ballots, as with Raft's
+        /// leader stickiness.
+        sticky: bool,
     },
     /// It has sent NEWMEM, and collects the acknowledgements.
     Proposing {
@@ -101,8 +103,8 @@ impl Phase {
 pub struct Monitor {
     /// The digest of the cluster's name.
     cluster: u32,
-    terms: Boxed<Terms>,
-    lineage: Lineage,
+    charters: Boxed<CharterState>,
+    charter_history: CharterHistory,
     me: Identity,
     phase: Phase,
     /// Heartbeats since the phase began.
@@ -118,7 +120,7 @@ pub struct Monitor {
     /// The newest view that this run saw committed, with itself as a member.
     installed: Boxed<View>,
     /// The members that `installed` lost and gained.
-    turnover: Turnover,
+    view_delta: ViewDelta,
     /// The first view known to have been committed without this node since `installed`.
     excluded_by: Option<u32>,
     /// Whether this node remembers all that it ever accepted.
@@ -126,7 +128,7 @@ pub struct Monitor {
     disk: Disk,
 
     lease: Lease,
-    vouch: Vouch,
+    acked_leases: AckedLeases,
     extension: Extension,
     barrier: Barrier,
     /// This node has done all its work before this step.
@@ -135,11 +137,11 @@ pub struct Monitor {
     /// Heartbeats since each node was last heard in the role that this node expects of it.
     silence: Boxed<PerNode<u16>>,
     /// The incarnation in which each node said goodbye since `installed`, or 0.
-    farewells: Boxed<PerNode<u32>>,
+    goodbyes: Boxed<PerNode<u32>>,
     /// Those whose goodbye was orderly.
     orderly: NodeSet,
     gossip: Gossip,
-    seekers: Seekers,
+    joiners: Joiners,
     tally: Tally,
     progress: Progress,
     grants: Grants,
@@ -150,7 +152,7 @@ pub struct Monitor {
 
 /// How one view differs from another. A node that left and came back is in both sets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Turnover {
+pub struct ViewDelta {
     /// The nodes that came.
     pub arrived: NodeSet,
     /// The nodes that went.
@@ -180,39 +182,39 @@ impl Monitor {
             None => {}
         }
         let last_run = past.map_or(0, |past| past.node.incarnation);
-        let mut terms = boxed(Terms::settled(0, charter.clone()))?;
-        if let Some(kept) = past.and_then(|past| past.terms) {
+        let mut charters = boxed(CharterState::settled(0, charter.clone()))?;
+        if let Some(kept) = past.and_then(|past| past.charters) {
             let kept = kept.get().or(Err(Errno::Damaged))?;
             if accepted.number() > 0 || kept.current.generation > 0 {
                 // A change that had not begun is not taken up again.
-                *terms = Terms { pending: kept.pending.filter(|_| kept.bound), ..kept };
+                *charters = CharterState { pending: kept.pending.filter(|_| kept.bound), ..kept };
             }
         }
-        let hold = terms.hold().max(past.map(|past| past.hold).unwrap_or_default());
+        let hold = charters.hold().max(past.map(|past| past.hold).unwrap_or_default());
         Ok(boxed(Self {
             me: Identity { id, incarnation: last_run.checked_add(1).ok_or(Errno::Damaged)? },
             phase: Phase::Listening { until: now.plus(hold) },
             age: 0,
             next_heartbeat: now.plus(hold),
             promised: accepted.ballot,
-            highest_round: accepted.number().max(terms.target().generation),
+            highest_round: accepted.number().max(charters.target().generation),
             accepted,
             installed: boxed(View::default())?,
-            turnover: Turnover::default(),
+            view_delta: ViewDelta::default(),
             excluded_by: None,
             voter: bootstrap || past.is_some_and(|past| past.voter),
             disk: Disk::new(hold),
             lease: Lease::default(),
-            vouch: Vouch::default(),
+            acked_leases: AckedLeases::default(),
             extension: Extension::default(),
-            lineage: past.and_then(|past| past.lineage).unwrap_or_default(),
+            charter_history: past.and_then(|past| past.charter_history).unwrap_or_default(),
             barrier: Barrier::COMMITTED,
             next_step: 0,
             silence: PerNode::boxed()?,
-            farewells: PerNode::boxed()?,
+            goodbyes: PerNode::boxed()?,
             orderly: NodeSet::EMPTY,
             gossip: Gossip::default(),
-            seekers: Seekers::new()?,
+            joiners: Joiners::new()?,
             tally: Tally::new()?,
             progress: Progress::new()?,
             grants: Grants::new()?,
@@ -220,16 +222,16 @@ impl Monitor {
             quarantine: Quarantine::new()?,
             due: Due::default(),
             cluster,
-            terms,
+            charters,
         })?)
     }
 
-    /// Acts on a message from a node whose terms are of `edition`.
+    /// Acts on a message from a node whose charters have `charter_tag`.
     pub fn handle_message(
         &mut self,
         now: Instant,
         sender: Identity,
-        edition: Edition,
+        charter_tag: CharterTag,
         message: Message<'_>,
     ) {
         if matches!(self.phase, Phase::Listening { .. } | Phase::Halted(_)) {
@@ -237,19 +239,19 @@ impl Monitor {
         }
         // One message must not both remove the node and end it, or its exclusion would go unseen.
         let was_leaving = self.phase == Phase::Leaving;
-        if edition.settled && edition.digest == self.edition().digest {
+        if charter_tag.settled && charter_tag.digest == self.charter_tag().digest {
             self.settle(now);
         }
-        let is_peer =
-            edition.digest == self.edition().digest && self.terms.nodes().contains(sender.id);
+        let is_peer = charter_tag.digest == self.charter_tag().digest
+            && self.charters.nodes().contains(sender.id);
         match message {
-            Message::Charter { accepted, installed, terms } => {
-                if let Ok(terms) = terms.get() {
-                    self.on_charter(now, Standing { accepted, installed }, terms);
+            Message::Charter { accepted, installed, charters } => {
+                if let Ok(charters) = charters.get() {
+                    self.on_charter(now, ViewNumbers { accepted, installed }, charters);
                 }
             }
             Message::Goodbye { view, orderly } => self.on_goodbye(now, sender, view, orderly),
-            _ if is_peer && self.is_party() => self.take_part(now, sender, message),
+            _ if is_peer && self.may_take_part() => self.take_part(now, sender, message),
             Message::Lease { echoes, .. }
                 if is_peer && was_leaving && !echoes.nodes.contains(self.me.id) =>
             {
@@ -257,7 +259,7 @@ impl Monitor {
             }
             _ => {}
         }
-        if edition != self.edition() && !matches!(self.phase, Phase::Halted(_)) {
+        if charter_tag != self.charter_tag() && !matches!(self.phase, Phase::Halted(_)) {
             self.gossip(sender.id);
         }
     }
@@ -273,8 +275,8 @@ impl Monitor {
             Message::Change { ballot } => self.on_change(now, sender, ballot),
             Message::Outbid { ballot, round } => self.on_outbid(sender.id, ballot, round),
             Message::Alive { ballot, voter, joined, hold, last } => {
-                let answer = tally::Answer { sender, voter, joined, hold, last };
-                self.on_alive(now, ballot, answer);
+                let promise = tally::Promise { sender, voter, joined, hold, last };
+                self.on_alive(now, ballot, promise);
             }
             Message::SetMem { wait, view } => self.on_setmem(now, sender, wait, view),
             Message::NewMem { view } => self.on_newmem(sender, view),
@@ -327,7 +329,7 @@ impl Monitor {
         if !matches!(self.phase, Phase::Halted(_)) {
             self.enter(Phase::Halted(reason));
             self.lease.renounce(now);
-            // A clone that never got a seat must not say goodbye in the original's name.
+            // A clone that never became a member must not say goodbye in the original's name.
             self.due.goodbyes = if self.accepted.lists(self.me) { Due::GOODBYES } else { 0 };
         }
     }
@@ -343,8 +345,8 @@ impl Monitor {
     /// Goes on as after a restart, since the clock may have counted more than the sleep lasted.
     pub fn wake(&mut self, now: Instant) {
         if let Phase::Listening { until } = &mut self.phase {
-            *until =
-                now.plus(self.terms.hold().max(self.disk.inherited_hold).max(self.extension.hold));
+            *until = now
+                .plus(self.charters.hold().max(self.disk.inherited_hold).max(self.extension.hold));
         }
     }
 
@@ -352,30 +354,33 @@ impl Monitor {
     /// stays, so that numbers go on growing if all nodes are reverted together.
     pub fn revert(&mut self, now: Instant) {
         (self.voter, self.accepted.members) = (false, NodeSet::EMPTY);
-        self.disk.touch();
+        self.disk.mark_dirty();
         self.halt(now, uapi::DOWN_REVERTED);
     }
 
     fn heartbeat(&mut self, now: Instant) {
         self.age = self.age.saturating_add(1);
         // A leader may be one that the charter has since lost.
-        let watched = (self.terms.nodes() | self.accepted.members).with(self.promised.beginner.id);
+        let watched =
+            (self.charters.nodes() | self.accepted.members).with(self.promised.beginner.id);
         for id in watched.without(self.me.id) {
             self.silence[id] = self.silence[id].saturating_add(1);
         }
-        self.seekers.age(self.patience(), now < self.lease.end());
+        self.joiners.age(self.patience(), now < self.lease.end());
         self.age_gossip(now);
         self.quarantine.age(self.patience());
         if self.barrier().is_some() {
             self.extension.age(now);
         }
         match self.phase {
-            Phase::Listening { until } if now >= until && self.disk.knows_this_run() => self.seek(),
+            Phase::Listening { until } if now >= until && self.disk.knows_this_run() => {
+                self.start_joining()
+            }
             Phase::Listening { .. } | Phase::Halted(_) => {}
-            Phase::Leaving => self.due.appeal = true,
-            Phase::Joining => self.keep_seeking(now),
-            Phase::Canvassing => self.keep_canvassing(now),
-            Phase::Handing { .. } => self.keep_handing(now),
+            Phase::Leaving => self.due.phase_message = true,
+            Phase::Joining => self.keep_joining(now),
+            Phase::Preparing => self.keep_preparing(now),
+            Phase::HandingOver { .. } => self.keep_handing_over(now),
             Phase::Proposing { .. } | Phase::Leading => self.keep_leading(now),
             Phase::Promised { .. } | Phase::Accepted | Phase::Following => self.keep_following(now),
         }
@@ -394,27 +399,27 @@ impl Monitor {
         let (left, departed) =
             (self.installed.members.minus(stayed), self.departed(&self.installed));
         let retired = left & departed & core::mem::take(&mut self.orderly);
-        self.turnover = Turnover { arrived: self.accepted.members.minus(stayed), left, retired };
+        self.view_delta = ViewDelta { arrived: self.accepted.members.minus(stayed), left, retired };
         if stayed.contains(self.me.id) {
-            self.quarantine.review(self.accepted.cause, self.turnover, departed, self.patience());
+            self.quarantine.review(self.accepted.cause, self.view_delta, departed, self.patience());
         }
         self.installed.copy_from(&self.accepted);
         self.excluded_by = None;
         (self.barrier, self.next_step) = (Barrier::COMMITTED, 0);
         self.ring = Ring::default();
-        self.farewells.fill(0);
-        self.seekers.forget(self.installed.members);
-        (self.seekers.resting_for, self.seekers.has_tried) = (0, false);
-        self.seekers.own_sentence = Sentence::default();
+        self.goodbyes.fill(0);
+        self.joiners.forget(self.installed.members);
+        (self.joiners.retry_in, self.joiners.has_tried) = (0, false);
+        self.joiners.own_ban = Ban::default();
         if !core::mem::replace(&mut self.voter, true) {
-            self.disk.touch();
+            self.disk.mark_dirty();
         }
         self.enter(phase);
-        self.due.appeal = false;
+        self.due.phase_message = false;
     }
 
     fn timing(&self) -> Timing {
-        self.terms.timing()
+        self.charters.timing()
     }
 
     fn patience(&self) -> u16 {
@@ -428,7 +433,7 @@ impl Monitor {
 
     /// The members of `view` that have said goodbye.
     fn departed(&self, view: &View) -> NodeSet {
-        view.members.filter(|id| self.farewells[id] == view.seats[id].incarnation)
+        view.members.filter(|id| self.goodbyes[id] == view.entries[id].incarnation)
     }
 
     fn note_round(&mut self, round: u32) {
@@ -443,13 +448,13 @@ impl Monitor {
 /// What the rest of the node may know.
 impl Monitor {
     /// The charter in force, and any that is pending.
-    pub fn terms(&self) -> &Terms {
-        &self.terms
+    pub fn charters(&self) -> &CharterState {
+        &self.charters
     }
 
     /// What a message that is polled now must say of them.
-    pub fn edition(&self) -> Edition {
-        self.terms.edition()
+    pub fn charter_tag(&self) -> CharterTag {
+        self.charters.charter_tag()
     }
 
     /// This run.
@@ -473,8 +478,8 @@ impl Monitor {
     }
 
     /// How that view differs from the one installed before it.
-    pub fn turnover(&self) -> Turnover {
-        self.turnover
+    pub fn view_delta(&self) -> ViewDelta {
+        self.view_delta
     }
 
     /// The view that the node knows was committed without it, until it is back.
@@ -486,7 +491,7 @@ impl Monitor {
     pub fn joined(&self) -> Option<u32> {
         let out =
             self.excluded_by.is_some() || matches!(self.phase, Phase::Leaving | Phase::Halted(_));
-        (self.installed.lists(self.me) && !out).then(|| self.installed.seats[self.me.id].joined)
+        (self.installed.lists(self.me) && !out).then(|| self.installed.entries[self.me.id].joined)
     }
 
     /// How far the installed view has come, while the node is part of it.
@@ -520,26 +525,26 @@ impl Monitor {
 
     /// The nodes lately heard asking to join.
     pub fn seeking(&self) -> NodeSet {
-        self.seekers.all()
+        self.joiners.all()
     }
 
     /// Whether a view that runs without this node was lately heard of.
     pub fn hears_view(&self) -> bool {
-        self.seekers.hears_view_for > 0 && self.barrier().is_none()
+        self.joiners.hears_view_for > 0 && self.barrier().is_none()
     }
 
     /// What keeps a node from rejoining, if anything. Of itself, a node knows what it was told.
-    pub fn sentence(&self, id: NodeId) -> Option<Sentence> {
+    pub fn ban(&self, id: NodeId) -> Option<Ban> {
         match id == self.me.id {
-            true => Some(self.seekers.own_sentence)
+            true => Some(self.joiners.own_ban)
                 .filter(|it| it.heartbeats > 0 && self.phase == Phase::Joining),
-            false => self.quarantine.sentence(id),
+            false => self.quarantine.ban(id),
         }
     }
 
-    /// The charters that the node has lived under.
-    pub fn lineage(&self) -> &Lineage {
-        &self.lineage
+    /// The charters that the node has run under.
+    pub fn charter_history(&self) -> &CharterHistory {
+        &self.charter_history
     }
 
     /// When the next heartbeat is due.

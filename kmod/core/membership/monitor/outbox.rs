@@ -2,12 +2,12 @@
 
 use core::mem::take;
 
-use super::{Monitor, Phase, Sentence, Standing};
+use super::{Ban, Monitor, Phase, ViewNumbers};
 use crate::node::{Identity, NodeSet};
 use crate::time::Instant;
 use crate::view::Ballot;
-use crate::wire::control::{Barrier, Message, Roster, Table};
-use crate::wire::{Lent, Recipient};
+use crate::wire::control::{Barrier, Message, Table, ViewRef};
+use crate::wire::{Recipient, ValueRef};
 
 const ALL: Recipient = None;
 
@@ -15,10 +15,10 @@ const ALL: Recipient = None;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Due {
     /// The phase's own message: JOIN, CHANGE, SETMEM, ALIVE, NEWMEM, ENDS, ENDP or GOODBYE.
-    pub(super) appeal: bool,
+    pub(super) phase_message: bool,
     pub(super) step: bool,
     /// LEASE or ECHO.
-    pub(super) beacon: bool,
+    pub(super) renewal: bool,
     /// EXTEND or EXTENDED.
     pub(super) extension: bool,
     pub(super) ping: bool,
@@ -38,7 +38,7 @@ impl Due {
 
     pub(super) fn restart(&mut self) {
         *self = Self {
-            appeal: true,
+            phase_message: true,
             charter: self.charter,
             charters: self.charters,
             ..Self::default()
@@ -51,26 +51,26 @@ impl Monitor {
     /// date first, since a message may say that the lease was given up.
     pub fn poll_message(&mut self, now: Instant) -> Option<(Recipient, Message<'_>)> {
         let (ballot, members) = (self.accepted.ballot, self.accepted.members);
-        let has_appeal =
+        let has_phase_message =
             !matches!(self.phase, Phase::Listening { .. } | Phase::Leading | Phase::Halted(_));
         let neighbour = members.after(self.me.id);
 
-        // The terms go first, since nothing that follows is heeded without them.
+        // The charters go first, since nothing that follows is heeded without them.
         if take(&mut self.due.charter) {
             self.due.charters = NodeSet::EMPTY;
             Some((ALL, self.charter()))
         } else if let Some(id) = self.due.charters.pop_first() {
             Some((Some(id), self.charter()))
-        } else if take(&mut self.due.appeal) && has_appeal {
-            self.appeal(now)
+        } else if take(&mut self.due.phase_message) && has_phase_message {
+            self.phase_message(now)
         } else if take(&mut self.due.step) {
             Some((ALL, Message::Step { ballot, barrier: self.barrier }))
-        } else if take(&mut self.due.beacon) {
+        } else if take(&mut self.due.renewal) {
             Some(self.lease_or_echo(now))
         } else if take(&mut self.due.extension) {
             Some(self.extend_or_extended(now))
         } else if let Some(outsider) = self.due.barred.pop_first() {
-            let Sentence { reason, heartbeats, .. } = self.sentence(outsider).unwrap_or_default();
+            let Ban { reason, heartbeats, .. } = self.ban(outsider).unwrap_or_default();
             let remaining = self.timing().heartbeat().times(heartbeats.into());
             Some((Some(outsider), Message::Barred { reason, remaining }))
         } else if take(&mut self.due.ping) && neighbour.is_some() {
@@ -88,30 +88,30 @@ impl Monitor {
     }
 
     fn charter(&self) -> Message<'_> {
-        let Standing { accepted, installed } = self.standing();
-        Message::Charter { accepted, installed, terms: Lent::Memory(&self.terms) }
+        let ViewNumbers { accepted, installed } = self.view_numbers();
+        Message::Charter { accepted, installed, charters: ValueRef::Memory(&self.charters) }
     }
 
     fn goodbye(&self) -> Message<'_> {
         Message::Goodbye { view: self.installed.number(), orderly: self.phase.is_orderly_end() }
     }
 
-    fn appeal(&self, now: Instant) -> Option<(Recipient, Message<'_>)> {
+    fn phase_message(&self, now: Instant) -> Option<(Recipient, Message<'_>)> {
         let (ballot, voter) = (self.promised, self.voter);
-        let (accepted, master) = (Roster::of(&self.accepted), self.accepted.members.first());
+        let (accepted, master) = (ViewRef::of(&self.accepted), self.accepted.members.first());
         let ends = |next_step| Message::EndS { ballot, next_step, durable: self.is_durable(now) };
         Some(match self.phase {
             Phase::Joining => {
-                (ALL, Message::Join { round: ballot.round, voter, reached: self.seekers.reached })
+                (ALL, Message::Join { round: ballot.round, voter, reached: self.joiners.reached })
             }
             Phase::Leaving => (ALL, self.goodbye()),
-            Phase::Canvassing => (ALL, Message::Change { ballot }),
-            Phase::Handing { commit_at } => {
-                let view = Roster::of(&self.tally.proposal);
-                (view.seats.nodes.first(), Message::SetMem { wait: commit_at.since(now), view })
+            Phase::Preparing => (ALL, Message::Change { ballot }),
+            Phase::HandingOver { commit_at } => {
+                let view = ViewRef::of(&self.tally.proposal);
+                (view.entries.nodes.first(), Message::SetMem { wait: commit_at.since(now), view })
             }
             Phase::Promised { .. } => {
-                let (joined, hold) = (self.joined().unwrap_or(0), self.vouch.as_hold(now));
+                let (joined, hold) = (self.joined().unwrap_or(0), self.acked_leases.as_hold(now));
                 let alive = Message::Alive { ballot, voter, joined, hold, last: accepted };
                 (Some(ballot.beginner.id), alive)
             }

@@ -1,7 +1,7 @@
 //! Keeping out, for longer each time, a node that keeps causing view changes. Every member keeps
-//! the same account from the views that it installs, so a new master goes on with it.
+//! the same history from the views that it installs, so a new master goes on with it.
 
-use super::Turnover;
+use super::ViewDelta;
 use crate::host::{Boxed, NoMemory};
 use crate::node::{NodeId, NodeSet, PerNode};
 use crate::uapi;
@@ -13,12 +13,12 @@ const MAX_OFFENCES: u8 = 6;
 const FREE_DROPS: u8 = 2;
 /// Only a drop within this many times the patience of a node's arrival counts.
 const PROBATION: u16 = 32;
-/// One offence of each kind is forgiven after this many times the patience.
-const FORGIVENESS: u16 = 256;
+/// One offence of each kind is forgotten after this many times the patience.
+const DECAY_PATIENCES: u16 = 256;
 
 /// Why a node may not rejoin yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Sentence {
+pub struct Ban {
     /// A `CAUSE_*`.
     pub reason: u8,
     /// Which offence of that kind it was, from 1.
@@ -28,99 +28,99 @@ pub struct Sentence {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct Account {
+struct FaultHistory {
     /// How many broken links the node was an end of.
-    blame: u8,
+    broken_links: u8,
     /// How often it dropped out on probation.
     drops: u8,
-    sentence: Sentence,
+    ban: Ban,
     /// Heartbeats until its probation ends.
     probation: u16,
     /// Heartbeats since either count changed, without the time barred.
     quiet_for: u16,
 }
 
-impl Account {
+impl FaultHistory {
     fn bar(&mut self, reason: u32, offence: u8, patience: u16) {
         let heartbeats = patience.saturating_mul(2u16.wrapping_shl(offence.into()));
-        self.sentence = Sentence { reason: reason as u8, offence, heartbeats };
+        self.ban = Ban { reason: reason as u8, offence, heartbeats };
     }
 
     /// Says whether anything is left to remember.
     fn age(&mut self, patience: u16) -> bool {
         self.probation = self.probation.saturating_sub(1);
-        if let Some(left) = self.sentence.heartbeats.checked_sub(1) {
-            self.sentence.heartbeats = left;
-        } else if self.quiet_for < patience.saturating_mul(FORGIVENESS) {
+        if let Some(left) = self.ban.heartbeats.checked_sub(1) {
+            self.ban.heartbeats = left;
+        } else if self.quiet_for < patience.saturating_mul(DECAY_PATIENCES) {
             self.quiet_for = self.quiet_for.saturating_add(1);
         } else {
-            (self.blame, self.drops) = (self.blame.saturating_sub(1), self.drops.saturating_sub(1));
+            (self.broken_links, self.drops) =
+                (self.broken_links.saturating_sub(1), self.drops.saturating_sub(1));
             self.quiet_for = 0;
         }
-        (self.blame, self.drops, self.probation) != (0, 0, 0)
+        (self.broken_links, self.drops, self.probation) != (0, 0, 0)
     }
 }
 
 #[cfg_attr(not(MODULE), derive(Clone, Debug, PartialEq, Eq, Hash))]
 pub(super) struct Quarantine {
-    /// The nodes whose accounts need aging.
+    /// The nodes whose histories need aging.
     open: NodeSet,
-    accounts: Boxed<PerNode<Account>>,
+    histories: Boxed<PerNode<FaultHistory>>,
 }
 
 impl Quarantine {
     pub(super) fn new() -> Result<Self, NoMemory> {
-        Ok(Self { open: NodeSet::EMPTY, accounts: PerNode::boxed()? })
+        Ok(Self { open: NodeSet::EMPTY, histories: PerNode::boxed()? })
     }
 
-    pub(super) fn sentence(&self, id: NodeId) -> Option<Sentence> {
-        Some(self.accounts[id].sentence).filter(|it| it.heartbeats > 0)
+    pub(super) fn ban(&self, id: NodeId) -> Option<Ban> {
+        Some(self.histories[id].ban).filter(|it| it.heartbeats > 0)
     }
 
-    pub(super) fn blame(&self, id: NodeId) -> u8 {
-        self.accounts[id].blame
+    pub(super) fn broken_links(&self, id: NodeId) -> u8 {
+        self.histories[id].broken_links
     }
 
     pub(super) fn age(&mut self, patience: u16) {
-        self.open = self.open.filter(|id| self.accounts[id].age(patience));
+        self.open = self.open.filter(|id| self.histories[id].age(patience));
     }
 
     /// Takes in a view change that this node stayed through. `departed` said goodbye.
     pub(super) fn review(
         &mut self,
         cause: Cause,
-        change: Turnover,
+        change: ViewDelta,
         departed: NodeSet,
         patience: u16,
     ) {
         let mut dropped = change.left.minus(departed);
         if let Cause::BrokenLink { evicted, kept } = cause {
             for id in [evicted, kept] {
-                let account = self.charge(id);
-                account.blame = account.blame.saturating_add(1).min(MAX_OFFENCES);
+                let history = self.note_fault(id);
+                history.broken_links = history.broken_links.saturating_add(1).min(MAX_OFFENCES);
             }
-            let account = &mut self.accounts[evicted];
-            account.bar(uapi::CAUSE_BROKEN_LINK, account.blame, patience);
+            let history = &mut self.histories[evicted];
+            history.bar(uapi::CAUSE_BROKEN_LINK, history.broken_links, patience);
             dropped.remove(evicted);
         }
-        for id in dropped.filter(|id| self.accounts[id].probation > 0) {
-            let account = self.charge(id);
-            account.drops = account.drops.saturating_add(1).min(FREE_DROPS + MAX_OFFENCES);
-            if let Some(offence @ 1..) = account.drops.checked_sub(FREE_DROPS) {
-                account.bar(uapi::CAUSE_SILENCE, offence, patience);
+        for id in dropped.filter(|id| self.histories[id].probation > 0) {
+            let history = self.note_fault(id);
+            history.drops = history.drops.saturating_add(1).min(FREE_DROPS + MAX_OFFENCES);
+            if let Some(offence @ 1..) = history.drops.checked_sub(FREE_DROPS) {
+                history.bar(uapi::CAUSE_SILENCE, offence, patience);
             }
         }
         for id in change.arrived {
-            let account = &mut self.accounts[id];
-            (account.probation, account.sentence) =
-                (patience.saturating_mul(PROBATION), Sentence::default());
+            let history = &mut self.histories[id];
+            (history.probation, history.ban) = (patience.saturating_mul(PROBATION), Ban::default());
             self.open.insert(id);
         }
     }
 
-    fn charge(&mut self, id: NodeId) -> &mut Account {
+    fn note_fault(&mut self, id: NodeId) -> &mut FaultHistory {
         self.open.insert(id);
-        self.accounts[id].quiet_for = 0;
-        &mut self.accounts[id]
+        self.histories[id].quiet_for = 0;
+        &mut self.histories[id]
     }
 }

@@ -23,11 +23,11 @@ impl Monitor {
         }
     }
 
-    pub(super) fn turn_ring(&mut self, now: Instant) {
+    pub(super) fn tick_ring(&mut self, now: Instant) {
         self.due.ping = true;
         self.ring.silence = self.ring.silence.saturating_add(1);
         if let (Phase::Leading, Some(suspect)) = (self.phase, self.suspect()) {
-            self.judge(now, self.me.id, suspect);
+            self.evict_one_end(now, self.me.id, suspect);
         }
     }
 
@@ -46,22 +46,22 @@ impl Monitor {
         self.installed.members.before(self.me.id).filter(|_| unheard).or(self.ring.stalled)
     }
 
-    /// Evicts one end of a broken link: the one blamed more often, or else the junior. It is never
-    /// the master, nor a node that the quorum needs.
-    pub(super) fn judge(&mut self, now: Instant, plaintiff: NodeId, accused: NodeId) {
+    /// Evicts one end of a broken link: the one with more broken links, or else the newer member.
+    /// It is never the master, nor a node that the quorum needs.
+    pub(super) fn evict_one_end(&mut self, now: Instant, reporter: NodeId, suspect: NodeId) {
         let members = self.installed.members;
-        let fading = accused != self.me.id && self.silence[accused] > 2;
-        if fading || !members.without(plaintiff).contains(accused) {
+        let is_going_silent = suspect != self.me.id && self.silence[suspect] > 2;
+        if is_going_silent || !members.without(reporter).contains(suspect) {
             return;
         }
-        let guilt = |&(id, _): &(NodeId, NodeId)| {
-            (self.quarantine.blame(id), self.installed.seats[id].joined, id)
+        let rank = |&(id, _): &(NodeId, NodeId)| {
+            (self.quarantine.broken_links(id), self.installed.entries[id].joined, id)
         };
-        let verdict = [(plaintiff, accused), (accused, plaintiff)]
+        let choice = [(reporter, suspect), (suspect, reporter)]
             .into_iter()
-            .filter(|&(id, _)| id != self.me.id && self.terms.is_quorum(members.without(id)))
-            .max_by_key(guilt);
-        if let Some((evicted, kept)) = verdict {
+            .filter(|&(id, _)| id != self.me.id && self.charters.is_quorum(members.without(id)))
+            .max_by_key(rank);
+        if let Some((evicted, kept)) = choice {
             self.reconfigure(now, Cause::BrokenLink { evicted, kept }, NodeSet::of(evicted));
         }
     }

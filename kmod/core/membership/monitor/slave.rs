@@ -4,7 +4,7 @@ use super::{Monitor, Phase};
 use crate::node::{Identity, NodeSet};
 use crate::time::Instant;
 use crate::view::{Ballot, Cause};
-use crate::wire::control::{Barrier, Roster};
+use crate::wire::control::{Barrier, ViewRef};
 
 impl Monitor {
     pub(super) fn on_change(&mut self, now: Instant, sender: Identity, ballot: Ballot) {
@@ -16,7 +16,7 @@ impl Monitor {
             return;
         }
         let from_leader = self.leader() == Some(sender);
-        if !from_leader && self.is_loyal(now) {
+        if !from_leader && self.is_sticky(now) {
             return self.tell_outsider(sender);
         }
         if ballot < self.promised || ballot.round <= self.accepted.number() {
@@ -25,22 +25,22 @@ impl Monitor {
         }
         self.promised = ballot;
         self.silence[sender.id] = 0;
-        let loyal = from_leader && self.phase != Phase::Promised { loyal: false };
-        self.enter(Phase::Promised { loyal });
+        let sticky = from_leader && self.phase != Phase::Promised { sticky: false };
+        self.enter(Phase::Promised { sticky });
     }
 
-    pub(super) fn on_newmem(&mut self, sender: Identity, view: Roster<'_>) {
+    pub(super) fn on_newmem(&mut self, sender: Identity, view: ViewRef<'_>) {
         if view.master() != Some(sender) || view.ballot != self.promised {
             return;
         }
         if self.may_accept(view) {
             view.copy_to(&mut self.accepted);
-            self.bind();
+            self.note_accepted();
             self.enter(Phase::Accepted);
         } else if self.phase == Phase::Accepted {
-            self.due.appeal = true;
+            self.due.phase_message = true;
         } else if matches!(self.phase, Phase::Promised { .. }) {
-            self.seek();
+            self.start_joining();
         }
         self.silence[sender.id] = 0;
     }
@@ -72,65 +72,65 @@ impl Monitor {
         if self.phase == Phase::Leading {
             self.pass_barrier(self.me.id, next_step);
         } else {
-            self.due.appeal = true;
+            self.due.phase_message = true;
         }
     }
 
     pub(super) fn keep_following(&mut self, now: Instant) {
         if self.phase == Phase::Following {
-            self.turn_ring(now);
+            self.tick_ring(now);
         }
-        self.step_in_if_abandoned(now);
+        self.take_over_if_leader_silent(now);
     }
 
     pub(super) fn on_goodbye(&mut self, now: Instant, sender: Identity, view: u32, orderly: bool) {
         // A node that lost its state file uses its incarnations again.
-        if self.installed.lists(sender) && view < self.installed.seats[sender.id].joined {
+        if self.installed.lists(sender) && view < self.installed.entries[sender.id].joined {
             return;
         }
-        self.farewells[sender.id] = sender.incarnation;
+        self.goodbyes[sender.id] = sender.incarnation;
         if self.accepted.lists(sender) {
-            self.extension.excuse(sender.id);
+            self.extension.release(sender.id);
         }
         self.orderly =
             if orderly { self.orderly.with(sender.id) } else { self.orderly.without(sender.id) };
-        self.seekers.forget(NodeSet::of(sender.id));
+        self.joiners.forget(NodeSet::of(sender.id));
         if self.is_master() && self.accepted.lists(sender) {
             self.reconfigure(now, Cause::Goodbye(sender.id), NodeSet::EMPTY);
-        } else if self.phase == Phase::Canvassing {
+        } else if self.phase == Phase::Preparing {
             if self.accepted.lists(sender) || self.tally.proposal.lists(sender) {
-                self.uninvite(sender.id);
+                self.remove_candidate(sender.id);
             }
         } else if self.leader() == Some(sender) {
-            self.silence[sender.id] = self.silence[sender.id].max(self.abandoned_after());
-            self.step_in_if_abandoned(now);
+            self.silence[sender.id] = self.silence[sender.id].max(self.leader_timeout());
+            self.take_over_if_leader_silent(now);
         }
     }
 
-    /// Whether `view` is the one of the promised ballot, and has a seat for this very run.
-    pub(super) fn may_accept(&self, view: Roster<'_>) -> bool {
-        let members = view.seats.nodes;
+    /// Whether `view` is the one of the promised ballot, and lists this very run.
+    pub(super) fn may_accept(&self, view: ViewRef<'_>) -> bool {
+        let members = view.entries.nodes;
         view.ballot == self.promised
             && view.ballot.round > self.accepted.number()
             && view.lists(self.me)
-            && self.terms.nodes().covers(members)
-            && self.terms.is_quorum(members)
+            && self.charters.nodes().covers(members)
+            && self.charters.is_quorum(members)
     }
 
     pub(super) fn is_from_master(&self, sender: Identity, ballot: Ballot) -> bool {
         ballot == self.accepted.ballot && self.accepted.master() == Some(sender)
     }
 
-    fn step_in_if_abandoned(&mut self, now: Instant) {
+    fn take_over_if_leader_silent(&mut self, now: Instant) {
         let Some(leader) = self.leader() else { return };
         let gone = self.departed(&self.accepted).with(leader.id);
         let others = self.accepted.members.minus(gone);
-        if self.silence[leader.id] < self.abandoned_after().saturating_add(self.back_off(others)) {
+        if self.silence[leader.id] < self.leader_timeout().saturating_add(self.back_off(others)) {
             return;
         }
-        if self.phase == (Phase::Promised { loyal: false }) {
+        if self.phase == (Phase::Promised { sticky: false }) {
             // Otherwise the nodes of a minority would take turns at beginning, for ever.
-            self.seek();
+            self.start_joining();
         } else if self.has_departed(leader) {
             self.take_over(now, Cause::Goodbye(leader.id), others);
         } else {
@@ -139,7 +139,7 @@ impl Monitor {
     }
 
     /// One more than the master's patience, so that a master who is alive acts first.
-    fn abandoned_after(&self) -> u16 {
+    fn leader_timeout(&self) -> u16 {
         self.patience().saturating_add(1)
     }
 
@@ -152,12 +152,12 @@ impl Monitor {
         }
     }
 
-    /// Whether this node stands by a master, so that an outsider cannot disturb the cluster.
-    fn is_loyal(&self, now: Instant) -> bool {
+    /// Whether this node sticks to a master, so that an outsider cannot disturb the cluster.
+    fn is_sticky(&self, now: Instant) -> bool {
         match (self.phase, self.leader()) {
             (Phase::Proposing { .. } | Phase::Leading, _) => true,
-            (Phase::Canvassing | Phase::Handing { .. }, _) => self.tally.invitation.incumbent,
-            (Phase::Promised { loyal: false }, _) | (_, None) => false,
+            (Phase::Preparing | Phase::HandingOver { .. }, _) => self.tally.candidates.incumbent,
+            (Phase::Promised { sticky: false }, _) | (_, None) => false,
             (_, Some(leader)) => {
                 let heard = self.silence[leader.id] < self.patience().saturating_sub(2);
                 (heard || now < self.lease.end()) && !self.has_departed(leader)
@@ -166,6 +166,6 @@ impl Monitor {
     }
 
     fn has_departed(&self, node: Identity) -> bool {
-        self.farewells[node.id] == node.incarnation
+        self.goodbyes[node.id] == node.incarnation
     }
 }

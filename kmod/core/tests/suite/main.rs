@@ -1,5 +1,5 @@
 //! The crate, from outside.
 
-mod envelope;
+mod codec;
 mod state_file;
 mod wire;

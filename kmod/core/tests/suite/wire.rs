@@ -1,16 +1,18 @@
 //! Versions 1 and 2 of the wire, byte for byte. A change here is a change of protocol.
 
-use hidra_core::charter::{Charter, Edition, Revision, Terms};
+use hidra_core::charter::{Charter, CharterState, CharterTag, Revision};
 use hidra_core::config::{NodeConfig, Timing};
 use hidra_core::link::{Link, PerLink};
 use hidra_core::node::{Identity, NodeId, NodeSet, PerNode};
 use hidra_core::time::{Instant, Span};
 use hidra_core::uapi::MIN_MTU;
-use hidra_core::view::{Ballot, Cause, Seat, View};
-use hidra_core::wire::control::{Barrier, Hold, Message, Roster, Table};
-use hidra_core::wire::data::{self, Ack, Change, Flow, Load, Member, Notice, Record, Segment};
-use hidra_core::wire::probe::{Inquiry, Profile, SMALLEST_PROBE};
-use hidra_core::wire::{Field, KeyId, Lent, Reader, Versions, Writer, HEADER_BYTES, TAG_BYTES};
+use hidra_core::view::{Ballot, Cause, MemberEntry, View};
+use hidra_core::wire::control::{Barrier, Hold, Message, Table, ViewRef};
+use hidra_core::wire::data::{
+    self, Ack, Change, Flow, GroupMember, Notice, Payload, Record, Segment,
+};
+use hidra_core::wire::probe::{ProbeMessage, Profile, SMALLEST_PROBE};
+use hidra_core::wire::{Field, KeyId, Reader, ValueRef, Versions, Writer, HEADER_BYTES, TAG_BYTES};
 
 fn id(number: u32) -> NodeId {
     NodeId::new(number).unwrap()
@@ -45,8 +47,8 @@ fn control_messages() {
     let node = Identity { id: id(2), incarnation: 7 };
     let (ballot, members) = (Ballot { round: 9, beginner: node }, NodeSet::of(id(2)));
     let mut view = View { ballot, cause: Cause::Silence(id(1)), members, ..View::default() };
-    view.seats[id(2)] = Seat { incarnation: 7, joined: 4 };
-    let view = Roster::of(Box::leak(Box::new(view)));
+    view.entries[id(2)] = MemberEntry { incarnation: 7, joined: 4 };
+    let view = ViewRef::of(Box::leak(Box::new(view)));
     let stamps = Box::leak(Box::<PerNode<Instant>>::default());
     stamps[id(2)] = Instant(0x33);
     let (stamp, remaining, echoes) = (Instant(0x11), Span(0x22), Table::of(members, stamps));
@@ -101,10 +103,10 @@ fn segments_and_records() {
     const FLOW: &str = "00010001 00000005";
     const MEMBER: &str = "N 02 00000004 00010001 00000003";
     let ack = Ack { next: 1, latest: 2, kept: 0 };
-    let bare = Segment { view: 9, since: 4, ack, load: None };
+    let bare = Segment { view: 9, since: 4, ack, payload: None };
     check(bare, "00000009 00000004 00000001 00000002 00");
-    let load = Some(Load { sequence: 5, transmission: 6, is_followed: true, records: &[] });
-    let fullest = Segment { ack: Ack { kept: 2, ..ack }, load, ..bare };
+    let payload = Some(Payload { sequence: 5, transmission: 6, is_followed: true, records: &[] });
+    let fullest = Segment { ack: Ack { kept: 2, ..ack }, payload, ..bare };
     check(fullest, "00000009 00000004 00000001 00000002 03 Z02 00000005 00000006");
     assert_eq!(HEADER_BYTES + encode(&fullest).len() + TAG_BYTES, data::OVERHEAD_BYTES);
 
@@ -122,7 +124,7 @@ fn segments_and_records() {
     check(Record::Group { view: 9, notice: Notice::Fetch {} }, "09 00000009 05");
 
     let name = std::array::from_fn(|place| if place == 0 { b'g' } else { 0 });
-    let member = Member { name, node: id(2), joined: 4, port: 0x10001, ticket: 3 };
+    let member = GroupMember { name, node: id(2), joined: 4, port: 0x10001, ticket: 3 };
     check(Notice::Request { change: Change::Join { member } }, &format!("01 01 {MEMBER}"));
     check(Change::Leave { node: id(2), ticket: 3, reason: 1 }, "02 02 00000003 00000001");
     check(Change::Evict { nodes: NodeSet(6) }, "03 Z06");
@@ -138,16 +140,16 @@ fn segments_and_records() {
 #[test]
 fn charters_and_probes() {
     const CHARTER: &str = "00000000017d7840 000000000ee6b280 000003e8 01 Z05 Z04 02 01";
-    let line = |number, votes, witness| NodeConfig { id: id(number), votes, witness };
-    let lines = [line(3, 1, true), line(1, 2, false)];
-    let charter = Charter::new(Timing::DEFAULT, 1000, id(1), lines).unwrap();
-    let mut terms = Terms::settled(4, charter.clone());
-    check(terms.clone(), &format!("00000004 {CHARTER} 00"));
-    check(terms.edition(), "30fdca0281a33f64 01");
-    terms.pending = Some(Revision::new(9, charter));
-    let terms = Lent::Memory(Box::leak(Box::new(terms)));
+    let node_config = |number, votes, witness| NodeConfig { id: id(number), votes, witness };
+    let node_configs = [node_config(3, 1, true), node_config(1, 2, false)];
+    let charter = Charter::new(Timing::DEFAULT, 1000, id(1), node_configs).unwrap();
+    let mut charters = CharterState::settled(4, charter.clone());
+    check(charters.clone(), &format!("00000004 {CHARTER} 00"));
+    check(charters.charter_tag(), "30fdca0281a33f64 01");
+    charters.pending = Some(Revision::new(9, charter));
+    let charters = ValueRef::Memory(Box::leak(Box::new(charters)));
     check(
-        Message::Charter { accepted: 10, installed: 9, terms },
+        Message::Charter { accepted: 10, installed: 9, charters },
         &format!("10 0000000a 00000009 00000004 {CHARTER} 01 00000009 {CHARTER} 00"),
     );
 
@@ -159,11 +161,11 @@ fn charters_and_probes() {
         watchdog_ms: 1000,
         hears: PerLink([NodeSet(6), NodeSet(4)]),
     };
-    let (stamp, probe) = (Instant(0x11), Inquiry::Probe { stamp: Instant(0x11), profile });
+    let (stamp, probe) = (Instant(0x11), ProbeMessage::Probe { stamp: Instant(0x11), profile });
     check(probe, &format!("11 0000000000000011 {PROFILE}"));
     assert_eq!(HEADER_BYTES + encode(&probe).len() + TAG_BYTES, SMALLEST_PROBE.into());
     check(
-        Inquiry::Answer { asker: [0xaa; 12], stamp, link: Link::Second, size: 1500, profile },
+        ProbeMessage::Answer { asker: [0xaa; 12], stamp, link: Link::Second, size: 1500, profile },
         &format!("12 {} 0000000000000011 01 05dc {PROFILE}", "aa".repeat(12)),
     );
 }
@@ -177,8 +179,10 @@ fn the_largest_control_frame_fits_the_smallest_mtu() {
         voter: true,
         joined: 0,
         hold,
-        last: Roster::of(&view),
+        last: ViewRef::of(&view),
     };
-    let edition = encode(&Edition { digest: 0, settled: true });
-    assert!(HEADER_BYTES + encode(&alive).len() + edition.len() + TAG_BYTES <= MIN_MTU as usize);
+    let charter_tag = encode(&CharterTag { digest: 0, settled: true });
+    assert!(
+        HEADER_BYTES + encode(&alive).len() + charter_tag.len() + TAG_BYTES <= MIN_MTU as usize
+    );
 }

@@ -1,13 +1,13 @@
 //! A reliable, ordered stream of segments between two nodes.
 
-mod pace;
+mod congestion;
+mod link_selector;
 mod receiver;
 mod sender;
-mod steering;
 
+pub(super) use self::link_selector::LinkSelector;
 pub(super) use self::receiver::Receiver;
 pub(super) use self::sender::{Attempt, Sender};
-pub(super) use self::steering::Steering;
 use crate::time::Span;
 
 /// The most segments that may be unacknowledged: one for each bit of a selective acknowledgement.

@@ -4,36 +4,36 @@ use super::{ACK_DELAY, FIRST_SEQUENCE, WINDOW};
 use crate::host::List;
 use crate::map::Map;
 use crate::time::Instant;
-use crate::wire::data::{Ack, Load};
+use crate::wire::data::{Ack, Payload};
 
 pub(crate) struct Receiver {
     ack: Ack,
     /// The segments that came early.
-    kept: Map<u32, List<u8>>,
+    out_of_order: Map<u32, List<u8>>,
     /// How much of the next segment has taken effect. A lack of memory can interrupt one.
-    pub(crate) digested: usize,
+    pub(crate) processed: usize,
     ack_at: Instant,
 }
 
 impl Receiver {
     pub(crate) fn new() -> Self {
         let ack = Ack { next: FIRST_SEQUENCE, latest: 0, kept: 0 };
-        Self { ack, kept: Map::default(), digested: 0, ack_at: Instant::NEVER }
+        Self { ack, out_of_order: Map::default(), processed: 0, ack_at: Instant::NEVER }
     }
 
     /// Notes a segment. Says whether it is the next, which the caller is then to take in.
-    pub(crate) fn arrive(&mut self, now: Instant, load: Load<'_>) -> bool {
-        if load.transmission.wrapping_sub(self.ack.latest) as i32 > 0 {
-            self.ack.latest = load.transmission;
+    pub(crate) fn arrive(&mut self, now: Instant, payload: Payload<'_>) -> bool {
+        if payload.transmission.wrapping_sub(self.ack.latest) as i32 > 0 {
+            self.ack.latest = payload.transmission;
         }
-        let ahead = load.sequence.wrapping_sub(self.ack.next);
+        let ahead = payload.sequence.wrapping_sub(self.ack.next);
         let is_alone = self.ack_at == Instant::NEVER;
-        let may_wait = ahead == 0 && self.ack.kept == 0 && (is_alone || load.is_followed);
+        let may_wait = ahead == 0 && self.ack.kept == 0 && (is_alone || payload.is_followed);
         self.ack_at = if may_wait { self.ack_at.min(now.plus(ACK_DELAY)) } else { Instant::ZERO };
 
-        if (1..WINDOW).contains(&ahead) && self.kept.get(load.sequence).is_none() {
+        if (1..WINDOW).contains(&ahead) && self.out_of_order.get(payload.sequence).is_none() {
             let mut records = List::default();
-            if records.append(load.records).is_ok() {
+            if records.append(payload.records).is_ok() {
                 self.keep(ahead, records);
             }
         }
@@ -41,8 +41,8 @@ impl Receiver {
     }
 
     /// Whether a segment has been taken in before.
-    pub(crate) fn is_past(&self, load: Load<'_>) -> bool {
-        (load.sequence.wrapping_sub(self.ack.next) as i32) < 0
+    pub(crate) fn is_past(&self, payload: Payload<'_>) -> bool {
+        (payload.sequence.wrapping_sub(self.ack.next) as i32) < 0
     }
 
     /// Moves past the next segment, and returns the one after it if that came early.
@@ -50,8 +50,8 @@ impl Receiver {
         self.ack.next = self.ack.next.wrapping_add(1);
         // If the caller fails to take it in, the sender's timeout repeats it.
         self.ack.kept = (self.ack.kept >> 1) & !1;
-        self.digested = 0;
-        self.kept.remove(self.ack.next)
+        self.processed = 0;
+        self.out_of_order.remove(self.ack.next)
     }
 
     /// When an acknowledgement must go out, if nothing has carried it by then.
@@ -66,7 +66,7 @@ impl Receiver {
     }
 
     fn keep(&mut self, ahead: u32, records: List<u8>) {
-        if self.kept.insert(self.ack.next.wrapping_add(ahead), records).is_ok() {
+        if self.out_of_order.insert(self.ack.next.wrapping_add(ahead), records).is_ok() {
             self.ack.kept |= 1u128.wrapping_shl(ahead);
         }
     }

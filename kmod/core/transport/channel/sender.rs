@@ -1,11 +1,11 @@
 //! The sending half: it keeps segments until they are acknowledged, and repeats the lost ones.
 
-use super::pace::Pace;
+use super::congestion::CongestionControl;
 use super::{FIRST_SEQUENCE, WINDOW};
 use crate::host::{List, NoMemory};
 use crate::queue::Queue;
 use crate::time::{Instant, Span};
-use crate::wire::data::{Ack, Load};
+use crate::wire::data::{Ack, Payload};
 
 /// A segment is lost once one sent so many transmissions later has arrived.
 const REORDERING: u64 = 3;
@@ -18,12 +18,12 @@ const MAX_STRIDE: u32 = 32;
 const STALL_TIMEOUTS: u32 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum SegmentState {
     /// It is to be sent, or sent again.
     Due,
     InFlight,
-    /// The receiver keeps it, behind a gap.
-    Kept,
+    /// The receiver has it behind a gap, and has acknowledged it selectively.
+    Sacked,
 }
 
 /// Why a segment is sent.
@@ -37,7 +37,7 @@ pub(crate) enum Attempt {
 
 struct Unacknowledged {
     records: List<u8>,
-    fate: Fate,
+    state: SegmentState,
     /// Its latest transmission, or 0.
     transmission: u64,
     sent_at: Instant,
@@ -54,9 +54,9 @@ pub(crate) struct Sender {
     due: u32,
     in_flight: u32,
     transmissions: u64,
-    /// Losses up to this transmission have been paid for.
+    /// Losses up to this transmission have already shrunk the window.
     recovering_until: u64,
-    pace: Pace,
+    congestion: CongestionControl,
     retry_at: Instant,
     timeouts: u32,
     /// Whether one segment may go out whatever the window says.
@@ -73,7 +73,7 @@ impl Sender {
             in_flight: 0,
             transmissions: 0,
             recovering_until: 0,
-            pace: Pace::new(queueing_tolerance),
+            congestion: CongestionControl::new(queueing_tolerance),
             retry_at: Instant::NEVER,
             timeouts: 0,
             probe: false,
@@ -85,7 +85,7 @@ impl Sender {
     pub(crate) fn wants_segment(&self, full: bool) -> bool {
         self.due == 0
             && self.segments.len() < WINDOW as usize
-            && self.in_flight < self.pace.window()
+            && self.in_flight < self.congestion.window()
             && (full || self.in_flight < ENOUGH_IN_FLIGHT)
     }
 
@@ -100,7 +100,7 @@ impl Sender {
         }
         self.segments.push(Unacknowledged {
             records,
-            fate: Fate::Due,
+            state: SegmentState::Due,
             transmission: 0,
             sent_at: now,
             tries: 0,
@@ -111,21 +111,22 @@ impl Sender {
     }
 
     /// The next segment to send. `has_more` says that the records for a full one wait behind it.
-    pub(crate) fn poll(&mut self, now: Instant, has_more: bool) -> Option<(Load<'_>, Attempt)> {
-        if self.due == 0 || (self.in_flight >= self.pace.window() && !self.probe) {
+    pub(crate) fn poll(&mut self, now: Instant, has_more: bool) -> Option<(Payload<'_>, Attempt)> {
+        if self.due == 0 || (self.in_flight >= self.congestion.window() && !self.probe) {
             return None;
         }
         let last = self.segments.len().checked_sub(1)?;
-        let is_due =
-            |place: &usize| self.segments.get(*place).is_some_and(|it| it.fate == Fate::Due);
+        let is_due = |place: &usize| {
+            self.segments.get(*place).is_some_and(|it| it.state == SegmentState::Due)
+        };
         // Nearly always it is the one just pushed.
         let place = Some(last)
             .filter(|last| self.due == 1 && is_due(last))
             .or_else(|| (0..=last).find(is_due))?;
-        self.set_fate(place, Fate::InFlight);
+        self.set_state(place, SegmentState::InFlight);
         self.probe = false;
         self.transmissions = self.transmissions.saturating_add(1);
-        self.retry_at = self.retry_at.min(now.plus(self.pace.timeout(self.timeouts)));
+        self.retry_at = self.retry_at.min(now.plus(self.congestion.timeout(self.timeouts)));
 
         let attempt = match self.segments.get(place)?.tries {
             0 => Attempt::First,
@@ -140,7 +141,7 @@ impl Sender {
             }
         }
         // Two acknowledgements for each window keep it from running empty.
-        let stride = (self.pace.window() / 2).min(MAX_STRIDE);
+        let stride = (self.congestion.window() / 2).min(MAX_STRIDE);
         let ends_stride = self.transmissions.checked_rem(stride.into()).is_none_or(|it| it == 0);
         let is_followed =
             has_more && attempt == Attempt::First && !ends_stride && self.wants_segment(true);
@@ -152,7 +153,7 @@ impl Sender {
         }
         let (sequence, transmission) =
             (self.first.wrapping_add(place as u32), self.transmissions as u32);
-        Some((Load { sequence, transmission, is_followed, records: &segment.records }, attempt))
+        Some((Payload { sequence, transmission, is_followed, records: &segment.records }, attempt))
     }
 
     pub(crate) fn handle_ack(&mut self, now: Instant, ack: Ack) {
@@ -162,22 +163,23 @@ impl Sender {
         if taken > self.segments.len() || self.segments.is_empty() {
             return;
         }
-        let was_limited = self.in_flight.saturating_mul(2) >= self.pace.window();
+        let was_limited = self.in_flight.saturating_mul(2) >= self.congestion.window();
         let mut arrived = 0u32;
         let span =
             taken.saturating_add(u128::BITS.saturating_sub(ack.kept.leading_zeros()) as usize);
         for place in 0..span {
             let kept = place.checked_sub(taken).is_none_or(|bit| (ack.kept >> bit) & 1 == 1);
-            let Some(segment) = self.segments.get(place).filter(|it| kept && it.fate != Fate::Kept)
+            let Some(segment) =
+                self.segments.get(place).filter(|it| kept && it.state != SegmentState::Sacked)
             else {
                 continue;
             };
             let copies = [(segment.transmission, segment.sent_at), segment.original];
             let answered = copies.into_iter().find(|&(transmission, _)| transmission == latest);
-            if answered.is_some_and(|(_, sent_at)| self.pace.measure(now.since(sent_at))) {
+            if answered.is_some_and(|(_, sent_at)| self.congestion.measure(now.since(sent_at))) {
                 self.slow_down(latest);
             }
-            self.set_fate(place, Fate::Kept);
+            self.set_state(place, SegmentState::Sacked);
             arrived = arrived.saturating_add(1);
         }
         for _ in 0..taken {
@@ -189,10 +191,10 @@ impl Sender {
         }
         if taken > 0 || arrived > 0 {
             self.timeouts = 0;
-            self.retry_at = now.plus(self.pace.timeout(0));
+            self.retry_at = now.plus(self.congestion.timeout(0));
         }
         if was_limited && latest > self.recovering_until {
-            self.pace.grow(arrived);
+            self.congestion.grow(arrived);
         }
         match self.segments.get(0) {
             None => self.retry_at = Instant::NEVER,
@@ -209,11 +211,11 @@ impl Sender {
             return;
         }
         self.timeouts = self.timeouts.saturating_add(1);
-        self.retry_at = now.plus(self.pace.timeout(self.timeouts));
+        self.retry_at = now.plus(self.congestion.timeout(self.timeouts));
         if self.timeouts == 3 {
-            self.pace.collapse();
+            self.congestion.collapse();
         }
-        self.set_fate(0, Fate::Due);
+        self.set_state(0, SegmentState::Due);
         self.probe = true;
     }
 
@@ -227,7 +229,7 @@ impl Sender {
     }
 
     /// A new view shows that the peer is alive, whatever kept it silent.
-    pub(crate) fn forgive(&mut self, now: Instant) {
+    pub(crate) fn reset_backoff(&mut self, now: Instant) {
         if self.timeouts > 0 {
             (self.timeouts, self.retry_at) = (0, now);
         }
@@ -236,15 +238,18 @@ impl Sender {
 
     fn find_losses(&mut self, now: Instant, latest: u64) {
         for place in 0..self.segments.len() {
-            let overtaken =
-                |it: &&Unacknowledged| it.fate == Fate::InFlight && it.transmission < latest;
+            let overtaken = |it: &&Unacknowledged| {
+                it.state == SegmentState::InFlight && it.transmission < latest
+            };
             let Some(segment) = self.segments.get(place).filter(overtaken) else { continue };
             let (transmission, age) = (segment.transmission, now.since(segment.sent_at));
-            if latest.saturating_sub(transmission) >= REORDERING || age >= self.pace.timeout(0) {
-                self.set_fate(place, Fate::Due);
+            if latest.saturating_sub(transmission) >= REORDERING
+                || age >= self.congestion.timeout(0)
+            {
+                self.set_state(place, SegmentState::Due);
                 self.slow_down(transmission);
             } else if self.timeouts == 0 {
-                self.retry_at = self.retry_at.min(now.plus(self.pace.reordering()));
+                self.retry_at = self.retry_at.min(now.plus(self.congestion.reordering()));
             }
         }
     }
@@ -253,16 +258,18 @@ impl Sender {
     fn slow_down(&mut self, transmission: u64) {
         if transmission > self.recovering_until {
             self.recovering_until = self.transmissions;
-            self.pace.shrink();
+            self.congestion.shrink();
         }
     }
 
-    fn set_fate(&mut self, place: usize, fate: Fate) {
+    fn set_state(&mut self, place: usize, state: SegmentState) {
         let Some(segment) = self.segments.get_mut(place) else { return };
-        let before = core::mem::replace(&mut segment.fate, fate);
-        for (count, of) in [(&mut self.due, Fate::Due), (&mut self.in_flight, Fate::InFlight)] {
+        let before = core::mem::replace(&mut segment.state, state);
+        for (count, of) in
+            [(&mut self.due, SegmentState::Due), (&mut self.in_flight, SegmentState::InFlight)]
+        {
             *count =
-                count.saturating_add((fate == of).into()).saturating_sub((before == of).into());
+                count.saturating_add((state == of).into()).saturating_sub((before == of).into());
         }
     }
 }

@@ -5,14 +5,14 @@ use crate::errno::Errno;
 use crate::node::NodeId;
 use crate::transport::inbox::delivery;
 use crate::transport::ports::Ports;
-use crate::transport::shares::{Claim, Shares, Supply};
+use crate::transport::shares::{Claim, PoolSizes, Shares};
 use crate::transport::Caller;
 use crate::tree::Tree;
 use crate::uapi::{self, Address, Delivery};
-use crate::wire::data::{Change, Member, Name};
+use crate::wire::data::{Change, GroupMember, Name};
 
-struct Membership {
-    member: Member,
+struct GroupMembership {
+    member: GroupMember,
     uid: u32,
     claim: Claim,
     /// Whether the table has it.
@@ -25,10 +25,10 @@ struct Membership {
     after: Option<u32>,
 }
 
-impl Membership {
+impl GroupMembership {
     /// It asks to leave only once it is listed, so no repeated join can come after its leave.
     fn request(&self) -> Option<Change> {
-        let Member { node, ticket, .. } = self.member;
+        let GroupMember { node, ticket, .. } = self.member;
         match (self.asked, self.listed, self.leaving) {
             (false, false, _) if self.after.is_none() => Some(Change::Join { member: self.member }),
             (false, true, Some(reason)) => Some(Change::Leave { node, ticket, reason }),
@@ -40,7 +40,7 @@ impl Membership {
 #[derive(Default)]
 pub(super) struct Local {
     /// By ticket.
-    memberships: Tree<u32, Membership>,
+    memberships: Tree<u32, GroupMembership>,
     by_group: Tree<(Name, u32), ()>,
     shares: Shares,
     last_ticket: u32,
@@ -48,7 +48,7 @@ pub(super) struct Local {
     unasked: Option<(u32, u32)>,
 }
 
-pub(super) fn address_of(member: &Member) -> Address {
+pub(super) fn address_of(member: &GroupMember) -> Address {
     Address { node: member.node.get(), joined: member.joined, port: member.port }
 }
 
@@ -64,7 +64,7 @@ impl Local {
         node: NodeId,
         port: Address,
         caller: Caller,
-        supply: Supply,
+        sizes: PoolSizes,
     ) -> Result<u32, Errno> {
         let (name, uid) = (request.name, caller.uid);
         let mut after = None;
@@ -77,11 +77,18 @@ impl Local {
                 after = Some(other.member.ticket);
             }
         }
-        let claim = self.shares.claim(caller, supply, request.flags & uapi::JOIN_RESERVE != 0)?;
+        let claim = self.shares.claim(caller, sizes, request.flags & uapi::JOIN_RESERVE != 0)?;
         let ticket = self.last_ticket.checked_add(1).ok_or(Errno::Full)?;
-        let member = Member { name, node, joined: port.joined, port: port.port, ticket };
-        let membership =
-            Membership { member, uid, claim, listed: false, leaving: None, asked: false, after };
+        let member = GroupMember { name, node, joined: port.joined, port: port.port, ticket };
+        let membership = GroupMembership {
+            member,
+            uid,
+            claim,
+            listed: false,
+            leaving: None,
+            asked: false,
+            after,
+        };
         self.by_group.reserve(1)?;
         self.memberships.insert(ticket, membership)?;
         self.by_group.insert((name, ticket), ())?;
@@ -93,7 +100,7 @@ impl Local {
 
     /// Makes `port` leave one group, or all. Says whether it was in any.
     pub(super) fn leave(&mut self, port: u32, ticket: Option<u32>, reason: u32) -> bool {
-        let leave = |it: &mut Membership| {
+        let leave = |it: &mut GroupMembership| {
             let is_staying = it.member.port == port && it.leaving.is_none();
             if is_staying {
                 it.leaving = Some(reason);
@@ -144,7 +151,7 @@ impl Local {
     /// Tells the ports in a group of its change.
     pub(super) fn report<T>(&mut self, table: &Table, effect: Effect, ports: &mut Ports<T>) {
         let Effect { stamp, member, left } = effect;
-        let notice = |kind, stamp, member: &Member, membership| Delivery {
+        let notice = |kind, stamp, member: &GroupMember, membership| Delivery {
             stamp,
             membership,
             ..delivery(kind, address_of(member), left.unwrap_or(0))
@@ -166,12 +173,12 @@ impl Local {
         if own.leaving.is_some() {
             include(&mut self.unasked, member.ticket);
         }
-        for (stamp, elder) in table.members.of_group(member.name, 0) {
-            ports.notify(member.port, notice(kind, stamp, elder, member.ticket));
+        for (stamp, existing) in table.members.of_group(member.name, 0) {
+            ports.notify(member.port, notice(kind, stamp, existing, member.ticket));
         }
     }
 
-    fn forget(&mut self, member: &Member) {
+    fn forget(&mut self, member: &GroupMember) {
         self.memberships.remove(member.ticket).inspect(|it| self.shares.give_back(it.claim));
         self.by_group.remove((member.name, member.ticket));
         let next = self.of_group(member.name).find(|it| it.after == Some(member.ticket));
@@ -183,7 +190,7 @@ impl Local {
     }
 
     /// By rising ticket.
-    fn of_group(&self, name: Name) -> impl Iterator<Item = &Membership> {
+    fn of_group(&self, name: Name) -> impl Iterator<Item = &GroupMembership> {
         let keys = self.by_group.from((name, 0)).take_while(move |((group, _), ())| *group == name);
         keys.filter_map(|((_, ticket), ())| self.memberships.get(ticket))
     }

@@ -15,7 +15,7 @@ use self::sequencer::Sequencer;
 use self::table::Table;
 use super::limits::RESERVE_PARTS;
 use super::ports::Ports;
-use super::shares::Supply;
+use super::shares::PoolSizes;
 use super::Caller;
 use super::Fault;
 use crate::errno::Errno;
@@ -38,23 +38,23 @@ pub(super) struct Groups {
     /// What this node owes the leader for its last proposal.
     answer: Option<Notice<'static>>,
     /// Whether [`Self::advance`] may have work.
-    stirred: bool,
+    dirty: bool,
 }
 
 impl Groups {
     pub(super) fn new(me: NodeId) -> Self {
         let (table, local, sequencer) = Default::default();
-        Self { me, view: 0, leader: me, table, local, sequencer, answer: None, stirred: false }
+        Self { me, view: 0, leader: me, table, local, sequencer, answer: None, dirty: false }
     }
 
     pub(super) fn handle_view(&mut self, view: &View) {
-        let senior = view.members.into_iter().min_by_key(|&id| view.seats[id].joined);
-        (self.view, self.leader) = (view.number(), senior.unwrap_or(self.me));
-        (self.sequencer, self.answer, self.stirred) = (Sequencer::default(), None, true);
+        let oldest = view.members.into_iter().min_by_key(|&id| view.entries[id].joined);
+        (self.view, self.leader) = (view.number(), oldest.unwrap_or(self.me));
+        (self.sequencer, self.answer, self.dirty) = (Sequencer::default(), None, true);
         self.local.ask_again();
-        // No new batch commits unless every member keeps it. So if the senior has kept none, all
+        // No new batch commits unless every member keeps it. So if the sequencer has kept none, all
         // ports in any copy belong to nodes that are gone.
-        if self.leader == self.me && !self.table.proven {
+        if self.leader == self.me && !self.table.has_kept_batch {
             self.table = Table { lineage: self.view, ..Table::default() };
         }
     }
@@ -66,14 +66,14 @@ impl Groups {
         caller: Caller,
         quota: usize,
     ) -> Result<u32, Errno> {
-        self.stirred = true;
+        self.dirty = true;
         let reserve = quota / RESERVE_PARTS;
-        let supply = Supply { common: quota.saturating_sub(reserve), reserve };
-        self.local.join(request, self.me, port, caller, supply)
+        let sizes = PoolSizes { common: quota.saturating_sub(reserve), reserve };
+        self.local.join(request, self.me, port, caller, sizes)
     }
 
     /// Whether this node's `port` shares a group with the port `other` of `node`.
-    pub(super) fn are_together(&self, port: u32, node: NodeId, other: u32) -> bool {
+    pub(super) fn share_group(&self, port: u32, node: NodeId, other: u32) -> bool {
         self.local.groups_of(port).any(|name| {
             self.table.members.of_group(name, 0).any(|(_, it)| (it.node, it.port) == (node, other))
         })
@@ -81,7 +81,7 @@ impl Groups {
 
     /// Makes `port` leave one group, or all. Says whether it was in any.
     pub(super) fn leave(&mut self, port: u32, ticket: Option<u32>, reason: u32) -> bool {
-        self.stirred = true;
+        self.dirty = true;
         self.local.leave(port, ticket, reason)
     }
 
@@ -117,7 +117,7 @@ impl Groups {
             }
             _ => return Err(Fault::Violation),
         }
-        self.stirred = true;
+        self.dirty = true;
         Ok(())
     }
 
@@ -128,7 +128,7 @@ impl Groups {
         ports: &mut Ports<T>,
     ) -> Result<NodeSet, NoMemory> {
         let mut owed = NodeSet::EMPTY;
-        if !self.stirred {
+        if !self.dirty {
             return Ok(owed);
         }
         let followers = view.members.without(self.me);
@@ -140,7 +140,7 @@ impl Groups {
                 break;
             }
         }
-        self.stirred = false;
+        self.dirty = false;
         Ok(if self.owes(self.leader) { owed.with(self.leader) } else { owed })
     }
 

@@ -3,12 +3,12 @@
 use crate::host::NoMemory;
 use crate::node::NodeId;
 use crate::tree::Tree;
-use crate::wire::data::{Member, Name};
+use crate::wire::data::{GroupMember, Name};
 
 #[derive(Default)]
 pub(super) struct Rows {
     /// By the stamp at which they joined.
-    by_age: Tree<u64, Member>,
+    by_age: Tree<u64, GroupMember>,
     by_group: Tree<(Name, u64), ()>,
     by_ticket: Tree<(NodeId, u32), u64>,
 }
@@ -26,7 +26,7 @@ impl Rows {
     }
 
     /// Adds a member, unless its stamp or its ticket is taken. Says whether it did.
-    pub(super) fn insert(&mut self, stamp: u64, member: Member) -> Result<bool, NoMemory> {
+    pub(super) fn insert(&mut self, stamp: u64, member: GroupMember) -> Result<bool, NoMemory> {
         let ticket = (member.node, member.ticket);
         if self.by_age.get(stamp).is_some() || self.by_ticket.get(ticket).is_some() {
             return Ok(false);
@@ -37,25 +37,29 @@ impl Rows {
         self.by_ticket.insert(ticket, stamp).map(|()| true)
     }
 
-    pub(super) fn remove(&mut self, node: NodeId, ticket: u32) -> Option<Member> {
+    pub(super) fn remove(&mut self, node: NodeId, ticket: u32) -> Option<GroupMember> {
         let stamp = self.by_ticket.remove((node, ticket))?;
         self.by_age.remove(stamp).inspect(|member| _ = self.by_group.remove((member.name, stamp)))
     }
 
     /// Those that joined from `stamp` on, oldest first.
-    pub(super) fn since(&self, stamp: u64) -> impl Iterator<Item = (u64, &Member)> {
+    pub(super) fn since(&self, stamp: u64) -> impl Iterator<Item = (u64, &GroupMember)> {
         self.by_age.from(stamp)
     }
 
     /// The same, of one group.
-    pub(super) fn of_group(&self, name: Name, stamp: u64) -> impl Iterator<Item = (u64, &Member)> {
+    pub(super) fn of_group(
+        &self,
+        name: Name,
+        stamp: u64,
+    ) -> impl Iterator<Item = (u64, &GroupMember)> {
         let keys =
             self.by_group.from((name, stamp)).take_while(move |((group, _), ())| *group == name);
         keys.filter_map(|((_, stamp), ())| Some((stamp, self.by_age.get(stamp)?)))
     }
 
     /// Each node's member with the lowest ticket.
-    pub(super) fn firsts(&self) -> impl Iterator<Item = &Member> {
+    pub(super) fn firsts(&self) -> impl Iterator<Item = &GroupMember> {
         let first_from = |key: (NodeId, u32)| self.by_age.get(*self.by_ticket.from(key).next()?.1);
         core::iter::successors(first_from((NodeId::FIRST, 0)), move |last| {
             first_from((NodeId::new(last.node.get().saturating_add(1))?, 0))

@@ -75,17 +75,17 @@ impl Sequencer {
         }
         // A batch from an earlier view goes again as it is, since a lost node may have applied it.
         if table.pending.is_none() {
-            let strangers = table.strangers(view);
-            if self.begun && strangers.is_empty() && self.requests.is_empty() {
+            let stale_nodes = table.stale_nodes(view);
+            if self.begun && stale_nodes.is_empty() && self.requests.is_empty() {
                 return Ok(false);
             }
             let mut buffer = [0; BATCH_CHANGES * CHANGE_BYTES];
             let mut writer = Writer::new(&mut buffer);
             let mut taken = 0;
-            if strangers.is_empty() {
+            if stale_nodes.is_empty() {
                 taken = self.requests.iter().take(BATCH_CHANGES).map(|it| writer.put(it)).count();
             } else {
-                writer.put(&Change::Evict { nodes: strangers });
+                writer.put(&Change::Evict { nodes: stale_nodes });
             }
             table.keep(view.number(), writer.finish().ok_or(NoMemory)?)?;
             for _ in 0..taken {

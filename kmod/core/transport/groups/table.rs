@@ -5,7 +5,7 @@ use crate::host::{List, NoMemory};
 use crate::node::NodeSet;
 use crate::uapi;
 use crate::view::View;
-use crate::wire::data::{Change, Member};
+use crate::wire::data::{Change, GroupMember};
 use crate::wire::Reader;
 
 /// The most changes in a batch. They fit the smallest frame.
@@ -21,7 +21,7 @@ pub(super) struct Batch {
 /// A change that has taken effect.
 pub(super) struct Effect {
     pub(super) stamp: u64,
-    pub(super) member: Member,
+    pub(super) member: GroupMember,
     /// The `GONE_*` for which the member left, unless it joined.
     pub(super) left: Option<u32>,
 }
@@ -32,7 +32,7 @@ pub(super) struct Table {
     pub(super) lineage: u32,
     /// Whether this node has kept a batch. A copy that was only fetched may be a batch behind
     /// another node's, with no way to catch up.
-    pub(super) proven: bool,
+    pub(super) has_kept_batch: bool,
     /// The last batch that took effect.
     pub(super) index: u64,
     /// The last change that did.
@@ -48,7 +48,7 @@ impl Table {
         let mut batch = Batch { made_in, changes: List::default() };
         batch.changes.append(changes)?;
         self.members.reserve(BATCH_CHANGES)?;
-        (self.pending, self.proven) = (Some(batch), true);
+        (self.pending, self.has_kept_batch) = (Some(batch), true);
         Ok(())
     }
 
@@ -67,10 +67,10 @@ impl Table {
     }
 
     /// The nodes that have members from before they last left. No join is proposed while there are
-    /// any, so one member of a node speaks for all.
-    pub(super) fn strangers(&self, view: &View) -> NodeSet {
-        let stale = |it: &&Member| {
-            !view.members.contains(it.node) || view.seats[it.node].joined != it.joined
+    /// any, so it is enough to look at one member of each node.
+    pub(super) fn stale_nodes(&self, view: &View) -> NodeSet {
+        let stale = |it: &&GroupMember| {
+            !view.members.contains(it.node) || view.entries[it.node].joined != it.joined
         };
         self.members.firsts().filter(stale).map(|it| it.node).collect()
     }

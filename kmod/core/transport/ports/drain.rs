@@ -1,6 +1,6 @@
 //! Asking the ports that yield to close before the node goes down.
 
-use super::{Life, Ports};
+use super::{Lifecycle, Ports};
 use crate::transport::inbox::delivery;
 use crate::uapi;
 
@@ -15,7 +15,9 @@ impl<T> Ports<T> {
     }
 
     fn any_open_with(&self, flag: u32) -> bool {
-        self.table.iter().any(|(_, port)| port.life == Life::Open && port.flags & flag != 0)
+        self.table
+            .iter()
+            .any(|(_, port)| port.lifecycle == Lifecycle::Open && port.flags & flag != 0)
     }
 
     fn notify_all_with(&mut self, flag: u32, kind: u32) {

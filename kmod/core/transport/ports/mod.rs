@@ -1,11 +1,11 @@
-//! This node's ports: their lives, and what waits for their owners.
+//! This node's ports: their lifecycles, and what waits for their owners.
 
 mod drain;
 mod memory;
 
-use super::inbox::{delivery, Charge, Inbox, Loan, Portion};
+use super::inbox::{delivery, Charge, Inbox, PendingRead, Portion};
 use super::limits;
-use super::shares::{Claim, Shares, Supply};
+use super::shares::{Claim, PoolSizes, Shares};
 use crate::errno::Errno;
 use crate::host::{boxed, Boxed, List, NoMemory};
 use crate::map::Map;
@@ -38,7 +38,7 @@ pub struct PortState {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum Lifecycle {
     Open,
     /// It is fenced for a `GONE_*` reason, which its owner has been `told` or is yet to be.
     Ended {
@@ -55,7 +55,7 @@ pub(super) struct Port<T> {
     /// `PORT_*`.
     flags: u32,
     service: u32,
-    life: Life,
+    lifecycle: Lifecycle,
     check_in: Option<Span>,
     valid_until: Instant,
     pub(super) inbox: Inbox,
@@ -69,7 +69,7 @@ pub(super) struct Port<T> {
     pub(super) blocked: bool,
     /// Whether the last one had to.
     pub(super) last_waited: bool,
-    in_news: bool,
+    is_wakeup_queued: bool,
 }
 
 pub(super) struct Ports<T> {
@@ -83,7 +83,7 @@ pub(super) struct Ports<T> {
     /// Whether a send waits for others to drain.
     wants_room: bool,
     /// The ports whose state has changed. It has room for all.
-    news: Queue<u32>,
+    wakeups: Queue<u32>,
     /// No port is overdue before this.
     pub(super) deadline: Instant,
 }
@@ -98,16 +98,16 @@ impl<T> Ports<T> {
             outbound: 0,
             unread: 0,
             wants_room: false,
-            news: Queue::default(),
+            wakeups: Queue::default(),
             deadline: Instant::NEVER,
         }
     }
 
-    /// Opens a port on the node at `home`.
+    /// Opens a port on the node at `local_address`.
     pub(super) fn open(
         &mut self,
         now: Instant,
-        home: Address,
+        local_address: Address,
         request: &uapi::PortOpen,
         opener: Caller,
         token: T,
@@ -118,14 +118,14 @@ impl<T> Ports<T> {
         if request.flags & uapi::PORT_YIELDS != 0 && self.is_draining() {
             return Err(Errno::NotMember);
         }
-        let supply = Supply { common: uapi::MAX_PORTS, reserve: uapi::RESERVE_PORTS };
+        let sizes = PoolSizes { common: uapi::MAX_PORTS, reserve: uapi::RESERVE_PORTS };
         let is_service = request.service != 0 || request.flags & uapi::PORT_RESERVE != 0;
-        let claim = self.shares.claim(opener, supply, is_service)?;
+        let claim = self.shares.claim(opener, sizes, is_service)?;
         let number = self.last_number.checked_add(1);
-        let address = Address { port: number.ok_or(Errno::Full)?, ..home };
+        let address = Address { port: number.ok_or(Errno::Full)?, ..local_address };
         let check_in = (request.check_in_ms != 0).then(|| Span::millis(request.check_in_ms.into()));
         let valid_until = check_in.map_or(Instant::NEVER, |period| now.plus(period));
-        self.news.reserve(self.table.len().saturating_add(1))?;
+        self.wakeups.reserve(self.table.len().saturating_add(1))?;
         let port = Port {
             token,
             address,
@@ -133,7 +133,7 @@ impl<T> Ports<T> {
             claim,
             flags: request.flags,
             service: request.service,
-            life: Life::Open,
+            lifecycle: Lifecycle::Open,
             check_in,
             valid_until,
             inbox: Inbox::default(),
@@ -143,12 +143,12 @@ impl<T> Ports<T> {
             waiting: Queue::default(),
             blocked: false,
             last_waited: false,
-            in_news: false,
+            is_wakeup_queued: false,
         };
         self.table.insert(address.port, boxed(port)?)?;
         self.shares.take(claim);
         (self.last_number, self.deadline) = (address.port, self.deadline.min(valid_until));
-        self.touch(address.port);
+        self.queue_wakeup(address.port);
         if request.flags & uapi::PORT_DRAINS != 0 {
             self.start_drain();
         }
@@ -158,23 +158,26 @@ impl<T> Ports<T> {
     /// The number of the open port that answers to `number`.
     pub(super) fn resolve(&self, number: u32) -> Option<u32> {
         let answers = |it: &Port<T>| {
-            it.life == Life::Open && (it.service == number || it.address.port == number)
+            it.lifecycle == Lifecycle::Open && (it.service == number || it.address.port == number)
         };
         self.table.iter().find(|(_, port)| number != 0 && answers(port)).map(|(number, _)| number)
     }
 
     /// The port, unless it is fenced.
     pub(super) fn open_port(&mut self, number: u32) -> Option<&mut Port<T>> {
-        self.table.get_mut(number).map(|port| &mut **port).filter(|port| port.life == Life::Open)
+        self.table
+            .get_mut(number)
+            .map(|port| &mut **port)
+            .filter(|port| port.lifecycle == Lifecycle::Open)
     }
 
     /// The port, if its owner may act. That ends with its promise, whether or not a timer has run.
-    pub(super) fn acting(&mut self, now: Instant, number: u32) -> Result<&mut Port<T>, Errno> {
+    pub(super) fn usable_port(&mut self, now: Instant, number: u32) -> Result<&mut Port<T>, Errno> {
         self.open_port(number).filter(|port| now < port.valid_until).ok_or(Errno::Fenced)
     }
 
     pub(super) fn check_in(&mut self, now: Instant, number: u32) -> Result<Instant, Errno> {
-        let port = self.acting(now, number)?;
+        let port = self.usable_port(now, number)?;
         port.valid_until = port.check_in.map_or(Instant::NEVER, |period| now.plus(period));
         Ok(port.valid_until)
     }
@@ -184,7 +187,7 @@ impl<T> Ports<T> {
         if now < self.deadline {
             return None;
         }
-        let open = self.table.iter().filter(|(_, port)| port.life == Life::Open);
+        let open = self.table.iter().filter(|(_, port)| port.lifecycle == Lifecycle::Open);
         let first = open.map(|(number, port)| (port.valid_until, number)).min();
         self.deadline = first.map_or(Instant::NEVER, |(valid_until, _)| valid_until);
         first.filter(|_| self.deadline <= now).map(|(valid_until, number)| match valid_until {
@@ -196,16 +199,16 @@ impl<T> Ports<T> {
     /// Fences an open port, and frees all that it was yet to read. Says whether it was open.
     pub(super) fn end(&mut self, number: u32, reason: u32) -> bool {
         let Some(port) = self.open_port(number) else { return false };
-        port.life = Life::Ended { reason, told: reason == uapi::GONE_CLOSED };
+        port.lifecycle = Lifecycle::Ended { reason, told: reason == uapi::GONE_CLOSED };
         let yields = port.flags & uapi::PORT_YIELDS != 0;
-        // A buffer that is out on loan stays charged until it is back.
-        let (lent, unread) = (port.inbox.lent(), port.inbox.unread());
+        // A buffer that a reader is copying stays charged until it is back.
+        let (being_read, unread) = (port.inbox.being_read(), port.inbox.unread());
         (port.valid_until, port.inbox, port.waiting) =
             (Instant::ZERO, Inbox::default(), Queue::default());
-        let freed = core::mem::replace(&mut port.inbound, lent).saturating_sub(lent);
+        let freed = core::mem::replace(&mut port.inbound, being_read).saturating_sub(being_read);
         self.inbound = self.inbound.saturating_sub(freed);
         self.unread = self.unread.saturating_sub(unread);
-        self.touch(number);
+        self.queue_wakeup(number);
         if yields {
             self.report_if_drained();
         }
@@ -229,7 +232,7 @@ impl<T> Ports<T> {
         let Some(port) = self.table.remove(number) else { return };
         self.shares.give_back(port.claim);
         self.inbound = self.inbound.saturating_sub(port.inbound);
-        self.news.retain(|&other| other != number);
+        self.wakeups.retain(|&other| other != number);
     }
 
     /// Gives an open port messages, for which their flow has been charged.
@@ -242,7 +245,7 @@ impl<T> Ports<T> {
         if let Some(port) = self.open_port(number) {
             port.inbox.push_messages(charge, buffer)?;
             self.unread = self.unread.saturating_add(charge.cost);
-            self.touch(number);
+            self.queue_wakeup(number);
         }
         Ok(())
     }
@@ -261,37 +264,39 @@ impl<T> Ports<T> {
             port.valid_until = Instant::ZERO;
             self.deadline = Instant::ZERO;
         }
-        self.touch(number);
+        self.queue_wakeup(number);
     }
 
-    pub(super) fn lend(&mut self, number: u32) -> Result<Loan, Errno> {
+    pub(super) fn begin_read(&mut self, number: u32) -> Result<PendingRead, Errno> {
         let port = self.table.get_mut(number).ok_or(Errno::Fenced)?;
-        match port.life {
-            Life::Open => port.inbox.lend().ok_or(Errno::WouldBlock),
-            Life::Ended { told: true, .. } => Err(Errno::Fenced),
-            Life::Ended { reason, .. } => {
-                Ok(Loan::Notice(delivery(uapi::DELIVERY_FENCED, port.address, reason)))
+        match port.lifecycle {
+            Lifecycle::Open => port.inbox.begin_read().ok_or(Errno::WouldBlock),
+            Lifecycle::Ended { told: true, .. } => Err(Errno::Fenced),
+            Lifecycle::Ended { reason, .. } => {
+                Ok(PendingRead::Notice(delivery(uapi::DELIVERY_FENCED, port.address, reason)))
             }
         }
     }
 
-    /// Ends a loan of which `portion` was read. Returns what messages that frees.
-    pub(super) fn take_back(
+    /// Ends a read that copied `portion`. Returns what messages that frees.
+    pub(super) fn end_read(
         &mut self,
         number: u32,
-        loan: Loan,
+        pending: PendingRead,
         portion: Portion,
     ) -> Option<Charge> {
         let port = self.table.get_mut(number)?;
-        if let Life::Ended { told, .. } = &mut port.life {
-            let is_last =
-                matches!(loan, Loan::Notice(Delivery { kind: uapi::DELIVERY_FENCED, .. }));
+        if let Lifecycle::Ended { told, .. } = &mut port.lifecycle {
+            let is_last = matches!(
+                pending,
+                PendingRead::Notice(Delivery { kind: uapi::DELIVERY_FENCED, .. })
+            );
             *told |= is_last && portion.count > 0;
             self.inbound = self.inbound.saturating_sub(core::mem::take(&mut port.inbound));
             return None;
         }
         let notices = port.inbox.notices();
-        let freed = port.inbox.take_back(loan, portion);
+        let freed = port.inbox.end_read(pending, portion);
         if port.inbox.notices() < notices {
             self.recharge(number, limits::OVERHEAD, 0);
         }
@@ -312,7 +317,7 @@ impl<T> Ports<T> {
     /// Tells a port whose send had to wait that it is worth trying again.
     pub(super) fn unblock(&mut self, number: u32) {
         if self.table.get_mut(number).is_some_and(|port| core::mem::take(&mut port.blocked)) {
-            self.touch(number);
+            self.queue_wakeup(number);
         }
     }
 
@@ -324,20 +329,20 @@ impl<T> Ports<T> {
         }
     }
 
-    pub(super) fn touch(&mut self, number: u32) {
+    pub(super) fn queue_wakeup(&mut self, number: u32) {
         if self
             .table
             .get_mut(number)
-            .is_some_and(|port| !core::mem::replace(&mut port.in_news, true))
+            .is_some_and(|port| !core::mem::replace(&mut port.is_wakeup_queued, true))
         {
             // It cannot fail: `open` reserved the room.
-            let _ = self.news.push(number);
+            let _ = self.wakeups.push(number);
         }
     }
 
-    pub(super) fn poll_news(&mut self) -> Option<(&T, PortState)> {
-        let port = self.table.get_mut(self.news.pop()?)?;
-        port.in_news = false;
+    pub(super) fn poll_wakeup(&mut self) -> Option<(&T, PortState)> {
+        let port = self.table.get_mut(self.wakeups.pop()?)?;
+        port.is_wakeup_queued = false;
         Some((&port.token, port.state()))
     }
 
@@ -353,7 +358,7 @@ impl<T> Ports<T> {
             service: port.service,
             pid: port.opener.pid,
             uid: port.opener.uid,
-            fenced: if let Life::Ended { reason, .. } = port.life { reason } else { 0 },
+            fenced: if let Lifecycle::Ended { reason, .. } = port.lifecycle { reason } else { 0 },
             check_in_ms: port.check_in.map_or(0, |period| period.over(Span::millis(1).0).0 as u32),
         })
     }
@@ -361,7 +366,7 @@ impl<T> Ports<T> {
 
 impl<T> Port<T> {
     fn state(&self) -> PortState {
-        let ended = self.life != Life::Open;
+        let ended = self.lifecycle != Lifecycle::Open;
         PortState {
             readable: ended || !self.inbox.is_empty(),
             writable: ended || !(self.blocked && self.last_waited),

@@ -16,7 +16,7 @@ enum Command {
         #[arg(long, default_value_t = 0)]
         from: u64,
     },
-    /// Feed live nodes forged frames, and check that none panics or hoards memory.
+    /// Feed live nodes forged frames, and check that none panics or exceeds its memory.
     Forge {
         /// How many seeds.
         count: u64,

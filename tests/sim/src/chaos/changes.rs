@@ -18,14 +18,14 @@ impl Chaos {
         match self.rng.u32(..12) {
             0..=2 if !self.world.setup.keys.is_empty() => self.rotate_keys(),
             3 if self.upgrades => self.upgrade(),
-            4..=8 if self.amends => {
+            4..=8 if self.changes_charter => {
                 // Often there is a rival.
                 for _ in 0..self.rng.u32(1..=2) {
                     self.propose();
                     self.wait(crate::MS);
                 }
             }
-            9 if self.amends => {
+            9 if self.changes_charter => {
                 for id in self.some(1, 2) {
                     self.world.config(id).charter = self.world.charter();
                 }
@@ -74,7 +74,7 @@ impl Chaos {
         }
         let mut charter = Charter::of(&self.world.status(proposer));
         for _ in 0..self.rng.u32(1..=3) {
-            charter = self.amend(charter);
+            charter = self.change_charter(charter);
         }
         if self.wiped.is_some() && charter.is_quorum(&self.blank()) {
             return;
@@ -92,7 +92,7 @@ impl Chaos {
     }
 
     /// The result may be invalid, and is then refused.
-    fn amend(&mut self, mut charter: Charter) -> Charter {
+    fn change_charter(&mut self, mut charter: Charter) -> Charter {
         let id: Id = self.rng.u32(self.world.setup.machines());
         let rng = &mut self.rng;
         match rng.u32(..10) {

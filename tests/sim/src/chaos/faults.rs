@@ -4,11 +4,11 @@ use hidra_core::link::Link;
 use hidra_core::uapi;
 
 use super::Chaos;
-use crate::network::{Fate, Flaw, Packet, Weather};
+use crate::network::{Conditions, Packet, PathFault, Verdict};
 use crate::{Id, MAX_SLEW_PPM, MS, US};
 
 impl Chaos {
-    pub(super) fn strike(&mut self) {
+    pub(super) fn inject_fault(&mut self) {
         let (id, other, lease) = (self.pick(), self.pick(), self.world.lease());
         let fault = self.rng.u32(..28);
         let may_wipe = fault == 16 && self.may_wipe(id);
@@ -56,19 +56,19 @@ impl Chaos {
                 let (kinds, nodes) = (rng.u32(..) & rng.u32(..), rng.u128(..));
                 world.network.rule(move |it| {
                     let lost = (kinds >> it.kind as u32) & (nodes >> (it.to - 1)) as u32 & 1 == 1;
-                    [Fate::Pass, Fate::Drop][usize::from(lost)]
+                    [Verdict::Pass, Verdict::Drop][usize::from(lost)]
                 });
                 "lose some kinds"
             }
             13 | 14 => {
-                world.network.weather = Weather {
+                world.network.conditions = Conditions {
                     delay: 10 * US..=[100 * US, 2 * MS, lease / 5][rng.usize(..3)],
                     loss: [0.0, 0.02, 0.1, 0.4][rng.usize(..4)],
                     duplication: rng.f64() / 5.0,
-                    stragglers: [0.0, 0.01, 0.2][rng.usize(..3)],
-                    straggle: lease * rng.u64(1..=4),
+                    delayed: [0.0, 0.01, 0.2][rng.usize(..3)],
+                    extra_delay: lease * rng.u64(1..=4),
                 };
-                world.scarcity = [0.0, 0.0, 0.02, 0.3][rng.usize(..4)];
+                world.alloc_failure_rate = [0.0, 0.0, 0.02, 0.3][rng.usize(..4)];
                 "new weather"
             }
             24 | 25 => {
@@ -103,7 +103,7 @@ impl Chaos {
             }
             21 | 22 => {
                 let link = self.pick_link();
-                return self.add_flaw(link);
+                return self.add_path_fault(link);
             }
             23 => {
                 self.replay();
@@ -117,19 +117,19 @@ impl Chaos {
         self.say(format_args!("{what} ({id}, {other})"));
     }
 
-    pub(super) fn add_flaw(&mut self, link: Link) {
+    pub(super) fn add_path_fault(&mut self, link: Link) {
         let [from, to] = [(); 2].map(|()| self.rng.bool().then(|| self.pick()));
         let (rng, lease) = (&mut self.rng, self.world.lease());
         let (loss, delay) = [(1.0, 0), (1.0, 0), (0.3, 0), (0.0, rng.u64(..lease))][rng.usize(..4)];
         let spares_bytes = [0, 0, 600, 1300][rng.usize(..4)];
-        let flaw = Flaw { link: Some(link), from, to, spares_bytes, loss, delay };
-        self.say(format_args!("{flaw:?}"));
-        self.world.network.flaws.push(flaw);
+        let fault = PathFault { link: Some(link), from, to, spares_bytes, loss, delay };
+        self.say(format_args!("{fault:?}"));
+        self.world.network.path_faults.push(fault);
     }
 
     /// Delivers frames from any time of the run, on any link. Without keys none were kept.
     pub(super) fn replay(&mut self) {
-        let mut packets = self.world.network.taped();
+        let mut packets = self.world.network.captured();
         self.rng.shuffle(&mut packets);
         for packet in packets {
             let link = self.pick_link();

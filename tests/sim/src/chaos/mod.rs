@@ -71,9 +71,9 @@ pub fn run(seed: u64, verbose: bool) -> World {
         chaos.world.start_actors(&nodes);
     }
     for _ in 0..chaos.rng.u32(5..if size > 7 { 12 } else { 40 }) {
-        chaos.breathe();
+        chaos.pass_time();
         chaos.operate();
-        chaos.strike();
+        chaos.inject_fault();
     }
     if chaos.rng.u32(..8) == 0 {
         chaos.recover_from_disaster();
@@ -128,7 +128,7 @@ struct Chaos {
     /// The machine that lost its disk. A run has at most one.
     wiped: Option<Id>,
     /// Whether operators change the charter.
-    amends: bool,
+    changes_charter: bool,
     /// Whether they roll releases in, and which one at present.
     upgrades: bool,
     release: usize,
@@ -139,8 +139,8 @@ struct Chaos {
 impl Chaos {
     fn new(mut rng: Rng, size: u32, seed: u64) -> Self {
         let mut setup = draw_setup(&mut rng, size);
-        let (amends, upgrades) = (rng.bool(), rng.u32(..4) == 0);
-        if amends {
+        let (changes_charter, upgrades) = (rng.bool(), rng.u32(..4) == 0);
+        if changes_charter {
             setup.spares = rng.u32(0..=2).min(uapi::MAX_NODES as u32 - size);
         }
         let (keys, mut world) = (setup.keys.clone(), World::new(setup, seed));
@@ -148,13 +148,13 @@ impl Chaos {
             world.machines.iter_mut().for_each(|it| it.config.versions = changes::RELEASES[0]);
         }
         if !keys.is_empty() {
-            world.network.start_taping();
+            world.network.start_capture();
         }
-        Self { world, rng, wiped: None, amends, upgrades, release: 0, keys }
+        Self { world, rng, wiped: None, changes_charter, upgrades, release: 0, keys }
     }
 
     /// Lets time pass. Often it stops in the middle of a view change, where the races are.
-    fn breathe(&mut self) {
+    fn pass_time(&mut self) {
         let (lease, watched) = (self.world.lease(), self.pick());
         match self.rng.u32(..4) {
             0 => self.wait(4 * lease),
@@ -178,7 +178,7 @@ impl Chaos {
         match self.world.try_start(id) {
             Ok(()) => {}
             Err(Errno::Busy) if self.world.setup.watchdog_ms > 0 => {}
-            Err(Errno::Invalid) if self.amends => {}
+            Err(Errno::Invalid) if self.changes_charter => {}
             Err(errno) => panic!("node {id} was refused with {errno:?}"),
         }
     }

@@ -7,13 +7,13 @@ use hidra_core::membership::monitor::{Monitor, Phase};
 use hidra_core::uapi;
 
 use super::Chaos;
-use crate::network::Weather;
+use crate::network::Conditions;
 use crate::{ids_in, Charter, Id, World, MS, US};
 
 impl Chaos {
     /// First only the links within some quorum are healed, and then all.
     pub(super) fn recover(&mut self) {
-        self.calm();
+        self.stop_faults();
         let (charters, setup) = (self.charters().to_vec(), self.world.setup.clone());
         let votes = |id| {
             let listed = charters.iter().all(|it| it.votes.contains_key(&id));
@@ -23,17 +23,17 @@ impl Chaos {
             setup.machines().partition(|&id| votes(id) && self.rng.u32(..4) > 0);
         if charters.iter().all(|it| it.is_quorum(&quorum)) {
             if self.rng.bool() {
-                self.demand_view(&quorum, &rest);
+                self.expect_view(&quorum, &rest);
             } else {
-                self.demand_service(&quorum, &rest);
+                self.expect_service(&quorum, &rest);
             }
         }
-        self.demand_agreement(&Vec::from_iter(setup.machines()));
+        self.expect_agreement(&Vec::from_iter(setup.machines()));
     }
 
     /// Some nodes never come back. If they are too many, an operator forces a quorum.
     pub(super) fn recover_from_disaster(&mut self) {
-        self.calm();
+        self.stop_faults();
         let operator = self.pick();
         self.start(operator);
         if !self.world.is_up(operator) {
@@ -47,14 +47,14 @@ impl Chaos {
             self.world.crash(id);
         }
         self.world.network.heal();
-        self.attend(&survivors);
+        self.bring_up(&survivors);
         // A frame of the dead that was lost may still take effect, but only once.
         self.replay();
-        self.let_the_past_settle();
+        self.wait_out_faults();
         for _ in 0..100 {
-            self.attend(&survivors);
+            self.bring_up(&survivors);
             if survivors.iter().any(|&id| self.world.serves(id)) {
-                return self.demand_agreement(&survivors);
+                return self.expect_agreement(&survivors);
             }
             // They may have learned from each other that some of them were removed.
             let is_listed = |id| ids_in(self.world.status(id).configured).any(|it| it == id);
@@ -72,8 +72,8 @@ impl Chaos {
                 self.world.stop(operator);
             }
             if outcome.is_ok() {
-                self.vouch_for_blank_quorum(operator);
-                return self.demand_agreement(&listed);
+                self.bootstrap_blank_quorum(operator);
+                return self.expect_agreement(&listed);
             }
             self.world.run_for(2 * self.world.lease());
         }
@@ -81,7 +81,7 @@ impl Chaos {
     }
 
     /// Forcing a quorum does not vouch for the other survivors' state files.
-    fn vouch_for_blank_quorum(&mut self, operator: Id) {
+    fn bootstrap_blank_quorum(&mut self, operator: Id) {
         let (charter, mut blank) = (Charter::of(&self.world.status(operator)), self.blank());
         blank.retain(|&id| id != operator && charter.votes.contains_key(&id));
         if charter.is_quorum(&blank) {
@@ -96,8 +96,8 @@ impl Chaos {
     /// it, although the change may need its vote.
     fn restart_the_awaited(&mut self, nodes: &[Id]) {
         let up = Vec::from_iter(nodes.iter().copied().filter(|&id| self.world.is_up(id)));
-        let terms = up.iter().filter_map(|&id| self.world.monitor(id)).map(Monitor::terms);
-        let awaited = BTreeSet::from_iter(terms.flat_map(|it| it.nodes()).map(|id| id.get()));
+        let charters = up.iter().filter_map(|&id| self.world.monitor(id)).map(Monitor::charters);
+        let awaited = BTreeSet::from_iter(charters.flat_map(|it| it.nodes()).map(|id| id.get()));
         let in_force = up.iter().map(|&id| Charter::of(&self.world.status(id)));
         let charters = Vec::from_iter(self.charters().iter().cloned().chain(in_force));
         for &id in nodes.iter().filter(|id| awaited.contains(id)) {
@@ -114,7 +114,7 @@ impl Chaos {
 
     /// A slow disk can miss a node's first view altogether, and then looks like a lost one. If such
     /// nodes are a quorum of a charter that others may have committed, only an operator can tell.
-    fn vouch_for_unwritten_quorum(&mut self, nodes: &[Id]) {
+    fn bootstrap_unwritten_quorum(&mut self, nodes: &[Id]) {
         let accepted = |id| self.world.monitor(id).map(|it| it.accepted().number());
         let mut unwritten = self.blank();
         unwritten
@@ -129,9 +129,10 @@ impl Chaos {
         }
     }
 
-    fn calm(&mut self) {
-        self.world.network.weather = Weather { delay: 10 * US..=300 * US, ..Weather::FAIR };
-        self.world.scarcity = 0.0;
+    fn stop_faults(&mut self) {
+        self.world.network.conditions =
+            Conditions { delay: 10 * US..=300 * US, ..Conditions::HEALTHY };
+        self.world.alloc_failure_rate = 0.0;
     }
 
     /// Of two links one may stay as bad as it likes.
@@ -139,24 +140,24 @@ impl Chaos {
         self.world.network.heal();
         if self.world.setup.second_link && self.rng.bool() {
             let link = self.pick_link();
-            (0..self.rng.u32(1..=3)).for_each(|_| self.add_flaw(link));
+            (0..self.rng.u32(1..=3)).for_each(|_| self.add_path_fault(link));
         }
     }
 
     /// Brings nodes up as an operator would, with the present configuration if the old one fails.
-    fn attend(&mut self, nodes: &[Id]) {
+    fn bring_up(&mut self, nodes: &[Id]) {
         let charter = self.world.charter();
         for &id in nodes {
             self.world.resume(id);
             if self.world.is_up(id) || !charter.votes.contains_key(&id) {
                 continue;
             }
-            if self.amends {
+            if self.changes_charter {
                 self.world.config(id).charter = charter.clone();
             }
             let unfit = |it: &&Monitor| it.phase() == Phase::Halted(uapi::DOWN_NO_WATCHDOG);
             if let Some(monitor) = self.world.monitor(id).filter(unfit) {
-                let demanded = &monitor.terms().target().charter;
+                let demanded = &monitor.charters().target().charter;
                 let (watchdog_ms, timing) = (demanded.watchdog_ms, demanded.timing);
                 self.world.config(id).charter = Charter { watchdog_ms, timing, ..charter.clone() };
             }
@@ -165,21 +166,21 @@ impl Chaos {
         }
     }
 
-    /// Stragglers, stalled disks, resets and complaints about the old links may still come.
-    fn let_the_past_settle(&mut self) {
+    /// Delayed frames, stalled disks, resets and complaints about the old links may still come.
+    fn wait_out_faults(&mut self) {
         let slowest_retry = if self.world.actors.is_empty() { 0 } else { 1_000 * MS };
         self.world.run_for(5 * self.world.lease() + slowest_retry);
     }
 
-    /// Attends to `nodes` until `wanted` names some that then serve in a view of their own.
+    /// Keeps `nodes` up until `wanted` names some that then serve in a view of their own.
     fn await_view(&mut self, nodes: &[Id], wanted: impl Fn(&World) -> Vec<Id>) -> Vec<Id> {
-        self.attend(nodes);
-        self.let_the_past_settle();
+        self.bring_up(nodes);
+        self.wait_out_faults();
         for round in 0..160 {
             if round == 100 {
                 self.restart_the_awaited(nodes);
             } else if round == 120 {
-                self.vouch_for_unwritten_quorum(nodes);
+                self.bootstrap_unwritten_quorum(nodes);
             }
             let members = wanted(&self.world);
             let pending =
@@ -187,7 +188,7 @@ impl Chaos {
             if self.world.open_view(&members).is_some() && !members.iter().any(pending) {
                 return members;
             }
-            self.attend(nodes);
+            self.bring_up(nodes);
             self.world.run_for(self.world.lease());
         }
         panic!(
@@ -197,7 +198,7 @@ impl Chaos {
         );
     }
 
-    fn demand_view(&mut self, members: &[Id], outsiders: &[Id]) {
+    fn expect_view(&mut self, members: &[Id], outsiders: &[Id]) {
         self.say(format_args!("heal {members:?}"));
         self.heal();
         self.world.network.partition(members, outsiders);
@@ -206,7 +207,7 @@ impl Chaos {
     }
 
     /// All of `alive` that the final charter lists must agree on it and serve, and the others go.
-    fn demand_agreement(&mut self, alive: &[Id]) {
+    fn expect_agreement(&mut self, alive: &[Id]) {
         self.say(format_args!("heal {alive:?}"));
         self.heal();
         alive.iter().for_each(|&id| self.start(id));
@@ -228,7 +229,7 @@ impl Chaos {
     }
 
     /// With links to the outsiders half broken, any view will do, but one must come to last.
-    fn demand_service(&mut self, quorum: &[Id], outsiders: &[Id]) {
+    fn expect_service(&mut self, quorum: &[Id], outsiders: &[Id]) {
         self.world.network.heal();
         for id in self.world.setup.machines() {
             self.start(id);
@@ -244,7 +245,7 @@ impl Chaos {
             server.map(|id| world.status(id).view)
         };
         let lasts = |_| {
-            self.attend(quorum);
+            self.bring_up(quorum);
             let before = serving(&self.world);
             self.world.run_for(5 * self.world.lease());
             before.is_some() && before == serving(&self.world)

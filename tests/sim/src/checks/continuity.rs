@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use hidra_core::view::View;
 
-/// A seat that is older than its view must be the very seat of the view before.
+/// A member that joined before its view must have had the same entry in the view before.
 pub fn check(committed: &BTreeMap<u32, View>) {
     for (earlier, later) in committed.values().zip(committed.values().skip(1)) {
-        for id in later.members.filter(|id| later.seats[id].joined != later.number()) {
+        for id in later.members.filter(|id| later.entries[id].joined != later.number()) {
             assert!(
-                earlier.members.contains(id) && earlier.seats[id] == later.seats[id],
+                earlier.members.contains(id) && earlier.entries[id] == later.entries[id],
                 "invariant 5: node {id:?} seems to have stayed from {earlier:?} to {later:?}",
             );
         }

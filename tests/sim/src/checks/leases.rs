@@ -29,7 +29,8 @@ struct Lease {
 impl Lease {
     fn check_against(&self, now: Time, id: Id, committed: &View) {
         let node = NodeId::new(id).unwrap();
-        let stays = committed.members.contains(node) && committed.seats[node].joined == self.joined;
+        let stays =
+            committed.members.contains(node) && committed.entries[node].joined == self.joined;
         assert!(
             stays || committed.number() <= self.view || self.member_until <= now,
             "invariant 3: {committed:?} came early for {id}"
@@ -46,7 +47,7 @@ impl Leases {
         }
         let lease = Lease {
             view: view.number(),
-            joined: view.seats[monitor.identity().id].joined,
+            joined: view.entries[monitor.identity().id].joined,
             readings,
             end: clock.when(readings.0),
             member_until: clock.when(readings.1),

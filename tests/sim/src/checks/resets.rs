@@ -1,4 +1,4 @@
-//! Invariant 17: a step that waits for fencing starts only once every node that lost its seat
+//! Invariant 17: a step that waits for fencing starts only once every node that was excluded
 //! without an orderly goodbye has been reset.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ pub struct Resets(BTreeMap<(Id, u32), u32>);
 
 impl Resets {
     pub fn leased(&mut self, id: Id, view: &View) {
-        self.0.insert((id, view.seats[NodeId::new(id).unwrap()].joined), view.number());
+        self.0.insert((id, view.entries[NodeId::new(id).unwrap()].joined), view.number());
     }
 
     /// The machine lost power, or an operator has seen to it that it touches nothing.
@@ -32,7 +32,7 @@ impl Resets {
         for (&(id, joined), _) in self.0.iter().filter(|(_, &last)| last < view.number()) {
             let node = NodeId::new(id).unwrap();
             assert!(
-                view.members.contains(node) && view.seats[node].joined == joined,
+                view.members.contains(node) && view.entries[node].joined == joined,
                 "invariant 17: node {at} started work in {view:?}, and node {id} is not reset",
             );
         }

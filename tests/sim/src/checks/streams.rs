@@ -73,10 +73,11 @@ impl Streams {
 
     /// `view` is the reader's from before it asked.
     pub fn delivered(&mut self, from: Port, reader: Port, bytes: &[u8], view: &View) {
-        let seat =
-            NodeId::new(from.node).filter(|&id| view.members.contains(id)).map(|id| view.seats[id]);
+        let entry = NodeId::new(from.node)
+            .filter(|&id| view.members.contains(id))
+            .map(|id| view.entries[id]);
         assert!(
-            from.joined > view.number() || seat.is_some_and(|seat| seat.joined == from.joined),
+            from.joined > view.number() || entry.is_some_and(|entry| entry.joined == from.joined),
             "invariant 6: {reader:?} heard from {from:?}, which is not in {view:?}",
         );
         assert!(!self.gone.contains(&(from, reader)), "invariant 6: {from:?} spoke after it went");
@@ -103,10 +104,10 @@ impl Streams {
     }
 
     /// Whether nothing is left that has to arrive.
-    pub fn complete(&self, open: &[Port], is_seated: impl Fn(Port) -> bool) -> Result<(), String> {
+    pub fn complete(&self, open: &[Port], is_member: impl Fn(Port) -> bool) -> Result<(), String> {
         for stream in self.all.iter().filter(|it| it.delivered < it.accepted) {
             let Stream { from, to, delivered, accepted, .. } = *stream;
-            let could_arrive = open.contains(&stream.reader.unwrap_or(to)) && is_seated(from);
+            let could_arrive = open.contains(&stream.reader.unwrap_or(to)) && is_member(from);
             if could_arrive || (open.contains(&from) && !stream.told_gone) {
                 return Err(format!("{delivered} of {accepted} came from {from:?} to {to:?}"));
             }

@@ -29,7 +29,7 @@ impl Views {
             return false;
         }
         for id in view.members {
-            let member = Identity { id, incarnation: view.seats[id].incarnation };
+            let member = Identity { id, incarnation: view.entries[id].incarnation };
             let accepted = self.acceptances.contains(&(member, view.ballot));
             assert!(accepted, "invariant 1: node {id:?} never accepted {view:?}");
         }

@@ -3,7 +3,7 @@
 use hidra_core::config::Timing;
 use hidra_core::time::Span;
 use hidra_orb_core::replication::Style;
-use crate::network::{Flaw, Weather};
+use crate::network::{PathFault, Conditions};
 use crate::{Id, Setup, MS, US};
 
 use crate::orb::holders::{self, Holders};
@@ -177,8 +177,8 @@ impl<W: Workload> Cluster<W> {
         }
         heal(self);
         self.world.say(format_args!("== the faults end"));
-        self.world.network.weather = Weather { delay: 10 * US..=300 * US, ..Weather::FAIR };
-        self.world.scarcity = 0.0;
+        self.world.network.conditions = Conditions { delay: 10 * US..=300 * US, ..Conditions::HEALTHY };
+        self.world.alloc_failure_rate = 0.0;
         self.world.network.heal();
         self.revive();
         self.run_for(5 * self.world.lease());
@@ -227,16 +227,16 @@ impl<W: Workload> Cluster<W> {
             }
             9 => {
                 let (from, to, delay) = (Some(id), Some(other), duration / 8);
-                self.world.network.flaws.push(Flaw { from, to, loss: 0.0, delay, ..Flaw::TOTAL });
+                self.world.network.path_faults.push(PathFault { from, to, loss: 0.0, delay, ..PathFault::TOTAL });
                 "slow one way"
             }
             10 => {
                 let rng = &mut self.world.rng;
                 let loss = [0.0, 0.02, 0.15][choice];
                 let delay = 10 * US..=[100 * US, MS, 3 * MS][rng.usize(..3)];
-                self.world.scarcity = [0.0, 0.0, 0.05][rng.usize(..3)];
-                self.world.network.weather =
-                    Weather { delay, loss, duplication: 0.05, ..Weather::FAIR };
+                self.world.alloc_failure_rate = [0.0, 0.0, 0.05][rng.usize(..3)];
+                self.world.network.conditions =
+                    Conditions { delay, loss, duplication: 0.05, ..Conditions::HEALTHY };
                 "new weather"
             }
             11 | 12 => {

@@ -60,7 +60,7 @@ impl<W: Workload> Cluster<W> {
     pub fn start(setup: Setup, seed: u64, nodes: &[Id], workload: W) -> Self {
         let mut world = World::formed(setup);
         world.rng.seed(seed);
-        world.admit_tenants();
+        world.enable_wakeups();
         let mut cluster =
             Self { world, workload, slots: nodes.iter().map(|&id| (id, None)).collect() };
         cluster.slots().for_each(|slot| cluster.spawn(slot));

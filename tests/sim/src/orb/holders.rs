@@ -120,7 +120,7 @@ impl Holders {
     fn keep(&mut self, world: &World, process: &Process, references: &[Target]) {
         let peer = process.peer();
         if let Some(late) = references.iter().find(|it| self.collected.contains(it)) {
-            let counts = world.is_seated(process.port);
+            let counts = world.is_member(process.port);
             assert!(!counts, "invariant 13: {late:?} was collected on its way to {peer}");
         }
         self.handles.get_mut(&peer).unwrap().extend(references);
@@ -194,7 +194,7 @@ impl Workload for Holders {
             }
             Event::Unreferenced(object) => {
                 let target = Target { owner: process.peer(), object };
-                let mut counted = self.handles.iter().filter(|it| world.is_seated(port_of(*it.0)));
+                let mut counted = self.handles.iter().filter(|it| world.is_member(port_of(*it.0)));
                 if let Some((holder, _)) = counted.find(|it| it.1.contains(&target)) {
                     panic!("invariant 13: {target:?} was collected while {holder} has it");
                 }

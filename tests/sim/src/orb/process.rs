@@ -108,7 +108,7 @@ impl<T> Process<T> {
             self.check_in_at = world.now() + Time::from(self.check_in_ms) * MS / 4;
             let Port { node, number, .. } = self.port;
             let _ =
-                world.exchange(node, |it, now| it.check_in(now, number, &PortCheckIn { flags: 0 }));
+                world.transport(node, |it, now| it.check_in(now, number, &PortCheckIn { flags: 0 }));
         }
         let state = world.port_state(self.port)?;
         let now = self.now(world);
@@ -239,9 +239,9 @@ impl Transport for Wire<'_> {
 
     fn join(&mut self, group: &str) -> Result<u32, Error> {
         let mut request = GroupJoin { name: name_of(group), flags: 0, membership: 0 };
-        let (Port { node, number, .. }, scarcity) = (self.1, std::mem::take(&mut self.0.scarcity));
-        let joined = self.0.exchange(node, |it, now| it.join(now, number, &mut request));
-        self.0.scarcity = scarcity;
+        let (Port { node, number, .. }, scarcity) = (self.1, std::mem::take(&mut self.0.alloc_failure_rate));
+        let joined = self.0.transport(node, |it, now| it.join(now, number, &mut request));
+        self.0.alloc_failure_rate = scarcity;
         joined.map(|()| request.membership).map_err(|errno| Error::failed(format!("{errno:?}")))
     }
 
@@ -252,7 +252,7 @@ impl Transport for Wire<'_> {
 
     fn leave(&mut self, membership: u32) {
         let Port { node, number, .. } = self.1;
-        let _ = self.0.exchange(node, |it, now| it.leave(now, number, &GroupLeave { membership }));
+        let _ = self.0.transport(node, |it, now| it.leave(now, number, &GroupLeave { membership }));
     }
 
     fn members(&self, group: &str) -> Vec<Peer> {

@@ -4,7 +4,7 @@ use hidra_core::config::Timing;
 use hidra_core::errno::Errno;
 use hidra_core::time::{Instant, Span};
 use hidra_core::uapi::{self, EVENT_CHARTER, EVENT_VIEW};
-use hidra_sim::network::{Fate, Kind};
+use hidra_sim::network::{Kind, Verdict};
 use hidra_sim::{ids_in, Charter, Id, Setup, World, MS};
 
 /// Has `proposer` make a change, and waits until it is in force.
@@ -84,10 +84,10 @@ fn the_minority_cannot_remove_the_others() {
     for (wait, answer) in [(0, Ok(())), (500 * MS, Err(Errno::NotMember))] {
         for (minority, majority) in [([1, 2], [3, 4, 5]), ([4, 5], [1, 2, 3])] {
             let mut world = World::formed(Setup::keyed(5));
-            let coup = majority.into_iter().fold(world.charter(), Charter::without);
+            let without_majority = majority.into_iter().fold(world.charter(), Charter::without);
             world.network.partition(&minority, &majority);
             world.run_for(wait);
-            assert_eq!(world.reconfigure(minority[0], &coup), answer);
+            assert_eq!(world.reconfigure(minority[0], &without_majority), answer);
             world.await_view(&majority);
             assert!(!world.run_until(40 * world.lease(), |it| it.serves(minority[0])));
             assert_eq!(world.charter(), world.setup.charter());
@@ -146,7 +146,7 @@ fn a_change_that_is_cut_off_at_any_point_splits_nothing() {
     use Kind::*;
     for lost in [Charter, Change, Alive, NewMem, EndS, Step] {
         let mut world = World::formed(Setup::keyed(3));
-        world.network.rule(move |it| if it.kind == lost { Fate::Hold } else { Fate::Pass });
+        world.network.rule(move |it| if it.kind == lost { Verdict::Hold } else { Verdict::Pass });
         // Node 1 alone is a quorum of the new charter, and the others are one of the old.
         world.reconfigure(1, &world.charter().with(1, 5)).unwrap();
         world.run_until(world.lease(), |it| !it.network.kept.is_empty());

@@ -154,7 +154,7 @@ fn a_machine_with_a_watchdog_may_sleep_only_once_its_node_is_down() {
 }
 
 #[test]
-fn a_reverted_node_stops_without_a_word_and_has_no_vote_until_it_is_admitted() {
+fn a_reverted_node_stops_without_a_goodbye_and_has_no_vote_until_it_is_admitted() {
     let mut world = World::formed(Setup::keyed(3));
     world.revert(3);
     assert_eq!(world.status(3).down_reason, uapi::DOWN_REVERTED);

@@ -3,7 +3,7 @@
 use hidra_core::errno::Errno;
 use hidra_core::link::Link;
 use hidra_core::uapi::{self, LinkEntry, EVENT_QUARANTINED, EVENT_VIEW, LINK_IN, LINK_OUT};
-use hidra_sim::network::Flaw;
+use hidra_sim::network::PathFault;
 use hidra_sim::port::Port;
 use hidra_sim::{ids_in, Id, Setup, Time, World, MS};
 
@@ -85,7 +85,7 @@ fn each_path_is_probed_at_full_size_the_standby_too() {
     assert_eq!(world.links(1).len(), 4);
     for entry in world.links(1) {
         assert_eq!((entry.flags, entry.frame_bytes, entry.lost), (WORKS, 9000, 0));
-        assert_eq!(entry.round_trip_ns, 2 * world.network.weather.delay.end());
+        assert_eq!(entry.round_trip_ns, 2 * world.network.conditions.delay.end());
         assert!(ids_in(entry.hears).eq(ALL.into_iter().filter(|&id| id != entry.node)));
     }
 }
@@ -96,7 +96,7 @@ fn either_link_fails_with_no_view_change_and_no_lost_message() {
     let mut load = Load::new(&mut world, 2, 3);
     for link in [Link::First, Link::Second, Link::First] {
         load.run(&mut world, A_WHILE).unwrap();
-        world.network.flaws.push(Flaw { link: Some(link), ..Flaw::TOTAL });
+        world.network.path_faults.push(PathFault { link: Some(link), ..PathFault::TOTAL });
         load.assert_flows(&mut world, A_WHILE);
         assert_eq!([link, link.other()].map(|it| path(&world, 2, 3, it).flags), [0, WORKS]);
         world.network.heal();
@@ -131,7 +131,11 @@ fn two_links_that_each_work_one_way_make_one_that_works() {
     let mut world = two_links();
     let mut load = Load::new(&mut world, 1, 2);
     for (link, from) in [(Link::First, 1), (Link::Second, 2)] {
-        world.network.flaws.push(Flaw { link: Some(link), from: Some(from), ..Flaw::TOTAL });
+        world.network.path_faults.push(PathFault {
+            link: Some(link),
+            from: Some(from),
+            ..PathFault::TOTAL
+        });
     }
     load.assert_flows(&mut world, A_WHILE);
     assert_undisturbed(&world);
@@ -142,7 +146,13 @@ fn a_path_that_drops_large_frames_is_named_with_its_size_and_the_other_link_carr
     let mut world = two_links();
     let mut load = Load::new(&mut world, 2, 3);
     let (link, from, to) = (Some(Link::First), Some(2), Some(3));
-    world.network.flaws.push(Flaw { link, from, to, spares_bytes: 1300, ..Flaw::TOTAL });
+    world.network.path_faults.push(PathFault {
+        link,
+        from,
+        to,
+        spares_bytes: 1300,
+        ..PathFault::TOTAL
+    });
     load.assert_flows(&mut world, 3 * A_WHILE);
 
     let narrow = path(&world, 2, 3, Link::First);
@@ -157,7 +167,7 @@ fn an_only_path_that_drops_large_frames_costs_one_end_until_it_is_mended() {
     let mut world = World::formed(Setup::keyed(3));
     let mut load = Load::new(&mut world, 2, 3);
     let (from, to) = (Some(2), Some(3));
-    world.network.flaws.push(Flaw { from, to, spares_bytes: 1300, ..Flaw::TOTAL });
+    world.network.path_faults.push(PathFault { from, to, spares_bytes: 1300, ..PathFault::TOTAL });
     assert_eq!(load.run(&mut world, 6 * A_WHILE), Err(Errno::NodeGone));
     world.await_view(&[1, 2]);
     world.assert_stays_open(&[1, 2], 200);
@@ -175,7 +185,12 @@ fn delaying_only_large_frames_causes_no_storm_and_no_exclusion() {
         let mut world = World::formed(Setup { second_link, ..Setup::keyed(3) });
         let mut load = Load::new(&mut world, 2, 3);
         load.run(&mut world, 1_000 * MS).unwrap();
-        world.network.flaws.push(Flaw { spares_bytes: 1000, loss: 0.0, delay, ..Flaw::TOTAL });
+        world.network.path_faults.push(PathFault {
+            spares_bytes: 1000,
+            loss: 0.0,
+            delay,
+            ..PathFault::TOTAL
+        });
         load.run(&mut world, 2 * A_WHILE).unwrap();
         // The sender takes the delay for a queue, and slows down.
         for _ in 0..12 {
@@ -210,13 +225,13 @@ fn a_flapping_node_is_quarantined_for_ever_longer_and_the_history_says_so() {
     });
     assert_eq!(absences.map(|it| it.0), [false, false, true, true, true]);
 
-    let sentences = world.events(1, EVENT_QUARANTINED);
-    assert_eq!(sentences.len(), 3);
-    for (sentence, (_, absence)) in sentences.iter().zip(&absences[2..]) {
-        assert_eq!((sentence.node, sentence.reason), (3, uapi::CAUSE_SILENCE));
-        assert!(absence.abs_diff(sentence.took_ns) < 2 * world.lease(), "{absence}, {sentence:?}");
+    let bans = world.events(1, EVENT_QUARANTINED);
+    assert_eq!(bans.len(), 3);
+    for (ban, (_, absence)) in bans.iter().zip(&absences[2..]) {
+        assert_eq!((ban.node, ban.reason), (3, uapi::CAUSE_SILENCE));
+        assert!(absence.abs_diff(ban.took_ns) < 2 * world.lease(), "{absence}, {ban:?}");
     }
-    for pair in sentences.windows(2) {
+    for pair in bans.windows(2) {
         assert_eq!((pair[1].took_ns, pair[1].count), (2 * pair[0].took_ns, pair[0].count + 1));
     }
 }

@@ -38,7 +38,7 @@ fn a_crash_costs_one_lease_and_a_goodbye_no_heartbeat() {
 }
 
 #[test]
-fn a_joiner_that_dies_at_any_point_leaves_no_ghost() {
+fn a_joiner_that_dies_at_any_point_leaves_no_stale_member() {
     for joiner in [1, 4] {
         let (mut phases, survivors) = (Vec::new(), all_but(4, joiner));
         for changes in 1.. {
@@ -175,7 +175,7 @@ fn a_new_cluster_waits_for_all_its_nodes() {
 }
 
 #[test]
-fn members_that_all_lose_touch_and_regain_it_keep_their_seats() {
+fn members_that_all_lose_touch_and_regain_it_keep_their_joined() {
     let mut world = World::formed(Setup::new(3));
     let joined = world.joined(1);
     world.network.partition(&[1, 2], &[2, 3]);

@@ -86,7 +86,7 @@ fn join(world: &mut World, port: Port, number: u32, flags: u32) -> Result<(), Er
     let mut request = GroupJoin { name: group_name(b'g'), flags, membership: 0 };
     let name = format!("{}-{number}", port.number);
     request.name[1..][..name.len()].copy_from_slice(name.as_bytes());
-    world.exchange(port.node, |it, now| it.join(now, port.number, &mut request))
+    world.transport(port.node, |it, now| it.join(now, port.number, &mut request))
 }
 
 /// Sends one message, waiting for up to a second.
@@ -110,7 +110,7 @@ fn each_user_gets_half_of_the_ports_that_are_left_and_a_service_gets_one_still()
 }
 
 #[test]
-fn so_it_is_with_memberships() {
+fn each_user_gets_half_of_the_memberships_that_are_left_and_a_service_gets_some_still() {
     let mut world = World::formed(Setup::new(16));
     let mut fill = |uid, flags| {
         let port = open(&mut world, 1, uid, 0).unwrap();
@@ -129,7 +129,7 @@ fn a_user_who_never_reads_leaves_room_for_anothers_largest_message() {
         send(&mut world, from, to, largest).is_ok()
     };
     let taken = (0..17).filter(|_| deliver(1000)).count();
-    assert_eq!(taken, limits::NEED.node / 2 / limits::cost(largest));
+    assert_eq!(taken, limits::REQUESTED_CREDIT.node / 2 / limits::cost(largest));
     assert!(deliver(1001));
 }
 
@@ -139,7 +139,7 @@ fn clients_cannot_keep_the_members_of_a_group_apart() {
     let [server, replica] = [1, 4].map(|id| open(&mut world, id, 0, 0).unwrap());
     for port in [server, replica] {
         let mut request = GroupJoin { name: group_name(b'r'), flags: 0, membership: 0 };
-        world.exchange(port.node, |it, now| it.join(now, port.number, &mut request)).unwrap();
+        world.transport(port.node, |it, now| it.join(now, port.number, &mut request)).unwrap();
     }
     let mut call = |id| {
         let client = open(&mut world, id, 0, 0).unwrap();

@@ -7,14 +7,14 @@ use hidra_core::errno::Errno;
 use hidra_core::membership::monitor::Phase;
 use hidra_core::node::NodeId;
 use hidra_core::uapi::{self, EVENT_EXCLUDED, EVENT_OPEN, EVENT_RUN_STEP, EVENT_VIEW};
-use hidra_sim::network::{Fate, Kind, Packet};
+use hidra_sim::network::{Kind, Packet, Verdict};
 use hidra_sim::{Id, Program, Setup, World, MS};
 
-fn fate(condition: bool, fate: Fate) -> Fate {
+fn verdict(condition: bool, verdict: Verdict) -> Verdict {
     if condition {
-        fate
+        verdict
     } else {
-        Fate::Pass
+        Verdict::Pass
     }
 }
 
@@ -34,16 +34,16 @@ fn h1_two_beginners_with_majorities_commit_one_view_a_number() {
     // Without the master, 2 and 5 both begin. Each can reach 3 and 4, and so a majority.
     world.crash(1);
     world.network.partition(&[2], &[5]);
-    world.network.rule(|it| fate(it.kind == Kind::Change, Fate::Hold));
+    world.network.rule(|it| verdict(it.kind == Kind::Change, Verdict::Hold));
     world.run_for(world.lease() * 3 / 4);
     // Those two are slow to begin themselves.
     [3, 4].into_iter().for_each(|id| world.pause(id));
-    let both_begun = |world: &World| [2, 5].map(|id| phase(world, id)) == [Phase::Canvassing; 2];
+    let both_begun = |world: &World| [2, 5].map(|id| phase(world, id)) == [Phase::Preparing; 2];
     assert!(world.run_until(2 * world.lease(), both_begun));
     [3, 4].into_iter().for_each(|id| world.resume(id));
 
     // The lower ballot arrives first, so 3 and 4 promise both.
-    world.network.rule(|_| Fate::Pass);
+    world.network.rule(|_| Verdict::Pass);
     let changes = std::mem::take(&mut world.network.kept);
     let before = world.sent[&Kind::Alive];
     for (from, to) in [(5, 3), (5, 4), (2, 3), (2, 4)] {
@@ -58,7 +58,7 @@ fn h1_two_beginners_with_majorities_commit_one_view_a_number() {
 #[test]
 fn h2_a_delayed_newmem_overwrites_nothing() {
     let mut world = World::formed(Setup::new(5));
-    world.network.rule(|it| fate(it.kind == Kind::NewMem, Fate::Copy));
+    world.network.rule(|it| verdict(it.kind == Kind::NewMem, Verdict::Copy));
     world.crash(5);
     world.await_view(&[1, 2, 3, 4]);
     world.network.heal();
@@ -94,9 +94,9 @@ fn h3_one_lost_message_of_any_kind_evicts_nobody() {
         world.stop(1);
         world.await_view(&[2, 3, 4]);
         let mut links = HashSet::new();
-        world
-            .network
-            .rule(move |it| fate(it.kind == lost && links.insert((it.from, it.to)), Fate::Hold));
+        world.network.rule(move |it| {
+            verdict(it.kind == lost && links.insert((it.from, it.to)), Verdict::Hold)
+        });
         world.start(1);
         world.await_view(&[1, 2, 3, 4]);
 
@@ -111,11 +111,10 @@ fn h3_the_death_of_the_beginner_or_the_chosen_master_hangs_nobody() {
         let mut world = World::formed(Setup::new(5));
         world.stop(1);
         world.await_view(&[2, 3, 4, 5]);
-        world.network.rule(|it| fate(it.kind == Kind::SetMem, Fate::Drop));
+        world.network.rule(|it| verdict(it.kind == Kind::SetMem, Verdict::Drop));
         world.start(1);
-        assert!(
-            world.run_until(4 * world.lease(), |it| matches!(phase(it, 2), Phase::Handing { .. }))
-        );
+        assert!(world
+            .run_until(4 * world.lease(), |it| matches!(phase(it, 2), Phase::HandingOver { .. })));
         world.crash(victim);
         world.network.heal();
         world.await_view(&survivors);
@@ -128,7 +127,7 @@ fn h4_a_repeated_join_restarts_no_step() {
     let mut world = World::formed(Setup { programs, ..Setup::new(3) });
     world.stop(3);
     world.await_view(&[1, 2]);
-    world.network.rule(|it| fate(it.kind == Kind::Join, Fate::Copy));
+    world.network.rule(|it| verdict(it.kind == Kind::Join, Verdict::Copy));
     world.start(3);
     assert!(world.run_until(4 * world.lease(), |it| it.status(2).step == 2));
     let view = world.status(2).view;
@@ -242,8 +241,8 @@ fn h9_a_fast_reboot_does_not_pass_for_continuity() {
     world.start(3);
     let back = world.await_view(&[1, 2, 3]);
 
-    let seat = world.monitor(1).unwrap().installed().seats[NodeId::new(3).unwrap()];
-    assert_eq!((seat.incarnation, seat.joined), (2, back));
+    let entry = world.monitor(1).unwrap().installed().entries[NodeId::new(3).unwrap()];
+    assert_eq!((entry.incarnation, entry.joined), (2, back));
 }
 
 #[test]
@@ -262,7 +261,7 @@ fn h10_a_node_without_steps_waits_for_one_that_is_rebuilding() {
 #[test]
 fn an_old_goodbye_does_not_speak_for_a_new_disk_with_the_same_incarnation() {
     let mut world = World::formed(Setup::new(3));
-    world.network.rule(|it: &Packet| fate(it.kind == Kind::Goodbye, Fate::Copy));
+    world.network.rule(|it: &Packet| verdict(it.kind == Kind::Goodbye, Verdict::Copy));
     world.stop(3);
     world.wipe(3);
     world.start(3);

@@ -2,7 +2,7 @@
 
 use hidra_core::errno::Errno;
 use hidra_core::uapi::{self, EVENT_RUN_STEP, EVENT_STEP_MISSED};
-use hidra_sim::network::{Fate, Kind};
+use hidra_sim::network::{Kind, Verdict};
 use hidra_sim::{Charter, Program, Setup, Time, World, MS};
 
 const TIMEOUT: Time = 1_000 * MS;
@@ -147,8 +147,8 @@ fn a_member_waits_for_a_node_that_came_and_went_in_a_view_that_it_never_saw_comm
     world.start(5);
     assert!(world.run_until(TIMEOUT, |it| it.monitor(2).unwrap().accepted().number() > before));
     world.network.rule(|it| match (it.kind, it.to) {
-        (Kind::Step | Kind::Lease, 2) => Fate::Drop,
-        _ => Fate::Pass,
+        (Kind::Step | Kind::Lease, 2) => Verdict::Drop,
+        _ => Verdict::Pass,
     });
     assert!(world.run_until(TIMEOUT, |it| it.status(5).flags & uapi::STATUS_QUORATE != 0));
     world.pause(5);

@@ -4,7 +4,7 @@ use hidra_core::errno::Errno;
 use hidra_core::link::Link;
 use hidra_core::uapi::{self, Counters, EVENT_VIEW};
 use hidra_core::wire::Versions;
-use hidra_sim::network::{Fate, Kind, Packet};
+use hidra_sim::network::{Kind, Packet, Verdict};
 use hidra_sim::{Config, Id, Setup, World, MS};
 
 const ALL: [Id; 3] = [1, 2, 3];
@@ -31,7 +31,7 @@ fn replay(world: &mut World, packets: &[Packet]) {
 fn a_message_is_on_the_wire_in_clear_only_without_keys() {
     for (setup, readable) in [(Setup::new(3), true), (Setup::keyed(3), false)] {
         let mut world = World::formed(setup);
-        world.network.rule(|_| Fate::Copy);
+        world.network.rule(|_| Verdict::Copy);
         assert_messages_pass(&mut world);
         let mut words = world.network.kept.iter().flat_map(|it| it.bytes.windows(4));
         assert_eq!(words.any(|word| word == b"dawn"), readable);
@@ -76,7 +76,7 @@ fn a_node_that_was_down_when_a_key_was_added_comes_back_with_the_old_one() {
 }
 
 #[test]
-fn dead_members_do_not_hold_the_living_to_the_old_key() {
+fn crashed_members_do_not_hold_the_others_to_the_old_key() {
     let mut world = World::formed(Setup::keyed(5));
     world.run_for(8 * world.lease());
     [1, 4, 5].into_iter().for_each(|id| world.crash(id));
@@ -110,9 +110,13 @@ fn a_wrong_key_or_name_changes_nothing_and_is_counted() {
 #[test]
 fn a_frame_with_any_bit_changed_is_refused() {
     let mut world = World::formed(Setup::keyed(3));
-    world
-        .network
-        .rule(|it| if (it.kind, it.to) == (Kind::Lease, 2) { Fate::Hold } else { Fate::Pass });
+    world.network.rule(|it| {
+        if (it.kind, it.to) == (Kind::Lease, 2) {
+            Verdict::Hold
+        } else {
+            Verdict::Pass
+        }
+    });
     assert!(world.run_until(world.lease(), |it| !it.network.kept.is_empty()));
     let (genuine, before) = (world.network.kept.remove(0), world.counters(2).received);
     for bit in 0..8 * genuine.bytes.len() {
@@ -131,9 +135,13 @@ fn a_frame_with_any_bit_changed_is_refused() {
 fn a_repeated_data_frame_is_refused_on_either_link() {
     let mut world = World::formed(Setup { second_link: true, ..Setup::keyed(3) });
     world.run_for(world.lease());
-    world
-        .network
-        .rule(|it| if (it.kind, it.to) == (Kind::Data, 2) { Fate::Copy } else { Fate::Pass });
+    world.network.rule(|it| {
+        if (it.kind, it.to) == (Kind::Data, 2) {
+            Verdict::Copy
+        } else {
+            Verdict::Pass
+        }
+    });
     assert_messages_pass(&mut world);
     let (mut recording, before) = (std::mem::take(&mut world.network.kept), world.counters(2));
     for link in [Link::First, Link::Second, Link::Second] {
@@ -150,7 +158,7 @@ fn a_repeated_data_frame_is_refused_on_either_link() {
 fn a_recording_replayed_after_any_restart_changes_nothing() {
     for restarted in [&[][..], &[1], &[3], &ALL] {
         let mut world = World::new(Setup { second_link: true, ..Setup::keyed(3) }, 0);
-        world.network.rule(|it| if it.link == Link::First { Fate::Copy } else { Fate::Pass });
+        world.network.rule(|it| if it.link == Link::First { Verdict::Copy } else { Verdict::Pass });
         ALL.into_iter().for_each(|id| world.start(id));
         world.await_view(&ALL);
         assert_messages_pass(&mut world);

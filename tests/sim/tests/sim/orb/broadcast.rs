@@ -4,7 +4,7 @@ use hidra_broadcast_core::{UNREAD_BYTES, WINDOW_BYTES};
 use hidra_sim::orb::members::{wind_down, Item, Members};
 use hidra_sim::orb::{chaos, Cluster, Slot};
 use hidra_sim::chaos::try_seeds;
-use hidra_sim::network::{Fate, Kind};
+use hidra_sim::network::{Verdict, Kind};
 use hidra_sim::{Setup, Time, MS};
 
 /// Slot N is on node N + 1, and slot 0 is the sequencer.
@@ -40,8 +40,8 @@ fn a_message_that_one_member_lacks_is_delivered_by_none_and_then_once_by_all() {
     for deaf in [2, 3] {
         let mut cluster = three_members();
         cluster.world.network.rule(move |it| match (it.kind, it.from, it.to) {
-            (Kind::Data, 1, to) if to == deaf => Fate::Drop,
-            _ => Fate::Pass,
+            (Kind::Data, 1, to) if to == deaf => Verdict::Drop,
+            _ => Verdict::Pass,
         });
         [1, 2].into_iter().for_each(|slot| assert!(send(&mut cluster, slot, 8)));
         cluster.run_for(50 * MS);

@@ -7,7 +7,7 @@ use hidra_orb_core::{Completion, ErrorKind, Peer, Target};
 use hidra_sim::orb::holders::{wind_down, Gift, Holders};
 use hidra_sim::orb::{chaos, Cluster, Slot};
 use hidra_sim::chaos::try_seeds;
-use hidra_sim::network::{Fate, Kind};
+use hidra_sim::network::{Verdict, Kind};
 use hidra_sim::{Id, Setup, MS};
 
 const OWNER: Slot = 0;
@@ -41,8 +41,8 @@ fn hand_over(cluster: &mut Cluster<Holders>, from: Slot, gift: Gift) -> u64 {
 fn block_data(cluster: &mut Cluster<Holders>, from: Id, to: Id) {
     cluster.world.network.rule(move |it| {
         match (it.kind, it.from, it.to) == (Kind::Data, from, to) {
-            true => Fate::Drop,
-            false => Fate::Pass,
+            true => Verdict::Drop,
+            false => Verdict::Pass,
         }
     });
 }

@@ -4,7 +4,7 @@ use hidra_orb_core::replication::Stage;
 use hidra_orb_core::Completion::{DidNotRun, MayHaveRun};
 use hidra_orb_core::ErrorKind;
 use hidra_sim::orb::replicas::*;
-use hidra_sim::network::Fate;
+use hidra_sim::network::Verdict;
 use hidra_sim::MS;
 
 use crate::orb::replicas::{failure, Scene, CLIENT, OTHER_CLIENT};
@@ -171,7 +171,7 @@ fn scenario_12_a_replaced_serializer_gives_no_stale_value_whatever_old_frames_it
         let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);
         replicas.program.trusts_lease = true;
         let mut scene = Scene::with(replicas);
-        scene.world.network.rule(|it| if it.to == 1 { Fate::Copy } else { Fate::Pass });
+        scene.world.network.rule(|it| if it.to == 1 { Verdict::Copy } else { Verdict::Pass });
         scene.ask(CLIENT, BANK, SWAP).unwrap();
         scene.run_for(100 * MS);
         if is_paused {

@@ -16,7 +16,7 @@ use hidra_orb_core::replication::{Stage, Status};
 use hidra_orb_core::{Completion, Error, ErrorKind};
 use hidra_sim::orb::replicas::{wind_down, Object, Replicas, Write, BANK, LEDGER, NAMES};
 use hidra_sim::orb::{Cluster, Slot};
-use hidra_sim::network::{Fate, Kind};
+use hidra_sim::network::{Verdict, Kind};
 use hidra_sim::{Id, Setup, MS};
 
 /// Slot N is on node N + 1. The bank is in slots 0 to 2, and the ledger in 3 and 4.
@@ -157,8 +157,8 @@ impl Scene {
         let paths = Vec::from_iter(paths.iter().map(|&(from, to)| (from as Id + 1, to as Id + 1)));
         self.world.network.rule(move |it| {
             match it.kind == Kind::Data && paths.contains(&(it.from, it.to)) {
-                true => Fate::Drop,
-                false => Fate::Pass,
+                true => Verdict::Drop,
+                false => Verdict::Pass,
             }
         });
     }

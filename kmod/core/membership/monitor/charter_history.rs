@@ -1,4 +1,5 @@
-//! The charters that a node has lived under, so that an old file is not taken for a new wish.
+//! The charters that a node has run under, so that an old configuration file is not taken for a new
+//! change.
 
 use crate::charter::{Charter, Revision};
 use crate::wire::{Field, Malformed, Reader, Writer};
@@ -8,9 +9,9 @@ const DEPTH: usize = 16;
 
 /// Their digests, newest first and then zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Lineage([u64; DEPTH]);
+pub struct CharterHistory([u64; DEPTH]);
 
-impl Lineage {
+impl CharterHistory {
     /// Whether `charter` is among them.
     pub fn has(&self, charter: &Charter) -> bool {
         self.0.contains(&digest(charter))
@@ -34,16 +35,16 @@ fn digest(charter: &Charter) -> u64 {
     Revision::new(0, charter.clone()).digest()
 }
 
-impl Field<'_> for Lineage {
+impl Field<'_> for CharterHistory {
     fn write(&self, writer: &mut Writer<'_>) {
         self.0.iter().for_each(|digest| writer.put(digest));
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let mut lineage = Self::default();
-        for digest in &mut lineage.0 {
+        let mut charter_history = Self::default();
+        for digest in &mut charter_history.0 {
             *digest = reader.get()?;
         }
-        Ok(lineage)
+        Ok(charter_history)
     }
 }

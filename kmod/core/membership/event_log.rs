@@ -12,19 +12,19 @@ use crate::uapi::{Event, EVENT_MISSED, HISTORY_EVENTS};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cursor(u64);
 
-/// An event of `kind`, with nothing else set. Its time has yet to go through [`Journal::dated`].
+/// An event of `kind`, with nothing else set. Its time has yet to go through [`EventLog::dated`].
 pub(super) fn event(now: Instant, kind: u32, view: u32) -> Event {
     Event { kind, view, time_ns: now.0, ..Event::new_zeroed() }
 }
 
-pub(super) struct Journal {
+pub(super) struct EventLog {
     events: Queue<Event>,
     forgotten: u64,
     /// The latest reading.
     pub(super) clocks: Clocks,
 }
 
-impl Journal {
+impl EventLog {
     pub(super) fn new() -> Result<Self, NoMemory> {
         let mut events = Queue::default();
         events.reserve(HISTORY_EVENTS)?;

@@ -21,13 +21,13 @@ fn fails() -> bool {
     FAILURES.replace(FAILURES.get() >> 1) & 1 == 1
 }
 
-struct Scarce;
+struct FailingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Scarce = Scarce;
+static ALLOCATOR: FailingAllocator = FailingAllocator;
 
 // SAFETY: Each call either fails, which an allocator may, or is the system allocator's.
-unsafe impl GlobalAlloc for Scarce {
+unsafe impl GlobalAlloc for FailingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // A box cannot fail in userspace, and no box has an alignment of one.
         if layout.align() == 1 && fails() {

@@ -1,5 +1,5 @@
-//! Room for programs that another crate simulates. Their driver runs the world until a machine is
-//! woken, and then lets that machine's programs look at their ports and events.
+//! Support for external programs, such as those of the ORB's simulator. Their driver runs the world
+//! until a machine is woken, and then lets that machine's programs look at their ports and events.
 
 use hidra_core::membership::Membership;
 use hidra_core::time::Instant;
@@ -11,14 +11,14 @@ use crate::world::Input;
 use crate::{Id, Time, World};
 
 impl World {
-    /// From now on a machine is woken whenever it has an event, or one of its ports has news.
-    pub fn admit_tenants(&mut self) {
+    /// From now on a machine is woken whenever it has an event, or one of its ports becomes ready.
+    pub fn enable_wakeups(&mut self) {
         self.woken = Some(Default::default());
     }
 
     /// Wakes a machine at this time too. A paused one is woken when it resumes.
     pub fn wake_at(&mut self, time: Time, id: Id) {
-        self.enter(time.max(self.now), id, None, Input::Wake);
+        self.schedule_at(time.max(self.now), id, None, Input::Wake);
     }
 
     /// Runs until a machine that is running is woken, or until `end`.
@@ -68,23 +68,23 @@ impl World {
 
     /// What `poll` and the page say of a port on a machine that is on.
     pub fn port_state(&self, port: Port) -> Option<PortState> {
-        self.memory(port.node)?.exchange.state(port.number)
+        self.memory(port.node)?.transport.state(port.number)
     }
 
     /// The table of groups on a machine that is on.
     pub fn group_members(&self, id: Id) -> Vec<GroupEntry> {
-        self.memory(id).unwrap().exchange.group_members().collect()
+        self.memory(id).unwrap().transport.group_members().collect()
     }
 
     /// Whether no view, known to its node or not, has yet gone on without the port's node.
-    pub fn is_seated(&self, port: Port) -> bool {
+    pub fn is_member(&self, port: Port) -> bool {
         let newest = self.checks.views.committed.values().next_back();
-        let seat = |view: &hidra_core::view::View| {
+        let entry = |view: &hidra_core::view::View| {
             view.members
                 .into_iter()
-                .any(|id| (id.get(), view.seats[id].joined) == (port.node, port.joined))
+                .any(|id| (id.get(), view.entries[id].joined) == (port.node, port.joined))
         };
-        newest.is_some_and(seat)
+        newest.is_some_and(entry)
     }
 
     pub(crate) fn wake(&mut self, id: Id) {

@@ -1,12 +1,12 @@
 //! The transport of a node that is a member. It lasts exactly as long as the node's `joined`.
 
-use super::carrier::Carrier;
+use super::cipher::CipherContext;
 use super::groups::Groups;
 use super::inbox::Charge;
 use super::limits::NODE_FLOWS;
 use super::peer::Peer;
 use super::ports::Ports;
-use super::{Fault, Settings, Tally, RETRY_DELAY};
+use super::{Fault, Settings, Stats, RETRY_DELAY};
 use crate::host::{boxed, Boxed, NoMemory};
 use crate::link::Link;
 use crate::membership::count;
@@ -26,13 +26,13 @@ const LOCAL_BURST: usize = 128;
 const STALL_LEASES: u64 = 16;
 const MIN_STALL: Span = Span::millis(4_000);
 
-pub(super) struct Seat {
+pub(super) struct Endpoint {
     pub(super) settings: Settings,
     /// The most flows that a peer may have opened. It never shrinks, since they stay open.
     inbound_quota: usize,
     pub(super) view: Boxed<View>,
     pub(super) groups: Groups,
-    /// A member has none until there is something to say.
+    /// A member has none until there is something to send.
     peers: Boxed<PerNode<Option<Boxed<Peer>>>>,
     /// The peers that may have a frame to send.
     due: NodeSet,
@@ -44,7 +44,7 @@ pub(super) struct Seat {
     sweep_at: Instant,
 }
 
-impl Seat {
+impl Endpoint {
     pub(super) fn new(settings: Settings) -> Result<Self, NoMemory> {
         Ok(Self {
             settings,
@@ -61,7 +61,7 @@ impl Seat {
     }
 
     /// This node's address, with no port.
-    pub(super) fn home(&self) -> Address {
+    pub(super) fn local_address(&self) -> Address {
         Address { node: self.settings.me.id.get(), joined: self.settings.joined, port: 0 }
     }
 
@@ -73,10 +73,11 @@ impl Seat {
     /// A member's peer, which is about to have something to send.
     pub(super) fn peer(&mut self, id: NodeId) -> Result<&mut Peer, NoMemory> {
         self.due.insert(id);
-        let (home, heartbeat) = (self.home(), self.settings.timing.heartbeat());
+        let (local_address, heartbeat) = (self.local_address(), self.settings.timing.heartbeat());
         let slot = &mut self.peers[id];
         if slot.is_none() {
-            *slot = Some(boxed(Peer::new(id, self.view.seats[id].joined, home, heartbeat))?);
+            *slot =
+                Some(boxed(Peer::new(id, self.view.entries[id].joined, local_address, heartbeat))?);
         }
         slot.as_deref_mut().ok_or(NoMemory)
     }
@@ -100,7 +101,7 @@ impl Seat {
         }
         self.view.copy_from(view);
         self.groups.handle_view(view);
-        self.each_peer(|peer| peer.sender.forgive(now));
+        self.each_peer(|peer| peer.sender.reset_backoff(now));
         (self.due, self.stalled) = (self.due & view.members, None);
         // Memory may have come free, and the sweep serves those who wait for it.
         (self.deadline, self.sweep_at) = (now, now);
@@ -110,12 +111,12 @@ impl Seat {
         if let Some(peer) = self.peers[id].take() {
             peer.inflows.abandon(ports);
             ports.purge(id);
-            peer.outflows.abandon(peer.there, ports);
+            peer.outflows.abandon(peer.remote, ports);
         }
     }
 
     /// Tells all who send to a port, or share a group with it, that it is gone.
-    pub(super) fn bury(&mut self, port: u32, reason: u32) {
+    pub(super) fn handle_port_gone(&mut self, port: u32, reason: u32) {
         self.groups.leave(port, None, reason);
         self.each_peer(|peer| {
             peer.outflows.close(port);
@@ -138,7 +139,7 @@ impl Seat {
         {
             ports.recharge(port, cost, 0);
         }
-        self.serve_line(now, port, ports);
+        self.serve_waiters(now, port, ports);
     }
 
     /// Acts on a frame from a member.
@@ -148,15 +149,16 @@ impl Seat {
         (link, header): (Link, &Header),
         segment: Segment<'_>,
         ports: &mut Ports<T>,
-        tally: &mut Tally,
+        stats: &mut Stats,
     ) -> Result<(), Fault> {
         if segment.view > self.view.number() {
             return Ok(());
         }
         let peer = self.peer(header.sender.id)?;
-        if segment.since == peer.since && peer.steering.admit(link, header, segment.load.is_some())
+        if segment.since == peer.since
+            && peer.link_selector.admit(link, header, segment.payload.is_some())
         {
-            self.handle_segment(now, header.sender.id, segment, ports, tally)
+            self.handle_segment(now, header.sender.id, segment, ports, stats)
         } else {
             Err(Fault::Replay)
         }
@@ -168,22 +170,22 @@ impl Seat {
         id: NodeId,
         segment: Segment<'_>,
         ports: &mut Ports<T>,
-        tally: &mut Tally,
+        stats: &mut Stats,
     ) -> Result<(), Fault> {
         let patience = self.patience();
         let peer = self.peer(id)?;
         peer.sender.handle_ack(now, segment.ack);
-        if segment.load.is_some_and(|load| peer.receiver.is_past(load)) {
-            peer.steering.doubt();
+        if segment.payload.is_some_and(|payload| peer.receiver.is_past(payload)) {
+            peer.link_selector.suspect_one_way();
         }
-        let next = segment.load.filter(|&load| peer.receiver.arrive(now, load));
+        let next = segment.payload.filter(|&payload| peer.receiver.arrive(now, payload));
         if !peer.sender.is_stalled(now, patience) {
             self.stalled.take_if(|stalled| *stalled == id);
         }
-        let Some(load) = next else { return Ok(()) };
-        self.digest(now, id, load.records, ports, tally)?;
+        let Some(payload) = next else { return Ok(()) };
+        self.process_records(now, id, payload.records, ports, stats)?;
         while let Some(records) = self.peer(id)?.receiver.advance() {
-            self.digest(now, id, &records, ports, tally)?;
+            self.process_records(now, id, &records, ports, stats)?;
         }
         Ok(())
     }
@@ -211,9 +213,9 @@ impl Seat {
         &mut self,
         now: Instant,
         buffer: &mut [u8],
-        carrier: &mut Carrier,
+        cipher: &mut CipherContext,
         ports: &mut Ports<T>,
-        tally: &mut Tally,
+        stats: &mut Stats,
     ) -> Option<Transmit> {
         let frame = buffer.get_mut(..self.settings.mtu)?;
         let mut local_segments = 0..LOCAL_BURST;
@@ -229,11 +231,11 @@ impl Seat {
                 (self.due, self.deadline) = (self.due.without(id), now);
                 continue;
             }
-            match self.poll_peer(now, id, frame, carrier, ports, tally) {
+            match self.poll_peer(now, id, frame, cipher, ports, stats) {
                 Some(Transmit { length, .. }) if id == self.settings.me.id => {
                     if let Some(Ok(segment)) = frame.get(..length).map(|body| Reader(body).get()) {
                         // Whatever fails is sent again, as on any channel.
-                        let _ = self.handle_segment(now, id, segment, ports, tally);
+                        let _ = self.handle_segment(now, id, segment, ports, stats);
                     }
                 }
                 Some(transmit) => return Some(transmit),
@@ -248,9 +250,9 @@ impl Seat {
         now: Instant,
         id: NodeId,
         frame: &mut [u8],
-        carrier: &mut Carrier,
+        cipher: &mut CipherContext,
         ports: &mut Ports<T>,
-        tally: &mut Tally,
+        stats: &mut Stats,
     ) -> Option<Transmit> {
         let made = !self.groups.owes(id) || self.peer(id).is_ok();
         let peer = self.peers[id].as_deref_mut();
@@ -259,8 +261,8 @@ impl Seat {
             self.retry_soon(now);
         }
         let peer = self.peers[id].as_deref_mut()?;
-        let terms = (self.view.number(), self.settings.mtu);
-        let Some((segment, via)) = peer.poll(now, terms, carrier.links, tally) else {
+        let frame_limits = (self.view.number(), self.settings.mtu);
+        let Some((segment, via)) = peer.poll(now, frame_limits, cipher.links, stats) else {
             self.deadline = self.deadline.min(peer.deadline());
             return None;
         };
@@ -269,27 +271,27 @@ impl Seat {
             writer.put(&segment);
             writer.finish()?.len()
         } else {
-            count(Some(&mut tally.frames_sent));
-            carrier.seal(id, frame, |writer| writer.put(&segment))?
+            count(Some(&mut stats.frames_sent));
+            cipher.seal(id, frame, |writer| writer.put(&segment))?
         };
         Some(Transmit { to: Some(id), needs_broadcast: false, via, length })
     }
 
     /// Takes in the rest of a peer's next segment. Each record takes effect whole or not at all.
-    fn digest<T>(
+    fn process_records<T>(
         &mut self,
         now: Instant,
         id: NodeId,
         records: &[u8],
         ports: &mut Ports<T>,
-        tally: &mut Tally,
+        stats: &mut Stats,
     ) -> Result<(), Fault> {
         let mut reader =
-            Reader(records.get(self.peer(id)?.receiver.digested..).ok_or(Fault::Violation)?);
+            Reader(records.get(self.peer(id)?.receiver.processed..).ok_or(Fault::Violation)?);
         while !reader.0.is_empty() {
             let delivered = self.handle_record(now, id, reader.get()?, ports)?;
-            tally.messages_received = tally.messages_received.wrapping_add(delivered);
-            self.peer(id)?.receiver.digested = records.len().saturating_sub(reader.0.len());
+            stats.messages_received = stats.messages_received.wrapping_add(delivered);
+            self.peer(id)?.receiver.processed = records.len().saturating_sub(reader.0.len());
         }
         Ok(())
     }
@@ -304,8 +306,8 @@ impl Seat {
     ) -> Result<u64, Fault> {
         self.peer(id)?;
         let peer = self.peers[id].as_deref_mut();
-        let Peer { inflows, outflows, there, .. } = peer.ok_or(NoMemory)?;
-        let line = match record {
+        let Peer { inflows, outflows, remote, .. } = peer.ok_or(NoMemory)?;
+        let port_with_waiters = match record {
             Record::Messages { flow, bundle } => {
                 return inflows.handle_messages(flow, bundle, ports)
             }
@@ -313,9 +315,9 @@ impl Seat {
                 return inflows.handle_fragment(flow, total, bytes, ports)
             }
             Record::Open { flow } => {
-                let is_together = |port| self.groups.are_together(port, id, flow.from);
+                let shares_group = |port| self.groups.share_group(port, id, flow.from);
                 return inflows
-                    .handle_open(flow, self.inbound_quota, is_together, ports)
+                    .handle_open(flow, self.inbound_quota, shares_group, ports)
                     .map(|()| 0);
             }
             Record::Group { view, notice } => {
@@ -330,22 +332,22 @@ impl Seat {
                 None
             }
             Record::Reset { flow, reason } => {
-                if outflows.handle_reset(flow, *there, reason, ports) {
+                if outflows.handle_reset(flow, *remote, reason, ports) {
                     inflows.retry_resets();
                 }
                 self.sweep_later(now);
                 None
             }
         };
-        if let Some(port) = line {
-            self.serve_line(now, port, ports);
+        if let Some(port) = port_with_waiters {
+            self.serve_waiters(now, port, ports);
         }
         Ok(0)
     }
 
     /// Grants credit to the flows that wait for a port's memory, in order, so that small messages
     /// cannot starve a large one.
-    fn serve_line<T>(&mut self, now: Instant, port: u32, ports: &mut Ports<T>) {
+    fn serve_waiters<T>(&mut self, now: Instant, port: u32, ports: &mut Ports<T>) {
         while let Some((node, flow)) =
             ports.open_port(port).and_then(|it| it.waiting.get(0).copied())
         {
@@ -363,7 +365,7 @@ impl Seat {
         self.sweep_at = if again { now.plus(SWEEP_PERIOD) } else { Instant::NEVER };
         let mut last = 0;
         while let Some(port) = ports.number_after(last) {
-            self.serve_line(now, port, ports);
+            self.serve_waiters(now, port, ports);
             last = port;
         }
     }

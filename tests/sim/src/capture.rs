@@ -10,9 +10,9 @@ const SAMPLE: usize = 12;
 
 /// By kind: how many have passed, and the sample.
 #[derive(Default)]
-pub struct Tape(BTreeMap<Kind, (usize, Vec<Packet>)>);
+pub struct Capture(BTreeMap<Kind, (usize, Vec<Packet>)>);
 
-impl Tape {
+impl Capture {
     pub fn offer(&mut self, packet: &Packet, rng: &mut Rng) {
         let (seen, sample) = self.0.entry(packet.kind).or_default();
         *seen += 1;

@@ -1,4 +1,4 @@
-//! How fast to send, and how long to wait: the round-trip estimate and the congestion window.
+//! Congestion control, much as in TCP: the round-trip estimate and the congestion window.
 
 use super::{ACK_DELAY, WINDOW};
 use crate::time::Span;
@@ -13,7 +13,7 @@ const MAX_BACK_OFF: Span = Span::millis(250);
 /// A longer round trip is a pause of one end, and says nothing about the link.
 const MAX_TIMEOUT: Span = Span::millis(1_000);
 
-pub(super) struct Pace {
+pub(super) struct CongestionControl {
     /// RFC 6298's estimates.
     round_trip: Span,
     variation: Span,
@@ -22,12 +22,12 @@ pub(super) struct Pace {
     tolerance: Span,
     /// In segments.
     window: u32,
-    slow_start_until: u32,
+    slow_start_threshold: u32,
     /// Segments acknowledged toward the next growth.
     acknowledged: u32,
 }
 
-impl Pace {
+impl CongestionControl {
     pub(super) fn new(tolerance: Span) -> Self {
         Self {
             round_trip: FIRST_ROUND_TRIP,
@@ -35,7 +35,7 @@ impl Pace {
             shortest: None,
             tolerance: tolerance.plus(ACK_DELAY),
             window: FIRST_WINDOW,
-            slow_start_until: WINDOW,
+            slow_start_threshold: WINDOW,
             acknowledged: 0,
         }
     }
@@ -60,9 +60,9 @@ impl Pace {
     }
 
     /// How long to wait for an acknowledgement, after so many waits in vain.
-    pub(super) fn timeout(&self, in_vain: u32) -> Span {
+    pub(super) fn timeout(&self, timeouts: u32) -> Span {
         let base = self.round_trip.plus(self.variation.times(4).max(MIN_SLACK)).plus(ACK_DELAY);
-        base.times(2u64.saturating_pow(in_vain)).min(base.clamp(MAX_BACK_OFF, MAX_TIMEOUT))
+        base.times(2u64.saturating_pow(timeouts)).min(base.clamp(MAX_BACK_OFF, MAX_TIMEOUT))
     }
 
     /// How long a segment may still come after a later one has.
@@ -72,7 +72,7 @@ impl Pace {
 
     pub(super) fn grow(&mut self, segments: u32) {
         self.acknowledged = self.acknowledged.saturating_add(segments);
-        if self.window < self.slow_start_until {
+        if self.window < self.slow_start_threshold {
             self.window = self.window.saturating_add(core::mem::take(&mut self.acknowledged));
         } else if let Some(rest) = self.acknowledged.checked_sub(self.window) {
             (self.window, self.acknowledged) = (self.window.saturating_add(1), rest);
@@ -82,12 +82,12 @@ impl Pace {
 
     pub(super) fn shrink(&mut self) {
         self.window = (self.window.saturating_mul(7) / 10).max(MIN_WINDOW);
-        (self.slow_start_until, self.acknowledged) = (self.window, 0);
+        (self.slow_start_threshold, self.acknowledged) = (self.window, 0);
     }
 
     /// Nothing gets through at all.
     pub(super) fn collapse(&mut self) {
-        self.slow_start_until = self.slow_start_until.min(self.window).max(FIRST_WINDOW);
+        self.slow_start_threshold = self.slow_start_threshold.min(self.window).max(FIRST_WINDOW);
         self.window = MIN_WINDOW;
     }
 }
