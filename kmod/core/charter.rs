@@ -137,6 +137,14 @@ impl Charter {
         watchdog_ms != 0 && Span::millis(watchdog_ms.into()) < shortest
     }
 
+    /// The digest of its wire form, and of `generation`.
+    pub(crate) fn digest(&self, generation: u32) -> u64 {
+        let mut bytes = [0; CHARTER_BYTES];
+        Writer::new(&mut bytes).put(self);
+        let hash = hmac_sha256(&[0; 32], &[&generation.to_be_bytes(), &bytes]);
+        hash.first_chunk().map_or(0, |first| u64::from_be_bytes(*first))
+    }
+
     /// The votes that `nodes` hold together.
     pub fn votes_of(&self, nodes: NodeSet) -> u32 {
         nodes.into_iter().map(|id| u32::from(self.votes[id])).fold(0, u32::saturating_add)
@@ -161,13 +169,9 @@ pub struct Revision {
 }
 
 impl Revision {
-    /// Dates a charter.
+    /// Numbers a charter.
     pub fn new(generation: u32, charter: Charter) -> Self {
-        let mut bytes = [0; CHARTER_BYTES];
-        Writer::new(&mut bytes).put(&charter);
-        let hash = hmac_sha256(&[0; 32], &[&generation.to_be_bytes(), &bytes]);
-        let digest = hash.first_chunk().map_or(0, |first| u64::from_be_bytes(*first));
-        Self { generation, charter, digest }
+        Self { generation, digest: charter.digest(generation), charter }
     }
 
     /// What tells it from any other.

@@ -1,7 +1,7 @@
 //! The charters that a node has run under, so that an old configuration file is not taken for a new
 //! change.
 
-use crate::charter::{Charter, Revision};
+use crate::charter::Charter;
 use crate::wire::{Field, Malformed, Reader, Writer};
 
 /// How many a node remembers.
@@ -32,7 +32,7 @@ impl CharterHistory {
 
 /// One charter has one digest, whenever it was in force.
 fn digest(charter: &Charter) -> u64 {
-    Revision::new(0, charter.clone()).digest()
+    charter.digest(0)
 }
 
 impl Field<'_> for CharterHistory {

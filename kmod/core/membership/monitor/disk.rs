@@ -47,11 +47,8 @@ impl Monitor {
             return None;
         }
         let outlived = self.accepted.lists(self.me);
-        let hold = self.charters.hold().max(self.extension.hold).max(if outlived {
-            Span::ZERO
-        } else {
-            self.disk.inherited_hold
-        });
+        let inherited = if outlived { Span::ZERO } else { self.disk.inherited_hold };
+        let hold = self.longest_hold().max(inherited);
         (self.disk.dirty, self.disk.writing) = (false, Some((self.accepted.ballot, hold)));
         Some(Record {
             cluster: self.cluster,

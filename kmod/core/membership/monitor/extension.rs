@@ -62,7 +62,8 @@ impl Monitor {
     /// The master starts an extension.
     pub(super) fn extend(&mut self, now: Instant) {
         self.grants.master_stamp = now;
-        if self.ack_extension(now) {
+        self.ack_extension(now);
+        if self.may_ack_leases() {
             self.grants.echoed[self.me.id] = now;
             self.extend_if_echoed(now);
         }
@@ -84,11 +85,8 @@ impl Monitor {
         if let Some(end) = self.granted(now, remaining, echoes) {
             self.stay_until(end);
         }
-        if stamp >= self.grants.master_stamp {
-            if self.ack_extension(now) {
-                self.grants.master_stamp = stamp;
-            }
-            self.grants.slave_stamps[self.me.id] = now;
+        if self.note_master_stamp(now, stamp) {
+            self.ack_extension(now);
             self.due.extension = true;
         }
     }
@@ -108,15 +106,13 @@ impl Monitor {
         }
     }
 
-    /// Says whether the node may.
-    fn ack_extension(&mut self, now: Instant) -> bool {
+    fn ack_extension(&mut self, now: Instant) {
         let departed = self.departed(&self.accepted);
         let extension = &mut self.extension;
         extension.view = self.accepted.number();
         extension.holders = extension.kept_by(&self.accepted).minus(departed);
         extension.hold = extension.hold.max(self.charters.timing().hold());
         extension.until = extension.until.max(now.plus(self.charters.timing().hold()));
-        self.may_ack_leases()
     }
 
     fn extend_if_echoed(&mut self, stamp: Instant) {

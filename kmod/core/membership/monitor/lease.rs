@@ -144,12 +144,8 @@ impl Monitor {
         if let Some(end) = self.granted(now, remaining, echoes) {
             self.lease.renew(end);
         }
-        if stamp >= self.grants.master_stamp {
+        if self.note_master_stamp(now, stamp) {
             self.grants.slave_stamps[sender.id] = echoes.get(sender.id).unwrap_or_default();
-            if self.may_ack_leases() {
-                self.grants.master_stamp = stamp;
-            }
-            self.grants.slave_stamps[self.me.id] = now;
             self.ack_leases(now);
             self.due.renewal = true;
         }
@@ -218,6 +214,19 @@ impl Monitor {
         } else {
             held.until
         }
+    }
+
+    /// Sets the timestamps for a slave's answer to LEASE or EXTEND, and says whether one is due. It
+    /// is not if a newer frame has been answered.
+    pub(super) fn note_master_stamp(&mut self, now: Instant, stamp: Instant) -> bool {
+        if stamp < self.grants.master_stamp {
+            return false;
+        }
+        if self.may_ack_leases() {
+            self.grants.master_stamp = stamp;
+        }
+        self.grants.slave_stamps[self.me.id] = now;
+        true
     }
 
     /// Until when the master's frame covers this slave.

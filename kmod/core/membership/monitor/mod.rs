@@ -45,7 +45,7 @@ use crate::config::Timing;
 use crate::errno::Errno;
 use crate::host::{boxed, Boxed};
 use crate::node::{Identity, NodeId, NodeSet, PerNode};
-use crate::time::Instant;
+use crate::time::{Instant, Span};
 use crate::uapi;
 use crate::view::{Ballot, View};
 use crate::wire::control::{Barrier, Message};
@@ -344,9 +344,9 @@ impl Monitor {
 
     /// Goes on as after a restart, since the clock may have counted more than the sleep lasted.
     pub fn wake(&mut self, now: Instant) {
+        let hold = self.longest_hold().max(self.disk.inherited_hold);
         if let Phase::Listening { until } = &mut self.phase {
-            *until = now
-                .plus(self.charters.hold().max(self.disk.inherited_hold).max(self.extension.hold));
+            *until = now.plus(hold);
         }
     }
 
@@ -420,6 +420,11 @@ impl Monitor {
 
     fn timing(&self) -> Timing {
         self.charters.timing()
+    }
+
+    /// For how long a lease or an extension that this run has acknowledged may still last.
+    fn longest_hold(&self) -> Span {
+        self.charters.hold().max(self.extension.hold)
     }
 
     fn patience(&self) -> u16 {
