@@ -1,6 +1,5 @@
 //! The switch, and what it does to frames.
 
-use std::cell::Cell;
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -9,6 +8,7 @@ use fastrand::Rng;
 use hidra_core::link::Link;
 
 use crate::capture::Capture;
+use crate::checks::replays::Copies;
 use crate::{Id, Time, US};
 
 /// The kinds of frame. Those of the monitor have their numbers on the wire.
@@ -68,8 +68,8 @@ pub struct Packet {
     pub kind: Kind,
     /// Its bytes.
     pub bytes: Rc<[u8]>,
-    /// Whether the receiving machine has acted on any copy, on any link.
-    pub(crate) taken: Rc<Cell<bool>>,
+    /// What the check of replays knows of it.
+    pub(crate) copies: Rc<Copies>,
 }
 
 /// What a test's rule does with a packet.

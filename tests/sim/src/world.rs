@@ -290,14 +290,16 @@ impl World {
         let now = memory.clock.read(self.now);
         let bytes = &mut self.frame_buffer[..packet.bytes.len()];
         bytes.copy_from_slice(&packet.bytes);
-        let checked = !machine.config.keys.is_empty() && replays::covers(packet.kind);
-        let before = checked.then(|| memory.counters(self.now));
+        let checked = !machine.config.keys.is_empty()
+            && packet.kind != Kind::Data
+            && replays::covers(packet, machine.runs);
+        let before = memory.membership.monitor().filter(|_| checked).cloned();
         failing(failures, || match packet.kind {
             Kind::Data => memory.transport.handle_frame(now, packet.link, bytes),
             _ => drop(memory.membership.handle_frame(now, packet.link, bytes)),
         });
-        if let Some(before) = before {
-            replays::check(packet, &before, &memory.counters(self.now));
+        if let (Some(before), Some(after)) = (&before, memory.membership.monitor()) {
+            replays::check(packet, machine.runs, before, after);
         }
     }
 
@@ -387,11 +389,11 @@ impl World {
             if machine == from || to.is_some_and(|to| to.get() != self.machine(machine).node) {
                 continue;
             }
-            let taken = Rc::default();
+            let copies = replays::Copies::new(self.machine(machine).runs);
             for link in via {
                 assert!(link == Link::First || self.setup.second_link, "there is one link");
-                let (bytes, taken) = (bytes.clone(), Rc::clone(&taken));
-                let packet = Packet { from, to: machine, link, kind, bytes, taken };
+                let (bytes, copies) = (bytes.clone(), copies.clone());
+                let packet = Packet { from, to: machine, link, kind, bytes, copies };
                 for delay in self.network.route(&packet, &mut self.rng).into_iter().flatten() {
                     self.schedule_at(self.now + delay, machine, None, Input::Frame(packet.clone()));
                 }

@@ -1,18 +1,49 @@
-//! Invariant 16: with keys, no monitor is given a frame twice, across restarts too. A stranger's
-//! probe has to be answered however often it comes, and invariant 6 covers the transport.
+//! Invariant 16: with keys, a control frame takes effect at most once, and only in the run of its
+//! receiver during which it was sent. Invariant 6 covers the transport's frames.
+//!
+//! A frame has taken effect if the receiver's monitor differs after it. A node's views, leases,
+//! messages and state file all follow from its monitor, so the check need not trust what the node
+//! says that it accepted or rejected.
 
-use hidra_core::uapi::Counters;
+use std::cell::Cell;
+use std::rc::Rc;
 
-use crate::network::{Kind, Packet};
+use hidra_core::membership::monitor::Monitor;
 
-pub fn covers(kind: Kind) -> bool {
-    !matches!(kind, Kind::Data | Kind::Probe | Kind::Answer)
+use crate::network::Packet;
+
+/// What all copies of one frame to one machine share, on any link.
+#[derive(Debug)]
+pub struct Copies {
+    /// The receiver's run when the frame was sent.
+    run: u32,
+    took_effect: Cell<bool>,
 }
 
-/// Compares the receiver's counters from before and after it got the packet.
-pub fn check(packet: &Packet, before: &Counters, after: &Counters) {
-    let Packet { from, to, kind, taken, .. } = packet;
-    if before.received[*kind as usize] != after.received[*kind as usize] {
-        assert!(!taken.replace(true), "invariant 16: node {to} took {from}'s {kind:?} twice");
+impl Copies {
+    pub fn new(run: u32) -> Rc<Self> {
+        Rc::new(Self { run, took_effect: Cell::new(false) })
+    }
+
+    fn may_take_effect(&self, run: u32) -> bool {
+        self.run == run && !self.took_effect.get()
+    }
+}
+
+/// Whether delivering `packet` to this `run` needs a check. Copying a monitor is slow, and a frame
+/// that may take effect needs none if no other copy can follow it.
+pub fn covers(packet: &Packet, run: u32) -> bool {
+    !packet.copies.may_take_effect(run) || Rc::strong_count(&packet.copies) > 1
+}
+
+/// Compares the receiver's monitor from before and after it got the packet.
+pub fn check(packet: &Packet, run: u32, before: &Monitor, after: &Monitor) {
+    let Packet { from, to, kind, copies, .. } = packet;
+    if before != after {
+        assert!(
+            copies.may_take_effect(run),
+            "invariant 16: node {to} acted on a replay of {from}'s {kind:?}"
+        );
+        copies.took_effect.set(true);
     }
 }
