@@ -22,6 +22,7 @@ pub mod orb;
 pub mod port;
 mod setup;
 mod sleep;
+pub mod trace;
 mod watchdog;
 mod world;
 

@@ -9,6 +9,7 @@ use hidra_core::wire::Versions;
 use zerocopy::FromZeros;
 
 use crate::observe::node_set;
+use crate::trace::{self, Action};
 use crate::{Charter, Id, World};
 
 /// One machine's release and configuration, which count when its node comes up.
@@ -84,6 +85,7 @@ impl World {
         let mut run = Run::new(now, &params, &machine.disk.file)?;
         let mut record = Box::new([0; RECORD_BYTES]);
         assert!(run.poll_write(now, &mut record));
+        trace::record(self.now, id, || Action::Wrote(record.to_vec()));
         machine.disk.writing = Some(record);
         machine.disk.finish();
         run.handle_written(now, true);

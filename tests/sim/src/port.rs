@@ -9,6 +9,7 @@ use zerocopy::{FromBytes, FromZeros};
 
 use crate::allocator::failing;
 use crate::network::Kind;
+use crate::trace::{self, Action};
 use crate::world::Input;
 use crate::{Id, World, US};
 
@@ -111,6 +112,8 @@ impl World {
             Err(Errno::TooLarge) => return self.receive(port, request.length),
             outcome => outcome?,
         }
+        let delivered = || Action::Delivered(port.number, memory.received.clone());
+        trace::record(self.now, port.node, delivered);
         let mut rest = &memory.received[..];
         let next = |_| {
             let (header, body) = Delivery::read_from_prefix(rest).unwrap();

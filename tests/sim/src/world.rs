@@ -10,6 +10,7 @@ use hidra_core::membership::{Membership, Owner};
 use hidra_core::transport::Transport;
 use hidra_core::uapi::{self, Event, StepComplete, StepRegister};
 use hidra_core::wire::Transmit;
+use zerocopy::IntoBytes;
 
 use crate::actor::Actor;
 use crate::allocator::failing;
@@ -18,6 +19,7 @@ use crate::clock::Clock;
 use crate::machine::{Machine, Memory};
 use crate::network::{Kind, Network, Packet};
 use crate::port::Token;
+use crate::trace::{self, Action};
 use crate::{Id, Program, Setup, Time, MS};
 
 /// All of a machine's programs share one descriptor.
@@ -263,6 +265,7 @@ impl World {
             Input::Alarm if memory.alarm > self.now => return,
             Input::Alarm => {
                 memory.alarm = Time::MAX;
+                trace::record(self.now, id, || Action::TimedOut);
                 memory.membership.handle_timeout(now);
             }
             Input::Written if machine.disk.stalled_until > self.now => {
@@ -284,6 +287,7 @@ impl World {
     }
 
     fn deliver(&mut self, packet: &Packet) {
+        trace::record(self.now, packet.to, || Action::Received(packet.link, packet.bytes.clone()));
         let failures = if packet.kind == Kind::Data { self.draw_failures() } else { 0 };
         let machine = &mut self.machines[packet.to as usize - 1];
         let memory = machine.memory.as_mut().unwrap();
@@ -331,6 +335,7 @@ impl World {
         if memory.membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
             let record = self.machine(id).disk.writing.insert(Box::new([0; RECORD_BYTES]));
             memory.membership.poll_write(now, record);
+            trace::record(true_now, id, || Action::Wrote(record.to_vec()));
             let delay = self.rng.u64(self.setup.disk_time.clone());
             self.schedule(delay, id, Input::Written);
         }
@@ -349,6 +354,7 @@ impl World {
         if self.verbose {
             self.say(format_args!("node {id}: {}", crate::observe::describe(&event)));
         }
+        trace::record(self.now, id, || Action::Reported(event.as_bytes().to_vec()));
         self.history.push((id, event));
         let Event { view, registration, .. } = event;
         let program = memory.registrations.iter().find(|it| it.0 == registration).map(|it| it.1);
@@ -382,6 +388,7 @@ impl World {
     ) {
         *self.sent.entry(kind).or_default() += 1;
         let bytes = Rc::<[u8]>::from(&buffer[..length]);
+        trace::record(self.now, from, || Action::Sent(to, via, bytes.clone()));
         if !self.machine(from).config.keys.is_empty() {
             self.checks.nonces.sealed(from, kind, &bytes);
         }

@@ -1,6 +1,6 @@
 //! Random runs, and what they cost.
 
-use hidra_sim::{chaos, forgery, frames};
+use hidra_sim::{chaos, forgery, frames, orb, trace};
 
 #[test]
 fn two_thousand_seeds_keep_the_invariants() {
@@ -21,14 +21,30 @@ fn forged_frames_panic_no_node() {
     assert!((0..100).map(forgery::run).sum::<u64>() > 10_000);
 }
 
+/// Runs each of `seeds` twice, and compares the traces entry by entry.
+#[track_caller]
+fn assert_replays<R>(seeds: std::ops::Range<u64>, run: impl Fn(u64) -> R) {
+    let mut previous = Vec::new();
+    for seed in seeds {
+        let [first, second] = [(); 2].map(|()| trace::of(|| run(seed)));
+        for place in 0..first.len().max(second.len()) {
+            assert_eq!(first.get(place), second.get(place), "seed {seed}, entry {place}");
+        }
+        assert!(!first.is_empty() && first != previous, "seed {seed} has no trace of its own");
+        previous = first;
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
-    let outcome = |seed| {
-        let world = chaos::run(seed, false);
-        (world.now(), world.sent)
-    };
-    assert_eq!(outcome(7), outcome(7));
-    assert_ne!(outcome(7), outcome(8));
+    assert_replays(0..12, |seed| chaos::run(seed, false));
+}
+
+#[test]
+fn a_seed_of_each_workload_above_the_transport_replays_exactly() {
+    assert_replays(1..5, |seed| orb::chaos::run(seed, false));
+    assert_replays(1..6, |seed| orb::chaos::run_transactions(seed, false));
+    assert_replays(1..5, |seed| orb::chaos::run_broadcast(seed, false));
 }
 
 #[test]
