@@ -7,17 +7,19 @@ use fastrand::Rng;
 use hidra_core::link::Link;
 use hidra_core::membership::stable::RECORD_BYTES;
 use hidra_core::membership::{Membership, Owner};
-use hidra_core::transport::Exchange;
+use hidra_core::transport::Transport;
 use hidra_core::uapi::{self, Event, StepComplete, StepRegister};
 use hidra_core::wire::Transmit;
+use zerocopy::IntoBytes;
 
 use crate::actor::Actor;
+use crate::allocator::failing;
 use crate::checks::{replays, Checks};
 use crate::clock::Clock;
 use crate::machine::{Machine, Memory};
 use crate::network::{Kind, Network, Packet};
 use crate::port::Token;
-use crate::scarcity::failing;
+use crate::trace::{self, Action};
 use crate::{Id, Program, Setup, Time, MS};
 
 /// All of a machine's programs share one descriptor.
@@ -35,15 +37,15 @@ pub enum Input {
         program: usize,
         view: u32,
     },
-    /// The port with this token has news.
-    News(Token),
+    /// The port with this token may be ready.
+    PortReady(Token),
     /// It is this actor's turn.
-    Whim(usize),
+    ActorTick(usize),
     /// Its watchdog may have run out.
     Watchdog,
     /// It has been reset, and is ready to come up.
     Reboot,
-    /// Its tenants are to look around.
+    /// Its external programs are to poll.
     Wake,
 }
 
@@ -62,11 +64,11 @@ pub struct World {
     /// Whether frames are forged, so that no invariant holds and none is checked.
     pub hostile: bool,
     /// The share of the transport's calls in which allocations fail.
-    pub scarcity: f64,
+    pub alloc_failure_rate: f64,
     pub(crate) actors: Vec<Actor>,
     /// Whether the actors are to start nothing new.
     pub(crate) winding_down: bool,
-    /// The machines whose tenants have something to do, if there are tenants.
+    /// The machines whose external programs have something to do, if there are any.
     pub(crate) woken: Option<BTreeSet<Id>>,
     pub(crate) frame_buffer: Vec<u8>,
     pub(crate) now: Time,
@@ -74,7 +76,7 @@ pub struct World {
     pub(crate) history: Vec<(Id, Event)>,
     pub(crate) checks: Checks,
     /// By time and order of scheduling: the machine, its run if that matters, and the input.
-    agenda: BTreeMap<(Time, u64), (Id, Option<u32>, Input)>,
+    queue: BTreeMap<(Time, u64), (Id, Option<u32>, Input)>,
     scheduled: u64,
     /// The machines that have been frozen, and since when if they still are.
     frozen: BTreeMap<Id, Option<Time>>,
@@ -89,7 +91,7 @@ impl World {
             verbose: false,
             sent: BTreeMap::new(),
             hostile: false,
-            scarcity: 0.0,
+            alloc_failure_rate: 0.0,
             actors: Vec::new(),
             winding_down: false,
             woken: None,
@@ -98,7 +100,7 @@ impl World {
             machines: setup.machines().map(|id| Machine::new(id, setup.config(id))).collect(),
             history: Vec::new(),
             checks: Checks::new(&setup),
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
             frozen: BTreeMap::new(),
             setup,
@@ -197,7 +199,7 @@ impl World {
     pub fn run_until(&mut self, limit: Time, mut done: impl FnMut(&Self) -> bool) -> bool {
         let end = self.now + limit;
         while !done(self) {
-            let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) else {
+            let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) else {
                 self.now = self.now.max(end);
                 return false;
             };
@@ -227,7 +229,7 @@ impl World {
         self.machine(id).memory = Some(Box::new(Memory {
             clock,
             membership,
-            exchange: Exchange::new().unwrap(),
+            transport: Transport::new().unwrap(),
             cursor,
             registrations,
             alarm: Time::MAX,
@@ -240,7 +242,7 @@ impl World {
 
     fn apply(&mut self, id: Id, input: Input) {
         match input {
-            Input::Whim(actor) => return self.whim(actor),
+            Input::ActorTick(actor) => return self.tick_actor(actor),
             Input::Watchdog => return self.check_watchdog(id),
             // If it is refused, it waits for an operator.
             Input::Reboot => return self.try_start(id).unwrap_or_default(),
@@ -256,13 +258,14 @@ impl World {
         }
         let now = memory.tick(self.now);
         match input {
-            Input::Whim(_) | Input::Watchdog | Input::Reboot => return,
-            Input::News(token) => return self.news(id, token),
+            Input::ActorTick(_) | Input::Watchdog | Input::Reboot => return,
+            Input::PortReady(token) => return self.port_ready(id, token),
             Input::Wake => return self.wake(id),
             Input::Frame(packet) => self.deliver(&packet),
             Input::Alarm if memory.alarm > self.now => return,
             Input::Alarm => {
                 memory.alarm = Time::MAX;
+                trace::record(self.now, id, || Action::TimedOut);
                 memory.membership.handle_timeout(now);
             }
             Input::Written if machine.disk.stalled_until > self.now => {
@@ -284,20 +287,23 @@ impl World {
     }
 
     fn deliver(&mut self, packet: &Packet) {
+        trace::record(self.now, packet.to, || Action::Received(packet.link, packet.bytes.clone()));
         let failures = if packet.kind == Kind::Data { self.draw_failures() } else { 0 };
         let machine = &mut self.machines[packet.to as usize - 1];
         let memory = machine.memory.as_mut().unwrap();
         let now = memory.clock.read(self.now);
         let bytes = &mut self.frame_buffer[..packet.bytes.len()];
         bytes.copy_from_slice(&packet.bytes);
-        let checked = !machine.config.keys.is_empty() && replays::covers(packet.kind);
-        let before = checked.then(|| memory.counters(self.now));
+        let checked = !machine.config.keys.is_empty()
+            && packet.kind != Kind::Data
+            && replays::covers(packet, machine.runs);
+        let before = memory.membership.monitor().filter(|_| checked).cloned();
         failing(failures, || match packet.kind {
-            Kind::Data => memory.exchange.handle_frame(now, packet.link, bytes),
+            Kind::Data => memory.transport.handle_frame(now, packet.link, bytes),
             _ => drop(memory.membership.handle_frame(now, packet.link, bytes)),
         });
-        if let Some(before) = before {
-            replays::check(packet, &before, &memory.counters(self.now));
+        if let (Some(before), Some(after)) = (&before, memory.membership.monitor()) {
+            replays::check(packet, machine.runs, before, after);
         }
     }
 
@@ -317,7 +323,7 @@ impl World {
         if checked {
             self.checks.inspect(true_now, id, &memory);
         }
-        memory.tend_watchdog(true_now);
+        memory.feed_watchdog(true_now);
 
         let mut buffer = std::mem::take(&mut self.frame_buffer);
         while let Some(transmit) = memory.membership.poll_transmit(now, &mut buffer) {
@@ -329,16 +335,17 @@ impl World {
         if memory.membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
             let record = self.machine(id).disk.writing.insert(Box::new([0; RECORD_BYTES]));
             memory.membership.poll_write(now, record);
+            trace::record(true_now, id, || Action::Wrote(record.to_vec()));
             let delay = self.rng.u64(self.setup.disk_time.clone());
             self.schedule(delay, id, Input::Written);
         }
         self.flush_transport(id, &mut memory);
-        let deadline = memory.membership.deadline(now).min(memory.exchange.deadline(now));
+        let deadline = memory.membership.deadline(now).min(memory.transport.deadline(now));
         let alarm = memory.clock.when(deadline).max(true_now);
         if alarm < memory.alarm {
             memory.alarm = alarm;
             // An alarm outlasts a run, and a stale one is harmless.
-            self.enter(alarm, id, None, Input::Alarm);
+            self.schedule_at(alarm, id, None, Input::Alarm);
         }
         self.machine(id).memory = Some(memory);
     }
@@ -347,6 +354,7 @@ impl World {
         if self.verbose {
             self.say(format_args!("node {id}: {}", crate::observe::describe(&event)));
         }
+        trace::record(self.now, id, || Action::Reported(event.as_bytes().to_vec()));
         self.history.push((id, event));
         let Event { view, registration, .. } = event;
         let program = memory.registrations.iter().find(|it| it.0 == registration).map(|it| it.1);
@@ -380,6 +388,7 @@ impl World {
     ) {
         *self.sent.entry(kind).or_default() += 1;
         let bytes = Rc::<[u8]>::from(&buffer[..length]);
+        trace::record(self.now, from, || Action::Sent(to, via, bytes.clone()));
         if !self.machine(from).config.keys.is_empty() {
             self.checks.nonces.sealed(from, kind, &bytes);
         }
@@ -387,13 +396,13 @@ impl World {
             if machine == from || to.is_some_and(|to| to.get() != self.machine(machine).node) {
                 continue;
             }
-            let taken = Rc::default();
+            let copies = replays::Copies::new(self.machine(machine).runs);
             for link in via {
                 assert!(link == Link::First || self.setup.second_link, "there is one link");
-                let (bytes, taken) = (bytes.clone(), Rc::clone(&taken));
-                let packet = Packet { from, to: machine, link, kind, bytes, taken };
+                let (bytes, copies) = (bytes.clone(), copies.clone());
+                let packet = Packet { from, to: machine, link, kind, bytes, copies };
                 for delay in self.network.route(&packet, &mut self.rng).into_iter().flatten() {
-                    self.enter(self.now + delay, machine, None, Input::Frame(packet.clone()));
+                    self.schedule_at(self.now + delay, machine, None, Input::Frame(packet.clone()));
                 }
             }
         }
@@ -409,12 +418,12 @@ impl World {
     /// Schedules an input that only the machine's present run may get.
     pub(crate) fn schedule(&mut self, delay: Time, id: Id, input: Input) {
         let run = self.machine(id).runs;
-        self.enter(self.now + delay, id, Some(run), input);
+        self.schedule_at(self.now + delay, id, Some(run), input);
     }
 
-    pub(crate) fn enter(&mut self, time: Time, id: Id, run: Option<u32>, input: Input) {
+    pub(crate) fn schedule_at(&mut self, time: Time, id: Id, run: Option<u32>, input: Input) {
         self.scheduled += 1;
-        self.agenda.insert((time, self.scheduled), (id, run, input));
+        self.queue.insert((time, self.scheduled), (id, run, input));
     }
 
     pub(crate) fn machine(&mut self, id: Id) -> &mut Machine {
