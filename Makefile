@@ -2,10 +2,14 @@
 # Cargo and Kbuild count their own jobs, and would complain of this make's.
 TOOLCHAIN := env -u MAKEFLAGS scripts/toolchain
 CARGO := $(TOOLCHAIN) cargo
+TEST := $(CARGO) test --release --workspace
+SUBMAKE = $(MAKE) --no-print-directory
 STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 	'kernel=$$(scripts/setup/kernel); scripts/build-module "$$kernel/build" "$$@"' module
+# User-Mode Linux is an ordinary program, and its loader knows only the relocations of one.
+NATIVE_FLAGS := ARCH=um KRUSTFLAGS="-Crelocation-model=static -Ccode-model=large -Zplt=yes"
 
-.PHONY: demo module tools packages lab-image test test-programs lint lint-crates lint-module test-host test-guests test-long test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
+.PHONY: demo module native-module debug-module tools packages images lab-image native-image test test-programs lint lint-crates lint-module test-host test-lab test-guests test-shared test-solitary test-emulated test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -28,20 +32,39 @@ packages: TOOLS := hidractl hidrad hidra-kv hidra-idl
 packages: tools
 	@$(TOOLCHAIN) scripts/packages $(TOOLS)
 
-# The kernel's tree and the crates each keep about one processor busy.
+native-module:
+	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/native-kernel); \
+		scripts/build-module "$$kernel/build" target/module-native $(NATIVE_FLAGS)'
+
+debug-module:
+	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/native-kernel debug); \
+		scripts/build-module "$$kernel/build" target/module-debug $(NATIVE_FLAGS) CC=clang'
+
+# What the guests boot: on QEMU, natively, and natively with the debug kernel. The module and the crates
+# each keep about one processor busy.
 lab-image:
 	@scripts/setup/sysroot
-	@$(MAKE) --no-print-directory -j2 module tools
+	@$(SUBMAKE) -j2 module tools
 	@$(TOOLCHAIN) scripts/setup/guest-image
 
-# The crates are built while the kernel's tree is prepared, and the host's tests run beside the guests'.
+native-image debug-image: %-image:
+	@scripts/setup/sysroot
+	@$(SUBMAKE) -j2 $*-module tools
+	@$(TOOLCHAIN) bash -ec \
+		'scripts/setup/guest-image "$$(scripts/setup/native-kernel $*)" target/module-$* target/lab-$*'
+
+images: lab-image native-image
+
+# The crates are built while the kernels are. Most guests' tests wait, so the host's run beside them.
 test:
 	@scripts/setup/sysroot
-	@$(MAKE) --no-print-directory -j3 lint module test-programs
-	@$(MAKE) --no-print-directory test-guests BESIDE=test-host
+	@$(SUBMAKE) -j4 lint module native-module test-programs
+	@$(SUBMAKE) images
+	@$(SUBMAKE) -j3 --output-sync test-host test-lab test-shared
+	@$(SUBMAKE) test-solitary
 
 test-programs:
-	$(CARGO) test --release --workspace --no-run
+	$(TEST) --no-run
 
 lint: lint-crates lint-module
 
@@ -57,33 +80,43 @@ lint-module:
 
 # The daemon's tests mostly wait, so more of them run at once than there are processors.
 test-host:
-	$(CARGO) test --release --workspace --exclude hidra-lab --exclude hidra-guest-tests --exclude hidra-chaos --exclude hidra-manual -- --test-threads 6
+	$(TEST) --exclude hidra-lab --exclude hidra-guest-tests -- --test-threads 6
+	$(TEST) --lib --bin soak
 
-# Suites run two at a time, but for those that load the guests and must see no view change.
-GUEST_SUITES := $(basename $(notdir $(wildcard tests/guest/tests/*.rs tests/lab/tests/*.rs))) chaos manual
-SOLITARY_SUITES := flood transport
-# The longest start first, so that none is left running alone.
-EARLY_SUITES := conformance tutorial chaos manual elect failures ports reload steps
-# These wait out watchdogs, stalls and quarantines, which `test` has no time for.
-LONG_SUITES := abuse exclusions fencing machines successors two_links two_nodes
-LATE_SUITES := $(filter-out $(EARLY_SUITES) $(SOLITARY_SUITES) $(LONG_SUITES),$(GUEST_SUITES))
+test-lab:
+	$(TEST) --test lab
 
-test-guests: lab-image test-programs
-	$(CARGO) test --release --workspace --lib --bin soak
-	@$(MAKE) --no-print-directory -j2 --output-sync \
-		$(BESIDE) $(addprefix suite-,$(EARLY_SUITES) $(LATE_SUITES))
-	@$(MAKE) --no-print-directory -j1 $(addprefix suite-,$(SOLITARY_SUITES))
+# A suite is a module of tests/guest/tests/guest. These have targets of their own.
+OTHER_SUITES := cargo drivers injection install upgrade
+# These load their guests and must see no view change, so nothing else runs meanwhile.
+SOLITARY_SUITES := flood
+# Each test boots a lab of its own.
+LABS ?= 8
 
-test-long: lab-image
-	@$(MAKE) --no-print-directory -j1 --keep-going $(addprefix suite-,$(LONG_SUITES))
+test-guests: images test-programs
+	@$(SUBMAKE) -j1 test-shared test-solitary
+
+test-shared:
+	$(TEST) --test guest -- --test-threads $(LABS) $(patsubst %,--skip %::,$(OTHER_SUITES) $(SOLITARY_SUITES))
+
+test-solitary:
+	$(TEST) --test guest -- --test-threads 1 $(SOLITARY_SUITES:%=%::)
+
+suite-%:
+	$(TEST) --test guest -- --test-threads $(LABS) $*::
+
+# All those suites on QEMU and the stock kernel.
+test-emulated: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab
+test-emulated: lab-image test-programs
+	@$(SUBMAKE) -j1 --keep-going test-shared test-solitary LABS=2 SOLITARY_SUITES="flood transport"
 
 # It shows each command as it ends, since a guest takes long over some.
 test-install: export RUST_TEST_NOCAPTURE := 1
 test-install: lab-image
-	@$(MAKE) --no-print-directory packages suite-cargo
+	@$(SUBMAKE) packages suite-cargo
 	@scripts/setup/debian-disk
 	@rm -f target/debian-installed.disk
-	@$(MAKE) --no-print-directory suite-install
+	@$(SUBMAKE) suite-install LABS=1
 
 # The module on the older series that it supports.
 test-kernels: export HIDRA_KERNEL_SERIES := 7.2
@@ -91,7 +124,7 @@ test-kernels: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab-7.2
 test-kernels: tools
 	@$(STOCK_MODULE) target/module-7.2
 	@$(TOOLCHAIN) scripts/setup/guest-image "" target/module-7.2 target/lab-7.2
-	@$(MAKE) --no-print-directory -j1 suite-failures suite-messages
+	@$(SUBMAKE) -j1 suite-failures suite-messages LABS=1
 
 # Intel's and IPMI's watchdogs, whose drivers the cloud kernel lacks.
 test-watchdogs: export HIDRA_KERNEL_FLAVOUR := amd64
@@ -100,34 +133,29 @@ test-watchdogs: export EXTRA_MODULES := ext4 lpc_ich iTCO_wdt ipmi_si ipmi_watch
 test-watchdogs: tools
 	@$(STOCK_MODULE) target/module-amd64
 	@$(TOOLCHAIN) scripts/setup/guest-image "" target/module-amd64 target/lab-amd64
-	@$(MAKE) --no-print-directory suite-drivers
+	@$(SUBMAKE) suite-drivers LABS=1
 
 # From the last release, which is built from the history, to this tree.
 RELEASE := 21b45b8
 test-upgrade: export HIDRA_RELEASE_TREE := $(CURDIR)/target/release-$(RELEASE)
 test-upgrade: lab-image
 	@scripts/setup/release $(RELEASE) "$(HIDRA_RELEASE_TREE)"
-	@$(MAKE) --no-print-directory suite-upgrade
+	@$(SUBMAKE) suite-upgrade LABS=1
 
-suite-%:
-	$(CARGO) test --release --workspace --test $*
-
-# The guests' suites on a kernel with KASAN, lockdep and kmemleak. See docs/debug-kernel.md.
-SUITES ?= $(basename $(notdir $(wildcard tests/guest/tests/*.rs))) injection
-
-debug-image: tools
-	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/debug-kernel); \
-		scripts/build-module "$$kernel/build" target/module-debug CC=clang; \
-		scripts/setup/guest-image "$$kernel" target/module-debug target/lab-debug'
-
+# The suites on a kernel with KASAN, lockdep and kmemleak. See docs/debug-kernel.md.
 test-debug: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab-debug
-test-debug: export HIDRA_LAB_SLOWDOWN ?= 4
-test-debug: export HIDRA_LAB_EXTRA_MIB := 512
+test-debug: export HIDRA_LAB_SLOWDOWN ?= 2
+test-debug: export HIDRA_LAB_EXTRA_MIB := 256
 test-debug: export HIDRA_SCAN_FOR_LEAKS := 1
 # A cache with checks has no sheaves, whose stale pointers would hide a leak from kmemleak.
 test-debug: export HIDRA_LAB_KERNEL_ARGS += slub_debug=Z,kmalloc-*
-test-debug: debug-image
-	@$(MAKE) --no-print-directory -j1 --keep-going $(addprefix suite-,$(SUITES))
+test-debug: debug-image test-programs
+ifdef SUITES
+	@$(SUBMAKE) -j1 --keep-going $(SUITES:%=suite-%) LABS=4
+else
+	@$(SUBMAKE) -j1 --keep-going test-shared test-solitary LABS=4 \
+		OTHER_SUITES="emulated $(filter-out injection,$(OTHER_SUITES))"
+endif
 
 # Longer than `test` has time for.
 SEEDS ?= 100000
@@ -135,7 +163,7 @@ seeds:
 	$(CARGO) run --release --bin hidra-sim -- run $(SEEDS)
 
 # Each takes DURATION=10m and the like. The soak also takes SEED, LEASE and SABOTAGE.
-soak overload: lab-image
+soak overload: native-image
 	@$(CARGO) run --quiet --release --bin $@ -- $(DURATION:%=--duration %) \
 		$(SEED:%=--seed %) $(LEASE:%=--lease %) $(SABOTAGE:%=--sabotage %)
 
@@ -151,15 +179,15 @@ orb-replay:
 	$(CARGO) run --release --bin hidra-orb-sim -- replay $(SEED) --workload $(WORKLOAD)
 
 # It takes OPERATIONS, FAULTS, POWER_CUTS, SEED and SABOTAGE. See docs/verification.md.
-chaos: lab-image
-	@$(CARGO) run --quiet --release --bin hidra-chaos -- $(OPERATIONS:%=--operations %) \
+chaos: native-image
+	@$(CARGO) run --quiet --release --bin chaos -- $(OPERATIONS:%=--operations %) \
 		$(FAULTS:%=--faults %) $(POWER_CUTS:%=--power-cuts %) $(SEED:%=--seed %) $(SABOTAGE:%=--sabotage %)
 
 # ONLY names the benchmarks to run, with commas between them.
 bench: TOOLS += hidra-bench hidra-probe
 bench:
 	@scripts/setup/sysroot
-	@$(MAKE) --no-print-directory -j2 module tools TOOLS="$(TOOLS)"
+	@$(SUBMAKE) -j2 module tools TOOLS="$(TOOLS)"
 	@$(TOOLCHAIN) scripts/bench $(ONLY:%=--only %)
 
 # ONLY names the parts to run, likewise. KEYS, OVERWRITES and OBJECTS set their sizes.

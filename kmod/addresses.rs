@@ -6,48 +6,40 @@ use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
-use crate::host::{Boxed, List};
+use crate::driver::Nodes;
+use crate::host::Boxed;
 use crate::link::Link;
 use crate::node::{NodeId, PerNode};
 use crate::sys::{self, Mac};
-use crate::uapi::{LinkAddress, NodeEntry, MAX_NODES};
-use crate::user;
+use crate::uapi::LinkAddress;
 
 pub(crate) const BROADCAST: Mac = [0xff; 6];
 
-/// The nodes of an `Up` or a `Reconfigure`.
-pub(crate) struct Addresses {
-    pub(crate) nodes: List<NodeEntry>,
-    second: Option<List<LinkAddress>>,
-}
+/// The nodes of an `Up` or a `Reconfigure`, whose addresses are all Ethernet's.
+#[derive(Clone, Copy)]
+pub(crate) struct Addresses<'a>(&'a Nodes);
 
-impl Addresses {
-    pub(crate) fn read(nodes: u64, second_link: u64, count: u32) -> Result<Self> {
-        let count = Some(count as usize).filter(|&count| count <= MAX_NODES).ok_or(EINVAL)?;
-        let second = (second_link != 0).then(|| user::read_array(second_link, count));
-        Ok(Self { nodes: user::read_array(nodes, count)?, second: second.transpose()? })
-    }
-
-    /// Checks that they are all Ethernet addresses.
-    pub(crate) fn check(&self) -> Result {
-        if self.second().iter().any(|it| it.reserved != 0) {
+impl<'a> Addresses<'a> {
+    pub(crate) fn check(nodes: &'a Nodes) -> Result<Self> {
+        let this = Self(nodes);
+        if this.second().iter().any(|it| it.reserved != 0) {
             return Err(EINVAL);
         }
         let is_mac = |address: &[u8; 16], udp_port| {
             udp_port == 0 && matches!(address.last_chunk(), Some(&[0u8, 0, 0, 0, 0, 0, 0, 0, 0, 0]))
         };
-        (self.nodes.iter().all(|it| is_mac(&it.address, it.udp_port))
-            && self.second().iter().all(|it| is_mac(&it.address, it.udp_port)))
-        .then_some(())
+        (nodes.entries.iter().all(|it| is_mac(&it.address, it.udp_port))
+            && this.second().iter().all(|it| is_mac(&it.address, it.udp_port)))
+        .then_some(this)
         .ok_or(sys::error(bindings::EAFNOSUPPORT))
     }
 
-    pub(crate) fn link_count(&self) -> usize {
-        self.second.as_ref().map_or(1, |_| 2)
+    pub(crate) fn link_count(self) -> usize {
+        self.0.second_link.as_ref().map_or(1, |_| 2)
     }
 
-    pub(crate) fn on(&self, link: Link) -> impl Iterator<Item = (NodeId, Mac)> + '_ {
-        self.nodes.iter().enumerate().filter_map(move |(place, node)| {
+    pub(crate) fn on(self, link: Link) -> impl Iterator<Item = (NodeId, Mac)> + 'a {
+        self.0.entries.iter().enumerate().filter_map(move |(place, node)| {
             let address = match link {
                 Link::First => &node.address,
                 Link::Second => &self.second().get(place)?.address,
@@ -56,12 +48,12 @@ impl Addresses {
         })
     }
 
-    pub(crate) fn of(&self, id: NodeId, link: Link) -> Option<Mac> {
+    pub(crate) fn of(self, id: NodeId, link: Link) -> Option<Mac> {
         self.on(link).find(|&(other, _)| other == id).map(|(_, address)| address)
     }
 
-    fn second(&self) -> &[LinkAddress] {
-        self.second.as_deref().unwrap_or_default()
+    fn second(self) -> &'a [LinkAddress] {
+        self.0.second_link.as_deref().unwrap_or_default()
     }
 }
 

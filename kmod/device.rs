@@ -2,45 +2,61 @@
 
 //! An open `/dev/hidra`.
 
-use kernel::bindings::{self, POLLIN, POLLRDNORM};
-use kernel::ioctl::_IOC_NR;
+use core::ops::DerefMut;
+
+use kernel::bindings::{POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM};
 use kernel::mm::virt::VmaNew;
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Arc, Mutex, SetOnce};
 use kernel::uaccess::UserSliceWriter;
 
-use crate::errno::only_flags;
-use crate::host::{List, NoMemory};
-use crate::keys::Keys;
+use crate::driver::{self, Descriptor, Keys, Nodes, Platform, Port};
+use crate::errno::Errno;
+use crate::lifecycle::Instance;
 use crate::local::LocalNode;
 use crate::membership::{Cursor, Owner};
-use crate::port::Port;
-use crate::sys::{self, FileOperations, Net, Poller, Signal};
-use crate::time::Instant;
+use crate::sys::{self, FileOperations, Net, Poller, SharedPage, Signal};
+use crate::time::{Instant, Span};
+use crate::transport::Caller;
 use crate::uapi::{self, Event};
-use crate::user::{self, Call};
+use crate::user::Ioctl;
+use crate::waiters::PortHandle;
 
-pub(crate) struct Descriptor {
-    node: Arc<LocalNode>,
+pub(crate) struct OpenFile {
+    instance: Arc<Instance>,
     /// The opener's namespace, which stays for as long as the descriptor does.
     net: Net,
     owner: Owner,
     cursor: Pin<KBox<Mutex<Cursor>>>,
-    port: SetOnce<Port>,
+    port: SetOnce<OwnedPort>,
+    receiving: Pin<KBox<Mutex<()>>>,
     /// What concerns this descriptor alone. It is there before the port is, for a caller who adds
     /// the descriptor to an epoll set first.
-    own_news: Arc<Signal>,
+    changed: Arc<Signal>,
 }
 
-impl FileOperations for Descriptor {
+struct OwnedPort(Port<LocalNode>, Arc<LocalNode>);
+
+impl Drop for OwnedPort {
+    fn drop(&mut self) {
+        self.0.release(&self.1);
+    }
+}
+
+impl FileOperations for OpenFile {
     fn open() -> Result<Self> {
         let net = Net::current();
-        let node = net.node()?;
-        let cursor = node.inspect(|it, _| it.newest());
-        let owner = LocalNode::new_owner();
-        let cursor = KBox::pin_init(new_mutex!(cursor), GFP_KERNEL)?;
-        let own_news = Arc::pin_init(Signal::new(), GFP_KERNEL)?;
-        Ok(Self { node, net, owner, cursor, port: SetOnce::new(), own_news })
+        let instance = net.value::<Instance>()?;
+        let cursor = instance.node.driver().inspect(|it, _| it.newest());
+        Ok(Self {
+            cursor: KBox::pin_init(new_mutex!(cursor), GFP_KERNEL)?,
+            receiving: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
+            changed: Arc::pin_init(Signal::new(), GFP_KERNEL)?,
+            instance,
+            net,
+            owner: LocalNode::new_owner(),
+            port: SetOnce::new(),
+        })
     }
 
     fn read(&self, output: &mut UserSliceWriter, may_block: bool) -> Result {
@@ -48,7 +64,7 @@ impl FileOperations for Descriptor {
             return Err(EINVAL);
         }
         loop {
-            let mark = self.node.news.mark();
+            let mark = self.node().events.mark();
             if self.copy_event(output)? {
                 break;
             } else if !may_block {
@@ -64,167 +80,141 @@ impl FileOperations for Descriptor {
     }
 
     fn poll<'a>(&'a self, poller: &Poller<'a>) -> u32 {
-        poller.watch(&self.node.news);
-        poller.watch(&self.own_news);
-        if let Some(port) = self.port.as_ref() {
-            return port.poll();
-        }
-        let cursor = *self.cursor.lock();
-        let ready = self.node.inspect(|it, now| it.peek(now, self.owner, cursor).is_some());
-        if ready {
-            POLLIN | POLLRDNORM
-        } else {
-            0
-        }
+        poller.watch(&self.node().events);
+        poller.watch(&self.changed);
+        let (readable, writable) = match self.port() {
+            Some(port) => {
+                port.state(self.node()).map_or((false, false), |it| (it.readable, it.writable))
+            }
+            None => (self.next_event(*self.cursor.lock()).is_some(), false),
+        };
+        let bits = |bits, set| if set { bits } else { 0 };
+        bits(POLLIN | POLLRDNORM, readable) | bits(POLLOUT | POLLWRNORM, writable)
     }
 
     fn mmap(&self, page_number: usize, area: &VmaNew) -> Result {
         match u32::try_from(page_number) {
             // On a shifted clock, a lease that has ended could seem live.
             _ if !sys::caller_shares_clock() => Err(EXDEV),
-            Ok(uapi::MAP_LEASE_PAGE) => self.node.lease_page.map(area),
-            Ok(uapi::MAP_PORT_PAGE) => self.port()?.map(area),
+            Ok(uapi::MAP_LEASE_PAGE) => self.node().lease_page.map(area),
+            Ok(uapi::MAP_PORT_PAGE) => self.port().ok_or(Errno::NoPort)?.owner().page.map(area),
             _ => Err(EINVAL),
         }
     }
 
     fn ioctl(&self, command: u32, argument: u64, may_block: bool) -> Result {
-        let (call, node, owner) = (Call { command, argument }, &self.node, self.owner);
-        match _IOC_NR(command) {
-            uapi::NR_VERSION => call.serve(|version| {
-                *version = uapi::Version { abi: uapi::ABI_VERSION, backend: uapi::BACKEND_MODULE };
-                Ok(())
-            }),
-            uapi::NR_UP => call.serve(|up| {
-                require_admin().and_then(|()| LocalNode::up(node, &self.net, up, call))
-            }),
-            uapi::NR_DOWN => call.serve(|down: &mut uapi::Down| {
-                require_admin()?;
-                only_flags(down.flags, 0)?;
-                node.down();
-                Ok(())
-            }),
-            uapi::NR_STATUS => call.serve(|status| {
-                node.status(status);
-                Ok(())
-            }),
-            uapi::NR_COUNTERS => call.serve(|counters| {
-                node.inspect(|it, now| it.counters(now, counters));
-                node.tally.lock().add_to(counters);
-                Ok(())
-            }),
-            uapi::NR_REWIND => call.serve(|rewind| {
-                *self.cursor.lock() = node.inspect(|it, _| it.rewind(rewind))?;
-                self.own_news.notify();
-                Ok(())
-            }),
-            uapi::NR_STEP_REGISTER => call.serve(|request| {
-                require_admin()?;
-                Ok(node.inspect(|it, _| it.register(owner, sys::caller_pid(), request))?)
-            }),
-            // Owning the registration is the permission, so a program may drop its privileges.
-            uapi::NR_STEP_COMPLETE => {
-                call.serve(|request| Ok(node.command(|it, now| it.complete(now, owner, request))?))
+        driver::answer(self, &mut Ioctl { command, argument, may_block })
+    }
+}
+
+impl Descriptor<Ioctl> for OpenFile {
+    type Platform = LocalNode;
+
+    const BACKEND: u32 = uapi::BACKEND_MODULE;
+
+    fn node(&self) -> &LocalNode {
+        &self.instance.node
+    }
+
+    fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    fn up(&self, call: &mut Ioctl, up: &uapi::Up, nodes: &Nodes, keys: &Keys) -> Result {
+        self.instance.up(&self.net, *call, up, nodes, keys)
+    }
+
+    fn down(&self) {
+        self.instance.down();
+    }
+
+    fn reconfigure(&self, nodes: &Nodes, propose: impl FnOnce() -> Result<(), Errno>) -> Result {
+        self.instance.reconfigure(nodes, propose)
+    }
+
+    fn status(&self, status: &mut uapi::Status) {
+        self.node().status(status);
+    }
+
+    fn seek(&self, cursor: Cursor) -> Result {
+        *self.cursor.lock() = cursor;
+        self.changed.notify();
+        Ok(())
+    }
+
+    fn port(&self) -> Option<&Port<LocalNode>> {
+        self.port.as_ref().map(|it| &it.0)
+    }
+
+    fn open_port(&self, request: &mut uapi::PortOpen, caller: Caller) -> Result {
+        let page = Arc::new(SharedPage::new()?, GFP_KERNEL)?;
+        let handle = PortHandle { changed: self.changed.clone(), page };
+        let port = Port::open(self.node(), request, caller, handle)?;
+        // If another thread was first, this port is dropped again.
+        if !self.port.populate(OwnedPort(port, self.instance.node.clone())) {
+            return Err(Errno::HAS_PORT.into());
+        }
+        self.changed.notify();
+        Ok(())
+    }
+
+    fn receiving(&self) -> impl DerefMut<Target = ()> {
+        self.receiving.lock()
+    }
+
+    /// The caller waits here, and repeats `attempt` for as long as it would block.
+    fn blocking<T>(
+        &self,
+        call: &mut Ioctl,
+        timeout_ns: &mut u64,
+        mut attempt: impl FnMut(&mut Ioctl) -> Result<T, Errno>,
+    ) -> Result<T> {
+        // `FOREVER` saturates to `NEVER`.
+        let deadline =
+            if call.may_block { sys::now().plus(Span(*timeout_ns)) } else { Instant::ZERO };
+        loop {
+            let mark = self.changed.mark();
+            match attempt(call) {
+                Err(Errno::WouldBlock) if sys::now() < deadline => {}
+                outcome => return Ok(outcome?),
             }
-            uapi::NR_STEP_DROP => call
-                .serve(|request| Ok(node.command(|it, now| it.unregister(now, owner, request))?)),
-            uapi::NR_PORT_OPEN => call.serve(|request| self.open_port(request)),
-            uapi::NR_PORT_CLOSE..=uapi::NR_GROUP_LEAVE => self.port()?.ioctl(call, may_block),
-            uapi::NR_PORT_LIST => call.serve(|request: &mut uapi::PortList| {
-                node.admit_caller()?;
-                let list;
-                (list, request.count) =
-                    node.transport(|path, _| head(|| path.exchange.ports(), request.capacity))?;
-                user::write_array(request.entries, request.capacity, &list).map(drop)
-            }),
-            uapi::NR_GROUP_LIST => call.serve(|request: &mut uapi::GroupList| {
-                node.admit_caller()?;
-                let uapi::GroupList { name, capacity, .. } = *request;
-                let list;
-                (list, request.count) =
-                    node.transport(|path, _| head(|| path.exchange.members_of(name), capacity))?;
-                user::write_array(request.entries, capacity, &list).map(drop)
-            }),
-            uapi::NR_LINK_LIST => call.serve(|request: &mut uapi::LinkList| {
-                // The room comes first, since a spinlock guards the entries.
-                let mut list = List::default();
-                list.reserve(const { uapi::MAX_NODES * uapi::MAX_LINKS })?;
-                node.inspect(|it, now| {
-                    // Not `try_for_each`, whose symbol here is too long for objtool.
-                    for entry in it.link_entries(now) {
-                        list.push(entry)?;
+            loop {
+                if current!().signal_pending() {
+                    // If no handler runs, as after a stop, the call starts again with what is left.
+                    if deadline != Instant::NEVER {
+                        *timeout_ns = deadline.since(sys::now()).0;
                     }
-                    Ok::<_, NoMemory>(())
-                })?;
-                request.count = user::write_array(request.entries, request.capacity, &list)?;
-                Ok(())
-            }),
-            uapi::NR_SET_KEYS => call.serve(|request: &mut uapi::SetKeys| {
-                require_admin()?;
-                let keys = Keys::read(request.keys, request.key_count)?;
-                node.command(|it, now| it.set_keys(now, request, &keys))?;
-                // The transport has copies, and gives up a retired key when it next looks.
-                node.readers.thread.notify();
-                Ok(())
-            }),
-            uapi::NR_RECONFIGURE => {
-                call.serve(|request| require_admin().and_then(|()| node.reconfigure(request)))
+                    return Err(ERESTARTNOHAND);
+                }
+                // Frames that are for other ports end no wait.
+                if !mark.is_current() || sys::now() >= deadline {
+                    break;
+                }
+                mark.wait_in_pool(&self.node().data_readers.programs, deadline);
+                self.node().driver().receive_data();
             }
-            uapi::NR_FORCE_QUORUM => call.serve(|request| {
-                require_admin()?;
-                Ok(node.command(|it, now| it.force_quorum(now, request))?)
-            }),
-            _ => Err(ENOTTY),
         }
     }
 }
 
-impl Descriptor {
-    fn port(&self) -> Result<&Port> {
-        self.port.as_ref().ok_or(sys::error(bindings::ENOTCONN))
-    }
-
-    fn open_port(&self, request: &mut uapi::PortOpen) -> Result {
-        if self.port().is_ok() {
-            return Err(sys::error(bindings::EISCONN));
-        }
-        let port = Port::open(self.node.clone(), self.own_news.clone(), request)?;
-        // If another thread was first, this port is dropped again.
-        self.port.populate(port).then_some(()).ok_or(sys::error(bindings::EISCONN))?;
-        self.own_news.notify();
-        Ok(())
+impl OpenFile {
+    fn next_event(&self, cursor: Cursor) -> Option<(Event, Cursor)> {
+        self.node().driver().inspect(|it, now| it.peek(now, self.owner, cursor))
     }
 
     /// Gives the caller the next event, and says whether there was one.
     fn copy_event(&self, output: &mut UserSliceWriter) -> Result<bool> {
         let mut cursor = self.cursor.lock();
-        let Some((event, next)) = self.node.inspect(|it, now| it.peek(now, self.owner, *cursor))
-        else {
-            return Ok(false);
-        };
+        let Some((event, next)) = self.next_event(*cursor) else { return Ok(false) };
         output.write_slice(event.as_bytes())?;
-        self.node.inspect(|it, _| it.consume(&event));
+        self.node().driver().inspect(|it, _| it.consume(&event));
         *cursor = next;
         Ok(true)
     }
 }
 
-impl Drop for Descriptor {
+impl Drop for OpenFile {
     fn drop(&mut self) {
-        self.node.release(self.owner);
+        self.node().driver().release(self.owner);
     }
-}
-
-/// The first `capacity` items, and how many there are in all.
-fn head<I: Iterator>(items: impl Fn() -> I, capacity: u32) -> Result<(List<I::Item>, u32)> {
-    let (mut list, count) = (List::default(), items().count() as u32);
-    list.reserve(count.min(capacity) as usize)?;
-    for item in items().take(capacity as usize) {
-        list.push(item)?;
-    }
-    Ok((list, count))
-}
-
-fn require_admin() -> Result {
-    sys::caller_is_admin().then_some(()).ok_or(EPERM)
 }

@@ -15,17 +15,18 @@ use kernel::sync::atomic::Acquire;
 use kernel::sync::Arc;
 
 use crate::charter::Charter;
+use crate::driver::Platform;
 use crate::local::LocalNode;
 use crate::membership::Watchdog;
 use crate::sys::{self, Job, Priority, ResetTimer, WatchdogFile};
 use crate::time::{Instant, Span};
 use crate::uapi::{Up, DOWN_NO_WATCHDOG};
-use crate::user::Call;
+use crate::user::Ioctl;
 use crate::watchdog::Driver;
 
 /// So a lease may lapse for seven eighths of the timeout without a reset.
 const FEEDS_PER_TIMEOUT: u64 = 8;
-/// How often a starving watchdog's node is asked again, when it has no news.
+/// How often a starving watchdog's node is asked again, when it has no event.
 const RETRY: Span = Span::millis(10);
 
 pub(crate) struct Feeder {
@@ -33,13 +34,13 @@ pub(crate) struct Feeder {
     file: WatchdogFile,
     period: Span,
     /// How long after a feed the watchdog is overdue.
-    patience: Span,
-    backstop: ResetTimer,
+    overdue_after: Span,
+    fallback: ResetTimer,
 }
 
 impl Feeder {
     /// Checks that `up` names a watchdog, and one that is as quick as it claims.
-    pub(crate) fn new(node: Arc<LocalNode>, up: &Up, call: Call) -> Result<Self> {
+    pub(crate) fn new(node: Arc<LocalNode>, up: &Up, call: Ioctl) -> Result<Self> {
         let file = WatchdogFile::from_fd(up.watchdog_fd)?;
         let driver: Driver = call.obtain(|address| file.report_driver(address)).or(Err(ENOTTY))?;
         let seconds: u32 = call.obtain(|address| file.report_timeout(address)).unwrap_or(0);
@@ -56,18 +57,18 @@ impl Feeder {
             return Err(EINVAL);
         }
         // Timers run on a clock that may be slewed. This stays between one claim and two.
-        let patience = claim.plus(claim.over(2));
-        let (period, backstop) = (timeout.over(FEEDS_PER_TIMEOUT), ResetTimer::new()?);
-        backstop.set(patience);
-        Ok(Self { node, file, period, patience, backstop })
+        let overdue_after = claim.plus(claim.over(2));
+        let (period, fallback) = (timeout.over(FEEDS_PER_TIMEOUT), ResetTimer::new()?);
+        fallback.set(overdue_after);
+        Ok(Self { node, file, period, overdue_after, fallback })
     }
 
     fn feed(&self) {
         // First, since a driver may never return.
-        self.backstop.set(self.patience);
+        self.fallback.set(self.overdue_after);
         // Other failures are left to the watchdog itself. This one means that its driver is gone.
         if self.file.feed() == Err(ENODEV) {
-            self.node.stop(DOWN_NO_WATCHDOG);
+            self.node.driver().stop(DOWN_NO_WATCHDOG);
         }
     }
 }
@@ -79,11 +80,12 @@ impl Job for Feeder {
     fn run(self) {
         let mut due = Instant::ZERO;
         loop {
-            let mark = self.node.news.mark();
+            let mark = self.node.events.mark();
             // `Up` may wait for a disk, and the watchdog is running already.
             let early = self.node.is_starting.load(Acquire).then_some(Watchdog::Feed);
             let verdict = self
                 .node
+                .driver()
                 .inspect(|it, now| (early.unwrap_or_else(|| it.watchdog(now)), it.is_up(), now));
             match verdict {
                 (Watchdog::Feed, _, now) if now < due => mark.wait(due),
@@ -93,7 +95,7 @@ impl Job for Feeder {
                 }
                 (Watchdog::Starve, true, now) => mark.wait(now.plus(RETRY)),
                 (Watchdog::Starve, false, _) => {
-                    self.backstop.abandon();
+                    self.fallback.abandon();
                     return self.file.abandon();
                 }
                 (Watchdog::Disarm, ..) => return,

@@ -2,8 +2,9 @@
 
 //! HIDRA: cluster membership and reliable messaging behind `/dev/hidra`.
 //!
-//! The protocols are in `core/`. The files beside this one give them a network, a disk, a clock
-//! and callers. All `unsafe` is in `sys/`.
+//! The protocols are in `core/`, and `driver/` runs them. The files beside this one are the driver's
+//! platform: a network, a disk, a clock, threads and callers. All `unsafe` is in `sys/`, which wraps the
+//! kernel, and in `exports.rs`, through which other modules call in.
 
 #![deny(unsafe_code)]
 // A panic is an oops.
@@ -16,6 +17,8 @@
     clippy::unwrap_used
 )]
 
+#[path = "driver/lib.rs"]
+pub mod driver;
 #[path = "core/lib.rs"]
 mod protocol;
 #[path = "uapi/lib.rs"]
@@ -23,21 +26,21 @@ pub mod uapi;
 
 mod addresses;
 mod client;
-mod data_path;
 mod device;
-mod farewell;
+#[allow(unsafe_code)]
+mod exports;
 mod fencing;
-mod heartbeat;
+mod goodbye;
 pub mod host;
-mod keys;
+mod lifecycle;
 mod local;
 mod network;
-mod port;
-mod sleep;
-mod state_file;
+mod power;
 #[allow(unsafe_code)]
 mod sys;
+mod threads;
 mod user;
+mod waiters;
 
 use kernel::prelude::*;
 use kernel::sync::Arc;
@@ -53,22 +56,19 @@ module! {
 /// The fields drop in this order: first the way in, then the nodes, which say goodbye.
 struct Hidra {
     _device: sys::MiscDevice,
-    _sleep: sys::Notifier<sleep::Sleep>,
-    _reverts: sys::Notifier<sleep::Sleep>,
-    _nodes: sys::Notifier<farewell::Shutdown>,
+    _sleep: sys::Notifier<power::PowerEvents>,
+    _reverts: sys::Notifier<power::PowerEvents>,
+    _nodes: sys::Notifier<power::PowerEvents>,
 }
-
-/// Proof that the module is being loaded. Only `init` makes one.
-struct Loading(());
 
 impl kernel::Module for Hidra {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        let namespaces = Arc::new(sys::Namespaces::watch(Loading(()))?, GFP_KERNEL)?;
-        let sleep = sys::Notifier::on_sleep(sleep::Sleep(namespaces.clone()))?;
-        let reverts = sys::Notifier::on_revert(sleep::Sleep(namespaces.clone()))?;
-        let nodes = sys::Notifier::on_reboot(farewell::Shutdown(namespaces))?;
+        let namespaces = Arc::new(sys::Namespaces::watch()?, GFP_KERNEL)?;
+        let sleep = sys::Notifier::on_sleep(power::PowerEvents(namespaces.clone()))?;
+        let reverts = sys::Notifier::on_revert(power::PowerEvents(namespaces.clone()))?;
+        let nodes = sys::Notifier::on_reboot(power::PowerEvents(namespaces))?;
         // Anyone may read the view. Each request that changes something checks its caller.
-        let device = sys::MiscDevice::register::<device::Descriptor>(c"hidra", 0o666)?;
+        let device = sys::MiscDevice::register::<device::OpenFile>(c"hidra", 0o666)?;
         Ok(Self { _device: device, _sleep: sleep, _reverts: reverts, _nodes: nodes })
     }
 }

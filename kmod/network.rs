@@ -5,28 +5,23 @@
 //! Sending and receiving take no lock of ours. When an interface is removed its sockets stay, and
 //! they are bound again by whoever brings up its successor.
 
+use core::ops::Deref;
+
 use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
 
 use crate::addresses::{AddressBook, Addresses, BROADCAST};
+use crate::driver::Sockets;
 use crate::link::Link;
-use crate::local::LocalNode;
 use crate::node::{NodeId, NodeSet};
 use crate::sys::{
     self, Interface, Mac, Net, Notifier, OnInterface, PacketSocket, Panicking, SocketOptions,
-    SpareFrame,
+    SpareFrame, Waker,
 };
 use crate::uapi::{Up, MAX_LINKS};
-use crate::wire::Transmit;
-
-/// A kind of frame. Each has its own sockets, so that no control frame waits behind data.
-#[derive(Clone, Copy)]
-pub(crate) enum Plane {
-    Control,
-    Data,
-}
+use crate::wire::{Plane, Transmit};
 
 const CONTROL_SOCKET: SocketOptions = SocketOptions {
     // The first of the two that IEEE 802 leaves for local use.
@@ -50,7 +45,7 @@ const DATA_SOCKET: SocketOptions = SocketOptions {
 const UNPLUGGED: c_int = 0;
 
 /// One link's end at this node.
-struct Cable {
+struct Nic {
     /// The interface that `Up` named.
     original: Interface,
     /// The index of the one in use.
@@ -62,14 +57,19 @@ struct Cable {
     book: AddressBook,
 }
 
-impl Cable {
-    fn new(net: &Net, node: &LocalNode, original: Interface) -> Result<Self> {
+impl Nic {
+    fn new(
+        net: &Net,
+        original: Interface,
+        control: Arc<dyn Waker>,
+        data: Arc<dyn Waker>,
+    ) -> Result<Self> {
         Ok(Self {
             original,
             index: Atomic::new(original.index),
             master: Atomic::new(0),
-            control: PacketSocket::open(net, &CONTROL_SOCKET, node.monitor_due.clone())?,
-            data: PacketSocket::open(net, &DATA_SOCKET, node.readers.clone())?,
+            control: PacketSocket::open(net, &CONTROL_SOCKET, control)?,
+            data: PacketSocket::open(net, &DATA_SOCKET, data)?,
             book: AddressBook::new()?,
         })
     }
@@ -96,26 +96,29 @@ impl Cable {
 }
 
 /// The links of one run.
-pub(crate) struct Cables {
+pub(crate) struct Nics {
     me: NodeId,
-    cables: [Option<Cable>; MAX_LINKS],
+    nics: [Option<Nic>; MAX_LINKS],
 }
 
 /// The last to drop it waits for the RTNL lock, so it is let go only once the node is down.
-pub(crate) type Network = Arc<Notifier<Cables>>;
+#[derive(Clone)]
+pub(crate) struct Network(Arc<Notifier<Nics>>);
 
-impl Cables {
-    /// Checks that the interfaces are the ones that `up` describes, and opens them.
+impl Network {
+    /// Checks that the interfaces are the ones that `up` describes, and opens them. A frame wakes
+    /// `control` or `data`.
     pub(crate) fn open(
         net: &Net,
-        node: &LocalNode,
         up: &Up,
-        addresses: &Addresses,
-    ) -> Result<Network> {
+        addresses: Addresses<'_>,
+        control: Arc<dyn Waker>,
+        data: Arc<dyn Waker>,
+    ) -> Result<Self> {
         let me = NodeId::new(up.node).ok_or(EINVAL)?;
-        let mut cables = [const { None }; MAX_LINKS];
+        let mut nics = [const { None }; MAX_LINKS];
         let wanted = Link::BOTH.into_iter().zip([up.ifindex, up.second_ifindex]);
-        for (cable, (link, index)) in cables.iter_mut().zip(wanted).take(addresses.link_count()) {
+        for (nic, (link, index)) in nics.iter_mut().zip(wanted).take(addresses.link_count()) {
             let interface = Interface::find(net, index)?;
             if interface.master != 0 {
                 return Err(sys::error(bindings::EISCONN));
@@ -126,49 +129,74 @@ impl Cables {
             } else if link == Link::Second && index == up.ifindex {
                 return Err(EINVAL);
             }
-            *cable = Some(Cable::new(net, node, interface)?);
+            *nic = Some(Nic::new(net, interface, control.clone(), data.clone())?);
         }
-        let this = Notifier::on_interface(net, Self { me, cables })?;
-        this.learn(addresses);
+        let this = Notifier::on_interface(net, Nics { me, nics })?;
+        this.set_addresses(addresses);
         // Only now, so that a removal either fails this or reaches the notifier.
-        this.each().try_for_each(|(_, cable)| cable.bind(cable.original.index))?;
-        Ok(Arc::new(this, GFP_KERNEL)?)
+        this.each().try_for_each(|(_, nic)| nic.bind(nic.original.index))?;
+        Ok(Self(Arc::new(this, GFP_KERNEL)?))
+    }
+}
+
+impl Deref for Network {
+    type Target = Nics;
+
+    fn deref(&self) -> &Nics {
+        &self.0
+    }
+}
+
+impl Sockets for Network {
+    type Source = Mac;
+
+    fn send(&self, plane: Plane, transmit: &Transmit, frame: &[u8]) -> u64 {
+        let failures = |nic: &Nic| {
+            let (socket, index) = (nic.socket(plane), nic.index.load(Relaxed));
+            let fails = |&to: &Mac| socket.send(index, to, frame).is_err();
+            match transmit.to {
+                _ if transmit.needs_broadcast => fails(&BROADCAST).into(),
+                Some(id) => fails(&nic.book.find(id).unwrap_or(BROADCAST)).into(),
+                None => {
+                    let others = NodeSet::ALL.without(self.me).into_iter();
+                    others.filter_map(|id| nic.book.find(id)).filter(fails).count() as u64
+                }
+            }
+        };
+        self.chosen(transmit).map(failures).fold(0, u64::saturating_add)
     }
 
+    fn receive<'a>(
+        &self,
+        plane: Plane,
+        link: Link,
+        buffer: &'a mut [u8],
+    ) -> Option<(&'a mut [u8], Mac)> {
+        self.on(link)?.socket(plane).receive(buffer)
+    }
+
+    fn learn(&self, link: Link, node: NodeId, source: Mac) {
+        self.on(link).inspect(|nic| nic.book.learn(node, source));
+    }
+}
+
+impl Nics {
     /// Checks that `addresses` are for these links, and leave this node's own as they are.
-    pub(crate) fn check(&self, addresses: &Addresses) -> Result {
+    pub(crate) fn check(&self, addresses: Addresses<'_>) -> Result {
         if addresses.link_count() != self.each().count() {
             return Err(EINVAL);
         }
-        let is_kept = |(link, cable): (Link, &Cable)| {
-            addresses.of(self.me, link).is_none_or(|own| own == cable.original.address)
+        let is_kept = |(link, nic): (Link, &Nic)| {
+            addresses.of(self.me, link).is_none_or(|own| own == nic.original.address)
         };
         self.each().all(is_kept).then_some(()).ok_or(sys::error(bindings::EADDRNOTAVAIL))
     }
 
     /// Nodes that are not listed keep their addresses, since they have yet to hear of their removal.
-    pub(crate) fn learn(&self, addresses: &Addresses) {
-        for (link, cable) in self.each() {
-            addresses.on(link).for_each(|(id, address)| cable.book.set(id, address));
+    pub(crate) fn set_addresses(&self, addresses: Addresses<'_>) {
+        for (link, nic) in self.each() {
+            addresses.on(link).for_each(|(id, address)| nic.book.set(id, address));
         }
-    }
-
-    /// Sends the frame at the front of `buffer`. Returns how many of its copies were refused.
-    pub(crate) fn send(&self, plane: Plane, transmit: &Transmit, buffer: &[u8]) -> u64 {
-        let Some(frame) = buffer.get(..transmit.length) else { return 1 };
-        let failures = |cable: &Cable| {
-            let (socket, index) = (cable.socket(plane), cable.index.load(Relaxed));
-            let fails = |&to: &Mac| socket.send(index, to, frame).is_err();
-            match transmit.to {
-                _ if transmit.needs_broadcast => fails(&BROADCAST).into(),
-                Some(id) => fails(&cable.book.find(id).unwrap_or(BROADCAST)).into(),
-                None => {
-                    let others = NodeSet::ALL.without(self.me).into_iter();
-                    others.filter_map(|id| cable.book.find(id)).filter(fails).count() as u64
-                }
-            }
-        };
-        self.chosen(transmit).map(failures).fold(0, u64::saturating_add)
     }
 
     /// Broadcasts a control frame, for as long as `spares` last. If it is lost, the others only wait
@@ -181,60 +209,38 @@ impl Cables {
         spares: impl Iterator<Item = SpareFrame>,
     ) {
         let Some(frame) = buffer.get(..transmit.length) else { return };
-        for (cable, spare) in self.chosen(transmit).zip(spares) {
-            cable.control.send_in_panic(panic, spare, cable.index.load(Relaxed), BROADCAST, frame);
+        for (nic, spare) in self.chosen(transmit).zip(spares) {
+            nic.control.send_in_panic(panic, spare, nic.index.load(Relaxed), BROADCAST, frame);
         }
     }
 
     /// An interface that has taken one of these as its port, or 0.
     pub(crate) fn master(&self) -> u32 {
-        self.each().map(|(_, cable)| cable.master.load(Relaxed)).max().unwrap_or(0)
+        self.each().map(|(_, nic)| nic.master.load(Relaxed)).max().unwrap_or(0)
     }
 
     pub(crate) fn has_hardware(&self) -> bool {
-        self.each().any(|(_, cable)| cable.original.is_hardware)
+        self.each().any(|(_, nic)| nic.original.is_hardware)
     }
 
-    /// Gives `take` the frames that wait, from each link in turn, until it has had about `limit`.
-    /// It names the node whose address is to be learned, if any. Returns how many frames it had.
-    pub(crate) fn receive(
-        &self,
-        plane: Plane,
-        limit: usize,
-        buffer: &mut [u8],
-        mut take: impl FnMut(Link, &mut [u8]) -> Option<NodeId>,
-    ) -> usize {
-        // A socket found empty is not asked again. Its next frame rings the doorbell.
-        let mut sources = self.cables.each_ref().map(Option::as_ref);
-        let mut count = 0usize;
-        while count < limit && sources.iter().any(Option::is_some) {
-            for (link, source) in Link::BOTH.into_iter().zip(&mut sources) {
-                match source.and_then(|cable| Some((cable, cable.socket(plane).receive(buffer)?))) {
-                    Some((cable, (frame, from))) => {
-                        take(link, frame).inspect(|&id| cable.book.learn(id, from));
-                        count = count.saturating_add(1);
-                    }
-                    None => *source = None,
-                }
-            }
-        }
-        count
+    fn on(&self, link: Link) -> Option<&Nic> {
+        self.nics.get(link.index())?.as_ref()
     }
 
-    fn each(&self) -> impl Iterator<Item = (Link, &Cable)> {
-        Link::BOTH.into_iter().zip(self.cables.iter().flatten())
+    fn each(&self) -> impl Iterator<Item = (Link, &Nic)> {
+        Link::BOTH.into_iter().zip(self.nics.iter().flatten())
     }
 
-    fn chosen<'a>(&'a self, transmit: &'a Transmit) -> impl Iterator<Item = &'a Cable> {
-        self.each().filter(|&(link, _)| transmit.via.contains(link)).map(|(_, cable)| cable)
+    fn chosen<'a>(&'a self, transmit: &'a Transmit) -> impl Iterator<Item = &'a Nic> {
+        self.each().filter(|&(link, _)| transmit.via.contains(link)).map(|(_, nic)| nic)
     }
 
-    fn plugged_into(&self, index: c_int) -> impl Iterator<Item = &Cable> {
-        self.cables.iter().flatten().filter(move |cable| cable.index.load(Relaxed) == index)
+    fn plugged_into(&self, index: c_int) -> impl Iterator<Item = &Nic> {
+        self.nics.iter().flatten().filter(move |nic| nic.index.load(Relaxed) == index)
     }
 }
 
-impl OnInterface for Cables {
+impl OnInterface for Nics {
     fn changed(&self, interface: &Interface) {
         self.plugged_into(interface.index)
             .for_each(|it| it.master.store(interface.master, Relaxed));
@@ -242,17 +248,17 @@ impl OnInterface for Cables {
         if !interface.is_up || self.plugged_into(interface.index).next().is_some() {
             return;
         }
-        let orphan = self.plugged_into(UNPLUGGED).find(|cable| cable.fits(interface));
-        if let Some(cable) = orphan.filter(|cable| cable.bind(interface.index).is_ok()) {
-            cable.index.store(interface.index, Relaxed);
+        let vacant = self.plugged_into(UNPLUGGED).find(|nic| nic.fits(interface));
+        if let Some(nic) = vacant.filter(|nic| nic.bind(interface.index).is_ok()) {
+            nic.index.store(interface.index, Relaxed);
         }
     }
 
     fn removed(&self, interface: &Interface) {
         // The sockets let go of it by themselves.
-        for cable in self.plugged_into(interface.index) {
-            cable.index.store(UNPLUGGED, Relaxed);
-            cable.master.store(0, Relaxed);
+        for nic in self.plugged_into(interface.index) {
+            nic.index.store(UNPLUGGED, Relaxed);
+            nic.master.store(0, Relaxed);
         }
     }
 }

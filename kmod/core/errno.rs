@@ -7,8 +7,12 @@ use crate::uapi::NAME_BYTES;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i32)]
 pub enum Errno {
+    /// `EPERM`
+    NotPermitted = 1,
     /// `ENOENT`
     NotFound = 2,
+    /// `EIO`
+    Io = 5,
     /// `ENXIO`
     UnknownNode = 6,
     /// `EAGAIN`
@@ -27,6 +31,8 @@ pub enum Errno {
     OtherCluster = 18,
     /// `EINVAL`
     Invalid = 22,
+    /// `ENOTTY`
+    UnknownRequest = 25,
     /// `ENOSPC`
     Full = 28,
     /// `EDEADLK`
@@ -51,18 +57,27 @@ pub enum Errno {
     TooManyPeers = 105,
     /// `EISCONN`
     HasView = 106,
+    /// `ENOTCONN`
+    NoPort = 107,
     /// `ESHUTDOWN`
     Fenced = 108,
     /// `ECONNREFUSED`
     PortClosed = 111,
     /// `EHOSTUNREACH`
     NodeGone = 113,
+    /// `EALREADY`
+    AlreadyUp = 114,
     /// `EINPROGRESS`
     InProgress = 115,
     /// `ESTALE`
     Stale = 116,
     /// `EUCLEAN`
     Damaged = 117,
+}
+
+impl Errno {
+    /// `EISCONN` again, from a descriptor that is a port already.
+    pub const HAS_PORT: Self = Self::HasView;
 }
 
 impl From<NoMemory> for Errno {

@@ -2,7 +2,7 @@
 //!
 //! Nothing here does I/O, reads a clock or takes a lock. A driver passes in frames, commands and
 //! the time through `handle_*` methods, and takes out frames, records and the next deadline
-//! through `poll_*` methods. The kernel module, the daemon and the simulator are such drivers.
+//! through `poll_*` methods. `kmod/driver` is that of a real node, and the simulator is another.
 //!
 //! The module mounts this file in its own crate and supplies `crate::host` and `crate::uapi`.
 

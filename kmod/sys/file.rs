@@ -38,7 +38,7 @@ impl PlainFile {
     }
 
     /// Reads from `offset`, and returns how many bytes came.
-    pub(crate) fn read(&self, offset: usize, buffer: &mut [u8]) -> Result<usize> {
+    pub(crate) fn read_at(&self, offset: usize, buffer: &mut [u8]) -> Result<usize> {
         let (data, mut position) = (buffer.as_mut_ptr().cast(), offset as i64);
         // SAFETY: The file is live and readable, and `buffer` is writable for its length.
         let read =
@@ -47,7 +47,7 @@ impl PlainFile {
     }
 
     /// Writes all of `bytes` at `offset`, and waits until they are on the disk.
-    pub(crate) fn write_durably(&self, offset: usize, bytes: &[u8]) -> Result {
+    pub(crate) fn write_and_sync(&self, offset: usize, bytes: &[u8]) -> Result {
         let (file, data, mut position) = (self.0.as_ptr(), bytes.as_ptr().cast(), offset as i64);
         // SAFETY: The file is live and writable, and `bytes` is readable for its length.
         let written = unsafe { bindings::kernel_write(file, data, bytes.len(), &mut position) };

@@ -2,12 +2,14 @@
 
 //! Network namespaces, and a value for each.
 
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+
 use kernel::bindings;
 use kernel::error::to_result;
 use kernel::prelude::*;
+use kernel::sync::atomic::{Acquire, Atomic, Relaxed, Release};
 use kernel::sync::Arc;
-
-use crate::local::LocalNode;
 
 #[allow(improper_ctypes)]
 extern "C" {
@@ -19,9 +21,37 @@ extern "C" {
 }
 
 kernel::sync::global_lock! {
-    // SAFETY: `Namespaces::watch` initialises it, and every use comes from a descriptor, a
-    // client or a callback, which that precedes.
-    unsafe(uninit) static NODES: Mutex<KVec<(usize, Arc<LocalNode>)>> = KVec::new();
+    // SAFETY: `Namespaces::watch` initialises it, and `NetTable::with` waits for `IS_READY`.
+    unsafe(uninit) static TABLE_LOCK: Mutex<()> = ();
+}
+
+static IS_CLAIMED: Atomic<bool> = Atomic::new(false);
+static IS_READY: Atomic<bool> = Atomic::new(false);
+
+/// What the module keeps for each namespace that has used it.
+pub(crate) trait PerNet: Send + Sync + Sized + 'static {
+    fn table() -> &'static NetTable<Self>;
+    fn create() -> Result<Arc<Self>>;
+    /// Its namespace is ending, or the module is.
+    fn exit(&self);
+}
+
+/// The values, by the address of their namespace.
+pub(crate) struct NetTable<T>(UnsafeCell<KVec<(usize, Arc<T>)>>);
+
+// SAFETY: The list is only reached under `TABLE_LOCK`.
+unsafe impl<T: Send + Sync> Sync for NetTable<T> {}
+
+impl<T> NetTable<T> {
+    pub(crate) const fn new() -> Self {
+        Self(UnsafeCell::new(KVec::new()))
+    }
+
+    fn with<R>(&self, action: impl FnOnce(&mut KVec<(usize, Arc<T>)>) -> R) -> Result<R> {
+        let _guard = IS_READY.load(Acquire).then(|| TABLE_LOCK.lock()).ok_or(ENODEV)?;
+        // SAFETY: The lock is held, and it is not recursive.
+        Ok(action(unsafe { &mut *self.0.get() }))
+    }
 }
 
 /// A network namespace.
@@ -47,21 +77,22 @@ impl Net {
     /// # Safety
     ///
     /// The caller holds a reference to `net`.
-    pub(super) unsafe fn share(net: *mut bindings::net) -> Self {
+    pub(crate) unsafe fn share(net: *mut bindings::net) -> Self {
         // SAFETY: By the caller's promise.
         // INVARIANT: The call takes another.
         Self(unsafe { hidra_net_get(net) })
     }
 
-    /// The namespace's node, which is made at the first call.
-    pub(crate) fn node(&self) -> Result<Arc<LocalNode>> {
-        let mut nodes = NODES.lock();
-        if let Some((_, node)) = nodes.iter().find(|(net, _)| *net == self.0.addr()) {
-            return Ok(node.clone());
-        }
-        let node = LocalNode::new()?;
-        nodes.push((self.0.addr(), node.clone()), GFP_KERNEL)?;
-        Ok(node)
+    /// The namespace's value, which is made at the first call.
+    pub(crate) fn value<T: PerNet>(&self) -> Result<Arc<T>> {
+        T::table().with(|values| {
+            if let Some((_, value)) = values.iter().find(|(net, _)| *net == self.0.addr()) {
+                return Ok(value.clone());
+            }
+            let value = T::create()?;
+            values.push((self.0.addr(), value.clone()), GFP_KERNEL)?;
+            Ok(value)
+        })?
     }
 
     pub(super) fn as_ptr(&self) -> *mut bindings::net {
@@ -76,40 +107,43 @@ impl Drop for Net {
     }
 }
 
-/// While it lives, a node goes down with its namespace. When it is dropped, they all do.
-pub(crate) struct Namespaces(());
+/// While it lives, a value exits with its namespace. When it is dropped, they all do.
+pub(crate) struct Namespaces<T: PerNet>(PhantomData<T>);
 
-impl Namespaces {
-    /// Only the module's `init` can call it, which runs once.
-    pub(crate) fn watch(_: crate::Loading) -> Result<Self> {
-        // SAFETY: There is only one `Loading`.
-        unsafe {
-            NODES.init();
-            to_result(hidra_net_watch(Self::on_exit))?;
+impl<T: PerNet> Namespaces<T> {
+    /// Only the first call in a load of the module succeeds.
+    pub(crate) fn watch() -> Result<Self> {
+        if IS_CLAIMED.xchg(true, Relaxed) {
+            return Err(EBUSY);
         }
-        Ok(Self(()))
+        // SAFETY: Only one caller gets here, and nobody takes the lock before `IS_READY` is set.
+        unsafe { TABLE_LOCK.init() };
+        IS_READY.store(true, Release);
+        // SAFETY: Only one caller gets here, and `drop` undoes it.
+        to_result(unsafe { hidra_net_watch(Self::on_exit) })?;
+        Ok(Self(PhantomData))
     }
 
-    pub(crate) fn each_node(&self, visit: impl Fn(&LocalNode)) {
-        NODES.lock().iter().for_each(|(_, node)| visit(node));
+    pub(crate) fn each(&self, visit: impl Fn(&T)) {
+        let _ = T::table().with(|values| values.iter().for_each(|(_, value)| visit(value)));
     }
 
     extern "C" fn on_exit(net: *mut bindings::net) {
-        let mut nodes = NODES.lock();
-        let place = nodes.iter().position(|(key, _)| *key == net.addr());
-        let found = place.and_then(|place| nodes.remove(place).ok());
-        drop(nodes);
-        if let Some((_, node)) = found {
-            node.down();
+        let found = T::table().with(|values| {
+            let place = values.iter().position(|(key, _)| *key == net.addr())?;
+            values.remove(place).ok()
+        });
+        if let Ok(Some((_, value))) = found {
+            value.exit();
         }
     }
 }
 
-impl Drop for Namespaces {
+impl<T: PerNet> Drop for Namespaces<T> {
     fn drop(&mut self) {
         // SAFETY: `watch` registered it. This runs `on_exit` for every namespace.
         unsafe { hidra_net_unwatch() };
         // A static is never dropped, and the list's memory must not outlast the module.
-        *NODES.lock() = KVec::new();
+        let _ = T::table().with(|values| *values = KVec::new());
     }
 }

@@ -163,7 +163,7 @@ impl<H: OnInterface> Notifier<H> {
         event: c_ulong,
         info: *mut c_void,
     ) -> c_int {
-        // SAFETY: The chain passes our block, and news of a live device.
+        // SAFETY: The chain passes our block, and a live device.
         let (handler, device) = unsafe { (Self::handler(block), hidra_notified_device(info)) };
         // SAFETY: RTNL keeps it alive, and the others of its namespace too.
         let describe = |device| unsafe { Interface::of(device) };

@@ -9,7 +9,7 @@ use kernel::prelude::*;
 use kernel::sync::atomic::{Acquire, Atomic, Full};
 use kernel::types::Opaque;
 
-use super::now;
+use super::{now, Waker};
 use crate::time::Instant;
 
 const SLEEPING: c_int = bindings::TASK_INTERRUPTIBLE as c_int;
@@ -58,8 +58,8 @@ impl Signal {
         unsafe { bindings::__wake_up(self.queue.get(), bindings::TASK_NORMAL, 0, ptr::null_mut()) };
     }
 
-    /// Wakes one volunteer, and says whether there was one. It may be called in any context.
-    pub(crate) fn recruit(&self) -> bool {
+    /// Wakes one waiter of [`Mark::wait_in_pool`], and says whether there was one. It may be called in any context.
+    pub(crate) fn notify_one(&self) -> bool {
         // SAFETY: The queue is initialised.
         unsafe {
             bindings::__wake_up(self.queue.get(), bindings::TASK_NORMAL, 1, ptr::null_mut()) > 0
@@ -68,6 +68,12 @@ impl Signal {
 
     pub(super) fn queue(&self) -> *mut bindings::wait_queue_head {
         self.queue.get()
+    }
+}
+
+impl Waker for Signal {
+    fn wake(&self) {
+        self.notify();
     }
 }
 
@@ -92,12 +98,12 @@ impl Mark<'_> {
         unsafe { bindings::finish_wait(self.signal.queue(), entry.get()) };
     }
 
-    /// Like [`Self::wait`], but `pool` may recruit the caller too.
-    pub(crate) fn volunteer(self, pool: &Signal, deadline: Instant) {
+    /// Like [`Self::wait`], but [`Signal::notify_one`] on `pool` may end it too.
+    pub(crate) fn wait_in_pool(self, pool: &Signal, deadline: Instant) {
         let entries = [const { Opaque::<bindings::wait_queue_entry>::uninit() }; 2];
         let [own, pooled] = entries.each_ref().map(Opaque::get);
         // SAFETY: The entries do not move, and leave their queues below. Joining the pool comes
-        // last, since setting the task's state again would undo a recruitment.
+        // last, since setting the task's state again would undo that wake-up.
         unsafe {
             bindings::init_wait_entry(own, 0);
             bindings::init_wait_entry(pooled, 0);

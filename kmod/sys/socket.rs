@@ -28,9 +28,9 @@ extern "C" {
 pub(crate) type Mac = [u8; 6];
 
 /// What a socket does when a frame has arrived.
-pub(crate) trait Doorbell: Send + Sync + 'static {
+pub(crate) trait Waker: Send + Sync + 'static {
     /// It runs in a soft interrupt, so it must not sleep or take a lock that threads take.
-    fn ring(&self);
+    fn wake(&self);
 }
 
 pub(crate) struct SocketOptions {
@@ -45,11 +45,11 @@ pub(crate) struct SocketOptions {
 
 /// # Invariants
 ///
-/// It owns `socket`, whose callback points to `doorbell`.
+/// It owns `socket`, whose callback points to `waker`.
 pub(crate) struct PacketSocket {
     socket: *mut bindings::socket,
     ethertype: u16,
-    doorbell: KBox<Arc<dyn Doorbell>>,
+    waker: KBox<Arc<dyn Waker>>,
 }
 
 // SAFETY: A socket belongs to no thread, and takes its own locks.
@@ -60,14 +60,10 @@ unsafe impl Sync for PacketSocket {}
 impl PacketSocket {
     /// The socket does not keep `net` alive, and its owner drops it when the namespace exits. Even
     /// so it pins the namespace's memory.
-    pub(crate) fn open(
-        net: &Net,
-        options: &SocketOptions,
-        doorbell: Arc<dyn Doorbell>,
-    ) -> Result<Self> {
+    pub(crate) fn open(net: &Net, options: &SocketOptions, waker: Arc<dyn Waker>) -> Result<Self> {
         let (family, kind) =
             (bindings::AF_PACKET as c_int, bindings::sock_type_SOCK_DGRAM as c_int);
-        let (mut socket, doorbell) = (ptr::null_mut(), KBox::new(doorbell, GFP_KERNEL)?);
+        let (mut socket, waker) = (ptr::null_mut(), KBox::new(waker, GFP_KERNEL)?);
         // SAFETY: The namespace is live. With protocol 0, no frame arrives before a bind.
         to_result(unsafe {
             bindings::sock_create_kern(net.as_ptr(), family, kind, 0, &mut socket)
@@ -75,10 +71,10 @@ impl PacketSocket {
         // That is how it reports no memory for the socket's inode. It uses no file.
         .map_err(|error| if error == ENFILE { ENOMEM } else { error })?;
         let &SocketOptions { ethertype, receive_bytes, send_bytes, priority } = options;
-        let this = Self { socket, ethertype, doorbell };
-        let context = ptr::from_ref(&*this.doorbell).cast();
+        let this = Self { socket, ethertype, waker };
+        let context = ptr::from_ref(&*this.waker).cast();
         // SAFETY: Nothing else uses the socket yet.
-        // INVARIANT: `context` is the doorbell.
+        // INVARIANT: `context` is the waker.
         unsafe {
             hidra_sock_set_up(socket, receive_bytes, send_bytes, priority, Self::on_frame, context)
         };
@@ -158,15 +154,15 @@ impl PacketSocket {
     ///
     /// `sk` belongs to a `PacketSocket` that has not been released.
     unsafe extern "C" fn on_frame(sk: *mut bindings::sock) {
-        // SAFETY: By the invariant, the context is that socket's doorbell.
-        unsafe { &*hidra_sock_context(sk).cast::<Arc<dyn Doorbell>>() }.ring();
+        // SAFETY: By the invariant, the context is that socket's waker.
+        unsafe { &*hidra_sock_context(sk).cast::<Arc<dyn Waker>>() }.wake();
     }
 }
 
 impl Drop for PacketSocket {
     fn drop(&mut self) {
         // SAFETY: The socket is ours. `packet_release` waits for running callbacks, so none uses
-        // the doorbell afterwards.
+        // the waker afterwards.
         unsafe { bindings::sock_release(self.socket) };
     }
 }

@@ -33,14 +33,9 @@ use crate::errno::Errno;
 use crate::host::NoMemory;
 use crate::link::Link;
 use crate::node::{NodeId, NodeSet};
-use crate::time::{Instant, Span};
+use crate::time::Instant;
 use crate::uapi::{self, Event};
 use crate::wire::Transmit;
-
-/// After so many frames a driver's thread rests, so that a flood cannot take the processor.
-pub const BURST_FRAMES: usize = 256;
-/// How long it rests.
-pub const REST: Span = Span::micros(500);
 
 /// One node, up or down. Its registrations and history outlast its runs.
 pub struct Membership {

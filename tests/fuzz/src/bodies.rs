@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use hidra_core::charter::Edition;
+use hidra_core::charter::CharterTag;
 use hidra_core::wire::control::Message;
 use hidra_core::wire::data::{Change, Notice, Record, Segment};
-use hidra_core::wire::probe::Inquiry;
+use hidra_core::wire::probe::ProbeMessage;
 use hidra_core::wire::{Field, Malformed, Plane, Reader, Writer};
 
-use crate::{live, Verdicts};
+use crate::{live, Outcomes};
 
 /// The first byte is the plane.
-pub fn run(input: &[u8]) -> Verdicts {
+pub fn run(input: &[u8]) -> Outcomes {
     let outcome = match input {
         [plane, body @ ..] if *plane == Plane::Control as u8 => control(Reader(body)),
         [_, body @ ..] => data(Reader(body)),
         [] => Err(Malformed),
     };
-    Verdicts::of(outcome.is_ok())
+    Outcomes::of(outcome.is_ok())
 }
 
 /// A short body of each kind that live nodes send.
@@ -31,14 +31,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn control(mut body: Reader<'_>) -> Result<(), Malformed> {
-    if Inquiry::starts(body) {
-        return round_trip::<Inquiry>(&mut body).map(drop);
+    if ProbeMessage::starts(body) {
+        return round_trip::<ProbeMessage>(&mut body).map(drop);
     }
-    if let Message::Charter { terms, .. } = round_trip(&mut body)? {
-        // Borrowed terms are copied as they came, so only their decoded form proves anything.
-        assert_eq!(encode(&terms.get().expect("they were checked")), encode(&terms));
+    if let Message::Charter { charters, .. } = round_trip(&mut body)? {
+        // Borrowed charters are copied as they came, so only their decoded form proves anything.
+        assert_eq!(encode(&charters.get().expect("they were checked")), encode(&charters));
     }
-    round_trip::<Edition>(&mut body).map(drop)
+    round_trip::<CharterTag>(&mut body).map(drop)
 }
 
 fn data(mut body: Reader<'_>) -> Result<(), Malformed> {
@@ -46,14 +46,14 @@ fn data(mut body: Reader<'_>) -> Result<(), Malformed> {
     let segment: Segment<'_> = body.get()?;
     let bytes = encode(&segment);
     let again: Segment<'_> = round_trip(&mut Reader(&bytes)).expect("it was just written");
-    let fields = |Segment { view, since, ack, load }: Segment<'_>| {
-        let load =
-            load.map(|it| (it.sequence, it.transmission, it.is_followed, it.records.to_vec()));
-        (view, since, ack.next, ack.latest, ack.kept, load)
+    let fields = |Segment { view, since, ack, payload }: Segment<'_>| {
+        let payload =
+            payload.map(|it| (it.sequence, it.transmission, it.is_followed, it.records.to_vec()));
+        (view, since, ack.next, ack.latest, ack.kept, payload)
     };
     assert_eq!(fields(again), fields(segment));
 
-    let mut records = Reader(segment.load.map_or(&[], |load| load.records));
+    let mut records = Reader(segment.payload.map_or(&[], |payload| payload.records));
     while !records.0.is_empty() {
         if let Record::Group { notice: Notice::Propose { changes, .. }, .. } =
             round_trip(&mut records)?

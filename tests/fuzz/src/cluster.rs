@@ -5,17 +5,23 @@ use std::collections::VecDeque;
 
 use hidra_core::errno::Errno;
 use hidra_core::link::Links;
+use hidra_core::membership::Owner;
 use hidra_core::time::Instant;
 use hidra_core::transport::limits;
 use hidra_core::uapi::{Up, MAX_MTU};
-use hidra_core::wire::{Dialect, Plane, Recipient};
+use hidra_core::wire::{Encoding, Plane, Recipient};
 
+use hidra_driver::Platform;
+
+use crate::call::Call;
 use crate::forger::Forger;
 use crate::heap;
-use crate::node::{Launching, Node, HEARTBEAT, NODES, SPIN};
+use crate::node::Node;
+use crate::setup::{keys, UpRequest, HEARTBEAT, NODES};
+use crate::SPIN;
 
-/// What the heap may hold beyond the nodes' books: their tables, their channels and the wire.
-const UNBOOKED_BYTES: usize = 4 << 20;
+/// What the heap may hold beyond what the nodes count: their tables, their channels and the wire.
+const UNCOUNTED_BYTES: usize = 4 << 20;
 
 /// A frame in the clear, between two places in [`Cluster::nodes`].
 #[derive(Clone)]
@@ -25,40 +31,40 @@ pub struct Frame {
     pub plane: Plane,
     pub recipient: Recipient,
     pub via: Links,
-    pub dialect: Dialect,
+    pub encoding: Encoding,
     pub body: Vec<u8>,
 }
 
 pub struct Cluster {
     pub nodes: Vec<Node>,
-    pub usual: Launching,
+    pub usual: UpRequest,
     pub forger: Forger,
     /// The place of a node that is cut off.
     pub isolated: Option<usize>,
     wire: VecDeque<Frame>,
-    runs: u32,
     heap_before: isize,
 }
 
 impl Cluster {
     /// Nodes that were never up.
-    pub fn new(usual: Launching) -> Self {
+    pub fn new(usual: UpRequest) -> Self {
         Self {
             heap_before: heap::balance(),
-            nodes: (0..NODES).map(|_| Node::new(Instant::ZERO.plus(HEARTBEAT))).collect(),
+            nodes: (0..NODES)
+                .map(|place| Node::new(place, Instant::ZERO.plus(HEARTBEAT)))
+                .collect(),
             usual,
             forger: Forger::default(),
             isolated: None,
             wire: VecDeque::new(),
-            runs: 0,
         }
     }
 
     /// Nodes in an open view.
-    pub fn formed(usual: Launching) -> Self {
+    pub fn formed(usual: UpRequest) -> Self {
         let mut cluster = Self::new(usual);
         (0..cluster.nodes.len()).for_each(|place| cluster.start_as_usual(place));
-        let serves = |node: &Node| node.now.0 < node.membership.lease_page().serve_until_ns;
+        let serves = |node: &Node| node.machine.now().0 < node.machine.lease_page.get()[0];
         let is_open = (0..40).any(|_| {
             cluster.run_for(1);
             cluster.nodes.iter().all(serves)
@@ -68,26 +74,24 @@ impl Cluster {
     }
 
     /// The usual request of the node in `place`.
-    pub fn launching(&self, place: usize) -> Launching {
-        Launching { up: Up { node: place as u32 + 1, ..self.usual.up }, ..self.usual.clone() }
+    pub fn up_request(&self, place: usize) -> UpRequest {
+        UpRequest { up: Up { node: place as u32 + 1, ..self.usual.up }, ..self.usual.clone() }
     }
 
-    pub fn start(&mut self, place: usize, launching: &Launching) -> Result<(), Errno> {
-        self.runs += 1;
-        let mut session = [0; 12];
-        session[..4].copy_from_slice(&self.runs.to_be_bytes());
-        self.nodes[place].start(launching, session)
+    pub fn start(&mut self, place: usize, request: &UpRequest) -> Result<(), Errno> {
+        let mut call = Call::default().with_array(&request.nodes).with_array(&keys(&request.keys));
+        self.nodes[place].ask_as(Owner(0), None, &mut call, &mut { request.up })
     }
 
     pub fn start_as_usual(&mut self, place: usize) {
-        self.start(place, &self.launching(place)).expect("the usual request is valid");
+        self.start(place, &self.up_request(place)).expect("the usual request is valid");
     }
 
     pub fn run_for(&mut self, heartbeats: usize) {
         for _ in 0..heartbeats {
             for node in &mut self.nodes {
-                node.now = node.now.plus(HEARTBEAT);
-                node.flush();
+                node.machine.now.set(node.machine.now().plus(HEARTBEAT));
+                node.run_threads();
             }
             self.settle();
         }
@@ -102,43 +106,44 @@ impl Cluster {
             self.forger.intercept(&mut frame);
             self.deliver(&frame);
         }
-        let booked = self.nodes.iter().map(|node| node.exchange.committed_bytes());
-        assert!(booked.clone().all(|it| it <= limits::INBOUND.node + limits::OUTBOUND.node));
-        let (booked, used) = (booked.sum::<usize>(), heap::balance() - self.heap_before);
-        assert!(used <= (booked + UNBOOKED_BYTES) as isize, "{used} bytes used, {booked} booked");
+        let counted =
+            self.nodes.iter().map(|node| node.machine.data_path().transport().committed_bytes());
+        assert!(counted.clone().all(|it| it <= limits::INBOUND.node + limits::OUTBOUND.node));
+        let (counted, used) = (counted.sum::<usize>(), heap::balance() - self.heap_before);
+        assert!(
+            used <= (counted + UNCOUNTED_BYTES) as isize,
+            "{used} bytes used, {counted} counted"
+        );
     }
 
     pub fn deliver(&mut self, frame: &Frame) {
-        let &Frame { from, to, plane, recipient, via, dialect, ref body } = frame;
+        let &Frame { from, to, plane, recipient, via, encoding, ref body } = frame;
         let mut bytes = vec![0; body.len() + 64];
-        let twin = self.nodes[from].twin(plane);
-        let length = twin.seal(recipient, dialect, &mut bytes, |writer| writer.bytes(body));
+        let codec = self.nodes[from].codec(plane);
+        let length = codec.seal(recipient, encoding, &mut bytes, |writer| writer.bytes(body));
         let Some(length) = length.filter(|&length| length <= MAX_MTU as usize) else { return };
-        let node = &mut self.nodes[to];
-        for link in Links::with_second(node.has_second_link) {
-            let bytes = &mut bytes[..length].to_vec();
-            match plane {
-                _ if !via.contains(link) => {}
-                Plane::Control => _ = node.membership.handle_frame(node.now, link, bytes),
-                Plane::Data => node.exchange.handle_frame(node.now, link, bytes),
+        let node = &self.nodes[to];
+        for link in Links::with_second(node.has_second_link.get()) {
+            if via.contains(link) && node.has_sockets() {
+                node.nic.put(plane, link, &bytes[..length]);
             }
         }
-        node.flush();
+        node.run_threads();
         self.collect(to);
     }
 
     fn collect(&mut self, from: usize) {
-        for (plane, transmit, bytes) in std::mem::take(&mut self.nodes[from].sent) {
+        for (plane, transmit, bytes) in self.nodes[from].nic.take_sent() {
             for (to, node) in self.nodes.iter_mut().enumerate() {
                 let is_cut = self.isolated.is_some_and(|place| place == from || place == to);
                 if to == from || is_cut || transmit.to.is_some_and(|id| id != node.id()) {
                     continue;
                 }
-                // What its twin cannot open, the node could not either.
-                if let Ok(opened) = node.twin(plane).open(&mut bytes.clone()) {
-                    let (dialect, body) = (opened.header.dialect(), opened.body.0.to_vec());
+                // What its codec cannot open, the node could not either.
+                if let Ok(opened) = node.codec(plane).open(&mut bytes.clone()) {
+                    let (encoding, body) = (opened.header.encoding(), opened.body.0.to_vec());
                     let (recipient, via) = (transmit.to, transmit.via);
-                    self.wire.push_back(Frame { from, to, plane, recipient, via, dialect, body });
+                    self.wire.push_back(Frame { from, to, plane, recipient, via, encoding, body });
                 }
             }
         }

@@ -23,7 +23,7 @@ pub struct Forger {
     /// The latest frame of each kind.
     pub samples: BTreeMap<Kind, Frame>,
     /// How to change the next frame of a kind. A copy that came after the real one would be ignored.
-    ambushes: BTreeMap<Kind, Vec<u8>>,
+    pending: BTreeMap<Kind, Vec<u8>>,
     pub forged: u64,
 }
 
@@ -31,7 +31,7 @@ impl Forger {
     pub fn intercept(&mut self, frame: &mut Frame) {
         let kind = kind_of(frame);
         self.samples.insert(kind, frame.clone());
-        if let Some(changes) = self.ambushes.remove(&kind) {
+        if let Some(changes) = self.pending.remove(&kind) {
             self.change(frame, &mut Input(&changes));
         }
     }
@@ -56,7 +56,7 @@ pub fn act(cluster: &mut Cluster, input: &mut Input<'_>) {
     let forger = &mut cluster.forger;
     if choice < 2 {
         let count = input.below(64);
-        forger.ambushes.insert(kind, input.take(count).to_vec());
+        forger.pending.insert(kind, input.take(count).to_vec());
         return;
     }
     let Some((_, frame)) = forger.samples.range(kind..).next() else { return };
@@ -68,7 +68,7 @@ pub fn act(cluster: &mut Cluster, input: &mut Input<'_>) {
     // From another node, or from a run or an id that is not there.
     frame.from = input.below(cluster.nodes.len());
     (frame.to, frame.recipient) = (input.below(cluster.nodes.len()), None);
-    let honest = cluster.nodes[frame.from].credentials().clone();
+    let honest = cluster.nodes[frame.from].session_params();
     let mut false_name = honest.clone();
     false_name.me.id = NodeId::new(input.pick(&[0, 0, 4, 128])).unwrap_or(honest.me.id);
     input.distort(&mut false_name.me.incarnation);
@@ -84,7 +84,7 @@ fn kind_of(frame: &Frame) -> Kind {
     }
     let segment: Segment<'_> = Reader(&frame.body).get().expect("a node sends what it can read");
     FIRST_DATA_KIND
-        + match segment.load.map(|load| Reader(load.records).get::<Record<'_>>()) {
+        + match segment.payload.map(|payload| Reader(payload.records).get::<Record<'_>>()) {
             Some(Ok(record @ Record::Group { notice, .. })) => record.tag() + notice.tag(),
             Some(Ok(record)) => record.tag(),
             _ => 0,

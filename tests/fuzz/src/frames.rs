@@ -4,25 +4,25 @@ use hidra_core::host::crc32c;
 use hidra_core::node::{Identity, NodeId};
 use hidra_core::uapi::MAX_MTU;
 use hidra_core::wire::{
-    Credentials, Dialect, Envelope, Keyring, Plane, HEADER_BYTES, TAG_BYTES, VERSIONS,
+    Encoding, FrameCodec, Keyring, Plane, SessionParams, HEADER_BYTES, TAG_BYTES, VERSIONS,
 };
 
 use crate::input::Input;
-use crate::node::keys;
-use crate::Verdicts;
+use crate::setup::keys;
+use crate::Outcomes;
 
-pub fn run(input: &[u8]) -> Verdicts {
+pub fn run(input: &[u8]) -> Outcomes {
     let mut input = Input(input);
     let rings: [&[u8]; 4] = [&[], &[1], &[2], &[1, 2]];
     let mut end = |number| {
         let me = Identity { id: NodeId::new(number).unwrap(), incarnation: 1 };
         let keys = Keyring::new(&keys(input.pick(&rings))).unwrap();
         let (plane, session) = (input.pick(&[Plane::Control, Plane::Data]), [input.byte(); 12]);
-        let credentials = Credentials { cluster: 7, me, session, versions: VERSIONS, keys };
-        (plane, Envelope::new(plane, credentials).unwrap())
+        let session_params = SessionParams { cluster: 7, me, session, versions: VERSIONS, keys };
+        (plane, FrameCodec::new(plane, session_params).unwrap())
     };
     let ((sent_on, mut sender), (taken_on, mut receiver)) = (end(1), end(2));
-    let key = sender.credentials().keys.ids().last().unwrap_or_default();
+    let key = sender.session_params().keys.ids().last().unwrap_or_default();
     let to = NodeId::new(input.pick(&[0, 2, 3]));
 
     let body = vec![
@@ -30,8 +30,8 @@ pub fn run(input: &[u8]) -> Verdicts {
         input.pick(&[0, 1, 20, 100, MAX_MTU as usize - HEADER_BYTES - TAG_BYTES])
     ];
     let mut sealed = vec![0; MAX_MTU as usize];
-    let dialect = Dialect { version: VERSIONS.newest, key };
-    let length = sender.seal(to, dialect, &mut sealed, |writer| writer.bytes(&body));
+    let encoding = Encoding { version: VERSIONS.newest, key };
+    let length = sender.seal(to, encoding, &mut sealed, |writer| writer.bytes(&body));
     sealed.truncate(length.expect("the body fits"));
 
     let mut frame = sealed.clone();
@@ -42,10 +42,10 @@ pub fn run(input: &[u8]) -> Verdicts {
     frame.truncate(frame.len().saturating_sub(input.pick(&[0, 0, 0, 1, 17, 40, 9000])));
     frame.extend(input.0);
 
-    let has_keys = !receiver.credentials().keys.is_empty();
+    let has_keys = !receiver.session_params().keys.is_empty();
     let is_intact = frame.starts_with(&sealed);
     let is_welcome = to != NodeId::new(3)
-        && receiver.credentials().keys.admits(key)
+        && receiver.session_params().keys.admits(key)
         && (sent_on == taken_on || !has_keys);
     let opened = receiver.open(&mut frame);
     match &opened {
@@ -54,7 +54,7 @@ pub fn run(input: &[u8]) -> Verdicts {
         Ok(_) => assert!(!has_keys, "a changed frame opened"),
         Err(rejection) => assert!(!(is_intact && is_welcome), "an intact frame is {rejection:?}"),
     }
-    Verdicts::of(opened.is_ok())
+    Outcomes::of(opened.is_ok())
 }
 
 /// An intact frame between two ends with the same keys, for each set of them.

@@ -2,7 +2,7 @@
 
 use hidra_idl::{Compiler, Table};
 
-use crate::Verdicts;
+use crate::Outcomes;
 
 const DIRECTIVES: &str = r#"#pragma prefix "example.org"
 #define SIZE (2 << 1)
@@ -19,7 +19,7 @@ interface B : A { local long d(inout A e, out float f) raises (E) concurrent (a,
 #pragma ID B "IDL:C:1.0"
 "#;
 
-pub fn run(input: &[u8]) -> Verdicts {
+pub fn run(input: &[u8]) -> Outcomes {
     let outcome = Compiler::new().load_bytes("fuzz.idl", input);
     match &outcome {
         Ok(specification) => {
@@ -33,7 +33,7 @@ pub fn run(input: &[u8]) -> Verdicts {
         }
         Err(error) => assert!(error.to_string().contains("hint: ")),
     }
-    Verdicts::of(outcome.is_ok())
+    Outcomes::of(outcome.is_ok())
 }
 
 fn assert_symmetric(table: &Table) {

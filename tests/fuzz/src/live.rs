@@ -7,8 +7,8 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use crate::cluster::{Cluster, Frame};
 use crate::forger::{self, Kind};
 use crate::input::Input;
-use crate::node::Launching;
-use crate::{operator, programs, Verdicts};
+use crate::setup::UpRequest;
+use crate::{operator, programs, Outcomes};
 
 /// The choices of those who make requests.
 pub struct Script<'a> {
@@ -17,35 +17,34 @@ pub struct Script<'a> {
 }
 
 impl Script<'_> {
-    /// Lets the input spoil a valid request, or an array that belongs to one.
-    pub fn spoil<T: FromBytes + IntoBytes + ?Sized>(&mut self, request: &mut T) {
+    /// Lets the input distort a valid request, or an array that belongs to one.
+    pub fn distort<T: FromBytes + IntoBytes + ?Sized>(&mut self, request: &mut T) {
         if self.distorts_requests && self.input.flag() {
             self.input.distort(request);
         }
     }
 
-    pub fn spoilt<T: FromBytes + IntoBytes>(&mut self, mut request: T) -> T {
-        self.spoil(&mut request);
+    pub fn distorted<T: FromBytes + IntoBytes>(&mut self, mut request: T) -> T {
+        self.distort(&mut request);
         request
     }
 }
 
 /// Requests with any contents, to nodes whose frames are honest.
-pub fn requests(input: &[u8]) -> Verdicts {
-    play(Script { input: Input(input), distorts_requests: true }).1
+pub fn requests(input: &[u8]) -> Outcomes {
+    run(Script { input: Input(input), distorts_requests: true }).1
 }
 
 /// Frames with any contents, to nodes that well-formed requests keep busy.
-pub fn peers(input: &[u8]) -> Verdicts {
-    let (cluster, _) = play(Script { input: Input(input), distorts_requests: false });
+pub fn peers(input: &[u8]) -> Outcomes {
+    let (mut cluster, _) = run(Script { input: Input(input), distorts_requests: false });
     let mut refused = 0;
-    for node in &cluster.nodes {
+    for node in &mut cluster.nodes {
         let mut counters = Counters::new_zeroed();
-        node.membership.counters(node.now, &mut counters);
-        node.exchange.tally().add_to(&mut counters);
+        node.ask(&mut counters).expect("anyone may read the counters");
         refused += counters.rejected_malformed;
     }
-    Verdicts { taken: cluster.forger.forged.saturating_sub(refused), refused }
+    Outcomes { taken: cluster.forger.forged.saturating_sub(refused), refused }
 }
 
 /// Any bytes are a script, so these are random.
@@ -60,13 +59,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 /// Honest frames of all the kinds that the seeds bring about.
 pub fn samples() -> impl Iterator<Item = (Kind, Frame)> {
-    let played = |seed: Vec<u8>| play(Script { input: Input(&seed), distorts_requests: true }).0;
-    seeds().into_iter().map(played).flat_map(|cluster| cluster.forger.samples)
+    let ran = |seed: Vec<u8>| run(Script { input: Input(&seed), distorts_requests: true }).0;
+    seeds().into_iter().map(ran).flat_map(|cluster| cluster.forger.samples)
 }
 
-fn play(mut script: Script<'_>) -> (Cluster, Verdicts) {
-    let usual = Launching::usual(script.input.flag(), script.input.flag());
-    let (mut cluster, mut verdicts) = (Cluster::formed(usual), Verdicts::default());
+fn run(mut script: Script<'_>) -> (Cluster, Outcomes) {
+    let usual = UpRequest::usual(script.input.flag(), script.input.flag());
+    let (mut cluster, mut outcomes) = (Cluster::formed(usual), Outcomes::default());
     // Most requests need a port, and most frames a flow.
     cluster.nodes.iter_mut().for_each(programs::open_first_port);
     let mut heartbeats_left = 120;
@@ -85,10 +84,10 @@ fn play(mut script: Script<'_>) -> (Cluster, Verdicts) {
             11..=19 if !script.distorts_requests => forger::act(&mut cluster, &mut script.input),
             _ => outcome = programs::act_on_ports(&mut cluster, place, &mut script),
         }
-        verdicts += outcome.map(|it| Verdicts::of(it.is_ok())).unwrap_or_default();
-        cluster.nodes[place].flush();
+        outcomes += outcome.map(|it| Outcomes::of(it.is_ok())).unwrap_or_default();
+        cluster.nodes[place].run_threads();
         cluster.settle();
     }
     cluster.run_for(4);
-    (cluster, verdicts)
+    (cluster, outcomes)
 }

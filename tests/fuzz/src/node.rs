@@ -1,165 +1,233 @@
-//! One live node, driven as the module and the daemon drive theirs.
+//! One live node: the driver that the module and the daemon run, and the turns of its threads.
 
-use hidra_core::clocks::Clocks;
-use hidra_core::config::Timing;
+use std::cell::{Cell, RefCell};
+use std::ops::DerefMut;
+
 use hidra_core::errno::Errno;
 use hidra_core::host::crc32c;
-use hidra_core::membership::stable::{FILE_BYTES, RECORD_BYTES, SLOT_OFFSETS};
-use hidra_core::membership::{Cursor, Launch, Membership, Run};
+use hidra_core::membership::{Cursor, Owner, RunParams};
 use hidra_core::node::NodeId;
-use hidra_core::time::{Instant, Span};
-use hidra_core::transport::{Exchange, Shared};
-use hidra_core::uapi::{self, Address, Key, NodeEntry, Up};
-use hidra_core::wire::{Credentials, Envelope, Keyring, Plane, Session, Transmit, VERSIONS};
-use zerocopy::FromZeros;
+use hidra_core::time::Instant;
+use hidra_core::transport::Caller;
+use hidra_core::uapi::{self, Address, Request, Up};
+use hidra_core::wire::{FrameCodec, Keyring, Plane, SessionParams, VERSIONS};
+use hidra_driver::{Descriptor, Heartbeat, Keys, Next, Nodes, Platform, Port, StateWriter, Waiter};
 
-pub const NODES: u32 = 3;
-/// With a lease of six, the shortest timing, so that short inputs get far.
-pub const HEARTBEAT: Span = Timing::MIN_HEARTBEAT;
-/// No input justifies so many frames, or so many turns of a driver's loop, at one moment.
-pub const SPIN: usize = 20_000;
-
-/// The keys with these numbers.
-pub fn keys(numbers: &[u8]) -> Vec<Key> {
-    numbers.iter().map(|&number| Key { bytes: [number; uapi::KEY_BYTES] }).collect()
-}
-
-/// So many equal nodes.
-pub fn entries(count: u32) -> Vec<NodeEntry> {
-    (1..=count).map(|id| NodeEntry { id, votes: 1, ..NodeEntry::new_zeroed() }).collect()
-}
-
-/// An `Up` request, with its arrays.
-#[derive(Clone)]
-pub struct Launching {
-    pub up: Up,
-    pub nodes: Vec<NodeEntry>,
-    pub keys: Vec<u8>,
-}
-
-impl Launching {
-    /// A valid one for node 1.
-    pub fn usual(with_key: bool, with_second_link: bool) -> Self {
-        let heartbeat_us = HEARTBEAT.over(1000).0 as u32;
-        let mut up = Up {
-            node_count: NODES,
-            node: 1,
-            tie_breaker: 1,
-            heartbeat_us,
-            lease_us: 6 * heartbeat_us,
-            mtu: uapi::MIN_MTU,
-            flags: uapi::UP_BOOTSTRAP,
-            key_count: with_key.into(),
-            second_link: with_second_link.into(),
-            ..Up::new_zeroed()
-        };
-        up.name[..4].copy_from_slice(b"fuzz");
-        Self { up, nodes: entries(NODES), keys: vec![1; with_key.into()] }
-    }
-}
+use crate::call::Call;
+use crate::platform::{index, File, Machine, Nic, Nobody};
+use crate::SPIN;
 
 pub struct Node {
-    pub now: Instant,
-    pub membership: Membership,
-    pub exchange: Exchange<()>,
-    pub file: Vec<u8>,
-    pub cursor: Cursor,
+    pub machine: Machine,
+    pub nic: Nic,
+    pub file: File,
+    pub cursor: Cell<Cursor>,
     /// The ports whose descriptors are open.
-    pub ports: Vec<Address>,
-    pub has_second_link: bool,
-    /// What it has sent, for the cluster to carry.
-    pub sent: Vec<(Plane, Transmit, Vec<u8>)>,
-    /// Envelopes with its credentials, so that its frames can be changed and still be its own.
-    twins: [Envelope; 2],
-    buffer: Vec<u8>,
+    pub ports: Vec<(Address, Port<Machine>)>,
+    pub has_second_link: Cell<bool>,
+    threads: RefCell<Vec<Thread>>,
+    /// Codecs with its keys and session, so that its frames can be changed and still be its own.
+    codecs: RefCell<[FrameCodec; 2]>,
+    /// No two runs in a cluster have the same.
+    next_session: Cell<u32>,
+}
+
+/// It takes a turn only when a real thread would, so a wake-up that the driver forgets is missed here too.
+struct Thread {
+    waiter: Waiter,
+    /// The frames that end its wait.
+    plane: Option<Plane>,
+    next: Next,
+    turn: Box<dyn FnMut(&Machine) -> Next>,
 }
 
 impl Node {
-    pub fn new(now: Instant) -> Self {
-        let twin = |plane| Envelope::new(plane, Credentials::none()).unwrap();
+    pub fn new(place: u32, now: Instant) -> Self {
+        let codec = |plane| FrameCodec::new(plane, SessionParams::none()).unwrap();
         Self {
-            now,
-            membership: Membership::new().unwrap(),
-            exchange: Exchange::new().unwrap(),
-            file: Vec::new(),
-            cursor: Cursor::default(),
+            machine: Machine::new(now),
+            nic: Nic::default(),
+            file: File::default(),
+            cursor: Cell::default(),
             ports: Vec::new(),
-            has_second_link: false,
-            sent: Vec::new(),
-            twins: [Plane::Control, Plane::Data].map(twin),
-            buffer: vec![0; uapi::MAX_MTU as usize],
+            has_second_link: false.into(),
+            threads: RefCell::default(),
+            codecs: [Plane::Control, Plane::Data].map(codec).into(),
+            next_session: (place << 16).into(),
         }
     }
 
-    pub fn start(&mut self, launching: &Launching, session: Session) -> Result<(), Errno> {
-        let (Launching { up, nodes, .. }, keys) = (launching, &keys(&launching.keys));
-        let launch = Launch { up, nodes, keys, session, versions: VERSIONS };
-        let run = Run::new(self.now, &launch, &self.file)?;
-        let cluster = crc32c(0, up.name.split(|&byte| byte == 0).next().unwrap());
-        let (me, keys) = (run.identity(), Keyring::new(keys).unwrap());
-        self.impersonate(&Credentials { cluster, me, session, versions: VERSIONS, keys });
-        self.has_second_link = up.second_link != 0;
-        self.membership.start(self.now, run);
-        self.flush();
-        Ok(())
+    /// Makes a request as root, on a new descriptor.
+    pub fn ask<R: Request>(&mut self, request: &mut R) -> Result<(), Errno> {
+        self.ask_as(Owner(0), None, &mut Call::default(), request)
+    }
+
+    /// Makes a request on the descriptor of an `owner`, which may be the one at a place in `ports`.
+    pub fn ask_as<R: Request>(
+        &mut self,
+        owner: Owner,
+        port: Option<usize>,
+        call: &mut Call,
+        request: &mut R,
+    ) -> Result<(), Errno> {
+        (call.number, call.argument) = (R::NR, request.as_bytes().into());
+        let port = port.map(|place| &self.ports[place].1);
+        let handle = Handle { node: self, owner, port, opened: Cell::new(None) };
+        let outcome = hidra_driver::answer(&handle, call);
+        request.as_mut_bytes().copy_from_slice(&call.argument);
+        let opened = handle.opened.into_inner();
+        self.ports.extend(opened);
+        self.run_threads();
+        outcome
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.machine.membership().is_up()
     }
 
     pub fn id(&self) -> NodeId {
-        self.credentials().me.id
+        self.codecs.borrow()[0].session_params().me.id
     }
 
-    pub fn credentials(&self) -> &Credentials {
-        self.twins[0].credentials()
+    pub fn session_params(&self) -> SessionParams {
+        self.codecs.borrow()[0].session_params().clone()
     }
 
-    pub fn impersonate(&mut self, credentials: &Credentials) {
-        self.twins.iter_mut().for_each(|twin| twin.renew(credentials));
+    pub fn impersonate(&self, params: &SessionParams) {
+        self.codecs.borrow_mut().iter_mut().for_each(|codec| codec.renew(params));
     }
 
-    pub fn twin(&mut self, plane: Plane) -> &mut Envelope {
-        &mut self.twins[usize::from(plane == Plane::Data)]
+    pub fn codec(&mut self, plane: Plane) -> &mut FrameCodec {
+        &mut self.codecs.get_mut()[index(plane)]
     }
 
-    /// Does what a driver does after any input, until it could sleep.
-    pub fn flush(&mut self) {
-        let Self { now, membership, exchange, file, sent, buffer, .. } = self;
-        let now = *now;
+    /// Gives the threads their turns, until all of them wait.
+    pub fn run_threads(&self) {
+        let (mut threads, machine) = (self.threads.borrow_mut(), &self.machine);
         for _ in 0..SPIN {
-            membership.handle_clocks(Clocks { boot_ns: now.0, now });
-            if membership.deadline(now) <= now {
-                membership.handle_timeout(now);
-            }
-            membership.poll_lease();
-            exchange.observe(membership);
-            exchange.handle_timeout(now);
-            let transmit = (membership.poll_transmit(now, buffer).map(|it| (Plane::Control, it)))
-                .or_else(|| exchange.poll_transmit(now, buffer).map(|it| (Plane::Data, it)));
-            if let Some((plane, transmit)) = transmit {
-                sent.push((plane, transmit, buffer[..transmit.length].to_vec()));
-            } else if membership.monitor().is_some_and(|monitor| monitor.wants_write()) {
-                let mut record = [0; RECORD_BYTES];
-                assert!(membership.poll_write(now, &mut record));
-                file.resize(FILE_BYTES, 0);
-                for offset in SLOT_OFFSETS {
-                    file[offset..][..RECORD_BYTES].copy_from_slice(&record);
+            let is_due = |thread: &&mut Thread| match thread.next {
+                Next::Wait(deadline) => {
+                    machine.woken[thread.waiter as usize].get()
+                        || deadline <= machine.now()
+                        || thread.plane.is_some_and(|plane| self.nic.has_frames(plane))
                 }
-                membership.handle_written(now, true);
-            } else if exchange.poll_news().is_none()
-                && membership.deadline(now).min(exchange.deadline(now)) > now
-            {
-                return;
-            }
+                // A rest spares a processor, of which a script has no need.
+                Next::Again | Next::Rest(_) => true,
+                Next::End => false,
+            };
+            let Some(thread) = threads.iter_mut().find(is_due) else { return };
+            machine.woken[thread.waiter as usize].set(false);
+            thread.next = (thread.turn)(machine);
         }
         panic!("node {:?} spins", self.id());
     }
+
+    /// Whether frames reach it.
+    pub fn has_sockets(&self) -> bool {
+        self.threads.borrow().iter().any(|it| it.next != Next::End)
+    }
+
+    fn join_threads(&self) {
+        self.run_threads();
+        assert!(!self.has_sockets(), "a thread of a node that is down has not ended");
+        self.threads.take();
+    }
 }
 
-impl Shared for Node {
-    type Token = ();
+struct Handle<'a> {
+    node: &'a Node,
+    owner: Owner,
+    port: Option<&'a Port<Machine>>,
+    opened: Cell<Option<(Address, Port<Machine>)>>,
+}
 
-    fn with<R>(&mut self, action: impl FnOnce(&mut Exchange<()>, Instant) -> R) -> R {
-        let outcome = action(&mut self.exchange, self.now);
-        self.flush();
-        outcome
+impl Descriptor<Call> for Handle<'_> {
+    type Platform = Machine;
+
+    const BACKEND: u32 = uapi::BACKEND_MODULE;
+
+    fn node(&self) -> &Machine {
+        &self.node.machine
+    }
+
+    fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    fn up(&self, _: &mut Call, up: &Up, nodes: &Nodes, keys: &Keys) -> Result<(), Errno> {
+        let Node { machine, nic, file, next_session, .. } = self.node;
+        // A watchdog that starves would reset the machine, and let the node come up after that.
+        machine
+            .driver()
+            .check_down()
+            .or_else(|it| if it == Errno::Busy { Ok(()) } else { Err(it) })?;
+        self.node.join_threads();
+
+        let mut session = [0; 12];
+        session[..4].copy_from_slice(&next_session.replace(next_session.get() + 1).to_be_bytes());
+        let params = RunParams { up, nodes: &nodes.entries, keys, session, versions: VERSIONS };
+        let (mut writer, mut run) = StateWriter::load(machine, file.clone(), &params)?;
+        writer.record_start(machine, &mut run)?;
+        let cluster = crc32c(0, up.name.split(|&byte| byte == 0).next().unwrap());
+        let (me, keys) = (run.identity(), Keyring::new(keys).unwrap());
+        self.node.impersonate(&SessionParams { cluster, me, session, versions: VERSIONS, keys });
+        self.node.has_second_link.set(up.second_link != 0);
+
+        let mut heartbeat = Heartbeat::new(nic.clone())?;
+        machine.driver().start(up, run, |_, _| ());
+        machine.driver().connect_transport(nic.clone());
+        let thread = |waiter, plane, turn| Thread { waiter, plane, next: Next::Again, turn };
+        self.node.threads.replace(vec![
+            thread(Waiter::StateWriter, None, Box::new(move |it| writer.turn(it))),
+            thread(Waiter::Monitor, Some(Plane::Control), Box::new(move |it| heartbeat.turn(it))),
+            thread(
+                Waiter::Transport,
+                Some(Plane::Data),
+                Box::new(|it| it.driver().transport_turn()),
+            ),
+        ]);
+        Ok(())
+    }
+
+    fn down(&self) {
+        self.node().driver().stop(uapi::DOWN_REQUESTED);
+        self.node.join_threads();
+    }
+
+    /// Frames find their nodes by id, so there are no addresses.
+    fn reconfigure(
+        &self,
+        _: &Nodes,
+        propose: impl FnOnce() -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        propose()
+    }
+
+    fn seek(&self, cursor: Cursor) -> Result<(), Errno> {
+        self.node.cursor.set(cursor);
+        Ok(())
+    }
+
+    fn port(&self) -> Option<&Port<Machine>> {
+        self.port
+    }
+
+    fn open_port(&self, request: &mut uapi::PortOpen, caller: Caller) -> Result<(), Errno> {
+        let port = Port::open(self.node(), request, caller, Nobody)?;
+        self.opened.set(Some((request.address, port)));
+        Ok(())
+    }
+
+    fn receiving(&self) -> impl DerefMut<Target = ()> {
+        Box::new(())
+    }
+
+    fn blocking<T>(
+        &self,
+        call: &mut Call,
+        _: &mut u64,
+        mut attempt: impl FnMut(&mut Call) -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        attempt(call)
     }
 }

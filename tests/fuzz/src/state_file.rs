@@ -5,14 +5,14 @@ use hidra_core::membership::stable::{Record, FILE_BYTES, RECORD_BYTES, SLOT_OFFS
 
 use crate::cluster::Cluster;
 use crate::input::Input;
-use crate::node::Launching;
-use crate::Verdicts;
+use crate::setup::UpRequest;
+use crate::Outcomes;
 
 const CHECKSUM: std::ops::Range<usize> = 8..12;
 
 /// The first three bytes say which copies are intact, and how long the file is. The rest is the
 /// front of a record.
-pub fn run(input: &[u8]) -> Verdicts {
+pub fn run(input: &[u8]) -> Outcomes {
     let mut input = Input(input);
     let is_summed = SLOT_OFFSETS.map(|_| !input.flag());
     let length = input.pick(&[FILE_BYTES, FILE_BYTES - 1, RECORD_BYTES, RECORD_BYTES - 1, 1]);
@@ -26,7 +26,7 @@ pub fn run(input: &[u8]) -> Verdicts {
     }
     file.truncate(length);
 
-    let Ok(record) = Record::load(&file) else { return Verdicts::of(false) };
+    let Ok(record) = Record::load(&file) else { return Outcomes::of(false) };
     assert!(is_summed.contains(&true), "a file with two damaged copies loaded");
     let mut stored = [0; RECORD_BYTES];
     record.expect("the file is not empty").store(&mut stored);
@@ -35,22 +35,22 @@ pub fn run(input: &[u8]) -> Verdicts {
     assert_eq!(stored[CHECKSUM.end..used], copy[CHECKSUM.end..used]);
 
     // Beside new nodes, which hear all that it remembers.
-    let mut cluster = Cluster::new(Launching::usual(false, false));
-    cluster.nodes[0].file = file;
+    let mut cluster = Cluster::new(UpRequest::usual(false, false));
+    cluster.nodes[0].file.0.replace(file);
     let started = cluster.start(0, &cluster.usual.clone());
     if started.is_ok() {
         (1..cluster.nodes.len()).for_each(|place| cluster.start_as_usual(place));
         cluster.run_for(20);
     }
-    Verdicts::of(started.is_ok())
+    Outcomes::of(started.is_ok())
 }
 
 /// The first node's file, at each stage of forming a view.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let mut cluster = Cluster::new(Launching::usual(false, false));
+    let mut cluster = Cluster::new(UpRequest::usual(false, false));
     (0..cluster.nodes.len()).for_each(|place| cluster.start_as_usual(place));
     let seed = |_| {
-        let seed = [&[0; 3], &cluster.nodes[0].file[..256]].concat();
+        let seed = [&[0; 3], &cluster.nodes[0].file.0.borrow()[..256]].concat();
         cluster.run_for(20);
         seed
     };

@@ -1,21 +1,21 @@
 //! Each target on its seeds, and on random changes to them, without libFuzzer.
 
 use fastrand::Rng;
-use hidra_fuzz::{Verdicts, TARGETS};
+use hidra_fuzz::{Outcomes, TARGETS};
 
 fn exercise(name: &str, rounds: usize) {
     let target = TARGETS.iter().find(|target| target.name == name).unwrap();
-    let (mut rng, mut verdicts) = (Rng::with_seed(0), Verdicts::default());
+    let (mut rng, mut outcomes) = (Rng::with_seed(0), Outcomes::default());
     for seed in (target.seeds)() {
         let mut input = seed.clone();
         for _ in 0..rounds {
-            verdicts += (target.run)(&input);
+            outcomes += (target.run)(&input);
             input.copy_from_slice(&seed);
             let place = rng.usize(..input.len());
             input[place] = rng.u8(..);
         }
     }
-    assert!(verdicts.taken >= 20 && verdicts.refused >= 20, "{name}: {verdicts:?}");
+    assert!(outcomes.taken >= 20 && outcomes.refused >= 20, "{name}: {outcomes:?}");
 }
 
 #[test]

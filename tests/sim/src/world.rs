@@ -294,9 +294,9 @@ impl World {
         let now = memory.clock.read(self.now);
         let bytes = &mut self.frame_buffer[..packet.bytes.len()];
         bytes.copy_from_slice(&packet.bytes);
-        let checked = !machine.config.keys.is_empty()
-            && packet.kind != Kind::Data
-            && replays::covers(packet, machine.runs);
+        let is_guarded = !machine.config.keys.is_empty() && packet.kind != Kind::Data;
+        let checked = is_guarded && replays::covers(packet, machine.runs);
+        let counters = is_guarded.then(|| memory.counters(self.now));
         let before = memory.membership.monitor().filter(|_| checked).cloned();
         failing(failures, || match packet.kind {
             Kind::Data => memory.transport.handle_frame(now, packet.link, bytes),
@@ -304,6 +304,9 @@ impl World {
         });
         if let (Some(before), Some(after)) = (&before, memory.membership.monitor()) {
             replays::check(packet, machine.runs, before, after);
+        }
+        if let Some(before) = counters {
+            replays::check_counters(packet, &before, &memory.counters(self.now));
         }
     }
 

@@ -2,8 +2,8 @@
 //!
 //! The program `hidrad` runs a [`Daemon`], and `hidra-testkit` runs several inside a test.
 //!
-//! The protocols are `hidra_core`'s. `node` drives them as the module does, and `client` stands in
-//! for `/dev/hidra`.
+//! The protocols are `hidra_core`'s, and `hidra_driver` runs them as it does in the module. `node` is the
+//! driver's platform, and `client` stands in for `/dev/hidra`.
 
 #![deny(unsafe_code)]
 
@@ -16,6 +16,7 @@ macro_rules! note {
 }
 
 mod client;
+mod error;
 mod local_cluster;
 mod node;
 mod sandbox;

@@ -75,13 +75,13 @@ impl Sandbox {
             let is_ready = |it: &Status| {
                 it.open && it.member_ids() == ids && all.iter().all(|other| other.view <= it.view)
             };
-            let Some(laggard) = all.iter().position(|it| !is_ready(it)) else { return Ok(()) };
-            let patience = PATIENCE_LEASES * all[laggard].lease;
+            let Some(late) = all.iter().position(|it| !is_ready(it)) else { return Ok(()) };
+            let patience = PATIENCE_LEASES * all[late].lease;
             ensure!(
                 BootTime::now() < began + patience,
                 "no cluster formed within {patience:?}; try fewer nodes, and let UDP through on loopback"
             );
-            nodes[laggard].next_event(Wait::For(RECHECK))?;
+            nodes[late].next_event(Wait::For(RECHECK))?;
         }
     }
 

@@ -18,8 +18,8 @@ use nix::sys::resource::{getrlimit, setrlimit, Resource};
 use nix::sys::socket;
 use sd_notify::NotifyState;
 
-use crate::client::{self, Census};
-use crate::node::LocalNode;
+use crate::client::{self, ConnectionCounts};
+use crate::node::Instance;
 use crate::sys;
 
 /// How long to leave new clients waiting when descriptors have run out.
@@ -43,7 +43,7 @@ pub fn run(path: &Path) -> Result<()> {
 ///
 /// Dropping it has the node say goodbye, and then hangs up on all clients. The socket's file stays.
 pub struct Daemon {
-    node: Arc<LocalNode>,
+    node: Arc<Instance>,
     listener: Arc<UnixListener>,
     is_closed: Arc<AtomicBool>,
     /// It returns the connections that it has accepted.
@@ -57,8 +57,10 @@ impl Daemon {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
-        let node = LocalNode::new().context("cannot set up a node (it needs Linux 5.1)")?;
-        let listener = listen(path).inspect_err(|_| node.retire()).with_context(|| {
+        let node = Instance::new()
+            .map_err(|it| it.0)
+            .context("cannot set up a node (it needs Linux 5.1)")?;
+        let listener = listen(path).inspect_err(|_| node.close()).with_context(|| {
             let path = path.display();
             format!("cannot listen on {path} (choose another with HIDRA_SOCKET or --socket)")
         })?;
@@ -73,14 +75,14 @@ impl Daemon {
 
     /// Ends it with no goodbye, so that the other nodes exclude this one once its lease is over.
     pub fn crash(self) {
-        self.node.fall_silent();
+        self.node.mute();
     }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
         // A client that was released first would be reported to the others as dead.
-        self.node.retire();
+        self.node.close();
         self.is_closed.store(true, Ordering::SeqCst);
         // On Linux, this makes a waiting `accept` fail.
         let _ = socket::shutdown(self.listener.as_raw_fd(), socket::Shutdown::Both);
@@ -111,15 +113,15 @@ fn listen(path: &Path) -> Result<UnixListener> {
 fn accept(
     listener: &UnixListener,
     is_closed: &AtomicBool,
-    node: &Arc<LocalNode>,
+    node: &Arc<Instance>,
 ) -> Vec<Weak<UnixStream>> {
-    let (census, mut connections) = (Arc::new(Census::default()), Vec::<Weak<_>>::new());
+    let (counts, mut connections) = (Arc::new(ConnectionCounts::default()), Vec::<Weak<_>>::new());
     for connection in listener.incoming().take_while(|_| !is_closed.load(Ordering::SeqCst)) {
         match connection.map(Arc::new) {
             Ok(socket) => {
                 connections.retain(|it| it.strong_count() > 0);
                 connections.push(Arc::downgrade(&socket));
-                client::welcome(node, &census, socket);
+                client::serve(node, &counts, socket);
             }
             Err(error) => {
                 note!("cannot accept a client: {error}; raise the limit on open files");

@@ -54,24 +54,24 @@ pub fn spawn<T: Send + 'static>(
     thread::Builder::new().name(name.into()).spawn(job).map_err(errno)
 }
 
-/// Wakes one thread. A ring is remembered until that thread has waited.
-pub struct Doorbell(EventFd);
+/// Wakes one thread. A wake-up is remembered until that thread has waited.
+pub struct Waker(EventFd);
 
-impl Doorbell {
+impl Waker {
     pub fn new() -> Result<Self> {
         EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).map(Self)
     }
 
-    pub fn ring(&self) {
-        // It fails only if it is rung already.
+    pub fn wake(&self) {
+        // It fails only if it is woken already.
         let _ = self.0.write(1);
     }
 
-    /// Sleeps until a ring, `deadline`, or input on a link's socket. It may also return early.
+    /// Sleeps until a wake-up, `deadline`, or input on a link's socket. It may also return early.
     pub fn wait(&self, sockets: &[UdpSocket], deadline: Instant) {
-        let bell = self.0.as_fd();
-        let [first, second] = [0, 1].map(|link| sockets.get(link).map_or(bell, AsFd::as_fd));
-        let mut fds = [bell, first, second].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let waker = self.0.as_fd();
+        let [first, second] = [0, 1].map(|link| sockets.get(link).map_or(waker, AsFd::as_fd));
+        let mut fds = [waker, first, second].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let limit = Duration::from_nanos(deadline.since(now()).0);
         if ppoll(&mut fds, Some(limit.into()), None).is_ok() && fds[0].any() == Some(true) {
             let _ = self.0.read();
@@ -170,7 +170,7 @@ pub fn random<const BYTES: usize>() -> Result<[u8; BYTES]> {
 }
 
 /// Lets this thread preempt ordinary ones, where the daemon has the right to.
-pub fn outrank_ordinary_threads() {
+pub fn become_real_time() {
     // SAFETY: `sched_param` is plain integers, and the call only reads it.
     unsafe {
         let mut lowest: libc::sched_param = std::mem::zeroed();

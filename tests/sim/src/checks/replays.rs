@@ -3,14 +3,17 @@
 //!
 //! A frame has taken effect if the receiver's monitor differs after it. A node's views, leases,
 //! messages and state file all follow from its monitor, so the check need not trust what the node
-//! says that it accepted or rejected.
+//! says that it accepted or rejected. A second check does read the counters, to find a copy that was
+//! let in and happened to change nothing.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use hidra_core::membership::monitor::Monitor;
 
-use crate::network::Packet;
+use hidra_core::uapi::Counters;
+
+use crate::network::{Kind, Packet};
 
 /// What all copies of one frame to one machine share, on any link.
 #[derive(Debug)]
@@ -18,11 +21,12 @@ pub struct Copies {
     /// The receiver's run when the frame was sent.
     run: u32,
     took_effect: Cell<bool>,
+    was_accepted: Cell<bool>,
 }
 
 impl Copies {
     pub fn new(run: u32) -> Rc<Self> {
-        Rc::new(Self { run, took_effect: Cell::new(false) })
+        Rc::new(Self { run, took_effect: Cell::new(false), was_accepted: Cell::new(false) })
     }
 
     fn may_take_effect(&self, run: u32) -> bool {
@@ -34,6 +38,17 @@ impl Copies {
 /// that may take effect needs none if no other copy can follow it.
 pub fn covers(packet: &Packet, run: u32) -> bool {
     !packet.copies.may_take_effect(run) || Rc::strong_count(&packet.copies) > 1
+}
+
+/// Compares the receiver's counters from before and after it got the packet. A probe from an unproven
+/// session has to be answered however often it comes.
+pub fn check_counters(packet: &Packet, before: &Counters, after: &Counters) {
+    let &Packet { from, to, kind, ref copies, .. } = packet;
+    let is_counted = |at: usize| before.received[at] != after.received[at];
+    if !matches!(kind, Kind::Probe | Kind::Answer) && is_counted(kind as usize) {
+        let is_first = !copies.was_accepted.replace(true);
+        assert!(is_first, "invariant 16: node {to} accepted {from}'s {kind:?} twice");
+    }
 }
 
 /// Compares the receiver's monitor from before and after it got the packet.

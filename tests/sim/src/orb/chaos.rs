@@ -1,12 +1,12 @@
 //! Whole runs from one seed: processes and machines suffer random faults, and then must recover.
 
+use crate::network::{Conditions, PathFault};
 use crate::network::{Flaw, Weather};
+use crate::{Id, Setup, MS, US};
 use crate::{Id, Setup, MS, US};
 use hidra_core::config::Timing;
 use hidra_core::time::Span;
 use hidra_orb_core::replication::Style;
-use crate::network::{PathFault, Conditions};
-use crate::{Id, Setup, MS, US};
 
 use crate::orb::holders::{self, Holders};
 use crate::orb::members::{self, Members};
@@ -179,7 +179,8 @@ impl<W: Workload> Cluster<W> {
         }
         heal(self);
         self.world.say(format_args!("== the faults end"));
-        self.world.network.conditions = Conditions { delay: 10 * US..=300 * US, ..Conditions::HEALTHY };
+        self.world.network.conditions =
+            Conditions { delay: 10 * US..=300 * US, ..Conditions::HEALTHY };
         self.world.alloc_failure_rate = 0.0;
         self.world.network.heal();
         self.revive();
@@ -229,7 +230,13 @@ impl<W: Workload> Cluster<W> {
             }
             9 => {
                 let (from, to, delay) = (Some(id), Some(other), duration / 8);
-                self.world.network.path_faults.push(PathFault { from, to, loss: 0.0, delay, ..PathFault::TOTAL });
+                self.world.network.path_faults.push(PathFault {
+                    from,
+                    to,
+                    loss: 0.0,
+                    delay,
+                    ..PathFault::TOTAL
+                });
                 "slow one way"
             }
             10 => {

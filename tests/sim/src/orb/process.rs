@@ -107,8 +107,8 @@ impl<T> Process<T> {
         if world.now() >= self.check_in_at {
             self.check_in_at = world.now() + Time::from(self.check_in_ms) * MS / 4;
             let Port { node, number, .. } = self.port;
-            let _ =
-                world.transport(node, |it, now| it.check_in(now, number, &PortCheckIn { flags: 0 }));
+            let _ = world
+                .transport(node, |it, now| it.check_in(now, number, &PortCheckIn { flags: 0 }));
         }
         let state = world.port_state(self.port)?;
         let now = self.now(world);
@@ -239,7 +239,8 @@ impl Transport for Wire<'_> {
 
     fn join(&mut self, group: &str) -> Result<u32, Error> {
         let mut request = GroupJoin { name: name_of(group), flags: 0, membership: 0 };
-        let (Port { node, number, .. }, scarcity) = (self.1, std::mem::take(&mut self.0.alloc_failure_rate));
+        let (Port { node, number, .. }, scarcity) =
+            (self.1, std::mem::take(&mut self.0.alloc_failure_rate));
         let joined = self.0.transport(node, |it, now| it.join(now, number, &mut request));
         self.0.alloc_failure_rate = scarcity;
         joined.map(|()| request.membership).map_err(|errno| Error::failed(format!("{errno:?}")))

@@ -4,22 +4,14 @@ use std::io::{self, BufRead, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
 
 use hidra_core::errno::Errno as Refusal;
-use hidra_core::host::{wipe, List};
-use hidra_core::transport::Memory;
+use hidra_core::host::List;
+use hidra_core::transport::{Caller, Memory};
 use hidra_socket::{Header, Stream, DEFERRED, DONE, FETCH, MAX_REQUEST_BYTES, STORE};
-use hidra_uapi::{Key, Plain, MAX_KEYS};
+use hidra_uapi::{Plain, PortSend, Request};
 use nix::errno::Errno;
-use nix::Result;
-use zerocopy::IntoBytes;
 
-/// Keys that are wiped when dropped.
-pub struct Keys(pub Vec<Key>);
-
-impl Drop for Keys {
-    fn drop(&mut self) {
-        wipe(self.0.as_mut_bytes());
-    }
-}
+use super::peer::Peer;
+use crate::error::{Error, Result};
 
 pub struct Call<'a> {
     /// The request's number.
@@ -28,6 +20,7 @@ pub struct Call<'a> {
     pub received: Option<OwnedFd>,
     /// What to pass with the answer.
     pub returned: Option<OwnedFd>,
+    peer: &'a Peer,
     argument: &'a mut [u8],
     /// What is left of the bytes that followed the struct.
     rest: &'a [u8],
@@ -38,7 +31,11 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// Waits for the next request.
-    pub fn read(stream: &'a mut Stream, buffer: &'a mut Vec<u8>) -> io::Result<Self> {
+    pub fn next(
+        peer: &'a Peer,
+        stream: &'a mut Stream,
+        buffer: &'a mut Vec<u8>,
+    ) -> io::Result<Self> {
         let Header { kind, value, length } = stream.header()?;
         if value > length || length as usize > MAX_REQUEST_BYTES {
             return Err(ErrorKind::InvalidData.into());
@@ -47,17 +44,26 @@ impl<'a> Call<'a> {
         stream.input().read_exact(buffer)?;
         let (argument, rest) = buffer.split_at_mut(value as usize);
         let received = stream.take_descriptor();
-        Ok(Self { number: kind, received, returned: None, argument, rest, stream, failure: None })
+        Ok(Self {
+            number: kind,
+            received,
+            returned: None,
+            peer,
+            argument,
+            rest,
+            stream,
+            failure: None,
+        })
     }
 
     /// Takes the struct, whatever release's size it has, lets `answer` work on it and puts it back.
-    pub fn serve<R: Plain>(
+    pub fn serve_plain<R: Plain>(
         &mut self,
         answer: impl FnOnce(&mut R, &mut Self) -> Result<()>,
     ) -> Result<()> {
         let known = self.argument.len().min(size_of::<R>());
         if self.argument[known..].iter().any(|&byte| byte != 0) {
-            return Err(Errno::E2BIG);
+            return Err(Errno::E2BIG.into());
         }
         let mut request = R::new_zeroed();
         request.as_mut_bytes()[..known].copy_from_slice(&self.argument[..known]);
@@ -66,35 +72,10 @@ impl<'a> Call<'a> {
         outcome
     }
 
-    /// Takes the array that follows the struct.
-    pub fn read_array<T: Plain>(&mut self, count: u32, most: usize) -> Result<Vec<T>> {
-        if count as usize > most {
-            return Err(Errno::EINVAL);
-        }
-        let mut array: Vec<T> = (0..count).map(|_| T::new_zeroed()).collect();
-        let room = array.as_mut_bytes();
-        let bytes;
-        (bytes, self.rest) = self.rest.split_at_checked(room.len()).ok_or(Errno::EFAULT)?;
-        room.copy_from_slice(bytes);
-        Ok(array)
-    }
-
-    /// Takes the keys that follow.
-    pub fn read_keys(&mut self, count: u32) -> Result<Keys> {
-        self.read_array(count, MAX_KEYS).map(Keys)
-    }
-
-    /// Gives the client as much of `list` as it has room for, and returns the whole length.
-    pub fn write_array<T: Plain>(&mut self, capacity: u32, list: &[T]) -> Result<u32> {
-        let fitting = &list[..list.len().min(capacity as usize)];
-        self.write(0, fitting.as_bytes()).or(Err(Errno::EFAULT))?;
-        Ok(list.len() as u32)
-    }
-
     /// Sends the answer.
     pub fn finish(self, outcome: Result<()>) -> io::Result<()> {
         self.failure.map_or(Ok(()), Err)?;
-        self.stream.queue(DONE, outcome.map_or_else(|it| it as u32, |()| 0), &[self.argument])?;
+        self.stream.queue(DONE, outcome.map_or_else(|it| it.0 as u32, |()| 0), &[self.argument])?;
         self.stream.flush(self.returned.as_ref().map(AsFd::as_fd))
     }
 
@@ -121,6 +102,39 @@ impl<'a> Call<'a> {
     }
 }
 
+impl hidra_driver::Call for Call<'_> {
+    type Error = Error;
+
+    fn number(&self) -> u32 {
+        self.number
+    }
+
+    fn serve<R: Request>(&mut self, answer: impl FnOnce(&mut R, &mut Self) -> Result) -> Result {
+        self.serve_plain(answer)
+    }
+
+    /// The arrays follow the struct, one after the other.
+    fn read_array(&mut self, _address: u64, bytes: &mut [u8]) -> Outcome {
+        let array;
+        (array, self.rest) = self.rest.split_at_checked(bytes.len()).ok_or(Refusal::BadAddress)?;
+        bytes.copy_from_slice(array);
+        Ok(())
+    }
+
+    /// The messages' bytes follow the whole array, so a client cuts a long batch short itself.
+    fn batch_size(&self, request: &PortSend) -> u32 {
+        request.count
+    }
+
+    fn caller(&self) -> Caller {
+        self.peer.caller
+    }
+
+    fn is_in_group(&self, gid: u32) -> bool {
+        self.peer.groups.contains(&gid)
+    }
+}
+
 impl Memory for Call<'_> {
     fn read(&mut self, address: u64, length: usize, buffer: &mut List<u8>) -> Outcome {
         if address & DEFERRED != 0 {
@@ -136,4 +150,4 @@ impl Memory for Call<'_> {
     }
 }
 
-type Outcome = std::result::Result<(), Refusal>;
+type Outcome = Result<(), Refusal>;

@@ -3,7 +3,6 @@
 
 mod call;
 mod peer;
-mod port;
 mod session;
 
 use std::io;
@@ -17,17 +16,17 @@ use nix::errno::Errno;
 use zerocopy::IntoBytes;
 
 use self::call::Call;
-pub use self::peer::Census;
+pub use self::peer::ConnectionCounts;
 use self::peer::Peer;
 use self::session::Session;
-use crate::node::LocalNode;
+use crate::node::Instance;
 use crate::sys;
 
 /// Starts to serve a new connection, or tells it why not.
-pub fn welcome(node: &Arc<LocalNode>, census: &Arc<Census>, socket: Arc<UnixStream>) {
-    let started = Peer::admit(census, &socket).and_then(|peer| {
-        let (session, socket) = (Session::open(node.clone(), peer)?, socket.clone());
-        sys::spawn("hidrad-client", move || attend(session, &socket)).or(Err(Errno::ENOMEM))
+pub fn serve(instance: &Arc<Instance>, counts: &Arc<ConnectionCounts>, socket: Arc<UnixStream>) {
+    let started = Peer::admit(counts, &socket).and_then(|peer| {
+        let (session, socket) = (Session::open(instance.clone())?, socket.clone());
+        sys::spawn("hidrad-client", move || run(session, &peer, &socket)).or(Err(Errno::ENOMEM))
     });
     if let Err(errno) = started {
         // The socket is empty, so this cannot block. It fails if the client has gone.
@@ -37,23 +36,23 @@ pub fn welcome(node: &Arc<LocalNode>, census: &Arc<Census>, socket: Arc<UnixStre
 }
 
 /// The life of a client's thread.
-fn attend(mut session: Session, socket: &Arc<UnixStream>) {
+fn run(session: Session, peer: &Peer, socket: &Arc<UnixStream>) {
     let mut stream = Stream::new(socket.clone());
-    let _ = converse(&mut session, &mut stream);
-    // Others act on the news that an owner is dead. So even a client that is no longer understood
+    let _ = answer_requests(&session, peer, &mut stream);
+    // Others act on the report that an owner is dead. So even a client that is no longer understood
     // keeps its session until it has closed its end.
     let _ = socket.shutdown(Shutdown::Write);
     let _ = io::copy(stream.input(), &mut io::sink());
 }
 
 /// Returns when the connection has ended, or has lost its framing.
-fn converse(session: &mut Session, stream: &mut Stream) -> io::Result<()> {
+fn answer_requests(session: &Session, peer: &Peer, stream: &mut Stream) -> io::Result<()> {
     let hello = Hello { magic: MAGIC, version: VERSION, now_ns: sys::clocks().boot_ns };
     stream.queue(DONE, 0, &[hello.as_bytes()])?;
     stream.flush(Some(session.as_fd()))?;
     let mut buffer = Vec::new();
     loop {
-        let answered = Call::read(stream, &mut buffer).and_then(|mut call| {
+        let answered = Call::next(peer, stream, &mut buffer).and_then(|mut call| {
             let outcome = session.answer(&mut call);
             call.finish(outcome)
         });

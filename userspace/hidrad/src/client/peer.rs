@@ -1,4 +1,4 @@
-//! Who a client is, and what it may do.
+//! Who a client is.
 
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
@@ -10,7 +10,6 @@ use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::{unistd, Result};
 
-use crate::node::LocalNode;
 use crate::sys::{self, lock};
 
 /// The most connections of a user who is no administrator: all ports, and some handles besides.
@@ -18,46 +17,36 @@ const USER_CONNECTIONS: usize = MAX_PORTS + 256;
 
 /// How many connections each user has.
 #[derive(Default)]
-pub struct Census(Mutex<HashMap<u32, usize>>);
+pub struct ConnectionCounts(Mutex<HashMap<u32, usize>>);
 
 /// A client, as it was when it connected.
 pub struct Peer {
     /// Root and the daemon's own user are administrators.
     pub caller: Caller,
-    groups: Vec<u32>,
-    census: Arc<Census>,
+    pub groups: Vec<u32>,
+    counts: Arc<ConnectionCounts>,
 }
 
 impl Peer {
-    pub fn admit(census: &Arc<Census>, socket: &UnixStream) -> Result<Self> {
+    pub fn admit(counts: &Arc<ConnectionCounts>, socket: &UnixStream) -> Result<Self> {
         let credentials = getsockopt(socket, sockopt::PeerCredentials)?;
         let is_admin = [0, unistd::geteuid().as_raw()].contains(&credentials.uid());
         let caller = Caller { pid: credentials.pid() as u32, uid: credentials.uid(), is_admin };
         let mut groups = sys::peer_groups(socket)?;
         groups.push(credentials.gid());
 
-        let mut counts = lock(&census.0);
-        let count = counts.entry(caller.uid).or_default();
+        let mut by_user = lock(&counts.0);
+        let count = by_user.entry(caller.uid).or_default();
         if *count >= USER_CONNECTIONS && !is_admin {
             return Err(Errno::EUSERS);
         }
         *count += 1;
-        Ok(Self { caller, groups, census: census.clone() })
-    }
-
-    pub fn require_admin(&self) -> Result<()> {
-        self.caller.is_admin.then_some(()).ok_or(Errno::EPERM)
-    }
-
-    /// Checks that it may use the transport of `node`.
-    pub fn require_port_user(&self, node: &LocalNode) -> Result<()> {
-        let is_in_group = lock(&node.port_gid).is_some_and(|gid| self.groups.contains(&gid));
-        (self.caller.is_admin || is_in_group).then_some(()).ok_or(Errno::EACCES)
+        Ok(Self { caller, groups, counts: counts.clone() })
     }
 }
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        lock(&self.census.0).entry(self.caller.uid).and_modify(|count| *count -= 1);
+        lock(&self.counts.0).entry(self.caller.uid).and_modify(|count| *count -= 1);
     }
 }

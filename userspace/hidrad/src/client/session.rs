@@ -1,151 +1,146 @@
-//! What a connection owns, and the requests that any connection may make.
+//! What a connection owns. To the driver it is an open descriptor.
 
+use std::cell::OnceCell;
+use std::ops::DerefMut;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use hidra_core::errno::only_flags;
-use hidra_core::membership::Owner;
+use hidra_core::errno::Errno as Refusal;
+use hidra_core::membership::{Cursor, Owner};
+use hidra_core::transport::Caller;
+use hidra_driver::{Descriptor, Keys, Nodes, Platform, Port};
 use hidra_socket::{NR_MAP, NR_READ};
 use hidra_uapi as uapi;
 use nix::errno::Errno;
-use nix::Result;
 
-use super::port::Port;
-use super::{Call, Peer};
-use crate::node::{refused, Beacon, LocalNode, Roster};
+use super::call::Call;
+use crate::error::Result;
+use crate::node::{Instance, LocalNode, PortHandle, Readiness};
+use crate::sys::SharedPage;
 
 /// Dropping it reports its owner's death.
 pub struct Session {
-    node: Arc<LocalNode>,
-    peer: Peer,
+    instance: Arc<Instance>,
     owner: Owner,
-    beacon: Arc<Beacon>,
-    port: Option<Port>,
+    readiness: Arc<Readiness>,
+    port: OnceCell<Port<LocalNode>>,
 }
 
 impl Session {
-    pub fn open(node: Arc<LocalNode>, peer: Peer) -> Result<Self> {
-        let beacon = Arc::new(Beacon::new()?);
-        Ok(Self { owner: node.add_reader(beacon.clone()), node, peer, beacon, port: None })
+    pub fn open(instance: Arc<Instance>) -> nix::Result<Self> {
+        let readiness = Arc::new(Readiness::new()?);
+        let owner = instance.readers.add(readiness.clone());
+        Ok(Self { instance, owner, readiness, port: OnceCell::new() })
     }
 
-    pub fn answer(&mut self, call: &mut Call) -> Result<()> {
-        let (node, peer, owner) = (&self.node, &self.peer, self.owner);
+    /// Two requests stand for the `read` and the `mmap` of a device. The rest are its ioctls.
+    pub fn answer(&self, call: &mut Call) -> Result {
         match call.number {
-            NR_READ => call.serve(|event, _| node.read_event(owner).map(|next| *event = next)),
-            NR_MAP => call.serve(|number: &mut u32, call| {
+            NR_READ => call.serve_plain(|event, _| {
+                *event = self.instance.readers.read(self.owner)?;
+                Ok(())
+            }),
+            NR_MAP => call.serve_plain(|number: &mut u32, call| {
                 call.returned = Some(match *number {
-                    uapi::MAP_LEASE_PAGE => node.lease_page.share()?,
-                    uapi::MAP_PORT_PAGE => self.port()?.share_page()?,
-                    _ => return Err(Errno::EINVAL),
+                    uapi::MAP_LEASE_PAGE => self.instance.node.lease_page.share()?,
+                    uapi::MAP_PORT_PAGE => {
+                        self.port().ok_or(Refusal::NoPort)?.owner().page.share()?
+                    }
+                    _ => return Err(Errno::EINVAL.into()),
                 });
                 Ok(())
             }),
-            uapi::NR_VERSION => call.serve(|version, _| {
-                *version = uapi::Version { abi: uapi::ABI_VERSION, backend: uapi::BACKEND_DAEMON };
-                Ok(())
-            }),
-            uapi::NR_UP => call.serve(|up: &mut uapi::Up, call| {
-                peer.require_admin()?;
-                let nodes = call.read_array(up.node_count, uapi::MAX_NODES)?;
-                let keys = call.read_keys(up.key_count)?;
-                let roster = read_roster(call, nodes, up.second_link)?;
-                node.up(up, &roster, &keys.0, call.received.take().ok_or(Errno::EBADF)?.into())
-            }),
-            uapi::NR_SET_KEYS => call.serve(|request: &mut uapi::SetKeys, call| {
-                peer.require_admin()?;
-                let keys = call.read_keys(request.key_count)?;
-                node.command(|it, now| it.set_keys(now, request, &keys.0))
-            }),
-            uapi::NR_RECONFIGURE => call.serve(|request: &mut uapi::Reconfigure, call| {
-                peer.require_admin()?;
-                let nodes = call.read_array(request.node_count, uapi::MAX_NODES)?;
-                let roster = read_roster(call, nodes, request.second_link)?;
-                node.reconfigure(request, &roster)
-            }),
-            uapi::NR_FORCE_QUORUM => call.serve(|request, _| {
-                peer.require_admin()?;
-                node.command(|it, now| it.force_quorum(now, request))
-            }),
-            uapi::NR_LINK_LIST => call.serve(|request: &mut uapi::LinkList, call| {
-                // Made beforehand, so that no heartbeat waits for the allocator.
-                let mut list = Vec::with_capacity(uapi::MAX_NODES * uapi::MAX_LINKS);
-                node.inspect(|it, now| list.extend(it.link_entries(now)));
-                call.write_array(request.capacity, &list).map(|count| request.count = count)
-            }),
-            uapi::NR_DOWN => call.serve(|down: &mut uapi::Down, _| {
-                peer.require_admin()?;
-                only_flags(down.flags, 0).map(|()| node.down()).map_err(refused)
-            }),
-            uapi::NR_STATUS => call.serve(|status, _| {
-                node.inspect(|it, _| it.status(crate::sys::clocks(), status));
-                Ok(())
-            }),
-            uapi::NR_COUNTERS => call.serve(|counters, _| {
-                node.inspect(|it, now| it.counters(now, counters));
-                node.transport(|path, _| path.exchange.tally().add_to(counters));
-                Ok(())
-            }),
-            uapi::NR_REWIND => call.serve(|request, _| node.rewind(owner, request)),
-            uapi::NR_STEP_REGISTER => call.serve(|request, _| {
-                peer.require_admin()?;
-                node.inspect(|it, _| it.register(owner, peer.caller.pid, request)).map_err(refused)
-            }),
-            uapi::NR_STEP_COMPLETE => {
-                call.serve(|request, _| node.command(|it, now| it.complete(now, owner, request)))
-            }
-            uapi::NR_STEP_DROP => {
-                call.serve(|request, _| node.command(|it, now| it.unregister(now, owner, request)))
-            }
-            uapi::NR_PORT_OPEN => call.serve(|request, _| self.open_port(request)),
-            uapi::NR_PORT_CLOSE..=uapi::NR_GROUP_LEAVE => self.port()?.answer(call),
-            uapi::NR_PORT_LIST => call.serve(|request: &mut uapi::PortList, call| {
-                peer.require_port_user(node)?;
-                let list = node.transport(|path, _| Vec::from_iter(path.exchange.ports()));
-                call.write_array(request.capacity, &list).map(|count| request.count = count)
-            }),
-            uapi::NR_GROUP_LIST => call.serve(|request: &mut uapi::GroupList, call| {
-                peer.require_port_user(node)?;
-                let name = request.name;
-                let list = node.transport(|path, _| Vec::from_iter(path.exchange.members_of(name)));
-                call.write_array(request.capacity, &list).map(|count| request.count = count)
-            }),
-            _ => Err(Errno::ENOTTY),
+            _ => hidra_driver::answer(self, call),
         }
     }
+}
 
-    fn port(&self) -> Result<&Port> {
-        self.port.as_ref().ok_or(Errno::ENOTCONN)
+impl<'a> Descriptor<Call<'a>> for Session {
+    type Platform = LocalNode;
+
+    const BACKEND: u32 = uapi::BACKEND_DAEMON;
+
+    fn node(&self) -> &LocalNode {
+        &self.instance.node
     }
 
-    fn open_port(&mut self, request: &mut uapi::PortOpen) -> Result<()> {
-        if self.port.is_some() {
-            return Err(Errno::EISCONN);
-        }
-        let port = Port::open(self.node.clone(), &self.peer, self.beacon.clone(), request)?;
-        self.node.remove_reader(self.owner);
-        // Until now, an event could overwrite what the beacon showed of the port.
-        self.port.insert(port).refresh();
+    fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    fn up(&self, call: &mut Call<'a>, up: &uapi::Up, nodes: &Nodes, keys: &Keys) -> Result {
+        self.instance.up(up, nodes, keys, call.received.take().ok_or(Errno::EBADF)?.into())
+    }
+
+    fn down(&self) {
+        self.instance.down();
+    }
+
+    fn reconfigure(&self, nodes: &Nodes, propose: impl FnOnce() -> Result<(), Refusal>) -> Result {
+        self.instance.reconfigure(nodes, propose)
+    }
+
+    fn seek(&self, cursor: Cursor) -> Result {
+        Ok(self.instance.readers.seek(self.owner, cursor)?)
+    }
+
+    fn port(&self) -> Option<&Port<LocalNode>> {
+        self.port.get()
+    }
+
+    fn open_port(&self, request: &mut uapi::PortOpen, caller: Caller) -> Result {
+        let page = Arc::new(SharedPage::new()?);
+        let handle = PortHandle { readiness: self.readiness.clone(), page };
+        let port = Port::open(self.node(), request, caller, handle)?;
+        self.instance.readers.remove(self.owner);
+        // Until now, an event could overwrite what the descriptor showed of the port.
+        self.port.get_or_init(|| port).refresh(self.node());
         Ok(())
     }
+
+    /// A connection's requests come one at a time, so there is nothing to lock.
+    fn receiving(&self) -> impl DerefMut<Target = ()> {
+        Box::new(())
+    }
+
+    /// The client waits, on a descriptor that it is given. No other request on this port can have come
+    /// between, so that descriptor is ready if anything has changed.
+    fn blocking<T>(
+        &self,
+        call: &mut Call<'a>,
+        timeout_ns: &mut u64,
+        mut attempt: impl FnMut(&mut Call<'a>) -> Result<T, Refusal>,
+    ) -> Result<T> {
+        let outcome = attempt(call);
+        if matches!(outcome, Err(Refusal::WouldBlock)) && *timeout_ns != 0 {
+            call.returned = Some(self.readiness.waiter()?);
+        }
+        Ok(outcome?)
+    }
+
+    /// The client waits on the descriptor that it has.
+    fn blocking_receive(
+        &self,
+        call: &mut Call<'a>,
+        _: &mut u64,
+        mut attempt: impl FnMut(&mut Call<'a>) -> Result<(), Refusal>,
+    ) -> Result {
+        Ok(attempt(call)?)
+    }
 }
 
-/// Takes the addresses that `nodes` have on the second link, if the request names one.
-fn read_roster(call: &mut Call, nodes: Vec<uapi::NodeEntry>, second_link: u64) -> Result<Roster> {
-    let second_link =
-        (second_link != 0).then(|| call.read_array(nodes.len() as u32, uapi::MAX_NODES));
-    Ok(Roster { nodes, second_link: second_link.transpose()? })
-}
-
-/// The client's end of the beacon.
+/// What the client polls.
 impl AsFd for Session {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.beacon.as_fd()
+        self.readiness.as_fd()
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.node.release(self.owner);
+        let Instance { node, readers, .. } = &*self.instance;
+        readers.remove(self.owner);
+        node.driver().release(self.owner);
+        self.port.get().inspect(|port| port.release(node));
     }
 }

@@ -3,7 +3,8 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use hidra_core::link::Link;
-use hidra_uapi::{LinkAddress, NodeEntry, MAX_MTU, MIN_MTU};
+use hidra_driver::Nodes;
+use hidra_uapi::{MAX_MTU, MIN_MTU};
 use nix::errno::Errno;
 use nix::Result;
 
@@ -11,45 +12,39 @@ use nix::Result;
 const IPV4_HEADER_BYTES: u32 = 28;
 const IPV6_HEADER_BYTES: u32 = 48;
 
-/// The arrays of an `Up` or a `Reconfigure`.
-pub struct Roster {
-    pub nodes: Vec<NodeEntry>,
-    pub second_link: Option<Vec<LinkAddress>>,
-}
-
 /// Where one node takes the control frames of one link.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Station {
+pub struct Endpoint {
     pub node: u32,
     pub link: Link,
     pub address: SocketAddr,
 }
 
-/// This node's stations by link, and the others'.
+/// This node's endpoints by link, and the others'.
 pub struct Addresses {
-    pub ours: Vec<Station>,
-    pub peers: Vec<Station>,
+    pub ours: Vec<Endpoint>,
+    pub peers: Vec<Endpoint>,
 }
 
 impl Addresses {
     /// Those with which the node `id` comes up.
-    pub fn new(id: u32, roster: &Roster) -> Result<Self> {
-        let ours = Vec::from_iter(roster.stations()?.into_iter().filter(|it| it.node == id));
-        Self::around(&ours, roster)
+    pub fn new(id: u32, nodes: &Nodes) -> Result<Self> {
+        let ours = Vec::from_iter(endpoints(nodes)?.into_iter().filter(|it| it.node == id));
+        Self::around(&ours, nodes)
     }
 
-    /// Those of `roster`, for a node that stays at `ours`.
-    pub fn around(ours: &[Station], roster: &Roster) -> Result<Self> {
-        if ours.len() != 1 + usize::from(roster.second_link.is_some()) {
+    /// Those of `nodes`, for a node that stays at `ours`.
+    pub fn around(ours: &[Endpoint], nodes: &Nodes) -> Result<Self> {
+        if ours.len() != 1 + usize::from(nodes.second_link.is_some()) {
             return Err(Errno::EINVAL);
         }
         let (listed, peers): (Vec<_>, Vec<_>) =
-            roster.stations()?.into_iter().partition(|it| it.node == ours[0].node);
-        let is_alien =
-            |it: &Station| it.address.is_ipv4() != ours[it.link.index()].address.is_ipv4();
+            endpoints(nodes)?.into_iter().partition(|it| it.node == ours[0].node);
+        let is_other_family =
+            |it: &Endpoint| it.address.is_ipv4() != ours[it.link.index()].address.is_ipv4();
         if listed.iter().any(|it| !ours.contains(it)) {
             Err(Errno::EADDRNOTAVAIL)
-        } else if peers.iter().any(is_alien) {
+        } else if peers.iter().any(is_other_family) {
             Err(Errno::EAFNOSUPPORT)
         } else {
             Ok(Self { ours: ours.into(), peers })
@@ -66,24 +61,22 @@ impl Addresses {
     }
 }
 
-impl Roster {
-    fn stations(&self) -> Result<Vec<Station>> {
-        let first =
-            self.nodes.iter().map(|it| station(it.id, Link::First, it.address, it.udp_port));
-        let second = self.nodes.iter().zip(self.second_link.iter().flatten());
-        let second = second.map(|(node, it)| match it.reserved {
-            0 => station(node.id, Link::Second, it.address, it.udp_port),
-            _ => Err(Errno::EINVAL),
-        });
-        first.chain(second).collect()
-    }
+fn endpoints(nodes: &Nodes) -> Result<Vec<Endpoint>> {
+    let first =
+        nodes.entries.iter().map(|it| endpoint(it.id, Link::First, it.address, it.udp_port));
+    let second = nodes.entries.iter().zip(nodes.second_link.as_deref().unwrap_or_default());
+    let second = second.map(|(node, it)| match it.reserved {
+        0 => endpoint(node.id, Link::Second, it.address, it.udp_port),
+        _ => Err(Errno::EINVAL),
+    });
+    first.chain(second).collect()
 }
 
-fn station(node: u32, link: Link, host: [u8; 16], udp_port: u32) -> Result<Station> {
+fn endpoint(node: u32, link: Link, host: [u8; 16], udp_port: u32) -> Result<Endpoint> {
     let host = Ipv6Addr::from(host).to_canonical();
     match u16::try_from(udp_port) {
         Ok(0) => Err(Errno::EAFNOSUPPORT),
         Ok(u16::MAX) | Err(_) => Err(Errno::EINVAL),
-        Ok(port) => Ok(Station { node, link, address: SocketAddr::new(host, port) }),
+        Ok(port) => Ok(Endpoint { node, link, address: SocketAddr::new(host, port) }),
     }
 }

@@ -1,18 +1,18 @@
 //! The node's UDP sockets.
 
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use hidra_core::link::Link;
-use hidra_core::wire::Transmit;
+use hidra_core::wire::{Plane, Transmit};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::Result;
 
-use super::addresses::{Addresses, Station};
+use super::addresses::{Addresses, Endpoint};
 use crate::sys::{self, errno, lock};
 
-/// One of the two kinds of traffic. Linux cuts the sizes down to `net.core.rmem_max` and `wmem_max`.
-pub struct Plane {
+/// How one plane uses UDP. Linux cuts the sizes down to `net.core.rmem_max` and `wmem_max`.
+struct Options {
     port_offset: u16,
     /// The buffer for each peer's frames, in each direction.
     bytes_per_peer: usize,
@@ -20,102 +20,151 @@ pub struct Plane {
 }
 
 /// The priority is the highest that needs no privilege.
-pub const CONTROL: Plane = Plane { port_offset: 0, bytes_per_peer: 256 << 10, priority: 6 };
+const CONTROL: Options = Options { port_offset: 0, bytes_per_peer: 256 << 10, priority: 6 };
 /// A full window of jumbo frames takes 2 MiB of the kernel's memory.
-pub const DATA: Plane = Plane { port_offset: 1, bytes_per_peer: 2 << 20, priority: 0 };
+const DATA: Options = Options { port_offset: 1, bytes_per_peer: 2 << 20, priority: 0 };
 
-impl Plane {
-    fn address_of(&self, Station { address, .. }: &Station) -> SocketAddr {
+impl Options {
+    fn address_of(&self, Endpoint { address, .. }: &Endpoint) -> SocketAddr {
         SocketAddr::new(address.ip(), address.port() + self.port_offset)
     }
 }
 
-/// One plane's sockets on all links, which send to nodes by id. They never block.
-pub struct Sockets {
-    plane: Plane,
-    ours: Vec<Station>,
-    inlets: Vec<UdpSocket>,
-    /// Held only to copy or replace the pointer.
-    outlets: Mutex<Arc<[Outlet]>>,
-}
-
-/// Frames for a dead host wait for ARP, and fill their socket's buffer meanwhile. So each peer has
-/// a socket of its own, and no dead one silences this node toward the living.
+/// The sockets of one run: the control plane's, and then the data plane's.
 #[derive(Clone)]
-pub struct Outlet {
-    to: Station,
-    socket: Arc<UdpSocket>,
+pub struct Network(Arc<[PlaneSockets; 2]>);
+
+/// A [`Network`] that may have closed.
+#[derive(Default)]
+pub struct WeakNetwork(Weak<[PlaneSockets; 2]>);
+
+impl WeakNetwork {
+    pub fn upgrade(&self) -> Option<Network> {
+        self.0.upgrade().map(Network)
+    }
 }
 
-impl Sockets {
-    pub fn open(plane: Plane, addresses: &Addresses) -> Result<Arc<Self>> {
-        let ours = addresses.ours.clone();
-        let inlets = ours.iter().map(|it| bind(plane.address_of(it))).collect::<Result<_>>()?;
-        let sockets = Self { plane, ours, inlets, outlets: Mutex::default() };
-        sockets.install(sockets.prepare(&addresses.peers)?);
-        Ok(Arc::new(sockets))
+impl Network {
+    pub fn open(addresses: &Addresses) -> Result<Self> {
+        let open = |options| PlaneSockets::open(options, addresses);
+        Ok(Self(Arc::new([open(CONTROL)?, open(DATA)?])))
     }
 
-    /// This node's stations, by link.
-    pub fn ours(&self) -> &[Station] {
-        &self.ours
+    pub fn downgrade(&self) -> WeakNetwork {
+        WeakNetwork(Arc::downgrade(&self.0))
+    }
+
+    /// This node's endpoints, by link.
+    pub fn ours(&self) -> &[Endpoint] {
+        &self.0[0].ours
     }
 
     /// The sockets that receive, by link.
-    pub fn inlets(&self) -> &[UdpSocket] {
-        &self.inlets
+    pub fn receivers(&self, plane: Plane) -> &[UdpSocket] {
+        &self.of(plane).receivers
     }
 
-    /// Makes the outlets to `peers`, without using them yet. A node that is no longer listed must
-    /// still be told so, and keeps its outlet unless another has taken its address.
-    pub fn prepare(&self, peers: &[Station]) -> Result<Arc<[Outlet]>> {
-        let present = lock(&self.outlets).clone();
-        let listed = peers.iter().map(|&to| {
-            present.iter().find(|it| it.to == to).cloned().map_or_else(|| self.outlet(to), Ok)
-        });
-        let is_replaced = |old: Station| {
-            peers.iter().any(|new| new.node == old.node || new.address == old.address)
-        };
-        listed.chain(present.iter().filter(|it| !is_replaced(it.to)).cloned().map(Ok)).collect()
+    /// Makes the sockets that send to `peers`, without using them yet.
+    pub fn prepare(&self, peers: &[Endpoint]) -> Result<[Arc<[Sender]>; 2]> {
+        Ok([self.0[0].prepare(peers)?, self.0[1].prepare(peers)?])
     }
 
-    /// Sends through the outlets of [`Self::prepare`] from now on.
-    pub fn install(&self, outlets: Arc<[Outlet]>) {
-        let bytes = self.plane.bytes_per_peer * outlets.len() / self.inlets.len();
-        for inlet in &self.inlets {
-            setsockopt(inlet, sockopt::RcvBuf, &bytes).expect("Linux takes any size");
-        }
-        // The old sockets are closed after the lock is let go.
-        let _old = std::mem::replace(&mut *lock(&self.outlets), outlets);
+    /// Sends through the sockets of [`Self::prepare`] from now on.
+    pub fn install(&self, senders: [Arc<[Sender]>; 2]) {
+        self.0.iter().zip(senders).for_each(|(plane, senders)| plane.install(senders));
     }
 
-    /// Sends the frame at the front of `buffer`. Returns how many of its copies were refused, or 1
-    /// if it is for a node whose address is unknown.
-    pub fn send(&self, Transmit { to, via, length, .. }: Transmit, buffer: &[u8]) -> u64 {
-        let outlets = lock(&self.outlets).clone();
+    fn of(&self, plane: Plane) -> &PlaneSockets {
+        &self.0[usize::from(plane == Plane::Data)]
+    }
+}
+
+impl hidra_driver::Sockets for Network {
+    /// A node is only ever sought at its configured address.
+    type Source = ();
+
+    /// A frame for a node whose address is unknown counts as refused.
+    fn send(&self, plane: Plane, &Transmit { to, via, .. }: &Transmit, frame: &[u8]) -> u64 {
+        let PlaneSockets { options, senders, .. } = self.of(plane);
+        let senders = lock(senders).clone();
         let (mut is_lost, mut refused) = (to.is_some(), 0);
-        for Outlet { to: station, socket } in outlets.iter() {
-            if via.contains(station.link) && to.is_none_or(|id| id.get() == station.node) {
-                let sent = socket.send_to(&buffer[..length], self.plane.address_of(station));
+        for Sender { to: endpoint, socket } in senders.iter() {
+            if via.contains(endpoint.link) && to.is_none_or(|id| id.get() == endpoint.node) {
+                let sent = socket.send_to(frame, options.address_of(endpoint));
                 (is_lost, refused) = (false, refused + u64::from(sent.is_err()));
             }
         }
         refused + u64::from(is_lost)
     }
 
-    pub fn receive<'a>(&self, link: Link, buffer: &'a mut [u8]) -> Option<&'a mut [u8]> {
-        let length = self.inlets.get(link.index())?.recv(buffer).ok()?;
-        Some(&mut buffer[..length])
+    fn receive<'a>(
+        &self,
+        plane: Plane,
+        link: Link,
+        buffer: &'a mut [u8],
+    ) -> Option<(&'a mut [u8], ())> {
+        let length = self.receivers(plane).get(link.index())?.recv(buffer).ok()?;
+        Some((&mut buffer[..length], ()))
+    }
+}
+
+/// One plane's sockets on all links, which send to nodes by id. They never block.
+struct PlaneSockets {
+    options: Options,
+    ours: Vec<Endpoint>,
+    receivers: Vec<UdpSocket>,
+    /// Held only to copy or replace the pointer.
+    senders: Mutex<Arc<[Sender]>>,
+}
+
+/// Frames for a dead host wait for ARP, and fill their socket's buffer meanwhile. So each peer has
+/// a socket of its own, and no dead one silences this node toward the living.
+#[derive(Clone)]
+pub struct Sender {
+    to: Endpoint,
+    socket: Arc<UdpSocket>,
+}
+
+impl PlaneSockets {
+    fn open(options: Options, addresses: &Addresses) -> Result<Self> {
+        let ours = addresses.ours.clone();
+        let receivers =
+            ours.iter().map(|it| bind(options.address_of(it))).collect::<Result<_>>()?;
+        let sockets = Self { options, ours, receivers, senders: Mutex::default() };
+        sockets.install(sockets.prepare(&addresses.peers)?);
+        Ok(sockets)
     }
 
-    fn outlet(&self, to: Station) -> Result<Outlet> {
+    /// A node that is no longer listed must still be told so, and keeps its socket unless another has
+    /// taken its address.
+    fn prepare(&self, peers: &[Endpoint]) -> Result<Arc<[Sender]>> {
+        let present = lock(&self.senders).clone();
+        let listed = peers.iter().map(|&to| {
+            present.iter().find(|it| it.to == to).cloned().map_or_else(|| self.sender(to), Ok)
+        });
+        let is_replaced = |old: Endpoint| {
+            peers.iter().any(|new| new.node == old.node || new.address == old.address)
+        };
+        listed.chain(present.iter().filter(|it| !is_replaced(it.to)).cloned().map(Ok)).collect()
+    }
+
+    fn install(&self, senders: Arc<[Sender]>) {
+        let bytes = self.options.bytes_per_peer * senders.len() / self.receivers.len();
+        for receiver in &self.receivers {
+            setsockopt(receiver, sockopt::RcvBuf, &bytes).expect("Linux takes any size");
+        }
+        // The old sockets are closed after the lock is let go.
+        let _old = std::mem::replace(&mut *lock(&self.senders), senders);
+    }
+
+    fn sender(&self, to: Endpoint) -> Result<Sender> {
         let socket = bind(SocketAddr::new(self.ours[to.link.index()].address.ip(), 0))?;
         setsockopt(&socket, sockopt::RcvBuf, &0)?;
-        setsockopt(&socket, sockopt::SndBuf, &self.plane.bytes_per_peer)?;
-        setsockopt(&socket, sockopt::Priority, &self.plane.priority)?;
-        // A probe that arrived in fragments would vouch for a size that the path does not carry.
+        setsockopt(&socket, sockopt::SndBuf, &self.options.bytes_per_peer)?;
+        setsockopt(&socket, sockopt::Priority, &self.options.priority)?;
+        // A probe that arrived in fragments would prove a size that the path does not carry.
         sys::forbid_fragments(&socket)?;
-        Ok(Outlet { to, socket: Arc::new(socket) })
+        Ok(Sender { to, socket: Arc::new(socket) })
     }
 }
 

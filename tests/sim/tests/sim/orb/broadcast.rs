@@ -2,7 +2,7 @@
 
 use hidra_broadcast_core::{UNREAD_BYTES, WINDOW_BYTES};
 use hidra_sim::chaos::try_seeds;
-use hidra_sim::network::{Verdict, Kind};
+use hidra_sim::network::{Kind, Verdict};
 use hidra_sim::{Setup, Time, MS};
 
 /// Slot N is on node N + 1, and slot 0 is the sequencer.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hidra_core::uapi;
 use hidra_orb_core::{Completion, ErrorKind, Peer, Target};
 use hidra_sim::chaos::try_seeds;
-use hidra_sim::network::{Verdict, Kind};
+use hidra_sim::network::{Kind, Verdict};
 use hidra_sim::{Id, Setup, MS};
 
 const OWNER: Slot = 0;

@@ -16,9 +16,9 @@ use crate::sys::{errno, lock};
 
 /// A socket is unwritable once a quarter of its send buffer is in use, and the smallest buffer is
 /// under 5 KiB.
-const BALLAST_BYTES: usize = 2048;
+const FILLER_BYTES: usize = 2048;
 
-pub struct Beacon {
+pub struct Readiness {
     ours: UnixStream,
     theirs: UnixStream,
     shown: Mutex<Shown>,
@@ -28,15 +28,15 @@ struct Shown {
     readable: bool,
     writable: bool,
     /// The two ends of a pipe, while somebody waits for it to be writable.
-    ticket: Option<(OwnedFd, OwnedFd)>,
+    waiter: Option<(OwnedFd, OwnedFd)>,
 }
 
-impl Beacon {
+impl Readiness {
     /// One that is writable and not readable.
     pub fn new() -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().map_err(errno)?;
         setsockopt(&theirs, sockopt::SndBuf, &0)?;
-        let shown = Mutex::new(Shown { readable: false, writable: true, ticket: None });
+        let shown = Mutex::new(Shown { readable: false, writable: true, waiter: None });
         Ok(Self { ours, theirs, shown })
     }
 
@@ -50,25 +50,25 @@ impl Beacon {
             set_in_flight(
                 &self.theirs,
                 &self.ours,
-                if writable { &[] } else { &[0; BALLAST_BYTES] },
+                if writable { &[] } else { &[0; FILLER_BYTES] },
             );
-            shown.ticket = None;
+            shown.waiter = None;
         }
         (shown.readable, shown.writable) = (readable, writable);
     }
 
-    /// A descriptor that hangs up as soon as the beacon is writable, and stays so.
-    pub fn ticket(&self) -> Result<OwnedFd> {
+    /// A descriptor that hangs up as soon as it is writable, and stays so.
+    pub fn waiter(&self) -> Result<OwnedFd> {
         let mut shown = lock(&self.shown);
-        let pipe = shown.ticket.take().map_or_else(|| unistd::pipe2(OFlag::O_CLOEXEC), Ok)?;
-        let ticket = pipe.0.try_clone().map_err(errno);
-        shown.ticket = (!shown.writable).then_some(pipe);
-        ticket
+        let pipe = shown.waiter.take().map_or_else(|| unistd::pipe2(OFlag::O_CLOEXEC), Ok)?;
+        let waiter = pipe.0.try_clone().map_err(errno);
+        shown.waiter = (!shown.writable).then_some(pipe);
+        waiter
     }
 }
 
 /// The client's end.
-impl AsFd for Beacon {
+impl AsFd for Readiness {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.theirs.as_fd()
     }
@@ -78,7 +78,7 @@ impl AsFd for Beacon {
 /// client that has read, written or shut its end, which has then misled itself.
 fn set_in_flight(from: &UnixStream, to: &UnixStream, bytes: &[u8]) {
     let _ = match bytes {
-        [] => recv(to.as_raw_fd(), &mut [0; BALLAST_BYTES], MsgFlags::MSG_DONTWAIT),
+        [] => recv(to.as_raw_fd(), &mut [0; FILLER_BYTES], MsgFlags::MSG_DONTWAIT),
         _ => send(from.as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL),
     };
 }

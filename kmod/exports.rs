@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
 //! The functions of `include/hidra_kernel.h`, which states what their callers promise. A client is
-//! an `Arc` in its foreign form. `glue.c` exports them.
+//! an `Arc` in its foreign form. `sys/glue.c` exports them.
 #![expect(clippy::missing_safety_doc, reason = "the header has each contract")]
 
 use core::mem::MaybeUninit;
@@ -11,37 +11,10 @@ use kernel::error::from_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
-use super::Net;
 use crate::client::Client;
-use crate::uapi::{Event, Status, StepComplete, StepDrop, StepRegister};
-
-type Callback = unsafe extern "C" fn();
-
-extern "C" {
-    fn hidra_call_handler(
-        handler: Callback,
-        client: *const c_void,
-        event: &Event,
-        context: *mut c_void,
-    );
-}
-
-/// A client's function and its argument.
-///
-/// # Invariants
-///
-/// It may be called from any thread until the client has been detached.
-pub(crate) struct EventHandler(Callback, *mut c_void);
-
-// SAFETY: By the invariant.
-unsafe impl Send for EventHandler {}
-
-impl EventHandler {
-    pub(crate) fn call(&self, client: &Arc<Client>, event: &Event) {
-        // SAFETY: Detaching joins the one thread that has this handler.
-        unsafe { hidra_call_handler(self.0, Arc::as_ptr(client).cast(), event, self.1) };
-    }
-}
+use crate::lifecycle::Instance;
+use crate::sys::{Callback, EventHandler, Net};
+use crate::uapi::{Status, StepComplete, StepDrop, StepRegister};
 
 #[no_mangle]
 unsafe extern "C" fn hidra_attach(
@@ -50,10 +23,11 @@ unsafe extern "C" fn hidra_attach(
     context: *mut c_void,
 ) -> *const Client {
     // SAFETY: The caller holds a reference to the namespace.
-    let node = unsafe { Net::share(net) }.node();
-    // INVARIANT: The caller promises it.
-    let handler = handler.map(|handler| EventHandler(handler, context));
-    let client = node.and_then(|node| Client::attach(node, handler));
+    let instance = unsafe { Net::share(net) }.value::<Instance>();
+    // SAFETY: The caller promises that it may be called until `hidra_detach`, which joins the one thread
+    // that has it. That thread passes it this client.
+    let handler = handler.map(|handler| unsafe { EventHandler::new(handler, context) });
+    let client = instance.and_then(|it| Client::attach(it.node.clone(), handler));
     client.map_or_else(|error| error.to_ptr::<Client>().cast_const(), Arc::into_raw)
 }
 

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! A function of another module, which is called with events.
+
+use kernel::prelude::*;
+
+use crate::uapi::Event;
+
+pub(crate) type Callback = unsafe extern "C" fn();
+
+extern "C" {
+    fn hidra_call_handler(
+        handler: Callback,
+        client: *const c_void,
+        event: &Event,
+        context: *mut c_void,
+    );
+}
+
+/// A client's function and its argument.
+///
+/// # Invariants
+///
+/// It may be called from any thread for as long as this lives.
+pub(crate) struct EventHandler(Callback, *mut c_void);
+
+// SAFETY: By the invariant.
+unsafe impl Send for EventHandler {}
+
+impl EventHandler {
+    /// # Safety
+    ///
+    /// `function` may be called with `context` from any thread, until the result is dropped. It may use
+    /// the `client` that [`Self::call`] is given.
+    pub(crate) unsafe fn new(function: Callback, context: *mut c_void) -> Self {
+        Self(function, context)
+    }
+
+    pub(crate) fn call(&self, client: *const c_void, event: &Event) {
+        // SAFETY: By the invariant.
+        unsafe { hidra_call_handler(self.0, client, event, self.1) };
+    }
+}
