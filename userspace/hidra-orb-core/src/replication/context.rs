@@ -8,6 +8,11 @@ use crate::outbox::Outbox;
 use crate::wire::Message;
 use crate::{Event, Peer, Time};
 
+/// How long a nested call may take to run. It is less than its parent's caller usually waits.
+pub const NESTED_PATIENCE: Time = Time::from_secs(20);
+/// After so long, a nested call holds up only the calls that conflict with its parent.
+pub const STALL: Time = Time::from_secs(1);
+
 /// A nested call, or the end of one, on its way between a serializer and this ORB's client side.
 pub enum NestedCall {
     Start {

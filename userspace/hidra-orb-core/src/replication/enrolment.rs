@@ -8,7 +8,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Index;
+use super::index::Index;
 
 /// Names a replica's storage. It is random, and a replica that loses its data gets another.
 pub type ReplicaId = u64;

@@ -4,7 +4,7 @@
 //! ends with an error that names the cause.
 
 use super::context::Context;
-use super::Replica;
+use super::replica::Replica;
 use crate::wire::Message;
 use crate::Peer;
 

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::index::Index;
 use super::metadata::Metadata;
-use super::record::{Index, Record};
+use super::record::Record;
 use super::wire::LogPosition;
 
 /// A batch takes more records only while it is smaller than this.

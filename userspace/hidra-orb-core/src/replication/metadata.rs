@@ -7,9 +7,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::enrolment::{Enrolment, ReplicaId};
-use super::record::{Child, Effect, Identity, Index, Invocation, Outcome, Phase, Record, Rerun};
-use super::record::{InSyncReplica, Lineage, RequestId, Session, Step};
-use super::{Settings, Style};
+use super::index::Index;
+use super::record::{Child, Effect, Identity, InSyncReplica, Invocation, Lineage};
+use super::record::{Outcome, Phase, Record, RequestId, Rerun, Session, Step};
+use super::settings::Settings;
+use super::style::Style;
 use crate::Peer;
 
 /// More than the records that a forced recovery can lose.

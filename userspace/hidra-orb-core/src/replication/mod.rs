@@ -1,34 +1,43 @@
 //! Replicated objects. `docs/replication.md` has the protocol.
 //!
 //! An ORB has a [`Replica`] for each object that it hosts, and a [`Route`] for each that it calls.
+//! Imports run one way: `replica` uses `serializer`, both use `state`, and that uses the log, the
+//! metadata and `storage`.
 
 mod client;
 mod context;
 pub mod enrolment;
 mod foreign;
+mod index;
 mod log;
 mod metadata;
+mod origin;
 mod record;
 mod recorder;
 mod replica;
 #[cfg(test)]
 mod samples;
 mod serializer;
+mod settings;
+mod state;
 mod status;
 pub mod storage;
 mod style;
 mod timers;
 mod wire;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use self::client::{Purpose as CallPurpose, Route};
 pub(crate) use self::context::{Context, NestedCall};
-pub use self::record::{Identity, Index, Invocation, Lineage, Outcome, Phase, Product, Step};
+pub use self::index::Index;
+pub use self::origin::{Origin, RecoveredState};
+pub use self::record::{Identity, Invocation, Lineage, Outcome, Phase, Product, Step};
 pub use self::recorder::{Recorder, Replay};
 pub(crate) use self::replica::Replica;
-pub use self::replica::{Execution, Image, Purpose, Task, TaskId};
-pub use self::status::{Details, Origin, Program, RecoveredState, Settings, Stage, Status};
+pub use self::settings::{Program, Settings};
+pub use self::state::{Execution, Image, Purpose, Task, TaskId};
+pub use self::status::{name_nodes, Details, Stage, Status};
 pub use self::style::Style;
 use self::timers::Timers;
 use self::wire::Absence;
@@ -36,19 +45,6 @@ pub use self::wire::LogPosition;
 pub(crate) use self::wire::{MemberStatus, Note, Query, Reply};
 use crate::wire::Message;
 use crate::{CallId, Error, ErrorKind, Peer, Time, Transport};
-
-/// How long a nested call may take to run. It is less than its parent's caller usually waits.
-const NESTED_PATIENCE: Time = Time::from_secs(20);
-/// After so long, a nested call holds up only the calls that conflict with its parent.
-const STALL: Time = Time::from_secs(1);
-/// How far an image may be ahead of the disk that it goes to. A sync of a log can wait for that much.
-const IMAGE_WINDOW: u64 = 1 << 20;
-
-/// "node 2", or "nodes 2 3".
-pub fn name_nodes(nodes: &[u32]) -> String {
-    let noun = if nodes.len() == 1 { "node" } else { "nodes" };
-    BTreeSet::from_iter(nodes).into_iter().fold(noun.into(), |text, node| format!("{text} {node}"))
-}
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {

@@ -7,8 +7,6 @@ use twox_hash::XxHash64;
 use super::enrolment::{Enrolment, ReplicaId};
 use crate::{Error, Peer, Selector};
 
-/// A place in an object's log. The first record has 1.
-pub type Index = u64;
 /// A result or an exception, as the servant wrote it, or else a system error.
 pub type Outcome = Result<Bytes, Error>;
 

@@ -7,14 +7,13 @@ use bytes::Bytes;
 
 use super::enrolment::{Enrolled, Enrolment};
 use super::metadata::Metadata;
-use super::record::{
-    Child, Effect, Identity, Invocation, Phase, Product, Record, RequestId, Rerun,
-};
-use super::record::{InSyncReplica, Session, Step};
+use super::record::{Child, Effect, Identity, InSyncReplica, Invocation, Lineage};
+use super::record::{Phase, Product, Record, RequestId, Rerun, Session, Step};
+use super::settings::Settings;
 use super::storage::Chunk;
-use super::wire::{Absence, Ack, Location, LogPosition, Note, Order, Progress};
-use super::wire::{Marks, Means, WriteQuery};
-use super::{Lineage, MemberStatus, Query, Reply, Settings, Style};
+use super::style::Style;
+use super::wire::{Absence, Ack, Location, LogPosition, Marks, Means};
+use super::wire::{MemberStatus, Note, Order, Progress, Query, Reply, WriteQuery};
 use crate::wire::Message;
 use crate::{CallId, Error, Peer, Selector};
 

@@ -1,77 +1,13 @@
-//! How a replica starts, and what can be seen of it.
+//! What can be seen of a replica.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::log::Log;
-use super::metadata::Metadata;
-use super::record::{Index, Lineage};
-use super::storage::{Found, Store};
+use super::index::Index;
+use super::style::Style;
 use super::wire::LogPosition;
-use super::Style;
-use crate::{Error, Interface, Peer};
-
-/// What an object is given when it is created.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settings {
-    /// How many replicas a write needs, if not the default.
-    pub min_replicas: Option<usize>,
-    /// How it is replicated.
-    pub style: Style,
-    /// Whether it is kept in memory only.
-    pub is_volatile: bool,
-}
-
-/// What a replica's program is, and has chosen for itself.
-#[derive(Clone, Copy)]
-pub struct Program {
-    /// The object's interface.
-    pub interface: &'static Interface,
-    /// The version of the snapshots and updates that it writes.
-    pub format: u32,
-    /// The earliest that it can read.
-    pub oldest_format: u32,
-    /// Whether it answers reads on the lease alone.
-    pub trusts_lease: bool,
-    /// It takes no snapshot of its own accord until it has logged so much.
-    pub checkpoint_bytes: u64,
-}
-
-impl Program {
-    /// Whether it can read a state of this interface and format. If not, says what the two are.
-    pub fn check(&self, interface: &str, format: u32) -> Result<(), String> {
-        let Self { interface: own, format: latest, oldest_format: oldest, .. } = *self;
-        if interface == own.id && (oldest..=latest).contains(&format) {
-            return Ok(());
-        }
-        let known = match oldest < latest {
-            true => format!("formats {oldest} to {latest}"),
-            false => format!("format {latest}"),
-        };
-        Err(format!("{interface} in format {format}, not {} in {known}", own.id))
-    }
-}
-
-/// Where a replica comes from. Each `seed` must be random. One that has not `found` a folder stores
-/// nothing.
-#[expect(missing_docs, reason = "each variant describes its fields")]
-pub enum Origin {
-    /// It creates the object from the state that its servant has, unless the folder has a state.
-    Create { seed: u64, settings: Settings, found: Option<Found> },
-    /// It creates the object in any case, in place of the lineage that the state was `saved` from.
-    Restore { seed: u64, settings: Settings, found: Option<Found>, saved: Option<Lineage> },
-    /// It has the folder's state, or else waits to be given one.
-    Join { seed: u64, found: Option<Found> },
-    /// It was a replica on an earlier port, and its servant still has that state.
-    Return(Box<RecoveredState>),
-}
-
-/// What a replica takes from one port to the next.
-pub struct RecoveredState {
-    pub(super) id: u64,
-    pub(super) metadata: Metadata,
-    pub(super) log: Log,
-    pub(super) store: Option<Store>,
-}
+use crate::{Error, Peer};
 
 /// What a replica is doing. Variants are only ever added at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,4 +104,10 @@ impl Status {
             _ => 0,
         }
     }
+}
+
+/// "node 2", or "nodes 2 3".
+pub fn name_nodes(nodes: &[u32]) -> String {
+    let noun = if nodes.len() == 1 { "node" } else { "nodes" };
+    BTreeSet::from_iter(nodes).into_iter().fold(noun.into(), |text, node| format!("{text} {node}"))
 }

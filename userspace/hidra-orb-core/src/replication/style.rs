@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Index;
+use super::index::Index;
 use crate::{Error, ErrorKind, Time};
 
 /// How an object is replicated. It is chosen when the object is created. `docs/styles.md` compares

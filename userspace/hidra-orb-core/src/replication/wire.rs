@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::enrolment::ReplicaId;
-use super::record::{Index, Invocation, Lineage, Outcome, Product, Record, RequestId, Rerun, Step};
+use super::index::Index;
+use super::record::{Invocation, Lineage, Outcome, Product, Record, RequestId, Rerun, Step};
 use super::storage::Chunk;
 use crate::{CallId, Error, Peer};
 

@@ -5,10 +5,9 @@ mod search;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::search::{Finder, Verdict};
-use super::context::{Context, NestedCall, Parent};
+use super::context::{Context, NestedCall, Parent, NESTED_PATIENCE};
 use super::record::{Identity, Invocation, Outcome, RequestId, Session};
 use super::wire::{Query, Reply, WriteQuery};
-use super::NESTED_PATIENCE;
 use crate::outbox::{Kind, Ticket};
 use crate::wire::Message;
 use crate::{limits, CallId, Completion, Error, ErrorKind, Event, Payload, Peer, Time, Transport};

@@ -6,8 +6,9 @@
 use std::collections::BTreeSet;
 
 use crate::replication::context::Context;
-use crate::replication::name_nodes;
-use crate::replication::record::{Identity, Index};
+use crate::replication::index::Index;
+use crate::replication::record::Identity;
+use crate::replication::status::name_nodes;
 use crate::replication::wire::{Absence, Location, Query};
 use crate::wire::Message;
 use crate::{group_of, ErrorKind, Peer, Selector, Time, Transport};

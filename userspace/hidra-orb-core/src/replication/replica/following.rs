@@ -1,8 +1,10 @@
 //! A cohort: it holds the serializer's records, and coordinates what that grants it.
 
-use super::{Continuation, Replica, Role, Script};
+use super::{Replica, Role};
 use crate::replication::context::Context;
-use crate::replication::record::{Index, Product};
+use crate::replication::index::Index;
+use crate::replication::record::Product;
+use crate::replication::state::{Continuation, Script};
 use crate::replication::wire::{Ack, Marks, Note, Order, Progress};
 use crate::{Error, Peer};
 

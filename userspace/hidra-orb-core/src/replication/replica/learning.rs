@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::following::Follower;
-use super::work::Image;
 use super::{Replica, Role};
 use crate::replication::context::Context;
+use crate::replication::state::Image;
 use crate::replication::storage::{Chunk, Head, ImageReader, Source};
 use crate::replication::wire::{Means, MemberStatus, Note, Progress};
 use crate::{Error, Peer};

@@ -1,13 +1,15 @@
 //! The ways in which a replica stops serving: for a while, for a restart, or for good.
 
-use super::group::Group;
 use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::enrolment::{Enrolled, Survey};
-use crate::replication::record::Record;
+use crate::replication::origin::RecoveredState;
+use crate::replication::record::{InSyncReplica, Record};
+use crate::replication::state::{Group, ReplicaState};
+use crate::replication::status::name_nodes;
 use crate::replication::storage::{Source, Store};
+use crate::replication::style::Style;
 use crate::replication::wire::{Absence, Marks, Reply};
-use crate::replication::{name_nodes, RecoveredState, Style};
 use crate::{Error, ErrorKind, Peer, Time};
 
 /// How long a serializer that is closing waits for the others to hold its log.
@@ -51,8 +53,7 @@ impl Replica {
         if let Role::Ended(outcome) = &self.role {
             return outcome.clone();
         }
-        let as_enrolled =
-            |it: &super::InSyncReplica| Enrolled { node: it.peer.node, replica: it.replica };
+        let as_enrolled = |it: &InSyncReplica| Enrolled { node: it.peer.node, replica: it.replica };
         let survey = Survey {
             in_sync: metadata.in_sync_ids(),
             stored: metadata.in_sync.iter().map(as_enrolled).collect(),
@@ -139,7 +140,7 @@ impl Replica {
     }
 
     pub fn into_recovered(self) -> RecoveredState {
-        let super::ReplicaState { id, metadata, log, store, .. } = self.state;
+        let ReplicaState { id, metadata, log, store, .. } = self.state;
         RecoveredState { id, metadata, log, store }
     }
 

@@ -1,18 +1,14 @@
 //! One replica of one object: its roles, and the inputs that change them.
 
-mod confirming;
 mod following;
-mod group;
 mod learning;
 mod leaving;
 mod reporting;
 mod seeking;
 mod serving;
-mod state;
 mod storing;
 mod takeover;
 mod tasks;
-mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,16 +16,17 @@ use self::following::Follower;
 use self::learning::Download;
 use self::reporting::Summary;
 use self::seeking::Founder;
-pub use self::state::{PendingReply, ReplicaState, ReplyKind};
 use self::storing::Checkpoint;
 use self::takeover::Successor;
-pub use self::work::{Continuation, Execution, Image, Purpose, Script, Task, TaskId};
 use super::context::Context;
+use super::index::Index;
 use super::log::Log;
 use super::metadata::Metadata;
-use super::record::{InSyncReplica, Index, Lineage, RequestId};
+use super::origin::{Origin, RecoveredState};
+use super::record::{Lineage, RequestId};
 use super::serializer::Serializer;
-use super::status::{Origin, Program, RecoveredState, Settings};
+use super::settings::{Program, Settings};
+use super::state::{ReplicaState, TaskId};
 use super::storage::{Contents, Found, Store};
 use super::wire::Note;
 use crate::{group_of, Error, Peer, Time, Transport};
@@ -311,7 +308,7 @@ impl Replica {
                 (Note::Confirm { round, in_sync }, _) => {
                     self.handle_confirm(cx, from, round, in_sync)
                 }
-                (Note::Confirmed { round }, _) => self.handle_confirmed(from, round),
+                (Note::Confirmed { round }, _) => self.state.handle_confirmed(from, round),
                 _ => {}
             }
             self.obey_ending(cx);

@@ -1,9 +1,11 @@
 //! What a replica says that it is, to the other members and to its driver.
 
-use super::{Replica, ReplicaState, Role};
+use super::{Replica, Role};
 use crate::replication::context::Context;
+use crate::replication::index::Index;
 use crate::replication::metadata::Metadata;
-use crate::replication::record::{Index, Session};
+use crate::replication::record::Session;
+use crate::replication::state::ReplicaState;
 use crate::replication::status::{Details, Stage, Status};
 use crate::replication::wire::{LogPosition, MemberStatus};
 use crate::{Event, Peer};

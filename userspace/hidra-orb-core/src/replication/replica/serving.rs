@@ -1,12 +1,12 @@
 //! What a replica does for clients.
 
-use super::state::{Read, ReplyKind};
-use super::{PendingReply, Replica, ReplicaState, Role};
+use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::record::{Identity, Invocation, Session};
 use crate::replication::serializer::Request;
+use crate::replication::state::{InSyncVersion, PendingReply, Read, ReplicaState, ReplyKind};
 use crate::replication::status::Stage;
-use crate::replication::wire::{Absence, Location, Query, Reply, WriteQuery};
+use crate::replication::wire::{Absence, Location, Note, Query, Reply, WriteQuery};
 use crate::{limits, CallId, Error, ErrorKind, Peer, Time};
 
 impl Replica {
@@ -79,6 +79,22 @@ impl Replica {
             }
             metadata.epoch <= after
         });
+    }
+
+    /// Another replica asks whether it may still answer reads.
+    pub(super) fn handle_confirm(
+        &mut self,
+        cx: &mut Context,
+        from: Peer,
+        round: u64,
+        asked: InSyncVersion,
+    ) {
+        // If this one's set is newer, the asker is about to learn of that, or is no longer in it.
+        let is_live =
+            matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_));
+        if is_live && self.state.in_sync_version() <= asked {
+            self.state.group.send(cx, from, Note::Confirmed { round });
+        }
     }
 
     fn handle_read(&mut self, caller: Peer, call: CallId, invocation: Invocation) {

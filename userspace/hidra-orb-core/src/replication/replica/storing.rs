@@ -1,13 +1,15 @@
 //! A replica and its disk: loading, snapshots, and standing aside while the disk fails.
 
-use super::work::Image;
-use super::{Replica, Role, TaskId};
+use super::{Replica, Role};
 use crate::replication::context::Context;
+use crate::replication::state::{Image, TaskId};
 use crate::replication::storage::{
     Chunk, Contents, Found, ImageWriter, News, Queue, Source, Store,
 };
-use crate::replication::IMAGE_WINDOW;
 use crate::{Error, ErrorKind, Event};
+
+/// How far an image may be ahead of the disk that it goes to. A sync of a log can wait for that much.
+const IMAGE_WINDOW: u64 = 1 << 20;
 
 /// A snapshot of this replica's, on its way to the disk.
 pub struct Checkpoint {

@@ -7,10 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::following::Follower;
-use super::{Replica, ReplicaState, Role};
+use super::{Replica, Role};
 use crate::replication::context::Context;
-use crate::replication::record::{InSyncReplica, Index, Record};
+use crate::replication::index::Index;
+use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::serializer::Serializer;
+use crate::replication::state::ReplicaState;
 use crate::replication::wire::Note;
 use crate::Peer;
 

@@ -1,10 +1,11 @@
 //! Handing tasks to the driver, and taking what comes of them.
 
-use super::{Continuation, PendingReply, Purpose, Replica, ReplyKind, Role, Task, TaskId};
-use crate::replication::context::{Context, Parent};
-use crate::replication::record::{digest, Index, Outcome, Product, Record, RequestId, Step};
+use super::{Replica, Role};
+use crate::replication::context::{Context, Parent, STALL};
+use crate::replication::index::Index;
+use crate::replication::record::{digest, Outcome, Product, Record, RequestId, Step};
+use crate::replication::state::{Continuation, PendingReply, Purpose, ReplyKind, Task, TaskId};
 use crate::replication::wire::Progress;
-use crate::replication::STALL;
 use crate::{limits, Completion, Error, ErrorKind, Event, Time};
 
 impl Replica {

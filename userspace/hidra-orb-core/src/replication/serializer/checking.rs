@@ -7,7 +7,7 @@ use super::writes::Stage;
 use super::Serializer;
 use crate::replication::context::Context;
 use crate::replication::record::{digest, Product, Record, RequestId, Step};
-use crate::replication::replica::ReplicaState;
+use crate::replication::state::ReplicaState;
 use crate::replication::wire::Order;
 use crate::{Completion, Error, ErrorKind, Peer, Time};
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::replication::context::Context;
+use crate::replication::index::Index;
 use crate::replication::metadata::Metadata;
-use crate::replication::record::Index;
-use crate::replication::replica::ReplicaState;
+use crate::replication::state::ReplicaState;
 use crate::replication::wire::{Ack, Marks, Note, Order};
 use crate::{Peer, Time};
 

@@ -4,9 +4,10 @@ use super::writes::Stage;
 use super::Serializer;
 use crate::replication::context::Context;
 use crate::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Survey};
-use crate::replication::name_nodes;
-use crate::replication::record::{InSyncReplica, Index, Record};
-use crate::replication::replica::{PendingReply, ReplicaState, ReplyKind};
+use crate::replication::index::Index;
+use crate::replication::record::{InSyncReplica, Record};
+use crate::replication::state::{PendingReply, ReplicaState, ReplyKind};
+use crate::replication::status::name_nodes;
 use crate::replication::wire::{Ack, Marks, Order, Reply};
 use crate::{Completion, Error, ErrorKind};
 

@@ -3,13 +3,11 @@
 
 use super::writes::{Stage, Write};
 use super::Serializer;
-use crate::replication::context::{Context, NestedCall, Parent};
-use crate::replication::record::{
-    Identity, Invocation, Outcome, Phase, Record, RequestId, Session, Step,
-};
-use crate::replication::replica::ReplicaState;
+use crate::replication::context::{Context, NestedCall, Parent, STALL};
+use crate::replication::record::{Identity, Invocation, Outcome, Phase};
+use crate::replication::record::{Record, RequestId, Session, Step};
+use crate::replication::state::ReplicaState;
 use crate::replication::wire::Order;
-use crate::replication::STALL;
 use crate::schedule::ALONE;
 use crate::{Peer, Time};
 

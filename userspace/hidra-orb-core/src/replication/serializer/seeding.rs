@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 
 use super::Serializer;
 use crate::replication::context::Context;
-use crate::replication::record::{InSyncReplica, Index, Record};
-use crate::replication::replica::{ReplicaState, TaskId};
+use crate::replication::index::Index;
+use crate::replication::record::{InSyncReplica, Record};
+use crate::replication::state::{ReplicaState, TaskId};
 use crate::replication::storage::{Chunk, ImageWriter};
 use crate::replication::wire::{Means, MemberStatus, Note, Order};
 use crate::{Error, ErrorKind, Peer};

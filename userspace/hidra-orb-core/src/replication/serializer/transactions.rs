@@ -11,7 +11,7 @@ use super::Serializer;
 use crate::replication::context::Context;
 use crate::replication::metadata::{Intent, Lookup};
 use crate::replication::record::{Effect, Phase, RequestId, Step};
-use crate::replication::replica::{PendingReply, ReplicaState, ReplyKind};
+use crate::replication::state::{PendingReply, ReplicaState, ReplyKind};
 use crate::schedule::ALONE;
 use crate::{Error, ErrorKind};
 

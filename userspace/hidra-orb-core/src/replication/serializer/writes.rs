@@ -3,14 +3,13 @@
 use bytes::Bytes;
 
 use super::Serializer;
-use crate::replication::context::Context;
+use crate::replication::context::{Context, NESTED_PATIENCE};
 use crate::replication::metadata::{Intent, Lookup};
-use crate::replication::record::{
-    Effect, Invocation, Outcome, Phase, Product, Record, RequestId, Session,
-};
-use crate::replication::replica::{Continuation, ReplicaState, Script};
+use crate::replication::record::{Effect, Invocation, Outcome, Phase};
+use crate::replication::record::{Product, Record, RequestId, Session};
+use crate::replication::state::{Continuation, ReplicaState, Script};
+use crate::replication::style::Style;
 use crate::replication::wire::Order;
-use crate::replication::{Style, NESTED_PATIENCE};
 use crate::schedule::ALONE;
 use crate::{limits, CallId, Completion, Error, ErrorKind, Peer, Time};
 

@@ -12,6 +12,7 @@
 mod image;
 mod load;
 mod log_file;
+mod pending;
 #[cfg(test)]
 mod samples;
 mod snapshots;
@@ -26,7 +27,7 @@ pub use self::image::{state_in, Chunk};
 pub(super) use self::image::{Head, ImageReader, ImageWriter};
 pub use self::load::{load, Found};
 pub(super) use self::load::{Contents, Intact};
-pub(super) use self::snapshots::Source;
+pub(super) use self::pending::Source;
 pub(super) use self::store::{News, Store};
 
 const CURRENT: &str = "current";

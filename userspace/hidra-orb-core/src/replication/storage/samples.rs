@@ -11,7 +11,7 @@ use super::{
 };
 use crate::replication::metadata::Metadata;
 use crate::replication::samples::records;
-use crate::replication::Settings;
+use crate::replication::settings::Settings;
 use crate::Time;
 
 const SNAPSHOT: (&str, &[u8]) =

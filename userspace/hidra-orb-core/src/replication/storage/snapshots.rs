@@ -3,40 +3,15 @@
 use std::mem::take;
 use std::path::PathBuf;
 
-use bytes::Bytes;
-
 use super::log_file::{Entry, LogFile};
+use super::pending::{Source, Transfer};
 use super::store::{Goal, News, Store};
 use super::{log_path, snapshot_path, Action, Chunk, Head, ASIDE, CURRENT, INCOMING, PARTIAL};
-use crate::replication::record::Index;
 use crate::Time;
 
 /// What is kept of the log for an absent replica, as multiples of the snapshot and within bounds.
 /// Past that, the snapshot is the cheaper way to bring it back.
 const RETAINED: (u64, u64, u64) = (4, 1 << 20, 64 << 20);
-
-/// Where a snapshot comes from.
-pub enum Source {
-    /// The replica has created the object, whose log ends at `end`.
-    Creation { end: Index, format: u32 },
-    /// It takes one of its own, to shorten its log.
-    Checkpoint { format: u32 },
-    /// The serializer sends it. Its head is known once all has come.
-    Download(Option<Box<Head>>),
-}
-
-pub(super) struct Transfer {
-    generation: u64,
-    source: Source,
-    /// What is in no job yet.
-    chunks: Vec<Bytes>,
-    /// How much has been given, how much of that is in jobs, and how much on the disk.
-    given: u64,
-    planned: u64,
-    written: u64,
-    is_complete: bool,
-    is_staged: bool,
-}
 
 impl Store {
     /// A restart takes several times as long over a byte of the log as over one of the snapshot. With
@@ -218,23 +193,6 @@ impl Store {
         }
         actions.push(Action::Rename { from: INCOMING.into(), to: CURRENT.into() });
         actions.push(sync(&[".", ".."]));
-        actions
-    }
-}
-
-impl Transfer {
-    /// Each part is synced, so that no sync of a log has to wait for much.
-    fn write_chunks(&mut self) -> Vec<Action> {
-        let mut actions = Vec::new();
-        if self.planned == 0 {
-            actions.extend([Action::MakeFolder(".".into()), Action::Remove(PARTIAL.into())]);
-        }
-        for bytes in take(&mut self.chunks) {
-            let offset = self.planned;
-            self.planned += bytes.len() as u64;
-            actions.push(Action::Write { path: PARTIAL.into(), offset, bytes });
-        }
-        actions.push(Action::Sync(vec![PARTIAL.into()]));
         actions
     }
 }

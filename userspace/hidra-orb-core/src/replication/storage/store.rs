@@ -5,10 +5,11 @@ use std::mem::take;
 
 use super::load::{Contents, Found};
 use super::log_file::{Entry, LogFile};
-use super::snapshots::{Source, Transfer};
+use super::pending::{Source, Transfer};
 use super::{Action, Head, Queue, CURRENT, INCOMING, PARTIAL, RETIRED};
 use crate::replication::enrolment::ReplicaId;
-use crate::replication::record::{Index, Record};
+use crate::replication::index::Index;
+use crate::replication::record::Record;
 use crate::{limits, Time};
 
 /// A disk that takes this long over one job counts as failed.

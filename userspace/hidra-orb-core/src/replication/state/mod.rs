@@ -1,21 +1,32 @@
 //! What a replica has of its object, whatever its role.
+//!
+//! The replica's roles and the serializer both work on a [`ReplicaState`], which knows neither.
+
+mod confirming;
+mod group;
+mod work;
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::confirming::Confirming;
-use super::group::Group;
-use super::work::{Continuation, Image, Purpose, Script, Work};
-use crate::replication::context::Context;
-use crate::replication::enrolment::ReplicaId;
-use crate::replication::log::Log;
-use crate::replication::metadata::Metadata;
-use crate::replication::record::{Effect, Identity, InSyncReplica, Index, Invocation, Outcome};
-use crate::replication::record::{Record, RequestId, Rerun};
-use crate::replication::storage::{Head, ImageWriter, Store};
-use crate::replication::wire::{Marks, MemberStatus, Reply};
-use crate::replication::{Program, RecoveredState, TaskId};
+use self::confirming::Confirming;
+pub use self::confirming::InSyncVersion;
+pub use self::group::Group;
+use self::work::Work;
+pub use self::work::{Continuation, Execution, Image, Purpose, Script, Task, TaskId};
+use super::context::Context;
+use super::enrolment::ReplicaId;
+use super::index::Index;
+use super::log::Log;
+use super::metadata::Metadata;
+use super::origin::RecoveredState;
+use super::record::{Effect, Identity, InSyncReplica, Invocation};
+use super::record::{Outcome, Record, RequestId, Rerun};
+use super::settings::Program;
+use super::status::name_nodes;
+use super::storage::{Head, ImageWriter, Store};
+use super::wire::{Marks, MemberStatus, Reply};
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer};
 
 /// A reply that waits for a commit.
@@ -165,7 +176,7 @@ impl ReplicaState {
         let (name, present) = (&self.group.name, self.metadata.current_copies());
         let mut message = format!("{name:?} has {present} replicas, and needs {purpose}");
         if let absent @ [_, ..] = &self.absent_nodes()[..] {
-            message += &format!("; it waits for {}", crate::replication::name_nodes(absent));
+            message += &format!("; it waits for {}", name_nodes(absent));
         }
         Error::refused(ErrorKind::TooFewReplicas, message)
     }

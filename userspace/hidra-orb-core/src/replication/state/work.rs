@@ -8,8 +8,10 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use crate::replication::record::{Index, Invocation, Lineage, Phase, RequestId, Step};
-use crate::replication::{record::OVERHEAD_BYTES, Recorder, Settings};
+use crate::replication::index::Index;
+use crate::replication::record::{Invocation, Lineage, Phase, RequestId, Step, OVERHEAD_BYTES};
+use crate::replication::recorder::Recorder;
+use crate::replication::settings::Settings;
 use crate::schedule::{Schedule, ALONE};
 use crate::{CallId, Interface, Peer, Selector};
 

@@ -1,4 +1,4 @@
-//! Making sure that a read is not stale.
+//! Making sure that a read is not stale, much as Raft's ReadIndex does.
 //!
 //! A machine can be frozen together with its clock, and then trusts a lease that has long ended.
 //! So a read is answered only when enough replicas have said, after it came, that this one is still
@@ -6,15 +6,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{PendingReply, Replica, ReplicaState, ReplyKind, Role};
+use super::{PendingReply, ReplicaState, ReplyKind};
 use crate::replication::context::Context;
 use crate::replication::enrolment::ReplicaId;
-use crate::replication::record::Index;
+use crate::replication::index::Index;
 use crate::replication::wire::{Note, Reply};
 use crate::Peer;
 
 /// The era, the epoch and the index of an in-sync set.
-type InSyncVersion = (u32, u64, Index);
+pub type InSyncVersion = (u32, u64, Index);
 
 #[derive(Default)]
 pub struct Confirming {
@@ -55,38 +55,21 @@ impl Confirming {
     }
 }
 
-impl Replica {
-    pub(super) fn handle_confirm(
-        &mut self,
-        cx: &mut Context,
-        from: Peer,
-        round: u64,
-        asked: InSyncVersion,
-    ) {
-        // If this one's set is newer, the asker is about to learn of that, or is no longer in it.
-        let is_live =
-            matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_));
-        if is_live && self.state.in_sync_version() <= asked {
-            self.state.group.send(cx, from, Note::Confirmed { round });
-        }
-    }
-
-    pub(super) fn handle_confirmed(&mut self, from: Peer, round: u64) {
-        let ReplicaState { confirming, metadata, .. } = &mut self.state;
-        if let Some((_, confirmed)) = confirming.open.as_mut().filter(|_| round == confirming.begun)
-        {
-            let member = metadata.in_sync.iter().find(|member| member.peer == from);
-            confirmed.extend(member.map(|member| member.replica));
-        }
-    }
-}
-
 impl ReplicaState {
     /// Whether the current replicas are enough for a read.
     pub fn can_read(&self) -> bool {
         let Self { metadata, marks, program, .. } = self;
         (program.trusts_lease || metadata.confirms_read(&metadata.in_sync_ids()))
             && (self.last_change() <= marks.commit || metadata.can_commit())
+    }
+
+    pub fn handle_confirmed(&mut self, from: Peer, round: u64) {
+        let Self { confirming, metadata, .. } = self;
+        if let Some((_, confirmed)) = confirming.open.as_mut().filter(|_| round == confirming.begun)
+        {
+            let member = metadata.in_sync.iter().find(|member| member.peer == from);
+            confirmed.extend(member.map(|member| member.replica));
+        }
     }
 
     pub fn confirm_reads(&mut self, cx: &mut Context) {
@@ -134,7 +117,7 @@ impl ReplicaState {
         }
     }
 
-    fn in_sync_version(&self) -> InSyncVersion {
+    pub fn in_sync_version(&self) -> InSyncVersion {
         (self.metadata.era, self.metadata.epoch, self.metadata.in_sync_index)
     }
 }
