@@ -19,7 +19,7 @@ pub fn check_names(model: &Model) -> Result<()> {
 }
 
 /// The items in a scope's module.
-fn module(model: &Model, id: Id) -> impl Iterator<Item = Claim> {
+fn module(model: &Model, id: Id) -> impl Iterator<Item = Claim<'_>> {
     let declared = model[id].children.iter().flat_map(move |&child| {
         let claim = move |item| (item, &*model[child].name, model[child].span);
         names::items(model, child).into_iter().map(claim)
@@ -32,7 +32,7 @@ fn module(model: &Model, id: Id) -> impl Iterator<Item = Claim> {
 }
 
 /// A definition's fields, variants or methods.
-fn parts(model: &Model, id: Id) -> Vec<Claim> {
+fn parts(model: &Model, id: Id) -> Vec<Claim<'_>> {
     let kind = &model[id].kind;
     let members = |style: fn(&str) -> String| {
         kind.members().into_iter().map(move |it| (style(&it.name), &*it.name, it.span))

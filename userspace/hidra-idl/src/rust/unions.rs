@@ -112,7 +112,7 @@ impl Emitter<'_> {
     }
 }
 
-fn default(union: &Union) -> Selected {
+fn default(union: &Union) -> Selected<'_> {
     let others = union.arms.iter().filter(|arm| !arm.is_default);
     Selected::Unless(others.flat_map(|arm| &arm.labels).collect())
 }
