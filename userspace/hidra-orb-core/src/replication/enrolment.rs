@@ -66,6 +66,11 @@ impl Enrolment {
         !self.outgoing.is_empty()
     }
 
+    /// Whether a commit does without some replicas, which will never return.
+    pub(super) fn has_lost_replicas(&self) -> bool {
+        !self.lost.is_empty()
+    }
+
     /// Whether any set that counts has this replica.
     pub fn lists(&self, replica: ReplicaId) -> bool {
         self.sets().flatten().any(|it| it.replica == replica)

@@ -25,7 +25,8 @@ impl Log {
         Self { start: metadata.end, start_epoch: (metadata.era, metadata.epoch), ..Self::default() }
     }
 
-    pub fn push(&mut self, record: Record) {
+    pub fn push(&mut self, index: Index, record: Record) {
+        assert_eq!(index, self.end() + 1, "the log must grow by one record at a time");
         self.bytes += record.bytes();
         self.records.push_back(record);
     }
@@ -38,6 +39,7 @@ impl Log {
             self.bytes -= record.bytes();
             self.start += 1;
         }
+        assert_eq!(self.records.is_empty(), self.bytes == 0, "the log's bytes are miscounted");
     }
 
     /// Whether another log is a prefix of this one, and all that it lacks is here. One serializer
@@ -66,7 +68,12 @@ impl Log {
 
     /// Whether what follows `index` fits in one message.
     pub fn is_near_end(&self, index: Index) -> bool {
-        index + self.batch_after(index).len() as Index == self.start + self.records.len() as Index
+        index + self.batch_after(index).len() as Index == self.end()
+    }
+
+    /// The index of the last record.
+    pub fn end(&self) -> Index {
+        self.start + self.records.len() as Index
     }
 
     pub fn len(&self) -> usize {

@@ -3,6 +3,10 @@
 //! An ORB has a [`Replica`] for each object that it hosts, and a [`Route`] for each that it calls.
 //! Imports run one way: `replica` uses `serializer`, both use `state`, and that uses the log, the
 //! metadata and `storage`.
+//!
+//! Assertions hold in release builds too, since a replica that has broken an invariant would spread
+//! the damage to the others. They state only what this process guarantees by itself. What depends
+//! on a peer, a disk or a program is checked, and refused with an error.
 
 mod client;
 mod context;

@@ -113,6 +113,8 @@ impl Route {
         has_left: bool,
     ) -> CallId {
         let call = CallId(cx.outbox.next_ticket());
+        let last = self.pending.last_key_value().map(|(&last, _)| last);
+        assert!(last < Some(call), "a session's sequence numbers must only grow");
         if let Purpose::Program { is_oneway: true, .. } = purpose {
             self.oneways.insert(call);
         }
@@ -280,7 +282,12 @@ impl Route {
         let Some(pending) = self.pending.get_mut(&call) else { return };
         pending.is_repeated = pending.has_left;
         let as_query = if pending.refusal.is_some() { Query::WriteWhenAble } else { Query::Write };
-        let write = |epoch, request_id, floor, patience: Time, invocation: &Invocation| {
+        let write = |epoch,
+                     request_id: RequestId,
+                     floor,
+                     patience: Time,
+                     invocation: &Invocation| {
+            assert!(floor <= request_id.sequence, "a floor must not release a call that is open");
             let patience_us = patience.as_micros().try_into().unwrap_or(u64::MAX);
             let invocation = invocation.clone();
             as_query(WriteQuery { call, epoch, request_id, floor, patience_us, invocation })
@@ -358,6 +365,11 @@ impl Route {
         self.deadlines.remove(&(pending.deadline, call));
         let is_reported = self.oneways.remove(&call) && pending.has_left;
         pending.attempt.and_then(|(_, ticket)| cx.outbox.withdraw(ticket));
+        assert!(
+            self.unsent.len().max(self.deadlines.len()).max(self.oneways.len())
+                <= self.pending.len(),
+            "a call that is over is still tracked"
+        );
         let may_be_retained = pending.has_left && !self.is_read(&pending);
         match pending.purpose {
             Purpose::Program { .. } => {

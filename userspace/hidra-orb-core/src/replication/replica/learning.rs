@@ -6,7 +6,7 @@ use super::following::Follower;
 use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::state::Image;
-use crate::replication::storage::{Chunk, Head, ImageReader, Source};
+use crate::replication::storage::{Chunk, Head, ImageReader, Source, Store};
 use crate::replication::wire::{Means, MemberStatus, Note, Progress};
 use crate::{Error, Peer};
 
@@ -30,7 +30,11 @@ impl Replica {
         means: Means,
     ) {
         let (object, donor, epoch) = (&self.state.group.name, follower.serializer, follower.epoch);
-        if self.member_status() != *seen || self.must_rejoin {
+        // Only a replica that is out of sync can learn, and a volatile image would leave its files behind.
+        let has_files = self.state.store.as_ref().is_some_and(Store::has_state);
+        let can_learn = matches!(seen, MemberStatus::Blank { .. } | MemberStatus::Stale { .. })
+            && !(has_files && means == Means::Image { is_volatile: true });
+        if !can_learn || self.member_status() != *seen || self.must_rejoin {
             self.state.group.send(
                 cx,
                 donor,
@@ -39,7 +43,7 @@ impl Replica {
             return self.state.group.announce_again(donor);
         }
         let Means::Image { is_volatile } = means else {
-            let lacking = follower.offered_at - self.state.metadata.end;
+            let lacking = follower.offered_at.saturating_sub(self.state.metadata.end);
             tracing::info!(object, "catching up with {lacking} records from {donor}");
             self.stop_learning();
             return self.role = Role::Following(follower);

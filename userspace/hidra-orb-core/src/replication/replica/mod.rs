@@ -208,6 +208,18 @@ impl Replica {
             self.state.group.announce(cx, &status);
         }
         self.report(cx);
+        self.assert_invariants();
+    }
+
+    fn assert_invariants(&self) {
+        self.state.assert_invariants();
+        match &self.role {
+            Role::Leading(serializer) => serializer.assert_invariants(&self.state),
+            Role::Ended(_) => {
+                assert!(!self.state.has_pending_replies(), "an ended replica must answer no call");
+            }
+            _ => {}
+        }
     }
 
     pub fn awaits_lease(&self) -> bool {

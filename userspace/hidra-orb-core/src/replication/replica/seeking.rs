@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::Replica;
 use crate::replication::context::Context;
 use crate::replication::enrolment::{Enrolled, Enrolment, ReplicaId};
-use crate::replication::log::Log;
 use crate::replication::metadata::Metadata;
 use crate::replication::record::{digest, Lineage, Record};
 use crate::replication::status::name_nodes;
@@ -115,7 +114,7 @@ impl Replica {
             self.state.store.as_ref().is_some_and(|it| it.is_flushed() && !it.has_state());
         let Metadata { instance, ref enrolment, .. } = self.state.metadata;
         if is_unstored && enrolment.is_some() && instance == self.state.id {
-            (self.state.metadata, self.state.log) = (Metadata::default(), Log::default());
+            self.state.restart_log(Metadata::default());
         }
         if self.is_foremost() && self.can_recover(&self.returned()) && self.could_commit(cx) {
             let (object, end) = (&self.state.group.name, self.state.metadata.end);
@@ -259,7 +258,7 @@ impl Replica {
         self.stop_learning();
         let state = &mut self.state;
         (state.id, self.checkpoint) = (digest(&(state.id, me, state.group.stamp)), None);
-        (state.metadata, state.log) = (Metadata::default(), Log::default());
+        state.restart_log(Metadata::default());
         state.store.iter_mut().for_each(|store| store.disown(state.id));
     }
 

@@ -14,7 +14,7 @@ use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::serializer::Serializer;
 use crate::replication::state::ReplicaState;
 use crate::replication::wire::Note;
-use crate::Peer;
+use crate::{Error, Peer};
 
 pub struct Successor {
     epoch: u64,
@@ -90,6 +90,10 @@ impl Replica {
         let Role::Succeeding(Successor { epoch, awaited, ends }) = &mut self.role else { return };
         if awaited.is_empty() {
             let (epoch, ends) = (*epoch, std::mem::take(ends));
+            if !self.state.metadata.is_in_sync(cx.me) {
+                let message = "another replica's log has removed this one from the in-sync set";
+                return self.end(cx, Err(Error::failed(message)));
+            }
             let mut replicas = self.state.metadata.in_sync.clone();
             replicas.retain(|member| member.peer == cx.me || ends.contains_key(&member.peer));
             let (object, count) = (&self.state.group.name, replicas.len());

@@ -128,6 +128,10 @@ impl Cohort {
     fn send_batch(&mut self, state: &ReplicaState, cx: &mut Context, peer: Peer, epoch: u64) {
         let records = state.log.batch_after(self.sent);
         self.sent += records.len() as Index;
+        assert!(
+            !records.is_empty() && self.sent <= state.metadata.end,
+            "a batch must have the records that follow the last one sent"
+        );
         self.in_flight.push_back(self.sent);
         self.told = state.marks.up_to(self.sent);
         let order = Order::Append { records, marks: self.told };

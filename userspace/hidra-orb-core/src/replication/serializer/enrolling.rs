@@ -41,12 +41,26 @@ impl Serializer {
             member.map_or(0, |member| self.ack_of(state, member).stored)
         };
         let (commit, everywhere) = match &metadata.enrolment {
-            Some(enrolment) => (
-                enrolment.commit(held, metadata.in_sync_index, on_disk).unwrap_or(0),
-                enrolment.replicas().iter().map(|it| on_disk(it.replica)).fold(held, Index::min),
-            ),
+            Some(enrolment) => {
+                let commit = enrolment.commit(held, metadata.in_sync_index, on_disk).unwrap_or(0);
+                let ends = enrolment.replicas().iter().map(|it| on_disk(it.replica));
+                let (least, most) = ends.fold((held, 0), |(a, b), it| (a.min(it), b.max(it)));
+                assert!(
+                    commit <= most || enrolment.has_lost_replicas(),
+                    "record {commit} must be on a disk before it commits"
+                );
+                assert!(
+                    commit == 0 || commit >= metadata.in_sync_index,
+                    "record {commit} must not commit before the present in-sync set does"
+                );
+                (commit, least)
+            }
             None => (held, held),
         };
+        assert!(
+            commit <= held,
+            "record {commit} must be on all in-sync replicas before it commits"
+        );
         state.marks =
             Marks { held: held.max(known.held), commit: commit.max(known.commit), everywhere };
         state.trim_log(self.cohorts.held_by_all(state.marks.held));

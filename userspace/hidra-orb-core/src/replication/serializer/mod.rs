@@ -32,6 +32,7 @@ use crate::{CallId, Error, ErrorKind, Peer, Time};
 const DRAIN: Time = Time::from_millis(20);
 
 pub struct Serializer {
+    me: Peer,
     era: u32,
     epoch: u64,
     cohorts: Cohorts,
@@ -75,6 +76,7 @@ impl Serializer {
         ends: BTreeMap<Peer, Index>,
     ) -> Self {
         let mut serializer = Self {
+            me: cx.me,
             era,
             epoch,
             cohorts: Cohorts::new(epoch, ends),
@@ -220,7 +222,22 @@ impl Serializer {
         deadlines.into_iter().chain([expiry, stall]).flatten().min()
     }
 
+    /// What holds between any two inputs.
+    pub fn assert_invariants(&self, state: &ReplicaState) {
+        assert_eq!(
+            (state.metadata.era, state.metadata.epoch),
+            (self.era, self.epoch),
+            "a serializer's log must end in its own epoch"
+        );
+        assert_eq!(self.writes.is_empty(), self.bytes == 0, "the writes' bytes are miscounted");
+        let nested = self.open_calls.len().max(self.stalled.len());
+        let indexed = self.preparing.len().max(self.expiries.len()).max(nested);
+        assert!(indexed <= self.writes.len(), "a write that has its outcome is still tracked");
+    }
+
     fn set_in_sync(&mut self, state: &mut ReplicaState, replicas: Vec<InSyncReplica>) {
+        let has_me = replicas.iter().any(|member| member.peer == self.me);
+        assert!(has_me, "the in-sync set must hold its serializer");
         let (era, epoch, stamp) = (self.era, self.epoch, state.group.stamp);
         state.append(Record::InSync { era, epoch, stamp, replicas });
         if !state.metadata.can_write() {

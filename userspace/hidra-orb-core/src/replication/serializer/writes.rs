@@ -107,7 +107,8 @@ impl Serializer {
         self.preparing
             .extend((write.invocation.phase == Phase::Prepare).then(|| request_id.clone()));
         self.schedule.push_back(write.class(state.metadata.style), request_id.clone());
-        self.writes.insert(request_id, write);
+        let earlier = self.writes.insert(request_id, write);
+        assert!(earlier.is_none(), "a request that is sent again must not be queued again");
     }
 
     /// Starts the invocations that conflict with none before them.

@@ -48,6 +48,12 @@ impl Confirming {
         self.replies.values().map(Vec::len).sum()
     }
 
+    pub fn assert_invariants(&self) {
+        let Self { begun, confirmed, wanted, void, .. } = *self;
+        assert!(void <= confirmed && confirmed <= begun, "a round is confirmed only once begun");
+        assert!(wanted <= begun + 1, "a read waits for the next round at the latest");
+    }
+
     /// Forgets all reads so far.
     pub fn reset(&mut self) {
         let round = self.begun + 1;

@@ -110,8 +110,26 @@ impl ReplicaState {
     pub fn adopt(&mut self, head: Head, image: Option<Image>) {
         image.into_iter().for_each(|image| self.work.restore(head.format, image));
         self.work.set_format(head.metadata.format);
-        (self.log, self.marks) = (Log::starting_after(&head.metadata), Marks::default());
-        self.metadata = head.metadata;
+        self.restart_log(head.metadata);
+    }
+
+    /// Drops the log, and goes on with an empty one after what `metadata` describes.
+    pub fn restart_log(&mut self, metadata: Metadata) {
+        self.work.restart_after(metadata.end);
+        (self.log, self.marks) = (Log::starting_after(&metadata), Marks::default());
+        self.metadata = metadata;
+    }
+
+    /// What holds between any two inputs, in every role.
+    pub fn assert_invariants(&self) {
+        let (end, Marks { held, commit, everywhere }) = (self.metadata.end, self.marks);
+        assert_eq!(self.log.end(), end, "the log and the metadata must end at the same record");
+        assert!(
+            held.max(commit).max(everywhere) <= end,
+            "{:?} must not pass the log's end, {end}",
+            self.marks
+        );
+        self.confirming.assert_invariants();
     }
 
     /// Has an image made of the state at the end of the log.
@@ -132,6 +150,7 @@ impl ReplicaState {
 
     /// Drops the records up to `index`, but keeps a while what an absent replica may lack.
     pub fn trim_log(&mut self, index: Index) {
+        assert!(index <= self.marks.held, "a record must stay until all in-sync replicas hold it");
         self.log.trim(index.min(self.marks.everywhere), 0);
         self.log.trim(index, self.store.as_ref().map_or(0, Store::retained_log_bytes));
     }
@@ -234,7 +253,7 @@ impl ReplicaState {
             _ => update,
         };
         self.metadata.enter(&record);
-        self.store.iter_mut().for_each(|store| store.append(&record));
+        self.store.iter_mut().for_each(|store| store.append(index, &record));
         if let Some(update) = update {
             self.work.apply(index, update);
         }
@@ -249,7 +268,7 @@ impl ReplicaState {
             }
             _ => {}
         }
-        self.log.push(record);
+        self.log.push(index, record);
     }
 
     /// Has the replica end, unless its program reads this format. Says whether it does.

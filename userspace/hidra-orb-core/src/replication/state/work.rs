@@ -129,6 +129,8 @@ pub struct Work {
     /// Up to which index all are, if there is a backlog.
     applied: Index,
     last_update: Index,
+    /// The last record whose update or rerun is queued, or that the state already includes.
+    last_queued: Index,
     last_task: u64,
 }
 
@@ -143,6 +145,7 @@ impl Work {
             backlog: 0,
             applied: 0,
             last_update: 0,
+            last_queued: 0,
             last_task: 0,
         }
     }
@@ -150,6 +153,11 @@ impl Work {
     pub fn set_format(&mut self, format: u32) {
         self.seal_updates();
         self.format = format;
+    }
+
+    /// The next update is of another log, which ends at `end` so far.
+    pub fn restart_after(&mut self, end: Index) {
+        self.last_queued = end;
     }
 
     pub fn apply(&mut self, index: Index, update: Bytes) {
@@ -274,6 +282,8 @@ impl Work {
     }
 
     fn fall_behind(&mut self, index: Index, bytes: usize) {
+        assert!(index > self.last_queued, "each record is applied once, in the log's order");
+        self.last_queued = index;
         if self.backlog == 0 {
             self.applied = index - 1;
         }

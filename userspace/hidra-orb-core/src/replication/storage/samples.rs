@@ -92,9 +92,10 @@ fn version_1_is_written_byte_for_byte() {
         None,
     );
     folder.serve(&mut store, Queue::Snapshot);
-    records().iter().for_each(|record| store.append(record));
+    let mut indexes = metadata.end + 1..;
+    records().iter().for_each(|record| store.append(indexes.next().unwrap(), record));
     store.begin_snapshot(Source::Checkpoint { format: 1 });
-    store.append(&records()[0]);
+    store.append(indexes.next().unwrap(), &records()[0]);
     folder.serve(&mut store, Queue::Log);
     assert_eq!(folder, Folder::frozen());
 }

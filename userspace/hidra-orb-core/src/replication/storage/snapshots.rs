@@ -101,6 +101,10 @@ impl Store {
 
     pub(super) fn written(&mut self, generation: u64, length: u64) {
         if let Some(transfer) = self.transfer.as_mut().filter(|it| it.generation == generation) {
+            assert!(
+                (transfer.written..=transfer.planned).contains(&length),
+                "a snapshot must reach the disk in order"
+            );
             transfer.written = length;
         }
     }

@@ -151,9 +151,10 @@ impl Store {
         self.snapshot_jobs.waiting.push_back((actions, Goal::Deleted));
     }
 
-    pub fn append(&mut self, record: &Record) {
+    pub fn append(&mut self, index: Index, record: &Record) {
         if self.end > 0 {
-            self.end += 1;
+            assert_eq!(index, self.end + 1, "the log on the disk must have no gap");
+            self.end = index;
             self.push_entry(&Entry::Record(record));
         }
     }
@@ -237,6 +238,10 @@ impl Store {
         let (actions, goal) = jobs.waiting.pop_front()?;
         match (goal, outcome) {
             (Goal::Appended { end, linked }, Ok(())) => {
+                assert!(
+                    (self.stored..=self.end).contains(&end),
+                    "the stored log must only grow, and only by records that were appended"
+                );
                 (self.stored, self.linked) = (end, linked);
                 if self.fault.is_none() {
                     self.retry_delay = RETRY_DELAYS.0;
