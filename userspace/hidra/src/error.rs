@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 
-use crate::config::NodeAddress;
-use crate::keys::KeyError;
-use crate::{Address, Backend, Endpoint, Gone, NodeId, NodeSet, MAX_STEP};
+use crate::{Address, Backend, Endpoint, Gone, NodeAddress, NodeId, NodeSet, MAX_STEP};
 
-/// The result of this crate's calls.
+/// The result of this crate's calls, and of `hidra-admin`'s.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
@@ -225,6 +223,42 @@ pub enum StateProblem {
     OtherNode,
 }
 
+/// Why keys cannot be used. The caller knows the file's name, and should add it. No message
+/// quotes the file, since any part of it may be a key.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant")]
+pub enum KeyError {
+    #[error(
+        "no such file; copy another node's, or for a new cluster make one with `hidractl keygen`"
+    )]
+    Missing,
+    #[error("cannot read it: {0}; check its path, and run as its owner")]
+    Unreadable(io::Error),
+    #[error("it is not a regular file; check its path")]
+    NotRegular,
+    #[error("other users have access to it (mode {0:04o}); run `chmod 600` on it, and rotate the keys if anybody may have read it")]
+    Exposed(u32),
+    #[error("it is larger than 16 KiB; check that it is the right file")]
+    TooLarge,
+    #[error("it is not UTF-8 text; copy another node's, or save it with that encoding")]
+    NotUtf8,
+    #[error("line {line}: {message}")]
+    Invalid { line: usize, message: String },
+    #[error("it holds no key; copy another node's")]
+    Empty,
+    #[error("it exists, and a cluster may depend on it; to change the key, use `hidractl keygen --rotate`")]
+    Exists,
+    #[error("cannot write it: {0}; check its folder's permissions and its disk")]
+    Unwritable(io::Error),
+    #[error("it holds two keys already; once every node has reloaded them, drop the older with `hidractl keygen --retire`")]
+    Rotating,
+    #[error("it holds only one key; add its successor first, with `hidractl keygen --rotate`")]
+    LastKey,
+    #[error("the system gives no random bytes: {0}")]
+    NoRandomness(io::Error),
+}
+
 /// What is wrong with a watchdog.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -254,7 +288,8 @@ pub enum WatchdogProblem {
 
 impl Error {
     /// The meaning that `errno` has for every request.
-    pub(crate) fn general(action: &'static str, errno: Errno) -> Self {
+    #[doc(hidden)]
+    pub fn general(action: &'static str, errno: Errno) -> Self {
         match errno {
             Errno::EPERM | Errno::EACCES => Self::NotPermitted(action),
             Errno::ENOTTY | Errno::E2BIG => Self::Unsupported(action),

@@ -5,6 +5,8 @@
 //! nodes, and joins groups. A [`Broadcast`] sends to a whole group, in one order. All work alike
 //! whether the kernel module or `hidrad` runs the node; [`Endpoint`] says how it is found.
 //!
+//! The configuration file, keys and starting a node are in the `hidra-admin` crate.
+//!
 //! ```no_run
 //! use std::time::Duration;
 //! use hidra::{EventKind, Node, Outcome, StepFlags, Wait};
@@ -25,43 +27,38 @@
 #[macro_use]
 mod abi;
 mod broadcast;
-pub mod config;
 mod counters;
 mod drain;
 mod endpoint;
 mod error;
 mod event;
-pub mod keys;
 mod lease;
 mod link;
-mod local;
 mod node;
+mod node_address;
 mod node_set;
 mod port;
-mod reconfigure;
-mod state_file;
+#[doc(hidden)]
+pub mod raw;
 mod status;
 mod step;
 #[allow(unsafe_code)]
 mod sys;
 mod time;
-mod up;
-mod watchdog;
 
 pub use self::broadcast::{Broadcast, BroadcastOptions, Broadcasts, MAX_BROADCAST_BYTES};
 pub use self::counters::Counters;
 pub use self::drain::Drain;
 pub use self::endpoint::Endpoint;
-pub use self::error::{Error, Result, SocketProblem, StateProblem, WatchdogProblem};
+pub use self::error::{Error, KeyError, Result, SocketProblem, StateProblem, WatchdogProblem};
 pub use self::event::{Cause, Event, EventKind, Miss};
 pub use self::lease::{Lease, LeaseReading};
 pub use self::link::Link;
-pub use self::local::Interface;
 pub use self::node::Node;
+pub use self::node_address::{AddressError, NodeAddress};
 pub use self::node_set::{NodeId, NodeSet, MAX_NODES};
 pub use self::port::{Address, Deliveries, Delivery, Gone, GroupMember, Inbox, Membership};
 pub use self::port::{Message, Port, PortInfo, PortOptions, MAX_BATCH, MAX_MESSAGE_BYTES};
 pub use self::status::{Backend, DownReason, Member, Role, State, Status, Version};
 pub use self::step::{Outcome, Registration, StepFlags, MAX_STEP, MAX_STEP_DEADLINE};
 pub use self::time::{BootTime, SteadyTime, Wait};
-pub use self::up::{Started, UpOptions};

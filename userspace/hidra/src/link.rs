@@ -1,13 +1,10 @@
-//! The paths between this node and the others, and the keys that protect them.
+//! The paths between this node and the others.
 
 use std::time::Duration;
 
 use hidra_uapi as uapi;
-use nix::errno::Errno;
 use serde::Serialize;
-use zerocopy::FromZeros;
 
-use crate::keys::Keys;
 use crate::time::serialize_nanos;
 use crate::{Error, Node, NodeId, NodeSet, Result};
 
@@ -65,18 +62,5 @@ impl Node {
     pub fn links(&self) -> Result<Vec<Link>> {
         let entries = self.handle.links().map_err(|errno| Error::general("list links", errno))?;
         Ok(entries.iter().map(Link::from).collect())
-    }
-
-    /// Replaces this node's keys. It takes frames made with any of them, and sends with the newest
-    /// that the others hold too. Needs `CAP_NET_ADMIN`.
-    pub fn set_keys(&self, keys: &Keys) -> Result<()> {
-        let mut request = uapi::SetKeys::new_zeroed();
-        self.handle.set_keys(&mut request, keys.to_abi()).map_err(|errno| match errno {
-            Errno::ENETDOWN => Error::NodeDown,
-            // `Keys` rules out the other causes.
-            Errno::EINVAL => Error::NoKeys,
-            Errno::EBUSY => Error::KeysCutOff(request.node),
-            _ => Error::general("set the keys", errno),
-        })
     }
 }

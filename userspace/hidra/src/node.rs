@@ -7,7 +7,8 @@ use hidra_uapi as uapi;
 use nix::errno::Errno;
 
 use crate::sys::{Flat, Handle};
-use crate::{Backend, Counters, Endpoint, Error, Event, Lease, Result, Status, Version, Wait};
+use crate::{Backend, Counters, Endpoint, Error, Event, Lease, NodeSet, Result};
+use crate::{Status, Version, Wait};
 
 /// A handle on a node.
 ///
@@ -46,6 +47,23 @@ impl Node {
     /// A node that is down stays so. Needs `CAP_NET_ADMIN`.
     pub fn down(&self) -> Result<()> {
         self.ask::<uapi::Down>("take the node down").map(drop)
+    }
+
+    /// Cuts the charter down to `survivors`, without a quorum. The caller vouches that all other
+    /// nodes have stopped; if they have not, the cluster splits. Needs `CAP_NET_ADMIN`.
+    pub fn force_quorum(&self, survivors: NodeSet) -> Result<()> {
+        let request = uapi::ForceQuorum { survivors: survivors.to_abi(), flags: 0, reserved: 0 };
+        match self.handle.call(request) {
+            Ok(_) => Ok(()),
+            Err(Errno::EINVAL) => {
+                let status = self.status()?;
+                Err(Error::BadSurvivors { node: status.node, configured: status.configured })
+            }
+            Err(Errno::ENETDOWN) => Err(Error::NodeDown),
+            Err(Errno::EAGAIN) => Err(Error::TooSoonToForce),
+            Err(Errno::EISCONN) => Err(Error::ViewExists),
+            Err(errno) => Err(Error::general("force a quorum", errno)),
+        }
     }
 
     /// Reads the node's state, view and lease.

@@ -3,8 +3,6 @@
 use std::ops::Add;
 use std::time::Duration;
 
-use hidra_core::clocks::Clocks;
-use hidra_core::time::Instant;
 use serde::{Serialize, Serializer};
 
 /// A reading of `CLOCK_BOOTTIME`, which goes on during a suspend. It means nothing on another node.
@@ -76,8 +74,18 @@ impl SteadyTime {
     /// A time for a timer that must run out by this moment, however its clock is slewed meanwhile.
     /// It is up to a quarter of the remaining time early.
     pub fn expiry(self) -> BootTime {
-        let clocks = Clocks { boot_ns: BootTime::now().0, now: Instant(nanos(Self::now().0)) };
-        BootTime(clocks.expiry(Instant(nanos(self.0))))
+        // In this order, a delay between the two readings only brings the expiry forward.
+        let boot = BootTime::now();
+        self.expiry_at(boot, Self::now())
+    }
+
+    fn expiry_at(self, boot: BootTime, now: Self) -> BootTime {
+        let (end, now) = (nanos(self.0), nanos(now.0));
+        BootTime(match end.checked_sub(now) {
+            _ if end == 0 => 0,
+            Some(left) => boot.0.saturating_add(left - left / 4),
+            None => boot.0.saturating_sub(now - end),
+        })
     }
 }
 
@@ -123,10 +131,33 @@ impl From<Duration> for Wait {
     }
 }
 
-pub(crate) fn nanos(span: Duration) -> u64 {
+/// A span as the ABI gives it. It saturates.
+pub fn nanos(span: Duration) -> u64 {
     span.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
-pub(crate) fn serialize_nanos<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
+/// Writes a span as its nanoseconds.
+pub fn serialize_nanos<S: Serializer>(span: &Duration, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_u64(nanos(*span))
+}
+
+#[cfg(test)]
+mod tests {
+    use hidra_core::clocks::Clocks;
+    use hidra_core::time::Instant;
+
+    use super::*;
+
+    /// The node's core has the same rule, but would bring its ciphers into every program.
+    #[test]
+    fn an_expiry_is_the_one_that_the_node_would_give() {
+        let times = [0, 1, 7, 1_000, 1_003, 5_000_000_000, u64::MAX / 2];
+        let steady = |nanos| SteadyTime(Duration::from_nanos(nanos));
+        for (boot_ns, now) in times.into_iter().flat_map(|boot| times.map(|now| (boot, now))) {
+            for end in times.into_iter().chain([u64::MAX]) {
+                let expected = Clocks { boot_ns, now: Instant(now) }.expiry(Instant(end));
+                assert_eq!(steady(end).expiry_at(BootTime(boot_ns), steady(now)).0, expected);
+            }
+        }
+    }
 }

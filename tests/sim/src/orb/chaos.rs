@@ -1,10 +1,10 @@
 //! Whole runs from one seed: processes and machines suffer random faults, and then must recover.
 
+use crate::network::{Flaw, Weather};
+use crate::{Id, Setup, MS, US};
 use hidra_core::config::Timing;
 use hidra_core::time::Span;
 use hidra_orb_core::replication::Style;
-use crate::network::{Flaw, Weather};
-use crate::{Id, Setup, MS, US};
 
 use crate::orb::holders::{self, Holders};
 use crate::orb::members::{self, Members};

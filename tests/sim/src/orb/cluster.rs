@@ -1,7 +1,7 @@
 //! Gives each process its turns, and ends it with its machine or its port.
 
-use hidra_orb_core::{Event, Interface, Peer};
 use crate::{Id, Setup, Time, World, MS};
+use hidra_orb_core::{Event, Interface, Peer};
 
 use crate::orb::{Process, Slot};
 

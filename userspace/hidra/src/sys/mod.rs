@@ -10,7 +10,6 @@ mod device;
 mod handle;
 mod host;
 mod page;
-pub mod watchdog;
 
 use std::marker::PhantomData;
 
@@ -44,6 +43,7 @@ impl Flat for uapi::ForceQuorum {}
 
 /// The arrays of nodes that `Up` and `Reconfigure` point at.
 pub struct Roster {
+    /// By rising id.
     pub nodes: Vec<uapi::NodeEntry>,
     /// In the order of `nodes`, or empty.
     pub second_link: Vec<uapi::LinkAddress>,

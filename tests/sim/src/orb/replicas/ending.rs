@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use hidra_orb_core::replication::{Stage, Status, Style};
 use crate::MS;
+use hidra_orb_core::replication::{Stage, Status, Style};
 
 use super::{child_of, Object, Replicas, Write, BANK, LEDGER, NAMES, OBJECTS, VAULT};
 use super::{ATOMIC_TRANSFER, SWAP, TRANSFER};

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use hidra_orb_core::{Completion, Error};
 use crate::Time;
+use hidra_orb_core::{Completion, Error};
 use serde::{Deserialize, Serialize};
 
 use super::{Object, ACCOUNT, GET};

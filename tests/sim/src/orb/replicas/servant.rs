@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::{World, MS};
 use hidra_orb_core::replication::storage::{state_in, Chunk};
 use hidra_orb_core::replication::{
     Execution, Image, Outcome, Purpose, Recorder, Replay, Task, TaskId,
 };
 use hidra_orb_core::{Error, Selector};
-use crate::{World, MS};
 use serde::de::DeserializeOwned;
 use serde::Serialize;
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::{Id, Rng, Time, World, MS, US};
 use hidra_orb_core::replication::storage::{self, load, Found, Queue};
 use hidra_orb_core::replication::{Stage, Status};
-use crate::{Id, Rng, Time, World, MS, US};
 
 use super::disk::{Ailment, Disk};
 use super::{Action, Object, Process, Replicas, NAMES, OBJECTS};

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use crate::World;
 use hidra_orb_core::replication::{Index, Stage, Status};
 use hidra_orb_core::Peer;
-use crate::World;
 
 use super::history::State;
 use crate::orb::process::{may_serve, port_of};

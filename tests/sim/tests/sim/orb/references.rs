@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use hidra_core::uapi;
 use hidra_orb_core::{Completion, ErrorKind, Peer, Target};
-use hidra_sim::orb::holders::{wind_down, Gift, Holders};
-use hidra_sim::orb::{chaos, Cluster, Slot};
 use hidra_sim::chaos::try_seeds;
 use hidra_sim::network::{Fate, Kind};
+use hidra_sim::orb::holders::{wind_down, Gift, Holders};
+use hidra_sim::orb::{chaos, Cluster, Slot};
 use hidra_sim::{Id, Setup, MS};
 
 const OWNER: Slot = 0;

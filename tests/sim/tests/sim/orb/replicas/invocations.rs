@@ -3,8 +3,8 @@
 use hidra_orb_core::replication::Stage;
 use hidra_orb_core::Completion::{DidNotRun, MayHaveRun};
 use hidra_orb_core::ErrorKind;
-use hidra_sim::orb::replicas::*;
 use hidra_sim::network::Fate;
+use hidra_sim::orb::replicas::*;
 use hidra_sim::MS;
 
 use crate::orb::replicas::{failure, Scene, CLIENT, OTHER_CLIENT};

@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use hidra_orb_core::replication::{Stage, Status};
 use hidra_orb_core::{Completion, Error, ErrorKind};
+use hidra_sim::network::{Fate, Kind};
 use hidra_sim::orb::replicas::{wind_down, Object, Replicas, Write, BANK, LEDGER, NAMES};
 use hidra_sim::orb::{Cluster, Slot};
-use hidra_sim::network::{Fate, Kind};
 use hidra_sim::{Id, Setup, MS};
 
 /// Slot N is on node N + 1. The bank is in slots 0 to 2, and the ledger in 3 and 4.

@@ -1,7 +1,7 @@
 //! Random runs.
 
-use hidra_sim::orb::chaos;
 use hidra_sim::chaos::try_seeds;
+use hidra_sim::orb::chaos;
 
 #[test]
 fn a_thousand_seeds_keep_the_invariants() {

@@ -2,10 +2,10 @@
 
 use hidra_orb_core::replication::Style;
 use hidra_orb_core::ErrorKind;
+use hidra_sim::chaos::try_seeds;
 use hidra_sim::orb::chaos::{self, STYLES};
 use hidra_sim::orb::replicas::*;
 use hidra_sim::orb::Slot;
-use hidra_sim::chaos::try_seeds;
 use hidra_sim::MS;
 
 use crate::orb::replicas::{failure, Scene, CLIENT, OTHER_CLIENT};

@@ -1,9 +1,9 @@
 //! Atomic calls to the ledger and the vault, which the bank coordinates.
 
 use hidra_orb_core::ErrorKind;
+use hidra_sim::chaos::try_seeds;
 use hidra_sim::orb::replicas::*;
 use hidra_sim::orb::{chaos, Cluster};
-use hidra_sim::chaos::try_seeds;
 use hidra_sim::MS;
 
 use crate::orb::replicas::{failure, status, Scene, CLIENT};

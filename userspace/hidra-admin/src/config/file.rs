@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hidra::raw::{encode_name, nanos};
+use hidra::{Backend, NodeId};
 use hidra_core::charter::Charter;
 use hidra_core::config::{ConfigError, Timing};
 use hidra_core::time::Span;
@@ -15,8 +17,6 @@ use toml::Spanned;
 use super::nodes::{self, NodeTable, NO_SECOND_ADDRESS};
 use super::{Config, NodeConfig, Preset, WatchdogConfig};
 use super::{DEFAULT_KEY_FILE, DEFAULT_MTU, DEFAULT_STATE_DIR, DEFAULT_WATCHDOG, FILE_VERSION};
-use crate::abi::encode_name;
-use crate::{Backend, NodeId};
 
 /// What is wrong, and with which bytes of the file.
 pub struct Flaw {
@@ -191,7 +191,7 @@ impl File {
 
     fn timing(&self) -> Result<Timing, Flaw> {
         // The ABI counts whole microseconds.
-        let span = |it: &Written| Span::micros(crate::time::nanos(**it.get_ref()) / 1000);
+        let span = |it: &Written| Span::micros(nanos(**it.get_ref()) / 1000);
         match (&self.timing.preset, &self.timing.heartbeat, &self.timing.lease) {
             (None, None, None) => Ok(Preset::Default.timing()),
             (Some(preset), None, None) => match preset.get_ref().parse::<Preset>() {

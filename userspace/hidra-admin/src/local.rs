@@ -1,7 +1,9 @@
 //! Finding out which of the configured nodes this host is.
 
+use hidra::{Error, Result};
+
 use crate::config::{Config, NodeAddress, NodeConfig};
-use crate::{sys, Error, Result, UpOptions};
+use crate::{sys, UpOptions};
 
 /// An Ethernet interface of this host.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{sys, StateProblem};
+use hidra::StateProblem;
+
+use crate::sys;
 
 /// The kernel closes the files of a node that went down a moment later, from a worker.
 pub const RELEASE_TIME: Duration = Duration::from_secs(1);

@@ -10,7 +10,10 @@ use std::os::unix::fs::{fchown, MetadataExt};
 use std::path::Path;
 use std::str::FromStr;
 
-use hidra_uapi::{Key, KEY_BYTES, MAX_KEYS};
+pub use hidra::KeyError;
+use hidra::{raw, Error, Node};
+use hidra_uapi::{Key, SetKeys, KEY_BYTES, MAX_KEYS};
+use nix::errno::Errno;
 use tempfile::NamedTempFile;
 use zerocopy::{FromZeros, IntoBytes};
 use zeroize::{Zeroize, Zeroizing};
@@ -20,42 +23,6 @@ const FILE_VERSION: &str = "1";
 const COMMENT: &str = "# Secret, and the same on every node. The oldest key comes first.";
 const KEY_DIGITS: usize = 2 * KEY_BYTES;
 const MAX_FILE_BYTES: usize = 16 << 10;
-
-/// Why keys cannot be used. The caller knows the file's name, and should add it. No message
-/// quotes the file, since any part of it may be a key.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each message describes its variant")]
-pub enum KeyError {
-    #[error(
-        "no such file; copy another node's, or for a new cluster make one with `hidractl keygen`"
-    )]
-    Missing,
-    #[error("cannot read it: {0}; check its path, and run as its owner")]
-    Unreadable(io::Error),
-    #[error("it is not a regular file; check its path")]
-    NotRegular,
-    #[error("other users have access to it (mode {0:04o}); run `chmod 600` on it, and rotate the keys if anybody may have read it")]
-    Exposed(u32),
-    #[error("it is larger than 16 KiB; check that it is the right file")]
-    TooLarge,
-    #[error("it is not UTF-8 text; copy another node's, or save it with that encoding")]
-    NotUtf8,
-    #[error("line {line}: {message}")]
-    Invalid { line: usize, message: String },
-    #[error("it holds no key; copy another node's")]
-    Empty,
-    #[error("it exists, and a cluster may depend on it; to change the key, use `hidractl keygen --rotate`")]
-    Exists,
-    #[error("cannot write it: {0}; check its folder's permissions and its disk")]
-    Unwritable(io::Error),
-    #[error("it holds two keys already; once every node has reloaded them, drop the older with `hidractl keygen --retire`")]
-    Rotating,
-    #[error("it holds only one key; add its successor first, with `hidractl keygen --rotate`")]
-    LastKey,
-    #[error("the system gives no random bytes: {0}")]
-    NoRandomness(io::Error),
-}
 
 /// One key, or one and its successor. Nothing shows them, and dropping them wipes them.
 pub struct Keys {
@@ -102,7 +69,7 @@ impl Keys {
         self.count
     }
 
-    /// Their public names, as in [`Status::key_ids`](crate::Status::key_ids).
+    /// Their public names, as in [`Status::key_ids`](hidra::Status::key_ids).
     pub fn ids(&self) -> Vec<u32> {
         let ring = hidra_core::wire::Keyring::new(self.to_abi()).unwrap_or_default();
         ring.ids().map(|id| id.0).collect()
@@ -187,6 +154,17 @@ impl Keys {
     pub(crate) fn to_abi(&self) -> &[Key] {
         &self.slots[..self.count]
     }
+}
+
+pub(crate) fn set(node: &Node, keys: &Keys) -> hidra::Result<()> {
+    let mut request = SetKeys::new_zeroed();
+    raw::set_keys(node, &mut request, keys.to_abi()).map_err(|errno| match errno {
+        Errno::ENETDOWN => Error::NodeDown,
+        // `Keys` rules out the other causes.
+        Errno::EINVAL => Error::NoKeys,
+        Errno::EBUSY => Error::KeysCutOff(request.node),
+        _ => Error::general("set the keys", errno),
+    })
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

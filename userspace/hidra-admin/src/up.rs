@@ -4,19 +4,20 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use hidra::{raw, Backend, DownReason, Error, Node, NodeId, Result};
+use hidra::{StateProblem, WatchdogProblem};
 use hidra_uapi as uapi;
 use nix::errno::Errno;
 
 use crate::config::{Config, NodeConfig, WatchdogConfig};
 use crate::keys::Keys;
-use crate::{local, state_file, sys, watchdog};
-use crate::{Backend, DownReason, Error, Interface, Node, NodeId, Result};
-use crate::{StateProblem, WatchdogProblem};
+use crate::local::{self, Interface};
+use crate::{state_file, sys, watchdog};
 
 /// The name of the state file in the configuration's `state_dir`.
 const STATE_FILE: &str = "node.state";
 
-/// What [`Node::up`] may be told beyond the configuration that all nodes share.
+/// What [`up`](crate::Admin::up) may be told beyond the configuration that all nodes share.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct UpOptions {
@@ -30,7 +31,7 @@ pub struct UpOptions {
     pub bootstrap: bool,
 }
 
-/// What [`Node::up`] chose.
+/// What [`up`](crate::Admin::up) chose.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Started {
@@ -42,40 +43,35 @@ pub struct Started {
     pub second_interface: Option<Interface>,
 }
 
-impl Node {
-    /// Starts the node with the configuration's key file and watchdog, creating its state file if
-    /// need be. It runs until [`down`](Self::down), whatever becomes of this process, and joins a
-    /// view when it can. Needs `CAP_NET_ADMIN`.
-    pub fn up(&self, config: &Config, options: &UpOptions) -> Result<Started> {
-        let backend = self.version()?.backend;
-        if backend != config.backend() {
-            return Err(Error::WrongBackend(backend));
-        }
-        // Asked first, because such a node also holds its state file or its watchdog.
-        match self.status()?.down_reason {
-            None => return Err(Error::AlreadyUp),
-            Some(DownReason::Fenced) => return Err(Error::AwaitingReset),
-            Some(_) => {}
-        }
-        let present = interfaces()?;
-        let plan = Plan::new(config, options, &present)?;
-        let mut request = plan.request(options)?;
-        let state = plan.open_state()?;
-        let keys = config.load_keys()?;
-        // It comes last, since it runs from now on.
-        let watchdog = plan.arm_watchdog()?;
-        if let Some(watchdog) = &watchdog {
-            request.watchdog_fd = watchdog.as_raw_fd();
-            request.flags |= uapi::UP_WATCHDOG;
-        }
-        let keys = keys.as_ref().map_or(&[][..], Keys::to_abi);
-        self.handle.up(request, &config.roster(), keys, &state).map_err(|it| plan.explain(it))?;
-        Ok(plan.choice())
+pub fn up(node: &Node, config: &Config, options: &UpOptions) -> Result<Started> {
+    let backend = node.version()?.backend;
+    if backend != config.backend() {
+        return Err(Error::WrongBackend(backend));
     }
+    // Asked first, because such a node also holds its state file or its watchdog.
+    match node.status()?.down_reason {
+        None => return Err(Error::AlreadyUp),
+        Some(DownReason::Fenced) => return Err(Error::AwaitingReset),
+        Some(_) => {}
+    }
+    let present = interfaces()?;
+    let plan = Plan::new(config, options, &present)?;
+    let mut request = plan.request(options)?;
+    let state = plan.open_state()?;
+    let keys = config.load_keys()?;
+    // It comes last, since it runs from now on.
+    let watchdog = plan.arm_watchdog()?;
+    if let Some(watchdog) = &watchdog {
+        request.watchdog_fd = watchdog.as_raw_fd();
+        request.flags |= uapi::UP_WATCHDOG;
+    }
+    let keys = keys.as_ref().map_or(&[][..], Keys::to_abi);
+    raw::up(node, request, &config.roster(), keys, &state).map_err(|it| plan.explain(it))?;
+    Ok(plan.choice())
 }
 
 impl Config {
-    /// What [`Node::up`] would choose on this host, or why no node or NIC fits. It changes nothing.
+    /// What [`up`](crate::Admin::up) would choose on this host, or why no node or NIC fits. It changes nothing.
     pub fn locate(&self, options: &UpOptions) -> Result<Started> {
         Ok(Plan::new(self, options, &interfaces()?)?.choice())
     }

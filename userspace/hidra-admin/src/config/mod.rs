@@ -1,7 +1,7 @@
 //! The configuration file, which is the same on all nodes.
 //!
 //! ```
-//! let config: hidra::config::Config = r#"
+//! let config: hidra_admin::config::Config = r#"
 //!     version = 1
 //!     name = "lab"
 //!     interface = "eth1"
@@ -11,7 +11,7 @@
 //!     address = "02:00:00:00:00:01"
 //! "#.parse()?;
 //! assert_eq!(config.lease().as_millis(), 250);
-//! # Ok::<(), hidra::config::ConfigError>(())
+//! # Ok::<(), hidra_admin::config::ConfigError>(())
 //! ```
 
 mod address;
@@ -24,16 +24,15 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use hidra::raw::{serialize_nanos, Roster};
+pub use hidra::{AddressError, NodeAddress};
+use hidra::{Backend, Error, NodeId, NodeSet};
 use hidra_core::config::Timing;
 use hidra_uapi as uapi;
 use serde::Serialize;
 use zerocopy::FromZeros;
 
-pub use self::address::{AddressError, NodeAddress};
 use crate::keys::Keys;
-use crate::sys::Roster;
-use crate::time::serialize_nanos;
-use crate::{Backend, Error, NodeId, NodeSet};
 
 /// Where the file is, unless a program is told otherwise.
 pub const DEFAULT_PATH: &str = "/etc/hidra/hidra.toml";
@@ -143,7 +142,7 @@ pub struct NodeConfig {
 
 impl NodeConfig {
     fn to_abi(&self) -> uapi::NodeEntry {
-        let uapi::LinkAddress { address, udp_port, .. } = self.address.to_abi();
+        let uapi::LinkAddress { address, udp_port, .. } = address::to_abi(self.address);
         let flags = if self.witness { uapi::NODE_WITNESS } else { 0 };
         uapi::NodeEntry { id: self.id, votes: self.votes.into(), address, udp_port, flags }
     }
@@ -277,7 +276,7 @@ impl Config {
         let second = self.nodes.iter().filter_map(|node| node.second_address);
         Roster {
             nodes: self.nodes.iter().map(NodeConfig::to_abi).collect(),
-            second_link: second.map(NodeAddress::to_abi).collect(),
+            second_link: second.map(address::to_abi).collect(),
         }
     }
 

@@ -1,11 +1,12 @@
 //! The `[[node]]` tables, and the rules that they obey together.
 
+use hidra::{NodeId, MAX_NODES};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::address::{collide, is_ipv6};
 use super::file::{flaw, Flaw};
 use super::{NodeAddress, NodeConfig};
-use crate::{NodeId, MAX_NODES};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -102,9 +103,9 @@ fn check_addresses(tables: &[NodeTable]) -> Result<(), Flaw> {
             for &(id, their_link, theirs) in &earlier {
                 let message = if address.backend() != theirs.backend() {
                     format!("node {id} has another kind of address; use MAC addresses throughout, or IP:port throughout")
-                } else if link == their_link && address.is_ipv6() != theirs.is_ipv6() {
+                } else if link == their_link && is_ipv6(address) != is_ipv6(theirs) {
                     format!("node {id} has another version of IP; use IPv4 for all nodes, or IPv6 for all")
-                } else if address.collides_with(theirs) {
+                } else if collide(address, theirs) {
                     format!("{address} collides with node {id}'s {theirs}; on each link, give each node its own MAC address, or its own two UDP ports")
                 } else {
                     continue;

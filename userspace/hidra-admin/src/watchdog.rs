@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hidra::WatchdogProblem;
 use hidra_core::charter::Charter;
 use hidra_core::watchdog::Driver;
 use nix::errno::Errno;
@@ -13,7 +14,7 @@ use nix::sys::stat::{major, minor};
 
 use crate::config::WatchdogConfig;
 use crate::state_file::RELEASE_TIME;
-use crate::{sys, WatchdogProblem};
+use crate::sys;
 
 const IPMI: &str = "IPMI";
 const IPMI_NOWAYOUT: &str = "ipmi_watchdog.nowayout";

@@ -1,17 +1,15 @@
 //! Where a node is on the private network.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::str::FromStr;
 
-use hidra_uapi::LinkAddress;
 use serde::{de, Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Backend;
 
 /// A node's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum NodeAddress {
     /// For the kernel module: the private NIC's.
     Mac([u8; 6]),
@@ -33,33 +31,6 @@ impl NodeAddress {
         match self {
             Self::Mac(_) => Backend::Module,
             Self::Udp(_) => Backend::Daemon,
-        }
-    }
-
-    pub(crate) fn to_abi(self) -> LinkAddress {
-        let (mut address, mut udp_port) = ([0; 16], 0);
-        match self {
-            Self::Mac(mac) => address[..mac.len()].copy_from_slice(&mac),
-            Self::Udp(udp) => {
-                address = match udp.ip() {
-                    IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-                    IpAddr::V6(ip) => ip.octets(),
-                };
-                udp_port = udp.port().into();
-            }
-        }
-        LinkAddress { address, udp_port, reserved: 0 }
-    }
-
-    pub(crate) fn is_ipv6(self) -> bool {
-        matches!(self, Self::Udp(SocketAddr::V6(_)))
-    }
-
-    /// Whether two nodes with these addresses would get each other's frames.
-    pub(crate) fn collides_with(self, other: Self) -> bool {
-        match (self, other) {
-            (Self::Udp(a), Self::Udp(b)) => a.ip() == b.ip() && a.port().abs_diff(b.port()) < 2,
-            _ => self == other,
         }
     }
 
