@@ -81,8 +81,8 @@ impl Row {
 
     /// Compares it with the best of `peers`.
     pub fn against(mut self, mut peers: Vec<Series>, target: Target) -> Self {
-        let merit = |series: &Series| target.advantage(series.median);
-        peers.sort_by(|left, right| merit(left).total_cmp(&merit(right)));
+        let score = |series: &Series| target.advantage(series.median);
+        peers.sort_by(|left, right| score(left).total_cmp(&score(right)));
         (self.peer, self.target) = (peers.pop(), Some(target));
         self.showing(peers)
     }

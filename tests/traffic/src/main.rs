@@ -26,14 +26,14 @@ enum Command {
     /// Send streams to `receive`, and report each as it ends
     Send(send::Args),
     /// Return every message to its sender
-    Echo(Terms),
+    Echo(SharedArgs),
     /// Time round trips to `echo`
     Ping(round_trip::Args),
 }
 
 /// What both ends must agree on.
 #[derive(clap::Args)]
-struct Terms {
+struct SharedArgs {
     /// The service number of the receiving port
     #[arg(long, default_value_t = 100)]
     service: u16,
@@ -42,7 +42,7 @@ struct Terms {
     sizes: Sizes,
 }
 
-impl Terms {
+impl SharedArgs {
     fn listen(&self) -> hidra::Result<Port> {
         Port::open(PortOptions::default().service(self.service))
     }
@@ -57,7 +57,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Receive(args) => receive::run(&args),
         Command::Send(args) => send::run(&args),
-        Command::Echo(terms) => round_trip::echo(&terms),
+        Command::Echo(shared) => round_trip::echo(&shared),
         Command::Ping(args) => round_trip::ping(&args),
     };
     outcome.map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)

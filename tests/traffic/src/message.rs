@@ -1,4 +1,4 @@
-//! A message is its number, a checksum and a body of noise, cut short if its size is less.
+//! A message is its number, a checksum and a body of random bytes, cut short if its size is less.
 //!
 //! The checksum also covers both ends, so a message is valid only in its own stream.
 
@@ -16,9 +16,9 @@ const BODIES: usize = 4093;
 
 /// The bytes that bodies are cut from.
 #[derive(Clone)]
-pub struct Noise(Arc<[u8]>);
+pub struct RandomBytes(Arc<[u8]>);
 
-impl Noise {
+impl RandomBytes {
     pub fn new(sizes: Sizes) -> Self {
         let mut bytes = vec![0; sizes.most() + BODIES];
         fastrand::Rng::with_seed(0).fill(&mut bytes);
@@ -40,9 +40,9 @@ impl Stream {
     }
 
     /// Appends a message to `buffer`.
-    pub fn compose(self, number: u64, noise: &Noise, buffer: &mut Vec<u8>) {
+    pub fn compose(self, number: u64, random: &RandomBytes, buffer: &mut Vec<u8>) {
         let size = self.sizes.of(number);
-        let body = &noise.0[number as usize % BODIES..][..size.saturating_sub(HEADER_BYTES)];
+        let body = &random.0[number as usize % BODIES..][..size.saturating_sub(HEADER_BYTES)];
         buffer.extend(&self.header(number, body)[..size - body.len()]);
         buffer.extend(body);
     }

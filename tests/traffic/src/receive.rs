@@ -9,14 +9,14 @@ use anyhow::Result;
 use hidra::{Delivery, Error, Inbox, Port, Wait};
 
 use crate::verifier::Verifier;
-use crate::{fail, is_absence, Terms, RETRY};
+use crate::{fail, is_absence, SharedArgs, RETRY};
 
 const INBOX_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    terms: Terms,
+    shared: SharedArgs,
     /// Open a new port whenever this node has been out of the view
     #[arg(long)]
     persist: bool,
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let verifier = Mutex::new(Verifier::new(args.terms.sizes));
+    let verifier = Mutex::new(Verifier::new(args.shared.sizes));
     let mut port = open(args)?;
     thread::scope(|scope| {
         scope.spawn(|| loop {
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
         });
         // The first report comes unasked, to say that the port is open.
         for _ in [Ok(String::new())].into_iter().chain(io::stdin().lines()) {
-            println!("{}", serde_json::json!(verifier.lock().unwrap().tallies()));
+            println!("{}", serde_json::json!(verifier.lock().unwrap().streams()));
         }
         process::exit(0)
     })
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn open(args: &Args) -> Result<Port> {
     loop {
-        match args.terms.listen() {
+        match args.shared.listen() {
             Err(error) if args.persist && is_absence(&error) => thread::sleep(RETRY),
             opened => return Ok(opened?),
         }

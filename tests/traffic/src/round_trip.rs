@@ -5,22 +5,22 @@ use std::time::Instant;
 use anyhow::{bail, Result};
 use hidra::{Address, Delivery, Inbox, NodeId, Port, PortOptions, Wait};
 
-use crate::message::{Noise, Stream};
-use crate::Terms;
+use crate::message::{RandomBytes, Stream};
+use crate::SharedArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The node where `echo` runs
     node: NodeId,
     #[command(flatten)]
-    terms: Terms,
+    shared: SharedArgs,
     /// How many round trips to time
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
     count: u64,
 }
 
-pub fn echo(terms: &Terms) -> Result<()> {
-    let (port, mut inbox) = (terms.listen()?, Inbox::default());
+pub fn echo(shared: &SharedArgs) -> Result<()> {
+    let (port, mut inbox) = (shared.listen()?, Inbox::default());
     println!("{}", serde_json::json!({ "address": port.address() }));
     loop {
         for delivery in port.receive(&mut inbox, Wait::Forever)? {
@@ -34,15 +34,15 @@ pub fn echo(terms: &Terms) -> Result<()> {
     }
 }
 
-pub fn ping(Args { node, terms, count }: &Args) -> Result<()> {
+pub fn ping(Args { node, shared, count }: &Args) -> Result<()> {
     let (port, mut inbox) = (Port::open(PortOptions::default())?, Inbox::default());
-    let (stream, noise) =
-        (Stream::new(port.address(), *node, terms.sizes), Noise::new(terms.sizes));
-    let to = Address::service(*node, terms.service);
+    let (stream, random) =
+        (Stream::new(port.address(), *node, shared.sizes), RandomBytes::new(shared.sizes));
+    let to = Address::service(*node, shared.service);
     let (mut message, mut times) = (Vec::new(), Vec::new());
     for number in 0..=*count {
         message.clear();
-        stream.compose(number, &noise, &mut message);
+        stream.compose(number, &random, &mut message);
         let start = Instant::now();
         port.send(to, &message, Wait::Forever)?;
         let answers = port.receive(&mut inbox, Wait::Forever)?;

@@ -8,14 +8,14 @@ use anyhow::{Context, Result};
 use hidra::{Address, Error, Message, NodeId, Port, PortOptions, Wait, MAX_BATCH};
 use serde::Serialize;
 
-use crate::message::{Noise, Stream};
-use crate::{fail, is_absence, Terms, RETRY};
+use crate::message::{RandomBytes, Stream};
+use crate::{fail, is_absence, SharedArgs, RETRY};
 
 /// A batch ends with the message that takes it past this.
 const BATCH_BYTES: usize = 128 << 10;
 /// How often a sender that is held back looks whether it should stop.
 const GLANCE: Wait = Wait::For(Duration::from_secs(1));
-/// The message that `--sabotage` strikes.
+/// The message that `--sabotage` damages.
 const VICTIM: u64 = 7;
 
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(required = true)]
     nodes: Vec<NodeId>,
     #[command(flatten)]
-    terms: Terms,
+    shared: SharedArgs,
     /// The messages of each stream [default: until the input ends]
     #[arg(long)]
     count: Option<u64>,
@@ -60,11 +60,11 @@ struct Report {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let noise = &Noise::new(args.terms.sizes);
+    let random = &RandomBytes::new(args.shared.sizes);
     thread::scope(|scope| {
         for &node in &args.nodes {
             scope.spawn(move || {
-                let sent = send_to(node, args, noise);
+                let sent = send_to(node, args, random);
                 sent.with_context(|| format!("to node {node}")).unwrap_or_else(|it| fail(&it))
             });
         }
@@ -76,9 +76,9 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn send_to(node: NodeId, args: &Args, noise: &Noise) -> hidra::Result<()> {
+fn send_to(node: NodeId, args: &Args, random: &RandomBytes) -> hidra::Result<()> {
     while !IS_STOPPING.load(Ordering::Relaxed) {
-        match send_stream(node, args, noise) {
+        match send_stream(node, args, random) {
             Err(error) if args.persist && is_absence(&error) => thread::sleep(RETRY),
             outcome => return outcome,
         }
@@ -86,10 +86,10 @@ fn send_to(node: NodeId, args: &Args, noise: &Noise) -> hidra::Result<()> {
     Ok(())
 }
 
-fn send_stream(to: NodeId, args: &Args, noise: &Noise) -> hidra::Result<()> {
+fn send_stream(to: NodeId, args: &Args, random: &RandomBytes) -> hidra::Result<()> {
     let port = Port::open(PortOptions::default())?;
     let mut report = Report { from: port.address(), to, messages: 0, bytes: 0, cut: false };
-    let outcome = pour(&port, args, noise, &mut report).and_then(|()| port.close());
+    let outcome = pour(&port, args, random, &mut report).and_then(|()| port.close());
     report.cut = outcome.is_err();
     if report.messages > 0 {
         println!("{}", serde_json::json!(report));
@@ -97,9 +97,9 @@ fn send_stream(to: NodeId, args: &Args, noise: &Noise) -> hidra::Result<()> {
     outcome
 }
 
-fn pour(port: &Port, args: &Args, noise: &Noise, report: &mut Report) -> hidra::Result<()> {
-    let stream = Stream::new(report.from, report.to, args.terms.sizes);
-    let to = Address::service(report.to, args.terms.service);
+fn pour(port: &Port, args: &Args, random: &RandomBytes, report: &mut Report) -> hidra::Result<()> {
+    let stream = Stream::new(report.from, report.to, args.shared.sizes);
+    let to = Address::service(report.to, args.shared.service);
     let count = args.count.unwrap_or(u64::MAX);
     let (mut buffer, mut spans) = (Vec::new(), Vec::new());
     let batch_size = if args.interval == 0 { MAX_BATCH } else { 1 };
@@ -109,8 +109,8 @@ fn pour(port: &Port, args: &Args, noise: &Noise, report: &mut Report) -> hidra::
         for number in (report.messages..count).take(batch_size) {
             let start = buffer.len();
             match args.sabotage.filter(|_| number == VICTIM) {
-                None => stream.compose(number, noise, &mut buffer),
-                Some(sabotage) => sabotage.compose(stream, noise, &mut buffer),
+                None => stream.compose(number, random, &mut buffer),
+                Some(sabotage) => sabotage.compose(stream, random, &mut buffer),
             }
             spans.push(start..buffer.len());
             if buffer.len() >= BATCH_BYTES {
@@ -139,12 +139,12 @@ fn pour(port: &Port, args: &Args, noise: &Noise, report: &mut Report) -> hidra::
 
 impl Sabotage {
     /// Appends what goes in place of the victim.
-    fn compose(self, stream: Stream, noise: &Noise, buffer: &mut Vec<u8>) {
+    fn compose(self, stream: Stream, random: &RandomBytes, buffer: &mut Vec<u8>) {
         match self {
-            Self::Lose => stream.compose(VICTIM + 1, noise, buffer),
-            Self::Repeat => stream.compose(VICTIM - 1, noise, buffer),
+            Self::Lose => stream.compose(VICTIM + 1, random, buffer),
+            Self::Repeat => stream.compose(VICTIM - 1, random, buffer),
             Self::Damage => {
-                stream.compose(VICTIM, noise, buffer);
+                stream.compose(VICTIM, random, buffer);
                 if let Some(last) = buffer.last_mut() {
                     *last ^= 1;
                 }

@@ -13,7 +13,7 @@ use crate::sizes::Sizes;
 
 /// What has arrived of one stream.
 #[derive(Serialize)]
-pub struct Tally {
+pub struct StreamStats {
     from: Address,
     messages: u64,
     bytes: u64,
@@ -28,14 +28,14 @@ pub struct Tally {
 
 pub struct Verifier {
     sizes: Sizes,
-    tallies: BTreeMap<Address, Tally>,
+    streams: BTreeMap<Address, StreamStats>,
     /// The nodes that have left, each with its `joined`.
     departed: BTreeSet<(NodeId, u32)>,
 }
 
 impl Verifier {
     pub fn new(sizes: Sizes) -> Self {
-        Self { sizes, tallies: BTreeMap::new(), departed: BTreeSet::new() }
+        Self { sizes, streams: BTreeMap::new(), departed: BTreeSet::new() }
     }
 
     /// Takes in a message that reached node `to`, and says whether it begins a stream.
@@ -48,9 +48,9 @@ impl Verifier {
     ) -> Result<bool> {
         let has_left = self.departed.contains(&(from.node, from.joined));
         ensure!(!has_left, "a message came from {from} after its node had left");
-        let tally = match self.tallies.entry(from) {
+        let stats = match self.streams.entry(from) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Tally {
+            Entry::Vacant(new) => new.insert(StreamStats {
                 from,
                 messages: 0,
                 bytes: 0,
@@ -60,34 +60,34 @@ impl Verifier {
                 stream: Stream::new(from, to, self.sizes),
             }),
         };
-        ensure!(tally.gone.is_none(), "a message came from {from} after it was gone");
-        tally.stream.check(tally.messages, bytes).with_context(|| format!("from {from}"))?;
-        tally.messages += 1;
-        tally.bytes += bytes.len() as u64;
-        tally.seconds = (now - tally.began).as_secs_f64();
-        Ok(tally.messages == 1)
+        ensure!(stats.gone.is_none(), "a message came from {from} after it was gone");
+        stats.stream.check(stats.messages, bytes).with_context(|| format!("from {from}"))?;
+        stats.messages += 1;
+        stats.bytes += bytes.len() as u64;
+        stats.seconds = (now - stats.began).as_secs_f64();
+        Ok(stats.messages == 1)
     }
 
     /// Takes in the news that a sender is gone.
     pub fn gone(&mut self, address: Address, reason: Gone) -> Result<()> {
-        let tally = self.tallies.get_mut(&address);
-        let tally = tally.with_context(|| format!("{address} is gone, but was never watched"))?;
-        ensure!(tally.gone.replace(reason).is_none(), "{address} is gone twice");
+        let stats = self.streams.get_mut(&address);
+        let stats = stats.with_context(|| format!("{address} is gone, but was never watched"))?;
+        ensure!(stats.gone.replace(reason).is_none(), "{address} is gone twice");
         if reason == Gone::NodeLeft {
             self.departed.insert((address.node, address.joined));
         }
         Ok(())
     }
 
-    pub fn tallies(&self) -> Vec<&Tally> {
-        self.tallies.values().collect()
+    pub fn streams(&self) -> Vec<&StreamStats> {
+        self.streams.values().collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::Noise;
+    use crate::message::RandomBytes;
 
     const SENDER: Address = Address { node: 2, joined: 5, port: 70_000 };
     const SIBLING: Address = Address { port: 70_001, ..SENDER };
@@ -98,10 +98,10 @@ mod tests {
     }
 
     fn messages(from: Address, to: NodeId) -> Vec<Vec<u8>> {
-        let (stream, noise) = (Stream::new(from, to, sizes()), Noise::new(sizes()));
+        let (stream, random) = (Stream::new(from, to, sizes()), RandomBytes::new(sizes()));
         let compose = |number| {
             let mut message = Vec::new();
-            stream.compose(number, &noise, &mut message);
+            stream.compose(number, &random, &mut message);
             message
         };
         (0..100).map(compose).collect()

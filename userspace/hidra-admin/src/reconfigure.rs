@@ -28,7 +28,7 @@ pub fn check_fit(node: &Node, config: &Config) -> Result<()> {
 pub fn propose(node: &Node, config: &Config, flags: u32) -> Result<()> {
     check_fit(node, config)?;
     let mut request = uapi::Reconfigure { flags, ..config.to_reconfigure() };
-    let Err(errno) = raw::reconfigure(node, &mut request, &config.roster()) else {
+    let Err(errno) = raw::reconfigure(node, &mut request, &config.node_list()) else {
         return Ok(());
     };
     Err(match errno {

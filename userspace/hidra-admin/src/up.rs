@@ -66,7 +66,7 @@ pub fn up(node: &Node, config: &Config, options: &UpOptions) -> Result<Started> 
         request.flags |= uapi::UP_WATCHDOG;
     }
     let keys = keys.as_ref().map_or(&[][..], Keys::to_abi);
-    raw::up(node, request, &config.roster(), keys, &state).map_err(|it| plan.explain(it))?;
+    raw::up(node, request, &config.node_list(), keys, &state).map_err(|it| plan.explain(it))?;
     Ok(plan.choice())
 }
 

@@ -28,6 +28,6 @@ pub type Stamp = u64;
 type Index = u64;
 
 /// Sends without waiting, and says whether the message was accepted.
-pub trait Post<A>: FnMut(A, &[u8]) -> bool {}
+pub trait Transmit<A>: FnMut(A, &[u8]) -> bool {}
 
-impl<A, F: FnMut(A, &[u8]) -> bool> Post<A> for F {}
+impl<A, F: FnMut(A, &[u8]) -> bool> Transmit<A> for F {}

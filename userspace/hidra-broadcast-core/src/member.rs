@@ -6,7 +6,7 @@ use crate::log::Log;
 use crate::outgoing::Outgoing;
 use crate::sequencer::Sequencer;
 use crate::wire::{Append, Content, Entry, Message, OVERHEAD_BYTES};
-use crate::{Batch, Index, Post, Stamp, UNREAD_BYTES};
+use crate::{Batch, Index, Transmit, Stamp, UNREAD_BYTES};
 
 /// A change of the group, as a node reports it to a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,14 +149,14 @@ impl<A: Copy + Ord, R: Copy> Member<A, R> {
     }
 
     /// Delivers and sends all that it can. Says whether all was accepted, or else it is due again.
-    pub fn flush(&mut self, post: &mut impl Post<A>) -> bool {
+    pub fn flush(&mut self, transmit: &mut impl Transmit<A>) -> bool {
         loop {
             self.deliver();
             let (is_congested, log) = (self.is_congested(), &mut self.log);
             match &mut self.role {
                 Role::Joining => return true,
                 &mut Role::Following { sequencer, matched, ref mut acknowledged } => {
-                    let mut send = |message: Message| post(sequencer, &message.encode());
+                    let mut send = |message: Message| transmit(sequencer, &message.encode());
                     // It may also be waiting for its node to report a change.
                     let keeps_up = !is_congested && log.start >= self.stable;
                     if *acknowledged < matched && keeps_up {
@@ -178,14 +178,14 @@ impl<A: Copy + Ord, R: Copy> Member<A, R> {
                     }
                     match sequencer.stable(log) {
                         stable if stable > self.stable => self.stable = stable,
-                        _ => return sequencer.send(log, post),
+                        _ => return sequencer.send(log, transmit),
                     }
                 }
             }
         }
     }
 
-    /// A sequencer is heeded even before the node has reported that the last one left.
+    /// A sequencer is followed even before the node has reported that the last one left.
     fn handle_append(&mut self, from: A, append: Append) {
         let Append { epoch, after, is_first, entries, stable } = append;
         if epoch > self.epoch {
@@ -211,7 +211,7 @@ impl<A: Copy + Ord, R: Copy> Member<A, R> {
         self.deliver();
         let mut sequencer = Sequencer::new(self.me, epoch);
         for (&stamp, &(address, batches)) in &self.senders {
-            sequencer.seat(address, stamp, self.log.start, batches);
+            sequencer.add_member(address, stamp, self.log.start, batches);
         }
         let mut changes = self.changes.iter().filter(|change| change.stamp >= epoch).copied();
         for (index, entry) in (self.log.start..).zip(&self.log.entries) {

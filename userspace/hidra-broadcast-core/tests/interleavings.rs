@@ -91,7 +91,7 @@ fn all_keep_one_order_and_lose_nothing() {
     for seed in 0..20_000 {
         let (mut group, mut dice) = (Group::default(), fastrand::Rng::with_seed(seed));
         (0..3).for_each(|address| group.change(address, None));
-        // Some lines deliver nothing for as long as the faults last.
+        // Some links deliver nothing for as long as the faults last.
         let slow = dice.u64(..) & dice.u64(..);
         for _ in 0..1_500 {
             let (me, from) = (dice.usize(..MEMBERS), dice.usize(..MEMBERS));

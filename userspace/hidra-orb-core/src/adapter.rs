@@ -28,12 +28,12 @@ pub struct Job {
     /// When its caller has stopped waiting, at the latest.
     pub deadline: Time,
     /// The ancestors of the calls that it makes: its own, and itself.
-    pub lineage: Vec<Ancestor>,
+    pub call_chain: Vec<Ancestor>,
 }
 
 /// What a caller is owed.
 #[derive(Clone, Copy, Debug)]
-pub enum Debt {
+pub enum DueResponse {
     Reply(Peer, CallId),
     Window(Peer, u32),
 }
@@ -42,7 +42,7 @@ struct Admitted {
     object: ObjectId,
     operation: usize,
     bytes: usize,
-    debt: Debt,
+    response: DueResponse,
 }
 
 pub struct Adapter {
@@ -88,15 +88,15 @@ impl Adapter {
         JobId(self.last_job)
     }
 
-    /// Puts a job in its object's line. `me` is this ORB.
-    pub fn admit(&mut self, me: Peer, mut job: Job, debt: Debt) -> Result<(), Error> {
+    /// Puts a job in its object's queue. `me` is this ORB.
+    pub fn admit(&mut self, me: Peer, mut job: Job, response: DueResponse) -> Result<(), Error> {
         let Job { id, object, operation, .. } = job;
         let bytes = job.arguments.bytes.len();
         if self.admitted.len() >= limits::JOBS || self.bytes + bytes > limits::JOB_BYTES {
             return Err(Error::refused(ErrorKind::Busy, "the server has too many calls waiting"));
         }
         let schedule = self.objects.get_mut(&object).expect("the operation was selected");
-        let ours = job.lineage.iter().filter(|ancestor| ancestor.owner == me);
+        let ours = job.call_chain.iter().filter(|ancestor| ancestor.owner == me);
         let running = ours.filter_map(|ancestor| self.admitted.get(&ancestor.job));
         let outer: Vec<_> =
             running.filter(|it| it.object == object).map(|it| it.operation).collect();
@@ -110,10 +110,10 @@ impl Adapter {
             );
             return Err(Error::refused(ErrorKind::Cycle, message));
         }
-        job.lineage.push(Ancestor { owner: me, job: id });
+        job.call_chain.push(Ancestor { owner: me, job: id });
         schedule.push_nested(operation, outer.len(), job);
         self.bytes += bytes;
-        self.admitted.insert(id, Admitted { object, operation, bytes, debt });
+        self.admitted.insert(id, Admitted { object, operation, bytes, response });
         Ok(())
     }
 
@@ -122,11 +122,11 @@ impl Adapter {
         self.objects.get_mut(&object)?.start()
     }
 
-    pub fn finish(&mut self, job: JobId) -> Option<(ObjectId, Debt)> {
-        let Admitted { object, operation, bytes, debt } = self.admitted.remove(&job)?;
+    pub fn finish(&mut self, job: JobId) -> Option<(ObjectId, DueResponse)> {
+        let Admitted { object, operation, bytes, response } = self.admitted.remove(&job)?;
         self.bytes -= bytes;
         self.objects.get_mut(&object)?.finish(operation);
-        Some((object, debt))
+        Some((object, response))
     }
 
     pub fn is_idle(&self) -> bool {

@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Selector};
 pub struct Interface {
     /// Its repository id, such as `IDL:Bank/Account:1.0`.
     pub id: &'static str,
-    /// Its scoped name, such as `Bank::Account`.
+    /// Its scoped name, such as `Bank::SenderCounts`.
     pub name: &'static str,
     /// The repository ids of its bases, and of theirs.
     pub bases: &'static [&'static str],

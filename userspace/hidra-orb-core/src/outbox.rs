@@ -11,8 +11,8 @@ use crate::{limits, CallId, Peer, Target};
 /// The most messages that the transport takes at once.
 const BATCH: usize = 256;
 
-/// Names a parcel. They only grow, and a call's is its id.
-pub type Ticket = u64;
+/// Names a message. They only grow, and a call's is its id.
+pub type MessageId = u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -27,24 +27,24 @@ pub enum Kind {
     },
 }
 
-pub struct Parcel {
+pub struct Outgoing {
     pub to: Peer,
     pub kind: Kind,
     pub bytes: Vec<u8>,
     /// The references in it.
-    pub cargo: Vec<Target>,
+    pub references: Vec<Target>,
     /// The owners that have yet to count them.
     pub unconfirmed: BTreeSet<Peer>,
 }
 
-impl Parcel {
+impl Outgoing {
     /// The objects that must last until it has left.
     pub fn needs(&self) -> impl Iterator<Item = Target> + '_ {
         let target = match self.kind {
             Kind::Call(target) | Kind::Oneway(target) => Some(target),
             Kind::Notice | Kind::Query { .. } => None,
         };
-        self.cargo.iter().copied().chain(target)
+        self.references.iter().copied().chain(target)
     }
 
     fn window_cost(&self) -> usize {
@@ -62,11 +62,11 @@ pub fn oneway_cost(length: usize) -> usize {
 
 /// What waits for one peer.
 #[derive(Default)]
-struct Line {
-    notices: BTreeSet<Ticket>,
+struct PeerQueue {
+    notices: BTreeSet<MessageId>,
     /// The replies that are not among the notices yet.
-    unconfirmed: BTreeSet<Ticket>,
-    calls: BTreeSet<Ticket>,
+    unconfirmed: BTreeSet<MessageId>,
+    calls: BTreeSet<MessageId>,
     bytes: usize,
     /// The cost of the one-way calls that were sent and are not over.
     window: usize,
@@ -74,8 +74,8 @@ struct Line {
     is_watched: bool,
 }
 
-impl Line {
-    fn lane(&mut self, kind: Kind) -> &mut BTreeSet<Ticket> {
+impl PeerQueue {
+    fn set_for(&mut self, kind: Kind) -> &mut BTreeSet<MessageId> {
         match kind {
             Kind::Notice | Kind::Query { .. } => &mut self.notices,
             Kind::Call(_) | Kind::Oneway(_) => &mut self.calls,
@@ -85,37 +85,37 @@ impl Line {
 
 #[derive(Default)]
 pub struct Outbox {
-    parcels: BTreeMap<Ticket, Parcel>,
-    lines: BTreeMap<Peer, Line>,
+    messages: BTreeMap<MessageId, Outgoing>,
+    queues: BTreeMap<Peer, PeerQueue>,
     /// The peers for which something may have become ready.
     due: BTreeSet<Peer>,
-    last_ticket: Ticket,
+    last_message_id: MessageId,
 }
 
 impl Outbox {
-    pub fn next_ticket(&mut self) -> Ticket {
-        self.last_ticket += 1;
-        self.last_ticket
+    pub fn next_message_id(&mut self) -> MessageId {
+        self.last_message_id += 1;
+        self.last_message_id
     }
 
-    pub fn push(&mut self, ticket: Ticket, parcel: Parcel) {
-        let line = self.lines.entry(parcel.to).or_default();
-        match parcel.kind {
-            Kind::Notice if !parcel.unconfirmed.is_empty() => line.unconfirmed.insert(ticket),
-            kind => line.lane(kind).insert(ticket),
+    pub fn push(&mut self, message_id: MessageId, outgoing: Outgoing) {
+        let queue = self.queues.entry(outgoing.to).or_default();
+        match outgoing.kind {
+            Kind::Notice if !outgoing.unconfirmed.is_empty() => queue.unconfirmed.insert(message_id),
+            kind => queue.set_for(kind).insert(message_id),
         };
-        line.bytes += parcel.bytes.len();
-        // Nothing holds such a parcel back or withdraws it.
-        line.is_watched |= parcel.kind == Kind::Notice && parcel.unconfirmed.is_empty();
-        self.due.insert(parcel.to);
-        self.parcels.insert(ticket, parcel);
+        queue.bytes += outgoing.bytes.len();
+        // Nothing holds such a message back or withdraws it.
+        queue.is_watched |= outgoing.kind == Kind::Notice && outgoing.unconfirmed.is_empty();
+        self.due.insert(outgoing.to);
+        self.messages.insert(message_id, outgoing);
     }
 
     /// Queues a message that has no references.
-    pub fn post(&mut self, to: Peer, kind: Kind, message: &Message) -> Ticket {
-        let (ticket, (cargo, unconfirmed)) = (self.next_ticket(), Default::default());
-        self.push(ticket, Parcel { to, kind, bytes: message.encode(), cargo, unconfirmed });
-        ticket
+    pub fn post(&mut self, to: Peer, kind: Kind, message: &Message) -> MessageId {
+        let (message_id, (references, unconfirmed)) = (self.next_message_id(), Default::default());
+        self.push(message_id, Outgoing { to, kind, bytes: message.encode(), references, unconfirmed });
+        message_id
     }
 
     pub fn notify(&mut self, to: Peer, message: &Message) {
@@ -123,14 +123,14 @@ impl Outbox {
     }
 
     pub fn notify_bytes(&mut self, to: Peer, bytes: Vec<u8>) {
-        let ticket = self.next_ticket();
+        let message_id = self.next_message_id();
         self.push(
-            ticket,
-            Parcel {
+            message_id,
+            Outgoing {
                 to,
                 kind: Kind::Notice,
                 bytes,
-                cargo: Vec::new(),
+                references: Vec::new(),
                 unconfirmed: Default::default(),
             },
         );
@@ -138,57 +138,57 @@ impl Outbox {
 
     /// Makes sure that the peer's end will be noticed.
     pub fn watch(&mut self, peer: Peer) {
-        if !self.lines.get(&peer).is_some_and(|line| line.is_watched) {
-            self.notify(peer, &Message::Greeting);
+        if !self.queues.get(&peer).is_some_and(|queue| queue.is_watched) {
+            self.notify(peer, &Message::Hello);
         }
     }
 
-    /// Takes a parcel back, unless it has left.
-    pub fn withdraw(&mut self, ticket: Ticket) -> Option<Parcel> {
-        let parcel = self.parcels.remove(&ticket)?;
-        let line = self.lines.get_mut(&parcel.to)?;
-        line.lane(parcel.kind).remove(&ticket);
-        line.bytes -= parcel.bytes.len();
-        self.due.insert(parcel.to);
-        Some(parcel)
+    /// Takes a message back, unless it has left.
+    pub fn withdraw(&mut self, message_id: MessageId) -> Option<Outgoing> {
+        let outgoing = self.messages.remove(&message_id)?;
+        let queue = self.queues.get_mut(&outgoing.to)?;
+        queue.set_for(outgoing.kind).remove(&message_id);
+        queue.bytes -= outgoing.bytes.len();
+        self.due.insert(outgoing.to);
+        Some(outgoing)
     }
 
-    /// Takes out a parcel that the transport has accepted.
-    pub fn accepted(&mut self, ticket: Ticket) -> Option<Parcel> {
-        let parcel = self.withdraw(ticket)?;
-        let line = self.lines.get_mut(&parcel.to)?;
-        line.window += parcel.window_cost();
-        line.is_watched = true;
-        Some(parcel)
+    /// Takes out a message that the transport has accepted.
+    pub fn accepted(&mut self, message_id: MessageId) -> Option<Outgoing> {
+        let outgoing = self.withdraw(message_id)?;
+        let queue = self.queues.get_mut(&outgoing.to)?;
+        queue.window += outgoing.window_cost();
+        queue.is_watched = true;
+        Some(outgoing)
     }
 
     /// Forgets a peer, and returns what was not sent to it.
-    pub fn close(&mut self, peer: Peer) -> Vec<(Ticket, Parcel)> {
-        let Line { notices, unconfirmed, calls, .. } = self.lines.remove(&peer).unwrap_or_default();
-        let tickets = notices.into_iter().chain(unconfirmed).chain(calls);
-        tickets.filter_map(|ticket| self.parcels.remove_entry(&ticket)).collect()
+    pub fn close(&mut self, peer: Peer) -> Vec<(MessageId, Outgoing)> {
+        let PeerQueue { notices, unconfirmed, calls, .. } = self.queues.remove(&peer).unwrap_or_default();
+        let message_ids = notices.into_iter().chain(unconfirmed).chain(calls);
+        message_ids.filter_map(|message_id| self.messages.remove_entry(&message_id)).collect()
     }
 
-    /// The parcel need not wait for `owner` any more.
-    pub fn confirm(&mut self, ticket: Ticket, owner: Peer) {
-        let Some(parcel) = self.parcels.get_mut(&ticket) else { return };
-        parcel.unconfirmed.remove(&owner);
-        self.due.insert(parcel.to);
-        let line = self.lines.get_mut(&parcel.to).filter(|_| parcel.unconfirmed.is_empty());
-        line.into_iter().for_each(|line| line.notices.extend(line.unconfirmed.take(&ticket)));
+    /// The message need not wait for `owner` any more.
+    pub fn confirm(&mut self, message_id: MessageId, owner: Peer) {
+        let Some(outgoing) = self.messages.get_mut(&message_id) else { return };
+        outgoing.unconfirmed.remove(&owner);
+        self.due.insert(outgoing.to);
+        let queue = self.queues.get_mut(&outgoing.to).filter(|_| outgoing.unconfirmed.is_empty());
+        queue.into_iter().for_each(|queue| queue.notices.extend(queue.unconfirmed.take(&message_id)));
     }
 
-    /// No parcel need.
+    /// No message need.
     pub fn confirm_all(&mut self, owner: Peer) {
-        let waiting = self.parcels.iter().filter(|(_, parcel)| parcel.unconfirmed.contains(&owner));
-        for ticket in Vec::from_iter(waiting.map(|(&ticket, _)| ticket)) {
-            self.confirm(ticket, owner);
+        let waiting = self.messages.iter().filter(|(_, outgoing)| outgoing.unconfirmed.contains(&owner));
+        for message_id in Vec::from_iter(waiting.map(|(&message_id, _)| message_id)) {
+            self.confirm(message_id, owner);
         }
     }
 
-    pub fn widen(&mut self, peer: Peer, cost: usize) {
-        if let Some(line) = self.lines.get_mut(&peer) {
-            line.window = line.window.saturating_sub(cost);
+    pub fn release_window(&mut self, peer: Peer, cost: usize) {
+        if let Some(queue) = self.queues.get_mut(&peer) {
+            queue.window = queue.window.saturating_sub(cost);
             self.due.insert(peer);
         }
     }
@@ -198,45 +198,45 @@ impl Outbox {
     }
 
     /// What may be sent now, in order, and to whom.
-    pub fn next_batch(&mut self) -> Vec<(Peer, Ticket)> {
+    pub fn next_batch(&mut self) -> Vec<(Peer, MessageId)> {
         let mut batch = Vec::new();
         while batch.len() < BATCH {
             let Some(peer) = self.next_due() else { break };
-            batch.extend(self.ready(peer).take(BATCH - batch.len()).map(|ticket| (peer, ticket)));
+            batch.extend(self.ready(peer).take(BATCH - batch.len()).map(|message_id| (peer, message_id)));
         }
         batch
     }
 
-    pub fn bytes(&self, ticket: Ticket) -> &[u8] {
-        &self.parcels[&ticket].bytes
+    pub fn bytes(&self, message_id: MessageId) -> &[u8] {
+        &self.messages[&message_id].bytes
     }
 
     fn next_due(&mut self) -> Option<Peer> {
         let peer = self.due.pop_first()?;
         // No news of its end would come to clear it away.
-        if self.lines.get(&peer).is_some_and(|line| !line.is_watched && line.bytes == 0) {
-            self.lines.remove(&peer);
+        if self.queues.get(&peer).is_some_and(|queue| !queue.is_watched && queue.bytes == 0) {
+            self.queues.remove(&peer);
         }
         Some(peer)
     }
 
-    fn ready(&self, peer: Peer) -> impl Iterator<Item = Ticket> + '_ {
-        self.lines.get(&peer).into_iter().flat_map(|line| {
-            let (parcels, mut window) = (&self.parcels, line.window);
-            let calls = line.calls.iter().take_while(move |ticket| {
-                let parcel = &parcels[ticket];
-                window += parcel.window_cost();
-                parcel.unconfirmed.is_empty() && window <= limits::ONEWAY_WINDOW
+    fn ready(&self, peer: Peer) -> impl Iterator<Item = MessageId> + '_ {
+        self.queues.get(&peer).into_iter().flat_map(|queue| {
+            let (messages, mut window) = (&self.messages, queue.window);
+            let calls = queue.calls.iter().take_while(move |message_id| {
+                let outgoing = &messages[message_id];
+                window += outgoing.window_cost();
+                outgoing.unconfirmed.is_empty() && window <= limits::ONEWAY_WINDOW
             });
-            line.notices.iter().chain(calls).copied()
+            queue.notices.iter().chain(calls).copied()
         })
     }
 
-    pub fn is_crowded(&self, peer: Peer) -> bool {
-        self.lines.get(&peer).is_some_and(|line| line.bytes > limits::BACKLOG_BYTES)
+    pub fn is_backlogged(&self, peer: Peer) -> bool {
+        self.queues.get(&peer).is_some_and(|queue| queue.bytes > limits::BACKLOG_BYTES)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.parcels.is_empty()
+        self.messages.is_empty()
     }
 }

@@ -9,14 +9,14 @@ use crate::Interface;
 /// Stands for an operation that conflicts with all.
 pub const ALONE: usize = usize::MAX;
 
-/// A place in the line: how deeply the call is nested in others on the object, and its arrival.
+/// A place in the queue: how deeply the call is nested in others on the object, and its arrival.
 type Rank = (Reverse<usize>, u64);
 
 pub struct Schedule<T> {
     interface: &'static Interface,
     /// How many calls run, by operation.
     running: BTreeMap<usize, usize>,
-    /// By operation, so that the length of the line costs no time.
+    /// By operation, so that the length of the queue costs no time.
     waiting: BTreeMap<usize, BTreeMap<Rank, T>>,
     arrivals: u64,
 }

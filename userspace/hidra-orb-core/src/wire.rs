@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::replication::{Identity, Note, Query, Reply};
+use crate::replication::{Identity, GroupMessage, Query, Reply};
 use crate::{CallId, Error, JobId, ObjectId, Peer, Target};
 
 const VERSION: u8 = 1;
@@ -72,7 +72,7 @@ pub struct Invocation {
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Message {
     /// It only makes the transport report the receiver's end.
-    Greeting,
+    Hello,
     /// From an ORB to itself: whatever `peer` sent has been read by now.
     Ended { peer: Peer },
     /// A call.
@@ -82,25 +82,25 @@ pub enum Message {
     /// A one-way call is over, and frees so much of the sender's window.
     Consumed { cost: u32 },
     /// The sender is about to give `holder` a reference to each of the receiver's `objects`.
-    Grant { ticket: u64, holder: Peer, objects: Vec<ObjectId> },
+    Grant { message_id: u64, holder: Peer, objects: Vec<ObjectId> },
     /// They are counted.
-    Granted { ticket: u64 },
+    Granted { message_id: u64 },
     /// One of them was not sent after all.
     Revoke { holder: Peer, object: ObjectId },
-    /// The sender has dropped so many references that it had from `giver`.
-    Release { giver: Peer, object: ObjectId, copies: u64 },
-    /// `giver` is gone. Which of the sender's objects did it give to the receiver?
-    Recount { giver: Peer },
+    /// The sender has dropped so many references that it had from `grantor`.
+    Release { grantor: Peer, object: ObjectId, copies: u64 },
+    /// `grantor` is gone. Which of the sender's objects did it give to the receiver?
+    Recount { grantor: Peer },
     /// The answer, without those that have been released.
-    Tally { giver: Peer, copies: Vec<(ObjectId, u64)> },
+    Counts { grantor: Peer, copies: Vec<(ObjectId, u64)> },
     /// From a client to a replica.
     Query { object: Identity, query: Query },
     /// From a replica to a client.
     Replicated { object: Identity, reply: Reply },
-    /// A note of the first release's replicas, which only get a refusal. `tags` is how it starts.
-    ForeignNote { name: String, stamp: u64, tags: (u8, u8) },
+    /// A message of the first release's replicas, which only get a refusal. `tags` is how it starts.
+    ForeignGroupMessage { name: String, stamp: u64, tags: (u8, u8) },
     /// Between the members of a name's group. The sender has seen its changes up to `stamp`.
-    Note { name: String, stamp: u64, note: Note },
+    GroupMessage { name: String, stamp: u64, message: GroupMessage },
 }
 
 impl Message {

@@ -17,7 +17,7 @@ fn samples() -> Vec<(Message, &'static [u8])> {
     let expects = Expects::Reply { call: CallId(4), patience_us: 100, ancestors };
     let reply = |outcome| Message::Reply { call: CallId(4), outcome };
     vec![
-        (Message::Greeting, b"\x01\x00"),
+        (Message::Hello, b"\x01\x00"),
         (Message::Ended { peer: PEER }, b"\x01\x01\x02\x07\x80\x80\x04"),
         (
             call(Selector::Fingerprint(6), expects, payload.clone()),
@@ -31,18 +31,18 @@ fn samples() -> Vec<(Message, &'static [u8])> {
         (reply(Err(Error::failed("no"))), b"\x01\x03\x04\x01\x06\x02\x02no"),
         (Message::Consumed { cost: 1 }, b"\x01\x04\x01"),
         (
-            Message::Grant { ticket: 4, holder: PEER, objects: vec![OBJECT] },
+            Message::Grant { message_id: 4, holder: PEER, objects: vec![OBJECT] },
             b"\x01\x05\x04\x02\x07\x80\x80\x04\x01\x09",
         ),
-        (Message::Granted { ticket: 4 }, b"\x01\x06\x04"),
+        (Message::Granted { message_id: 4 }, b"\x01\x06\x04"),
         (Message::Revoke { holder: PEER, object: OBJECT }, b"\x01\x07\x02\x07\x80\x80\x04\x09"),
         (
-            Message::Release { giver: PEER, object: OBJECT, copies: 2 },
+            Message::Release { grantor: PEER, object: OBJECT, copies: 2 },
             b"\x01\x08\x02\x07\x80\x80\x04\x09\x02",
         ),
-        (Message::Recount { giver: PEER }, b"\x01\x09\x02\x07\x80\x80\x04"),
+        (Message::Recount { grantor: PEER }, b"\x01\x09\x02\x07\x80\x80\x04"),
         (
-            Message::Tally { giver: PEER, copies: vec![(OBJECT, 2)] },
+            Message::Counts { grantor: PEER, copies: vec![(OBJECT, 2)] },
             b"\x01\x0a\x02\x07\x80\x80\x04\x01\x09\x02",
         ),
     ]

@@ -48,7 +48,7 @@ scoped_tls::scoped_thread_local!(static TABLE: Table);
 
 /// A reference in postcard. Variants are only ever added at the end.
 #[derive(Serialize, Deserialize)]
-enum Locator {
+enum EncodedReference {
     Nil,
     Counted(usize),
     Replicated(Identity),
@@ -120,11 +120,11 @@ impl Serialize for Object {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let locator = match self.subject() {
             _ if serializer.is_human_readable() => return serializer.collect_str(self),
-            Subject::Nil => Locator::Nil,
+            Subject::Nil => EncodedReference::Nil,
             Subject::Plain(_) => {
-                Locator::Counted(enter(self).ok_or(ser::Error::custom(UNCOUNTED))?)
+                EncodedReference::Counted(enter(self).ok_or(ser::Error::custom(UNCOUNTED))?)
             }
-            Subject::Replicated(identity) => Locator::Replicated(identity),
+            Subject::Replicated(identity) => EncodedReference::Replicated(identity),
         };
         locator.serialize(serializer)
     }
@@ -143,13 +143,13 @@ impl<'de> Deserialize<'de> for Object {
                 });
             return object.map_err(|error| de::Error::custom(error.message()));
         }
-        match Locator::deserialize(deserializer)? {
-            Locator::Nil => Ok(Self::default()),
-            Locator::Counted(place) => {
+        match EncodedReference::deserialize(deserializer)? {
+            EncodedReference::Nil => Ok(Self::default()),
+            EncodedReference::Counted(place) => {
                 let find = || TABLE.with(|table| table.objects.borrow().get(place).cloned());
                 TABLE.is_set().then(find).flatten().ok_or(de::Error::custom(UNCOUNTED))
             }
-            Locator::Replicated(identity) => Ok(Self::replicated(orb_at_hand().as_ref(), identity)),
+            EncodedReference::Replicated(identity) => Ok(Self::replicated(orb_at_hand().as_ref(), identity)),
         }
     }
 }

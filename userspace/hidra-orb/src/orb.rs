@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hidra::Address;
 
 use crate::object::Patience;
-use crate::runtime::{address_of, Keeper, Runtime};
+use crate::runtime::{address_of, ShutdownGuard, Runtime};
 use crate::servant::Exported;
 use crate::{Object, Options, Reference, Result, Skeleton};
 
@@ -15,7 +15,7 @@ use crate::{Object, Options, Reference, Result, Skeleton};
 /// Clones share it. It is closed when they, and all references that came through it, are dropped.
 /// If its node is excluded from the cluster it ends for good, with all its objects and references.
 #[derive(Clone)]
-pub struct Orb(pub(crate) Arc<Keeper>);
+pub struct Orb(pub(crate) Arc<ShutdownGuard>);
 
 impl Orb {
     /// Opens an ORB on this node, which needs what [`hidra::Port::open`] needs.

@@ -3,8 +3,8 @@
 //! A connection to the daemon's Unix socket stands for an open `/dev/hidra`, and closing it is the
 //! owner's death. It carries frames: a [`Header`], and as many bytes as that says.
 //!
-//! The daemon speaks first, with a [`DONE`] that holds a [`Hello`] and passes the *beacon*, a
-//! descriptor that polls as the device would. After that the client makes one request at a time:
+//! The daemon speaks first, with a [`DONE`] that holds a [`Hello`] and passes the *readiness
+//! descriptor*, which polls as the device would. After that the client makes one request at a time:
 //!
 //! ```text
 //! client: a request    kind: NR_*    value: the struct's size    bytes: the struct, then its arrays
@@ -21,8 +21,8 @@
 //! | `PortReceive`, `PortList`, `GroupList`, `LinkList` | The output comes in [`STORE`] frames. |
 //!
 //! The daemon never waits, so a timeout or a signal has nothing to cancel. A client waits on the
-//! beacon for input. A `PortSend` or `PortWatch` with a timeout that fails with `EAGAIN` passes a
-//! *ticket*, a pipe that hangs up when it is worth trying again.
+//! readiness descriptor for input. A `PortSend` or `PortWatch` with a timeout that fails with
+//! `EAGAIN` passes a *retry pipe*, which hangs up when it is worth trying again.
 
 mod stream;
 

@@ -6,7 +6,7 @@ use hidra_uapi as uapi;
 use nix::Result;
 
 pub use crate::abi::encode_name;
-pub use crate::sys::Roster;
+pub use crate::sys::NodeList;
 pub use crate::time::{nanos, serialize_nanos};
 use crate::Node;
 
@@ -14,11 +14,11 @@ use crate::Node;
 pub fn up(
     node: &Node,
     request: uapi::Up,
-    roster: &Roster,
+    node_list: &NodeList,
     keys: &[uapi::Key],
     state: &File,
 ) -> Result<()> {
-    node.handle.up(request, roster, keys, state)
+    node.handle.up(request, node_list, keys, state)
 }
 
 /// Makes the `SetKeys` request. Its output fields are set on failure too.
@@ -27,6 +27,6 @@ pub fn set_keys(node: &Node, request: &mut uapi::SetKeys, keys: &[uapi::Key]) ->
 }
 
 /// Makes the `Reconfigure` request, likewise.
-pub fn reconfigure(node: &Node, request: &mut uapi::Reconfigure, roster: &Roster) -> Result<()> {
-    node.handle.reconfigure(request, roster)
+pub fn reconfigure(node: &Node, request: &mut uapi::Reconfigure, node_list: &NodeList) -> Result<()> {
+    node.handle.reconfigure(request, node_list)
 }

@@ -201,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn the_junior_of_two_nodes_is_told_of_the_tie_breaker() {
+    fn the_second_of_two_nodes_is_told_of_the_tie_breaker() {
         let why = why(seeking(2, uapi::STATUS_VOTER), 0);
         assert!(why.contains("node 1, with half the votes and the tie-breaker"), "{why}");
     }

@@ -28,7 +28,7 @@ pub fn fast(name: &str) -> Result<Vec<Row>> {
 
 /// The `fast` preset's figure counts only on a host that passes this.
 pub fn fast_under_load(name: &str) -> Result<Vec<Row>> {
-    let lateness = Series::new("a node's worst lateness", endure_load(&boot_fast()?)?);
+    let lateness = Series::new("a node's worst lateness", run_under_load(&boot_fast()?)?);
     Ok(vec![Row::new(name, "ms", Platform::Emulated, lateness)])
 }
 
@@ -80,7 +80,7 @@ fn await_members(
 }
 
 /// Each guest spins, and floods the next. Returns each node's worst lateness, unless a view changed.
-fn endure_load(guests: &Guests) -> Result<Vec<f64>> {
+fn run_under_load(guests: &Guests) -> Result<Vec<f64>> {
     let counter = |node, name: &str| {
         let stats: serde_json::Value = guests.0.sh(node, "exec hidractl stats --json")?.parse()?;
         anyhow::Ok(serde_json::from_value::<u64>(stats[name].clone())?)

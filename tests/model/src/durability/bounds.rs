@@ -109,7 +109,7 @@ pub const QUICK: &[ObjectBound] = &[
 
 /// The further bounds of `make model`.
 pub const LARGE: &[ObjectBound] = &[
-    // Raft's figure 8: a write, a rival epoch, an epoch that spreads the write, and the rival again.
+    // Raft's figure 8: a write, a competing epoch, an epoch that spreads the write, and the competitor again.
     ObjectBound {
         name: "epochs",
         events: &[Write, Blackout, Blackout, Blackout],

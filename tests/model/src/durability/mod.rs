@@ -32,7 +32,7 @@ impl Bound for ObjectBound {
     }
 
     fn check(&'static self) -> Result<Size, String> {
-        search(self, |_, path| narrate(path))
+        search(self, |_, path| format_trace(path))
     }
 }
 
@@ -100,8 +100,8 @@ fn landmark(landmark: &Landmark) -> Property<&'static ObjectBound> {
     }
     match landmark {
         Landmark::Recovery => Property::sometimes("Recovery", |bound, state: &State| {
-            let is_spent = state.unspent(bound.events).all(|(_, it)| it != Event::Blackout);
-            is_spent && bound.events.contains(&Event::Blackout) && serves(state)
+            let is_finished = state.unspent(bound.events).all(|(_, it)| it != Event::Blackout);
+            is_finished && bound.events.contains(&Event::Blackout) && serves(state)
         }),
         Landmark::Replacement => Property::sometimes("Replacement", |_, state: &State| {
             let replicas = &state.object.replicas;
@@ -129,7 +129,7 @@ fn landmark(landmark: &Landmark) -> Property<&'static ObjectBound> {
 }
 
 /// Each action of a path, the replicas after it, and the records that it appends and commits.
-fn narrate(path: Path<State, Action>) -> String {
+fn format_trace(path: Path<State, Action>) -> String {
     let mut text = String::new();
     for pair in path.into_vec().windows(2) {
         let [(before, Some(action)), (after, _)] = pair else { break };

@@ -1,6 +1,6 @@
 //! The protocol around the real `Enrolment`: the steps that an object's replicas take by themselves.
 
-use hidra_orb_core::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Survey};
+use hidra_orb_core::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Observations};
 use hidra_orb_core::replication::Index;
 
 use super::log::{Epoch, Log, Record};
@@ -58,7 +58,7 @@ impl Object {
         self.replicas.iter().position(|it| it.is_live() && it.serializer().is_some())
     }
 
-    /// Whether a serializer leads that has no frozen rival, and that no step can replace.
+    /// Whether a serializer leads that has no frozen competitor, and that no step can replace.
     pub fn has_final_leader(&self) -> bool {
         self.leader().is_some_and(|id| !self.replicas[id].is_retiring)
             && self.replicas.iter().all(|it| !it.is_frozen)
@@ -86,10 +86,10 @@ impl Object {
                 }
                 (Role::Leading(serializer), _) => {
                     let (index, enrolment) = replica.log.enrolment();
-                    let (is_committed, survey) = (index <= serializer.committed, self.survey(id));
-                    offer_if(enrolment.next(is_committed, &survey).is_some(), Step::Enrol);
+                    let (is_committed, observed) = (index <= serializer.committed, self.observed(id));
+                    offer_if(enrolment.next(is_committed, &observed).is_some(), Step::Enrol);
                     let may_be_early = is_committed && enrolment.is_changing();
-                    let is_early = may_be_early && enrolment.next(false, &survey).is_some();
+                    let is_early = may_be_early && enrolment.next(false, &observed).is_some();
                     offer_if(is_early, Step::EnrolEarly);
                 }
             }
@@ -126,7 +126,7 @@ impl Object {
                 let (index, enrolment) = self.replicas[id].log.enrolment();
                 let committed = self.replicas[id].serializer().unwrap().committed;
                 let is_committed = step == Step::Enrol(id) && index <= committed;
-                let next = enrolment.next(is_committed, &self.survey(id)).unwrap();
+                let next = enrolment.next(is_committed, &self.observed(id)).unwrap();
                 self.replicas[id].log.push(Record::Enrolment(next));
             }
             Step::Recover(id) => self.begin_epoch(vec![id as ReplicaId]),
@@ -218,13 +218,13 @@ impl Object {
     }
 
     /// No stale replica is taken to be running, which lets `next` give up the most.
-    fn survey(&self, leader: usize) -> Survey {
+    fn observed(&self, leader: usize) -> Observations {
         let log = &self.replicas[leader].log;
         let in_sync = log.in_sync().1.to_vec();
         let heard = in_sync.iter().map(|&id| (id as usize, &self.replicas[id as usize]));
         let heard = heard.filter(|&(id, _)| id == leader || self.follows(id, leader));
         let stored = heard.clone().filter(|(_, it)| it.stores(log));
-        Survey {
+        Observations {
             stored: stored.map(|(id, it)| Enrolled { node: it.node, replica: id as _ }).collect(),
             retiring: heard.filter(|(_, it)| it.is_retiring).map(|(id, _)| id as _).collect(),
             running: in_sync.clone(),

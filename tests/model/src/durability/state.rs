@@ -17,12 +17,12 @@ pub struct State {
     /// Two serializers have committed different records at one index.
     has_forked: bool,
     /// A write was answered on too few disks.
-    was_hasty: bool,
+    has_committed_early: bool,
 }
 
 impl State {
     pub fn new(object: Object) -> Self {
-        Self { object, spent: 0, committed: Log::default(), has_forked: false, was_hasty: false }
+        Self { object, spent: 0, committed: Log::default(), has_forked: false, has_committed_early: false }
     }
 
     /// Commits all that can be committed, and confirms all that can be confirmed.
@@ -31,7 +31,7 @@ impl State {
             let Some(commit) = self.object.acknowledge(id) else { continue };
             let leader = &self.object.replicas[id];
             let log = leader.log.prefix(commit);
-            self.was_hasty |= !self.is_on_enough_disks(log.up_to_last_write(), leader);
+            self.has_committed_early |= !self.is_on_enough_disks(log.up_to_last_write(), leader);
             if log.starts_with(&self.committed) {
                 self.committed = log.clone();
             }
@@ -50,7 +50,7 @@ impl State {
 
     /// Every answered write was on `m` disks of different nodes.
     pub fn has_enough_copies(&self) -> bool {
-        !self.was_hasty
+        !self.has_committed_early
     }
 
     /// No replica can answer a read that began after the commit of a write that it lacks.

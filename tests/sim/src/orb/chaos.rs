@@ -8,7 +8,7 @@ use hidra_orb_core::replication::Style;
 
 use crate::orb::holders::{self, Holders};
 use crate::orb::members::{self, Members};
-use crate::orb::replicas::{self, Ailment, Replicas, BANK, LEDGER, VAULT};
+use crate::orb::replicas::{self, DiskFault, Replicas, BANK, LEDGER, VAULT};
 use crate::orb::{Cluster, Workload};
 
 /// One of each.
@@ -22,9 +22,9 @@ pub const STYLES: [Style; 5] = [
 
 /// Passes references among crashing holders, and panics if an invariant breaks.
 pub fn run_references(seed: u64, verbose: bool) -> Cluster<Holders> {
-    let mut cluster = draw_cluster(seed, Holders::whimsical());
+    let mut cluster = draw_cluster(seed, Holders::random());
     cluster.world.verbose = verbose;
-    cluster.suffer();
+    cluster.run_faults();
     holders::wind_down(&mut cluster);
     cluster
 }
@@ -50,7 +50,7 @@ pub fn run_style(style: Style, seed: u64, verbose: bool) -> (Cluster<Replicas>, 
 /// Likewise with transactions, in each style by turns.
 pub fn run_transactions(seed: u64, verbose: bool) -> (Cluster<Replicas>, [bool; 3]) {
     let mut replicas = draw_replicas(seed, STYLES[seed as usize % STYLES.len()]);
-    (replicas.hosts[VAULT], replicas.has_qualms) = (vec![3, 1, 0], true);
+    (replicas.hosts[VAULT], replicas.aborts_some) = (vec![3, 1, 0], true);
     run_objects(seed, verbose, replicas)
 }
 
@@ -59,7 +59,7 @@ pub fn run_broadcast(seed: u64, verbose: bool) -> Cluster<Members> {
     let mut cluster =
         draw_cluster(seed, Members { are_heavy: seed % 25 == 0, ..Members::default() });
     cluster.world.verbose = verbose;
-    cluster.suffer();
+    cluster.run_faults();
     members::wind_down(&mut cluster);
     cluster
 }
@@ -73,7 +73,7 @@ fn draw_replicas(seed: u64, style: Style) -> Replicas {
     replicas.are_retiring = replicas.is_volatile || seed % 11 < 5;
     replicas.program.checkpoint_bytes = [500, 3_000, u64::MAX][seed as usize / 3 % 3];
     replicas.padding = if seed % 50 == 0 { 300_000 } else { 0 };
-    (replicas.style, replicas.has_whims) = (style, true);
+    (replicas.style, replicas.acts_randomly) = (style, true);
     replicas
 }
 
@@ -81,7 +81,7 @@ fn run_objects(seed: u64, verbose: bool, replicas: Replicas) -> (Cluster<Replica
     let mut cluster = draw_cluster(seed, replicas);
     cluster.world.verbose = verbose;
     cluster.run_for(5 * MS);
-    cluster.suffer_also(Cluster::strike_disks, |it| it.workload.disks.ailments.clear());
+    cluster.run_faults_with(Cluster::inject_disk_fault, |it| it.workload.disks.faults.clear());
     let is_left = replicas::wind_down(&mut cluster);
     (cluster, is_left)
 }
@@ -94,7 +94,7 @@ fn draw_cluster<W: Workload>(seed: u64, workload: W) -> Cluster<W> {
 }
 
 impl Cluster<Replicas> {
-    fn strike_disks(&mut self) {
+    fn inject_disk_fault(&mut self) {
         let (size, lease, slots) =
             (*self.world.setup.ids().end(), self.world.lease(), self.slots());
         let rng = &mut self.world.rng;
@@ -127,12 +127,12 @@ impl Cluster<Replicas> {
                 "cut all power"
             }
             7..=9 => {
-                let ailment = [Ailment::Full, Ailment::Failing][fault as usize % 2];
-                self.workload.disks.ailments.insert(id, ailment);
+                let disk_fault = [DiskFault::Full, DiskFault::Failing][fault as usize % 2];
+                self.workload.disks.faults.insert(id, disk_fault);
                 "fill or break a disk"
             }
             10..=13 => {
-                self.workload.disks.ailments.clear();
+                self.workload.disks.faults.clear();
                 "mend the disks"
             }
             14..=16 => {
@@ -160,47 +160,47 @@ impl Cluster<Replicas> {
 }
 
 impl<W: Workload> Cluster<W> {
-    /// Strikes again and again, and then heals all.
-    fn suffer(&mut self) {
-        self.suffer_also(|_| {}, |_| {});
+    /// Injects one fault after another, and then heals all.
+    fn run_faults(&mut self) {
+        self.run_faults_with(|_| {}, |_| {});
     }
 
     /// The same, with faults of the workload's own.
-    fn suffer_also(&mut self, strike: impl Fn(&mut Self), heal: impl Fn(&mut Self)) {
+    fn run_faults_with(&mut self, inject_fault: impl Fn(&mut Self), heal: impl Fn(&mut Self)) {
         for _ in 0..self.world.rng.u32(4..16) {
             let lease = self.world.lease();
             let pause = [MS, lease / 4, 2 * lease][self.world.rng.usize(..3)];
             let pause = self.world.rng.u64(..pause);
             self.run_for(pause);
-            self.strike();
-            strike(self);
+            self.inject_fault();
+            inject_fault(self);
         }
         heal(self);
         self.world.say(format_args!("== the faults end"));
         self.world.network.weather = Weather { delay: 10 * US..=300 * US, ..Weather::FAIR };
         self.world.scarcity = 0.0;
         self.world.network.heal();
-        self.revive();
+        self.restart_all();
         self.run_for(5 * self.world.lease());
         self.await_view();
     }
 
     /// Starts all machines and processes that are off.
     pub fn await_view(&mut self) {
-        self.revive();
+        self.restart_all();
         let all = Vec::from_iter(self.world.setup.ids());
         self.expect("invariant 15: no view opened", |it| it.world.open_view(&all).is_some());
-        self.revive();
+        self.restart_all();
     }
 
-    fn strike(&mut self) {
+    fn inject_fault(&mut self) {
         let (size, lease) = (*self.world.setup.ids().end(), self.world.lease());
         let slots = self.slots();
         let rng = &mut self.world.rng;
         let (id, other, slot) = (rng.u32(1..=size), rng.u32(1..=size), rng.usize(slots));
         let (duration, choice) = (rng.u64(..3 * lease), rng.usize(..3));
-        let (fault, is_merciful) = (rng.u32(..16), rng.u32(..8) > 0);
-        let is_spared = |slot| is_merciful && self.workload.is_precious(slot);
+        let (fault, spares_essential) = (rng.u32(..16), rng.u32(..8) > 0);
+        let is_spared = |slot| spares_essential && self.workload.is_essential(slot);
         let what = match fault {
             0..=2 if is_spared(slot) => "spare",
             5 | 6 if self.slots().any(|slot| self.node(slot) == id && is_spared(slot)) => "spare",
@@ -244,14 +244,14 @@ impl<W: Workload> Cluster<W> {
                 "heal"
             }
             _ => {
-                self.revive();
+                self.restart_all();
                 "revive"
             }
         };
         self.world.say(format_args!("== {what} (nodes {id} and {other}, slot {slot})"));
     }
 
-    fn revive(&mut self) {
+    fn restart_all(&mut self) {
         for id in self.world.setup.ids() {
             self.world.resume(id);
             self.world.start(id);

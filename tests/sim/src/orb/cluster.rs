@@ -25,17 +25,17 @@ pub trait Workload {
     /// The time of one of its tasks has come.
     fn run(&mut self, world: &mut World, process: &mut Process<Self::Task>, task: Self::Task);
     /// It has read from its port.
-    fn attend(&mut self, _: &mut World, _: &mut Process<Self::Task>) {}
+    fn after_receive(&mut self, _: &mut World, _: &mut Process<Self::Task>) {}
     /// It has had a turn.
     fn inspect(&mut self, _: &World, _: &Process<Self::Task>) {}
     /// Its port is fenced, and it may keep something for its next.
-    fn salvage(&mut self, _: &mut World, _: &mut Process<Self::Task>) {}
+    fn handle_fenced(&mut self, _: &mut World, _: &mut Process<Self::Task>) {}
     /// Whether the program in a slot has done so.
     fn wants_port(&self, _: Slot) -> bool {
         false
     }
     /// Whether killing it would leave little to check.
-    fn is_precious(&self, _: Slot) -> bool {
+    fn is_essential(&self, _: Slot) -> bool {
         false
     }
     /// A port has ended.
@@ -184,10 +184,10 @@ impl<W: Workload> Cluster<W> {
             process.flush(world);
             let Some(has_read) = process.receive(world) else {
                 process.is_fenced = true;
-                workload.salvage(world, process);
+                workload.handle_fenced(world, process);
                 return self.close_port(slot);
             };
-            workload.attend(world, process);
+            workload.after_receive(world, process);
             process.do_step(world);
             process.flush(world);
             is_busy = has_read;

@@ -24,14 +24,14 @@ const MOST_HANDLES: usize = 6;
 /// What a program does later.
 pub enum Task {
     /// Whatever the dice say.
-    Whim,
+    RandomAction,
     /// It answers a call.
     Answer(Job),
 }
 
 /// A call to make.
 #[derive(Clone)]
-pub struct Gift {
+pub struct ReferenceCall {
     /// The object to call.
     pub to: Target,
     /// The references to pass.
@@ -44,7 +44,7 @@ pub struct Gift {
     pub timeout: Duration,
 }
 
-impl Gift {
+impl ReferenceCall {
     /// A small one-way call with one reference, to a process itself.
     pub fn new(owner: Peer, reference: Target) -> Self {
         let (to, timeout) = (Target { owner, object: ObjectId::ROOT }, Duration::from_secs(60));
@@ -56,7 +56,7 @@ impl Gift {
 #[derive(Default)]
 pub struct Holders {
     /// Whether they act of their own accord.
-    pub has_whims: bool,
+    pub acts_randomly: bool,
     /// The references of each process that lives, with a hold for each.
     pub handles: BTreeMap<Peer, Vec<Target>>,
     /// The objects that have not been told that they are unreferenced.
@@ -74,8 +74,8 @@ pub struct Holders {
 
 impl Holders {
     /// Programs that act of their own accord.
-    pub fn whimsical() -> Self {
-        Self { has_whims: true, ..Self::default() }
+    pub fn random() -> Self {
+        Self { acts_randomly: true, ..Self::default() }
     }
 
     /// Makes an object.
@@ -87,22 +87,22 @@ impl Holders {
     }
 
     /// Makes a call, and returns its serial number.
-    pub fn give(&mut self, world: &World, process: &mut Process, gift: Gift) -> u64 {
+    pub fn give(&mut self, world: &World, process: &mut Process, passing: ReferenceCall) -> u64 {
         self.serials += 1;
-        let mut bytes = vec![0; 8 + gift.padding];
+        let mut bytes = vec![0; 8 + passing.padding];
         bytes[..8].copy_from_slice(&self.serials.to_le_bytes());
-        world.say(format_args!("{} gives {:?} to {:?}", process.peer(), gift.references, gift.to));
+        world.say(format_args!("{} gives {:?} to {:?}", process.peer(), passing.references, passing.to));
         let now = process.now(world);
         let request = Request {
-            target: gift.to,
+            target: passing.to,
             selector: Selector::Fingerprint(0),
-            arguments: Payload { references: gift.references, bytes },
-            is_oneway: gift.is_oneway,
-            deadline: now + gift.timeout,
+            arguments: Payload { references: passing.references, bytes },
+            is_oneway: passing.is_oneway,
+            deadline: now + passing.timeout,
             ancestors: Vec::new(),
         };
         let call = process.broker.call(now, request).unwrap();
-        self.calls.insert((process.peer(), call), (self.serials, gift.is_oneway));
+        self.calls.insert((process.peer(), call), (self.serials, passing.is_oneway));
         self.serials
     }
 
@@ -139,15 +139,15 @@ impl Holders {
             _ => {
                 let owner = *world.rng.choice(self.handles.keys()).unwrap();
                 let held = self.handles[&me].first().copied().filter(|_| world.rng.u32(..4) == 0);
-                let gift = Gift {
+                let passing = ReferenceCall {
                     to: held.unwrap_or(Target { owner, object: ObjectId::ROOT }),
                     references: self.some_handles(world, me),
                     padding: [0, 0, 0, 0, 0, 0, 6_000, 30_000][world.rng.usize(..8)],
                     is_oneway: world.rng.bool(),
                     timeout: Duration::from_micros([150, 5_000, 5_000_000][world.rng.usize(..3)]),
                 };
-                self.give(world, process, gift);
-                // Trace I5: the giver lets go at once.
+                self.give(world, process, passing);
+                // Trace I5: the grantor lets go at once.
                 self.keep_only(process, [0, MOST_HANDLES][world.rng.usize(..2)]);
             }
         }
@@ -169,7 +169,7 @@ impl Workload for Holders {
 
     fn start(&mut self, world: &mut World, process: &mut Process) {
         self.handles.insert(process.peer(), Vec::new());
-        process.plan(world.now(), Task::Whim);
+        process.plan(world.now(), Task::RandomAction);
     }
 
     fn handle(&mut self, world: &mut World, process: &mut Process, event: Event) {
@@ -207,15 +207,15 @@ impl Workload for Holders {
 
     fn run(&mut self, world: &mut World, process: &mut Process, task: Task) {
         match task {
-            Task::Whim if self.has_whims => {
+            Task::RandomAction if self.acts_randomly => {
                 self.improvise(world, process);
                 let pause = [MS / 4, 20 * MS][world.rng.usize(..2)];
-                process.plan(world.now() + world.rng.u64(..pause), Task::Whim);
+                process.plan(world.now() + world.rng.u64(..pause), Task::RandomAction);
             }
-            Task::Whim => {}
+            Task::RandomAction => {}
             Task::Answer(job) => {
                 let mut references = self.some_handles(world, process.peer());
-                references.truncate(if self.has_whims { 2 } else { 0 });
+                references.truncate(if self.acts_randomly { 2 } else { 0 });
                 process.broker.finish(job.id, Ok(Payload { references, bytes: Vec::new() }));
             }
         }
@@ -229,7 +229,7 @@ impl Workload for Holders {
 
 /// Invariant 15: without faults, exactly what is unreferenced is collected, and nothing is left over.
 pub fn wind_down(cluster: &mut Cluster<Holders>) {
-    cluster.workload.has_whims = false;
+    cluster.workload.acts_randomly = false;
     cluster.expect("invariant 15: a call never ended", |cluster| {
         cluster.processes().all(|process| process.broker.is_idle())
     });

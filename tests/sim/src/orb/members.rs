@@ -14,7 +14,7 @@ use hidra_orb_core::{Interface, Peer, Transport};
 use crate::orb::process::peer_of;
 use crate::orb::{Cluster, Workload};
 
-type Process = crate::orb::Process<Chore>;
+type Process = crate::orb::Process<Task>;
 
 const LARGE_BYTES: usize = 100_000;
 
@@ -28,9 +28,9 @@ pub enum Item {
 }
 
 /// What a program does later.
-pub enum Chore {
+pub enum Task {
     /// Whatever the dice say.
-    Whim,
+    RandomAction,
     /// It tries again to send.
     Retry,
 }
@@ -50,7 +50,7 @@ pub struct Program {
 pub struct Members {
     /// Whether they do nothing of their own accord.
     pub are_quiet: bool,
-    /// Whether they send so much, and doze so often, that they hold each other up.
+    /// Whether they send so much, and pause so often, that they hold each other up.
     pub are_heavy: bool,
     /// Those that live.
     pub programs: BTreeMap<Peer, Program>,
@@ -164,27 +164,27 @@ pub fn wind_down(cluster: &mut Cluster<Members>) {
 }
 
 impl Workload for Members {
-    type Task = Chore;
+    type Task = Task;
 
     const ROOT: &'static Interface = &Interface::OBJECT;
     const CHECK_IN_MS: u32 = 100;
 
     fn start(&mut self, world: &mut World, process: &mut Process) {
-        process.mail = Some(Vec::new());
+        process.deliveries = Some(Vec::new());
         // It fails only if the port is fenced, which it is about to read.
         let _ = process.transport(world).join("group");
         let member = Member::new(process.peer());
         let program = Program { member, sent: 0, dozes_until: 0, is_retrying: false };
         self.programs.insert(process.peer(), program);
-        process.plan(world.now(), Chore::Whim);
+        process.plan(world.now(), Task::RandomAction);
     }
 
     fn handle(&mut self, _: &mut World, _: &mut Process, _: hidra_orb_core::Event) {}
 
-    fn run(&mut self, world: &mut World, process: &mut Process, chore: Chore) {
+    fn run(&mut self, world: &mut World, process: &mut Process, task: Task) {
         let me = process.peer();
-        match chore {
-            Chore::Whim if !self.are_quiet => {
+        match task {
+            Task::RandomAction if !self.are_quiet => {
                 for _ in 0..world.rng.u32(..4) {
                     let is_large = world.rng.u32(..400) < if self.are_heavy { 40 } else { 1 };
                     self.send(me, if is_large { LARGE_BYTES } else { 8 });
@@ -193,17 +193,17 @@ impl Workload for Members {
                     self.programs.get_mut(&me).unwrap().dozes_until = world.now() + 300 * MS;
                 }
                 let pause = [MS / 5, 10 * MS][world.rng.usize(..2)];
-                process.plan(world.now() + world.rng.u64(..pause), Chore::Whim);
+                process.plan(world.now() + world.rng.u64(..pause), Task::RandomAction);
             }
-            Chore::Whim => {}
-            Chore::Retry => self.programs.get_mut(&me).unwrap().is_retrying = false,
+            Task::RandomAction => {}
+            Task::Retry => self.programs.get_mut(&me).unwrap().is_retrying = false,
         }
     }
 
-    fn attend(&mut self, world: &mut World, process: &mut Process) {
+    fn after_receive(&mut self, world: &mut World, process: &mut Process) {
         let me = process.peer();
         let program = self.programs.get_mut(&me).unwrap();
-        for (delivery, bytes) in process.mail.replace(Vec::new()).unwrap() {
+        for (delivery, bytes) in process.deliveries.replace(Vec::new()).unwrap() {
             let (address, stamp) = (peer_of(delivery.address.into()), delivery.stamp);
             let departure = (delivery.kind == uapi::DELIVERY_LEFT).then_some(delivery.reason);
             match delivery.kind {
@@ -221,7 +221,7 @@ impl Workload for Members {
         if (!is_done || program.member.is_congested())
             && !std::mem::replace(&mut program.is_retrying, true)
         {
-            process.plan(now + MS, Chore::Retry);
+            process.plan(now + MS, Task::Retry);
         }
         let logged = program.member.logged_bytes();
         if now >= program.dozes_until {

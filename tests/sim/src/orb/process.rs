@@ -31,7 +31,7 @@ pub struct Process<T> {
     /// Whether it has read that its port is fenced.
     pub is_fenced: bool,
     /// The deliveries for a program that has no use for the broker.
-    pub mail: Option<Vec<(Delivery, Vec<u8>)>>,
+    pub deliveries: Option<Vec<(Delivery, Vec<u8>)>>,
     /// When its machine is next woken for it.
     pub(crate) alarm: Time,
     check_in_ms: u32,
@@ -59,7 +59,7 @@ impl<T> Process<T> {
             broker: Broker::new(peer_of(port), root, world.rng.u64(..1000)),
             stopped_until: 0,
             is_fenced: false,
-            mail: None,
+            deliveries: None,
             alarm: Time::MAX,
             check_in_ms,
             check_in_at: if check_in_ms == 0 { Time::MAX } else { 0 },
@@ -121,10 +121,10 @@ impl<T> Process<T> {
         }
         let capacity = world.rng.u32(..2_000);
         for (delivery, bytes) in world.receive(self.port, capacity).ok()? {
-            if let Some(mail) =
-                self.mail.as_mut().filter(|_| delivery.kind != uapi::DELIVERY_FENCED)
+            if let Some(deliveries) =
+                self.deliveries.as_mut().filter(|_| delivery.kind != uapi::DELIVERY_FENCED)
             {
-                mail.push((delivery, bytes));
+                deliveries.push((delivery, bytes));
                 continue;
             }
             let peer = peer_of(delivery.address.into());
@@ -152,16 +152,16 @@ impl<T> Process<T> {
     /// Starts a replica.
     pub fn host(&mut self, world: &mut World, name: &str, program: Program, origin: Origin) {
         // It ends at once if the port is fenced.
-        let _ = self.broker.host(name, program, origin, &mut Wire(world, self.port));
+        let _ = self.broker.host(name, program, origin, &mut PortTransport(world, self.port));
     }
 
     /// Its port, for a program that has no use for the broker.
     pub fn transport<'a>(&self, world: &'a mut World) -> impl Transport + 'a {
-        Wire(world, self.port)
+        PortTransport(world, self.port)
     }
 
     pub(crate) fn flush(&mut self, world: &mut World) {
-        self.broker.flush(self.now(world), &mut Wire(world, self.port));
+        self.broker.flush(self.now(world), &mut PortTransport(world, self.port));
     }
 
     /// Lets the view go on once the counts are rebuilt.
@@ -209,9 +209,9 @@ pub(crate) fn port_of(Peer { node, joined, port }: Peer) -> Port {
     Port { node, joined, number: port }
 }
 
-struct Wire<'a>(&'a mut World, Port);
+struct PortTransport<'a>(&'a mut World, Port);
 
-impl Transport for Wire<'_> {
+impl Transport for PortTransport<'_> {
     fn view(&self) -> u32 {
         self.0.membership(self.1.node).lease_page().view as u32
     }

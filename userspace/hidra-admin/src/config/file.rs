@@ -19,13 +19,13 @@ use super::{Config, NodeConfig, Preset, WatchdogConfig};
 use super::{DEFAULT_KEY_FILE, DEFAULT_MTU, DEFAULT_STATE_DIR, DEFAULT_WATCHDOG, FILE_VERSION};
 
 /// What is wrong, and with which bytes of the file.
-pub struct Flaw {
+pub struct ParseError {
     pub span: Option<Range<usize>>,
     pub message: String,
 }
 
-pub fn flaw<'a, T: 'a>(at: impl Into<Option<&'a Spanned<T>>>, message: impl Into<String>) -> Flaw {
-    Flaw { span: at.into().map(Spanned::span), message: message.into() }
+pub fn parse_error<'a, T: 'a>(at: impl Into<Option<&'a Spanned<T>>>, message: impl Into<String>) -> ParseError {
+    ParseError { span: at.into().map(Spanned::span), message: message.into() }
 }
 
 #[derive(Deserialize)]
@@ -76,20 +76,20 @@ struct WatchdogTable {
     timeout: Written,
 }
 
-pub fn parse(text: &str) -> Result<Config, Flaw> {
-    deserialize::<IgnoredAny>(text).map_err(|flaw| explain_syntax(text, flaw))?;
+pub fn parse(text: &str) -> Result<Config, ParseError> {
+    deserialize::<IgnoredAny>(text).map_err(|parse_error| explain_syntax(text, parse_error))?;
     // The version goes first: a later one's keys would only be reported as unknown.
     match deserialize::<Versioned>(text)?.version {
         Some(version) if *version.get_ref() == FILE_VERSION => deserialize::<File>(text)?.check(),
-        None => Err(flaw::<()>(None, format!("no version; begin with `version = {FILE_VERSION}`"))),
-        Some(version) => Err(flaw(
+        None => Err(parse_error::<()>(None, format!("no version; begin with `version = {FILE_VERSION}`"))),
+        Some(version) => Err(parse_error(
             &version,
             format!("this release reads only version {FILE_VERSION}; correct it, or upgrade"),
         )),
     }
 }
 
-fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, Flaw> {
+fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
     toml::from_str(text).map_err(|error| {
         let mut message = error.message().trim().replace('\n', "; ");
         let is_misplaced = |key: &&str| message.starts_with(&format!("unknown field `{key}`"));
@@ -98,12 +98,12 @@ fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, Flaw> {
                 "`{key}` is part of the table above it here; move it before the first table"
             );
         }
-        Flaw { span: error.span(), message }
+        ParseError { span: error.span(), message }
     })
 }
 
 /// Names the causes that are hard to see in an editor.
-fn explain_syntax(text: &str, Flaw { span, message }: Flaw) -> Flaw {
+fn explain_syntax(text: &str, ParseError { span, message }: ParseError) -> ParseError {
     let culprit = span.as_ref().and_then(|span| text.get(span.start..)?.chars().next());
     let cause = match culprit {
         _ if text.lines().any(|line| line.contains('\r')) => {
@@ -115,23 +115,23 @@ fn explain_syntax(text: &str, Flaw { span, message }: Flaw) -> Flaw {
         }
         _ => message,
     };
-    Flaw { span, message: format!("not valid TOML: {cause}") }
+    ParseError { span, message: format!("not valid TOML: {cause}") }
 }
 
 impl File {
-    fn check(self) -> Result<Config, Flaw> {
+    fn check(self) -> Result<Config, ParseError> {
         let name = self.name.get_ref();
         let encoded_name = encode_name(name).ok_or_else(|| {
             let most = uapi::NAME_BYTES - 1;
-            flaw(&self.name, format!("the name must be 1 to {most} bytes of printable text"))
+            parse_error(&self.name, format!("the name must be 1 to {most} bytes of printable text"))
         })?;
         if let Some(relative) = self.state_dir.as_ref().filter(|it| it.get_ref().is_relative()) {
-            return Err(flaw(relative, "state_dir must be an absolute path"));
+            return Err(parse_error(relative, "state_dir must be an absolute path"));
         }
         let mtu = self.mtu.as_ref().map_or(DEFAULT_MTU, |mtu| *mtu.get_ref());
         if !(uapi::MIN_MTU..=uapi::MAX_MTU).contains(&mtu) {
             let rule = format!("mtu must be from {} to {}", uapi::MIN_MTU, uapi::MAX_MTU);
-            return Err(flaw(&self.mtu, rule));
+            return Err(parse_error(&self.mtu, rule));
         }
         let (nodes, timing) = (self.nodes()?, self.timing()?);
         let watchdog =
@@ -151,10 +151,10 @@ impl File {
         })
     }
 
-    fn nodes(&self) -> Result<Vec<NodeConfig>, Flaw> {
+    fn nodes(&self) -> Result<Vec<NodeConfig>, ParseError> {
         let nodes = nodes::check(&self.node)?;
         if self.second_interface.is_some() && nodes[0].second_address.is_none() {
-            return Err(flaw(&self.second_interface, NO_SECOND_ADDRESS));
+            return Err(parse_error(&self.second_interface, NO_SECOND_ADDRESS));
         }
         let second_interface = self.second_interface.clone().map(Spanned::into_inner);
         let with_defaults = |node: NodeConfig| NodeConfig {
@@ -165,43 +165,43 @@ impl File {
         Ok(nodes.into_iter().map(with_defaults).collect())
     }
 
-    fn tie_breaker(&self, nodes: &[NodeConfig]) -> Result<NodeId, Flaw> {
+    fn tie_breaker(&self, nodes: &[NodeConfig]) -> Result<NodeId, ParseError> {
         let id = self.tie_breaker.as_ref().map_or(nodes[0].id, |id| *id.get_ref());
-        let rule = || flaw(&self.tie_breaker, "tie_breaker must be the id of one of the nodes");
+        let rule = || parse_error(&self.tie_breaker, "tie_breaker must be the id of one of the nodes");
         nodes.iter().any(|node| node.id == id).then_some(id).ok_or_else(rule)
     }
 
-    fn key_file(&self) -> Result<Option<PathBuf>, Flaw> {
+    fn key_file(&self) -> Result<Option<PathBuf>, ParseError> {
         match (&self.key_file, self.insecure) {
             (None, true) => Ok(None),
             (None, false) => Ok(Some(DEFAULT_KEY_FILE.into())),
             (Some(path), true) => {
-                Err(flaw(path, "insecure = true turns keys off; remove either it or key_file"))
+                Err(parse_error(path, "insecure = true turns keys off; remove either it or key_file"))
             }
             (Some(path), false) => match path.get_ref().as_os_str().as_encoded_bytes() {
-                [] => Err(flaw(path, "key_file is empty; name a file, or turn keys off with `insecure = true`")),
+                [] => Err(parse_error(path, "key_file is empty; name a file, or turn keys off with `insecure = true`")),
                 // Messages name the file, and would give this key away.
                 text if text.len() == 2 * uapi::KEY_BYTES && text.iter().all(u8::is_ascii_hexdigit) => {
-                    Err(flaw(path, "key_file is the path of a file, not a key; make the file with `hidractl keygen`"))
+                    Err(parse_error(path, "key_file is the path of a file, not a key; make the file with `hidractl keygen`"))
                 }
                 _ => Ok(Some(path.get_ref().clone())),
             },
         }
     }
 
-    fn timing(&self) -> Result<Timing, Flaw> {
+    fn timing(&self) -> Result<Timing, ParseError> {
         // The ABI counts whole microseconds.
         let span = |it: &Written| Span::micros(nanos(**it.get_ref()) / 1000);
         match (&self.timing.preset, &self.timing.heartbeat, &self.timing.lease) {
             (None, None, None) => Ok(Preset::Default.timing()),
             (Some(preset), None, None) => match preset.get_ref().parse::<Preset>() {
                 Ok(preset) => Ok(preset.timing()),
-                Err(unknown) => Err(flaw(preset, unknown.to_string())),
+                Err(unknown) => Err(parse_error(preset, unknown.to_string())),
             },
             (None, Some(heartbeat), Some(lease)) => {
                 Timing::new(span(heartbeat), span(lease)).map_err(|error| self.explain(error))
             }
-            (_, heartbeat, lease) => Err(flaw(
+            (_, heartbeat, lease) => Err(parse_error(
                 heartbeat.as_ref().or(lease.as_ref()),
                 "give either a preset, or both heartbeat and lease",
             )),
@@ -209,37 +209,37 @@ impl File {
     }
 
     /// Puts a rule of the core into words, at the value that broke it.
-    fn explain(&self, error: ConfigError) -> Flaw {
+    fn explain(&self, error: ConfigError) -> ParseError {
         if error == ConfigError::Heartbeat {
             let shortest = duration(Timing::MIN_HEARTBEAT);
             let rule = format!("the heartbeat must be at least {shortest:?}");
-            return flaw(&self.timing.heartbeat, rule);
+            return parse_error(&self.timing.heartbeat, rule);
         }
         let (fewest, most) = Timing::HEARTBEATS_PER_LEASE.into_inner();
         let longest = duration(Timing::MAX_LEASE);
         let rule =
             format!("the lease must be {fewest} to {most} heartbeats, and at most {longest:?}");
-        flaw(&self.timing.lease, rule)
+        parse_error(&self.timing.lease, rule)
     }
 }
 
 impl WatchdogTable {
-    fn check(&self, backend: Backend, timing: Timing) -> Result<WatchdogConfig, Flaw> {
+    fn check(&self, backend: Backend, timing: Timing) -> Result<WatchdogConfig, ParseError> {
         let (timeout, longest) =
             (**self.timeout.get_ref(), u64::from(uapi::MAX_WATCHDOG_MS / 1000));
         let shortest = duration(timing.lease().times(Charter::LEASES_PER_WATCHDOG));
         if timeout.subsec_nanos() != 0 || !(1..=longest).contains(&timeout.as_secs()) {
             let rule = format!("a watchdog's timeout must be whole seconds, from 1s to {longest}s");
-            return Err(flaw(&self.timeout, rule));
+            return Err(parse_error(&self.timeout, rule));
         } else if timeout < shortest {
             let rule = format!("the timeout must be at least {shortest:?} with this lease, or a view change would reset healthy nodes");
-            return Err(flaw(&self.timeout, rule));
+            return Err(parse_error(&self.timeout, rule));
         } else if backend == Backend::Daemon {
-            return Err(flaw(&self.timeout, "only the kernel module feeds a watchdog, and these nodes have the daemon's addresses; remove [watchdog]"));
+            return Err(parse_error(&self.timeout, "only the kernel module feeds a watchdog, and these nodes have the daemon's addresses; remove [watchdog]"));
         }
         let device = self.device.clone().map_or(DEFAULT_WATCHDOG.into(), Spanned::into_inner);
         if device.is_relative() {
-            return Err(flaw(&self.device, "the watchdog's device must be an absolute path"));
+            return Err(parse_error(&self.device, "the watchdog's device must be an absolute path"));
         }
         Ok(WatchdogConfig { device, timeout })
     }

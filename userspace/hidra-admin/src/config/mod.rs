@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use hidra::raw::{serialize_nanos, Roster};
+use hidra::raw::{serialize_nanos, NodeList};
 pub use hidra::{AddressError, NodeAddress};
 use hidra::{Backend, Error, NodeId, NodeSet};
 use hidra_core::config::Timing;
@@ -272,9 +272,9 @@ impl Config {
         self.nodes[0].address.backend()
     }
 
-    pub(crate) fn roster(&self) -> Roster {
+    pub(crate) fn node_list(&self) -> NodeList {
         let second = self.nodes.iter().filter_map(|node| node.second_address);
-        Roster {
+        NodeList {
             nodes: self.nodes.iter().map(NodeConfig::to_abi).collect(),
             second_link: second.map(address::to_abi).collect(),
         }
@@ -316,9 +316,9 @@ impl FromStr for Config {
             let line = before.rsplit('\n').next()?;
             Some((before.matches('\n').count() + 1, line.chars().count() + 1))
         };
-        file::parse(text).map_err(|flaw| ConfigError::Invalid {
-            position: flaw.span.and_then(|span| position(span.start)),
-            message: flaw.message,
+        file::parse(text).map_err(|parse_error| ConfigError::Invalid {
+            position: parse_error.span.and_then(|span| position(span.start)),
+            message: parse_error.message,
         })
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::address::{collide, is_ipv6};
-use super::file::{flaw, Flaw};
+use super::file::{parse_error, ParseError};
 use super::{NodeAddress, NodeConfig};
 
 #[derive(Deserialize)]
@@ -24,12 +24,12 @@ pub const NO_SECOND_ADDRESS: &str =
     "second_interface means nothing without a second link; give every node a second_address";
 
 /// The nodes by rising id, with only their own interfaces.
-pub fn check(tables: &[NodeTable]) -> Result<Vec<NodeConfig>, Flaw> {
+pub fn check(tables: &[NodeTable]) -> Result<Vec<NodeConfig>, ParseError> {
     let mut nodes: Vec<NodeConfig> = Vec::new();
     for table in tables {
         let node = table.check()?;
         if nodes.iter().any(|earlier| earlier.id == node.id) {
-            return Err(flaw(
+            return Err(parse_error(
                 &table.id,
                 format!("duplicate id {}; give each node its own", node.id),
             ));
@@ -37,15 +37,15 @@ pub fn check(tables: &[NodeTable]) -> Result<Vec<NodeConfig>, Flaw> {
         nodes.push(node);
     }
     let Some(last) = tables.last() else {
-        return Err(flaw::<()>(
+        return Err(parse_error::<()>(
             None,
             "no nodes; add a [[node]] with an id and an address for each",
         ));
     };
     if nodes.iter().all(|node| node.votes == 0) {
-        return Err(flaw::<()>(None, "no node has a vote; give some node one"));
+        return Err(parse_error::<()>(None, "no node has a vote; give some node one"));
     } else if nodes.iter().all(|node| node.witness) {
-        return Err(flaw(&last.witness, "every node is a witness; let some node host services"));
+        return Err(parse_error(&last.witness, "every node is a witness; let some node host services"));
     }
     check_link_count(tables)?;
     check_addresses(tables)?;
@@ -58,11 +58,11 @@ impl NodeTable {
         *self.id.get_ref()
     }
 
-    fn check(&self) -> Result<NodeConfig, Flaw> {
+    fn check(&self) -> Result<NodeConfig, ParseError> {
         if !(1..=MAX_NODES).contains(&self.id()) {
-            return Err(flaw(&self.id, format!("a node's id must be from 1 to {MAX_NODES}")));
+            return Err(parse_error(&self.id, format!("a node's id must be from 1 to {MAX_NODES}")));
         } else if self.second_interface.is_some() && self.second_address.is_none() {
-            return Err(flaw(&self.second_interface, NO_SECOND_ADDRESS));
+            return Err(parse_error(&self.second_interface, NO_SECOND_ADDRESS));
         }
         let votes = self.votes.as_ref().map_or(1, |votes| *votes.get_ref());
         Ok(NodeConfig {
@@ -71,7 +71,7 @@ impl NodeTable {
             second_address: self.second_address.clone().map(Spanned::into_inner),
             votes: votes
                 .try_into()
-                .map_err(|_| flaw(&self.votes, "votes must be from 0 to 255"))?,
+                .map_err(|_| parse_error(&self.votes, "votes must be from 0 to 255"))?,
             witness: self.witness.clone().is_some_and(Spanned::into_inner),
             interface: self.interface.clone(),
             second_interface: self.second_interface.clone().map(Spanned::into_inner),
@@ -79,10 +79,10 @@ impl NodeTable {
     }
 }
 
-fn check_link_count(tables: &[NodeTable]) -> Result<(), Flaw> {
+fn check_link_count(tables: &[NodeTable]) -> Result<(), ParseError> {
     let first = |has_second| tables.iter().find(|it| it.second_address.is_some() == has_second);
     match (first(true), first(false)) {
-        (Some(with), Some(without)) => Err(flaw(
+        (Some(with), Some(without)) => Err(parse_error(
             &without.id,
             format!(
                 "node {} has no second_address, but node {} has; give one to all nodes, or to none",
@@ -94,7 +94,7 @@ fn check_link_count(tables: &[NodeTable]) -> Result<(), Flaw> {
     }
 }
 
-fn check_addresses(tables: &[NodeTable]) -> Result<(), Flaw> {
+fn check_addresses(tables: &[NodeTable]) -> Result<(), ParseError> {
     let mut earlier: Vec<(NodeId, usize, NodeAddress)> = Vec::new();
     for table in tables {
         let addresses = [&table.address].into_iter().chain(&table.second_address);
@@ -110,7 +110,7 @@ fn check_addresses(tables: &[NodeTable]) -> Result<(), Flaw> {
                 } else {
                     continue;
                 };
-                return Err(flaw(written, message));
+                return Err(parse_error(written, message));
             }
             earlier.push((table.id(), link, address));
         }

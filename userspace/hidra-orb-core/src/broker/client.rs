@@ -19,7 +19,7 @@ pub struct Request {
     pub is_oneway: bool,
     /// When to give up.
     pub deadline: Time,
-    /// The lineage of the job that makes it, if any.
+    /// The call chain of the job that makes it, if any.
     pub ancestors: Vec<Ancestor>,
 }
 
@@ -29,25 +29,25 @@ impl Broker {
         let Request { target, selector, arguments, is_oneway, deadline, ancestors } = request;
         if deadline <= now {
             return Err(Error::refused(ErrorKind::TimedOut, "the deadline has already passed"));
-        } else if self.calls.len() >= limits::CALLS || self.outbox.is_crowded(target.owner) {
+        } else if self.calls.len() >= limits::CALLS || self.outbox.is_backlogged(target.owner) {
             return Err(Error::refused(ErrorKind::Busy, "too many calls are under way"));
         } else if !is_oneway && ancestors.len() >= limits::NESTING {
             let message = format!("calls are nested more than {} deep", limits::NESTING);
             return Err(Error::refused(ErrorKind::Cycle, message));
         }
-        let call = CallId(self.outbox.next_ticket());
+        let call = CallId(self.outbox.next_message_id());
         let patience_us = (deadline - now).as_micros().try_into().unwrap_or(u64::MAX);
         let (kind, expects) = match is_oneway {
             true => (Kind::Oneway(target), Expects::Nothing),
             false => (Kind::Call(target), Expects::Reply { call, patience_us, ancestors }),
         };
-        let cargo = arguments.references.clone();
+        let references = arguments.references.clone();
         let invocation = Invocation { object: target.object, selector, expects, arguments };
         let bytes = Message::Call(invocation).encode();
         if bytes.len() > limits::MESSAGE_BYTES {
             return Err(Error::refused(ErrorKind::TooLarge, "the arguments exceed 16 MiB"));
         }
-        self.post(call.0, target.owner, kind, bytes, cargo);
+        self.post(call.0, target.owner, kind, bytes, references);
         self.calls.insert(call, target.owner, deadline);
         Ok(call)
     }
@@ -92,7 +92,7 @@ impl Broker {
     }
 
     fn fail(&mut self, call: CallId, kind: ErrorKind, message: &str) {
-        let unsent = self.outbox.withdraw(call.0).map(|parcel| self.unpack(&parcel));
+        let unsent = self.outbox.withdraw(call.0).map(|outgoing| self.cancel_post(&outgoing));
         let completion = unsent.map_or(Completion::MayHaveRun, |()| Completion::DidNotRun);
         self.conclude(call, Err(Error::new(kind, completion, message)));
     }

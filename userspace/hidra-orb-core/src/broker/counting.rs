@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Broker;
-use crate::outbox::{Parcel, Ticket};
+use crate::outbox::{Outgoing, MessageId};
 use crate::wire::Message;
 use crate::{ObjectId, Peer, Target};
 
@@ -11,35 +11,35 @@ impl Broker {
     /// Takes a hold on one of this ORB's objects, unless it is unreferenced.
     pub fn acquire(&mut self, object: ObjectId) -> Option<Target> {
         let target = Target { owner: self.me, object };
-        self.ledger.add(self.me, self.me, object).then(|| {
-            self.holdings.receive(target, self.me);
+        self.exports.add(self.me, self.me, object).then(|| {
+            self.imports.receive(target, self.me);
             target
         })
     }
 
     /// Ends one of the driver's holds.
     pub fn release(&mut self, target: Target) {
-        for (giver, copies) in self.holdings.release(target) {
-            self.tell(target.owner, Message::Release { giver, object: target.object, copies });
+        for (grantor, copies) in self.imports.release(target) {
+            self.tell(target.owner, Message::Release { grantor, object: target.object, copies });
         }
     }
 
     /// Whether the counts have been rebuilt for a view. `members` are its nodes, each with the
     /// view in which it joined.
     pub fn is_rebuilt(&self, view: u32, members: &[(u32, u32)]) -> bool {
-        self.ledger.is_rebuilt(|it| it.joined <= view && !members.contains(&(it.node, it.joined)))
+        self.exports.is_rebuilt(|it| it.joined <= view && !members.contains(&(it.node, it.joined)))
     }
 
     /// Has the references that are bound for `holder` counted. Returns the owners that must
     /// confirm this before they may leave. An owner at either end of the message counts by itself.
     pub(super) fn grant(
         &mut self,
-        ticket: Ticket,
+        message_id: MessageId,
         holder: Peer,
-        cargo: &[Target],
+        references: &[Target],
     ) -> BTreeSet<Peer> {
         let mut foreign = BTreeMap::<Peer, Vec<ObjectId>>::new();
-        for &Target { owner, object } in cargo {
+        for &Target { owner, object } in references {
             if owner == self.me {
                 self.count(holder, self.me, object);
             } else if owner != holder {
@@ -48,84 +48,84 @@ impl Broker {
         }
         let owners = foreign.keys().copied().collect();
         for (owner, objects) in foreign {
-            self.tell(owner, Message::Grant { ticket, holder, objects });
+            self.tell(owner, Message::Grant { message_id, holder, objects });
         }
         owners
     }
 
-    /// Undoes [`Self::grant`] for a parcel that will not be sent.
-    pub(super) fn revoke(&mut self, parcel: &Parcel) {
-        for &Target { owner, object } in &parcel.cargo {
-            if owner == self.me || owner != parcel.to {
-                self.tell(owner, Message::Revoke { holder: parcel.to, object });
+    /// Undoes [`Self::grant`] for a message that will not be sent.
+    pub(super) fn revoke(&mut self, outgoing: &Outgoing) {
+        for &Target { owner, object } in &outgoing.references {
+            if owner == self.me || owner != outgoing.to {
+                self.tell(owner, Message::Revoke { holder: outgoing.to, object });
             }
         }
     }
 
     /// Takes a hold on each reference that has arrived.
-    pub(super) fn adopt(&mut self, giver: Peer, references: &[Target]) {
+    pub(super) fn adopt(&mut self, grantor: Peer, references: &[Target]) {
         for &target in references {
-            let is_counted = target.owner != self.me || giver == self.me;
+            let is_counted = target.owner != self.me || grantor == self.me;
             // Otherwise a holder would remember every process that ever passed it the object.
-            if self.holdings.has_from_others(target, giver) {
-                self.holdings.hold(target);
+            if self.imports.has_from_others(target, grantor) {
+                self.imports.hold(target);
                 if is_counted {
                     self.tell(
                         target.owner,
-                        Message::Release { giver, object: target.object, copies: 1 },
+                        Message::Release { grantor, object: target.object, copies: 1 },
                     );
                 }
                 continue;
             } else if !is_counted {
-                self.count(self.me, giver, target.object);
+                self.count(self.me, grantor, target.object);
             }
-            self.holdings.receive(target, giver);
+            self.imports.receive(target, grantor);
         }
     }
 
     pub(super) fn handle_count(&mut self, from: Peer, message: Message) {
         match message {
-            Message::Grant { ticket, holder, objects } => {
+            Message::Grant { message_id, holder, objects } => {
                 objects.into_iter().for_each(|object| self.count(holder, from, object));
-                self.tell(from, Message::Granted { ticket });
+                self.tell(from, Message::Granted { message_id });
             }
-            Message::Granted { ticket } => self.outbox.confirm(ticket, from),
-            Message::Revoke { holder, object } => self.ledger.subtract(holder, from, object, 1),
-            Message::Release { giver, object, copies } => {
-                self.ledger.subtract(from, giver, object, copies);
+            Message::Granted { message_id } => self.outbox.confirm(message_id, from),
+            Message::Revoke { holder, object } => self.exports.subtract(holder, from, object, 1),
+            Message::Release { grantor, object, copies } => {
+                self.exports.subtract(from, grantor, object, copies);
             }
-            // The giver's last messages may still be on their way here.
-            Message::Recount { giver } => {
-                self.recounts.insert((giver, from));
-                self.watch(giver);
+            // The grantor's last messages may still be on their way here.
+            Message::Recount { grantor } => {
+                self.recounts.insert((grantor, from));
+                self.watch(grantor);
             }
-            Message::Tally { giver, copies } => self.ledger.recount(from, giver, copies),
+            Message::Counts { grantor, copies } => self.exports.recount(from, grantor, copies),
             _ => {}
         }
     }
 
     /// Settles all counts with a peer that has ended.
-    pub(super) fn bury(&mut self, peer: Peer) {
+    pub(super) fn forget_peer(&mut self, peer: Peer) {
         self.outbox.confirm_all(peer);
-        for holder in self.ledger.bury(peer) {
+        for holder in self.exports.forget_peer(peer) {
             if holder == self.me {
                 self.recounts.insert((peer, self.me));
             } else {
-                self.tell(holder, Message::Recount { giver: peer });
+                self.tell(holder, Message::Recount { grantor: peer });
             }
         }
         let (due, rest) =
             std::mem::take(&mut self.recounts).into_iter().partition(|it| it.0 == peer);
         self.recounts = rest;
-        for (giver, owner) in due {
-            self.tell(owner, Message::Tally { giver, copies: self.holdings.tally(owner, giver) });
+        for (grantor, owner) in due {
+            self.tell(owner, Message::Counts { grantor, copies: self.imports.counts_from(owner, grantor) });
         }
     }
 
-    fn count(&mut self, holder: Peer, giver: Peer, object: ObjectId) {
-        self.ledger.add(holder, giver, object);
+    fn count(&mut self, holder: Peer, grantor: Peer, object: ObjectId) {
+        self.exports.add(holder, grantor, object);
         self.watch(holder);
-        self.watch(giver);
+        self.watch(grantor);
     }
 
     fn watch(&mut self, peer: Peer) {

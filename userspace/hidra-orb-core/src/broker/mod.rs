@@ -17,7 +17,7 @@ pub use self::sending::{Refusal, Transport};
 use crate::adapter::Adapter;
 use crate::calls::Calls;
 use crate::outbox::Outbox;
-use crate::references::{Holdings, Ledger};
+use crate::references::{ImportTable, ExportTable};
 use crate::replication::storage::{Action, Queue};
 use crate::replication::{NestedCall, Outcome, Replication, Task, TaskId};
 use crate::wire::Message;
@@ -49,9 +49,9 @@ pub struct Broker {
     now: Time,
     calls: Calls,
     adapter: Adapter,
-    holdings: Holdings,
-    ledger: Ledger,
-    /// The givers whose end is awaited, each with an owner that has asked about it.
+    imports: ImportTable,
+    exports: ExportTable,
+    /// The grantors whose end is awaited, each with an owner that has asked about it.
     recounts: BTreeSet<(Peer, Peer)>,
     replication: Replication,
     charter: Vec<u32>,
@@ -71,8 +71,8 @@ impl Broker {
             now: Time::ZERO,
             calls: Calls::default(),
             adapter: Adapter::new(root, seed),
-            holdings: Holdings::default(),
-            ledger: Ledger::default(),
+            imports: ImportTable::default(),
+            exports: ExportTable::default(),
             recounts: BTreeSet::new(),
             replication: Replication::default(),
             charter: Vec::new(),
@@ -90,13 +90,13 @@ impl Broker {
         match Message::decode(bytes) {
             Some(Message::Call(invocation)) => self.handle_call(now, from, invocation, bytes.len()),
             Some(Message::Reply { call, outcome }) => self.handle_reply(from, call, outcome),
-            Some(Message::Consumed { cost }) => self.outbox.widen(from, cost as usize),
+            Some(Message::Consumed { cost }) => self.outbox.release_window(from, cost as usize),
             Some(Message::Ended { peer }) if from == self.me => self.handle_gone(peer),
             Some(
                 it @ (Message::Query { .. }
                 | Message::Replicated { .. }
-                | Message::Note { .. }
-                | Message::ForeignNote { .. }),
+                | Message::GroupMessage { .. }
+                | Message::ForeignGroupMessage { .. }),
             ) => {
                 self.replicate(|replication, cx| replication.handle_message(cx, from, it));
             }
@@ -107,9 +107,9 @@ impl Broker {
 
     /// Acts on the end of a peer, all of whose messages have been handled.
     pub fn handle_gone(&mut self, peer: Peer) {
-        self.drop_line(peer);
+        self.drop_queue(peer);
         self.fail_calls_to(peer);
-        self.bury(peer);
+        self.forget_peer(peer);
         self.replicate(|it, cx| it.handle_gone(cx, peer));
     }
 
@@ -142,7 +142,7 @@ impl Broker {
 
     /// Whether it is idle, and has no object or reference either.
     pub fn is_empty(&self) -> bool {
-        let has_counts = !self.holdings.is_empty() || !self.ledger.is_empty();
+        let has_counts = !self.imports.is_empty() || !self.exports.is_empty();
         self.is_idle() && !has_counts && self.recounts.is_empty()
     }
 }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Broker;
 use crate::replication::storage::{Chunk, Found, Queue};
 use crate::replication::{Context, Identity, Index, Invocation, Origin, RecoveredState, Replica};
-use crate::replication::{Phase, Product, Program, Replication, Stage, Status, Step, TaskId};
+use crate::replication::{Phase, ExecutionResult, Program, Replication, Stage, Status, Step, TaskId};
 use crate::{limits, CallId, Error, ErrorKind, Event, Peer, Selector, Time, Transport};
 
 impl Broker {
@@ -64,13 +64,13 @@ impl Broker {
     }
 
     /// Whether [`Self::take_recovered`] would leave no replica of this name.
-    pub fn is_replica_spent(&self, name: &str) -> bool {
-        self.replication.replica(name).is_none_or(Replica::is_spent)
+    pub fn is_replica_finished(&self, name: &str) -> bool {
+        self.replication.replica(name).is_none_or(Replica::is_finished)
     }
 
     /// Whether a replica must wait for the others, before [`Self::is_last_replica`] can be trusted.
-    pub fn doubts_in_sync_set(&self, name: &str) -> bool {
-        self.replication.replica(name).is_some_and(|replica| replica.doubts_in_sync_set(self.me))
+    pub fn is_in_sync_set_unconfirmed(&self, name: &str) -> bool {
+        self.replication.replica(name).is_some_and(|replica| replica.is_in_sync_set_unconfirmed(self.me))
     }
 
     /// Whether the object would have no current replica without this one and those that are `leaving`.
@@ -140,13 +140,13 @@ impl Broker {
 
     /// Takes out a replica that has ended, once its servant has done all its tasks.
     pub fn take_recovered(&mut self, name: &str) -> Option<RecoveredState> {
-        self.replication.remove_if_spent(name).map(Replica::into_recovered)
+        self.replication.remove_if_finished(name).map(Replica::into_recovered)
     }
 
     /// Ends an `Execute` task. The tasks that waited for it start even before the next flush.
-    pub fn executed(&mut self, now: Time, (name, task): (&str, TaskId), product: Product) {
+    pub fn executed(&mut self, now: Time, (name, task): (&str, TaskId), result: ExecutionResult) {
         self.now = now;
-        self.with_replica(name, |replica, cx| replica.executed(cx, task, product));
+        self.with_replica(name, |replica, cx| replica.executed(cx, task, result));
     }
 
     /// Ends any other task, likewise.

@@ -1,11 +1,11 @@
-//! Handing parcels to the transport.
+//! Handing messages to the transport.
 
 use std::collections::BTreeSet;
 use std::mem::take;
 
 use super::client::gone;
 use super::Broker;
-use crate::outbox::{Kind, Parcel, Ticket};
+use crate::outbox::{Kind, Outgoing, MessageId};
 use crate::wire::Message;
 use crate::{CallId, Completion, Error, Payload, Peer, Target, Time};
 
@@ -81,13 +81,13 @@ impl Broker {
         self.now = now;
         self.replicate(|it, cx| it.advance(cx, transport));
         while let batch @ &[(peer, _), ..] = &self.outbox.next_batch()[..] {
-            let messages = batch.iter().map(|&(to, ticket)| (to, self.outbox.bytes(ticket)));
+            let messages = batch.iter().map(|&(to, message_id)| (to, self.outbox.bytes(message_id)));
             let view = transport.view();
             let sent = transport.send(&Vec::from_iter(messages));
             let (accepted, rest) = batch.split_at(sent.unwrap_or(0));
             self.outbox.retry(rest.iter().map(|it| it.0).filter(|&to| sent.is_ok() || to != peer));
             match sent {
-                Ok(_) => accepted.iter().for_each(|&(_, ticket)| self.handle_sent(ticket)),
+                Ok(_) => accepted.iter().for_each(|&(_, message_id)| self.handle_sent(message_id)),
                 Err(Refusal::Closed) => self.handle_refused(peer),
                 // A peer that joined in a later view than this node has seen is alive.
                 Err(Refusal::Absent) if peer.joined <= view => self.handle_refused(peer),
@@ -110,37 +110,37 @@ impl Broker {
     /// release follows it.
     pub(super) fn post(
         &mut self,
-        ticket: Ticket,
+        message_id: MessageId,
         to: Peer,
         kind: Kind,
         bytes: Vec<u8>,
-        cargo: Vec<Target>,
+        references: Vec<Target>,
     ) {
-        let unconfirmed = self.grant(ticket, to, &cargo);
-        let parcel = Parcel { to, kind, bytes, cargo, unconfirmed };
-        parcel.needs().for_each(|target| self.holdings.hold(target));
-        self.outbox.push(ticket, parcel);
+        let unconfirmed = self.grant(message_id, to, &references);
+        let outgoing = Outgoing { to, kind, bytes, references, unconfirmed };
+        outgoing.needs().for_each(|target| self.imports.hold(target));
+        self.outbox.push(message_id, outgoing);
     }
 
     /// Undoes [`Self::post`].
-    pub(super) fn unpack(&mut self, parcel: &Parcel) {
-        self.revoke(parcel);
-        parcel.needs().for_each(|target| self.release(target));
+    pub(super) fn cancel_post(&mut self, outgoing: &Outgoing) {
+        self.revoke(outgoing);
+        outgoing.needs().for_each(|target| self.release(target));
     }
 
     /// Gives up on what waits for a peer that has ended.
-    pub(super) fn drop_line(&mut self, peer: Peer) {
-        for (ticket, parcel) in self.outbox.close(peer) {
-            self.unpack(&parcel);
-            self.conclude(CallId(ticket), Err(gone(peer, Completion::DidNotRun)));
+    pub(super) fn drop_queue(&mut self, peer: Peer) {
+        for (message_id, outgoing) in self.outbox.close(peer) {
+            self.cancel_post(&outgoing);
+            self.conclude(CallId(message_id), Err(gone(peer, Completion::DidNotRun)));
         }
     }
 
-    fn handle_sent(&mut self, ticket: Ticket) {
-        let Some(parcel) = self.outbox.accepted(ticket) else { return };
-        parcel.needs().for_each(|target| self.release(target));
-        match parcel.kind {
-            Kind::Oneway(_) => self.conclude(CallId(ticket), Ok(Payload::default())),
+    fn handle_sent(&mut self, message_id: MessageId) {
+        let Some(outgoing) = self.outbox.accepted(message_id) else { return };
+        outgoing.needs().for_each(|target| self.release(target));
+        match outgoing.kind {
+            Kind::Oneway(_) => self.conclude(CallId(message_id), Ok(Payload::default())),
             Kind::Query { instance, call } => {
                 self.replicate(|it, cx| it.handle_sent(cx, instance, call))
             }
@@ -150,7 +150,7 @@ impl Broker {
 
     /// The peer's last messages may lie unread in the port. A message to itself queues up behind.
     fn handle_refused(&mut self, peer: Peer) {
-        self.drop_line(peer);
+        self.drop_queue(peer);
         if peer != self.me {
             self.outbox.notify(self.me, &Message::Ended { peer });
         }

@@ -1,7 +1,7 @@
 //! Serving calls.
 
 use super::{Broker, Event};
-use crate::adapter::Debt;
+use crate::adapter::DueResponse;
 use crate::outbox::{oneway_cost, Kind};
 use crate::wire::{Expects, Invocation, Message};
 use crate::{limits, Completion, Error, ErrorKind, Interface, Job, JobId, ObjectId, Payload, Peer};
@@ -11,8 +11,8 @@ impl Broker {
     /// Makes a new object. The driver gets one hold on it.
     pub fn export(&mut self, interface: &'static Interface) -> Result<Target, Error> {
         let target = Target { owner: self.me, object: self.adapter.add(interface)? };
-        self.ledger.open(self.me, target.object);
-        self.holdings.receive(target, self.me);
+        self.exports.open(self.me, target.object);
+        self.imports.receive(target, self.me);
         Ok(target)
     }
 
@@ -23,8 +23,8 @@ impl Broker {
 
     /// Ends a job. The driver must have holds on the result's references for the moment.
     pub fn finish(&mut self, job: JobId, outcome: Result<Payload, Error>) {
-        let Some((object, debt)) = self.adapter.finish(job) else { return };
-        self.repay(debt, outcome);
+        let Some((object, response)) = self.adapter.finish(job) else { return };
+        self.respond(response, outcome);
         self.start_jobs(object);
         self.release(Target { owner: self.me, object });
     }
@@ -36,11 +36,11 @@ impl Broker {
 
     pub(super) fn handle_call(&mut self, now: Time, from: Peer, call: Invocation, length: usize) {
         let Invocation { object, selector, expects, arguments } = call;
-        let (debt, deadline, lineage) = match expects {
+        let (response, deadline, call_chain) = match expects {
             Expects::Reply { call, patience_us, ancestors } => {
-                (Debt::Reply(from, call), now + Time::from_micros(patience_us), ancestors)
+                (DueResponse::Reply(from, call), now + Time::from_micros(patience_us), ancestors)
             }
-            Expects::Nothing => (Debt::Window(from, oneway_cost(length) as u32), Time::MAX, vec![]),
+            Expects::Nothing => (DueResponse::Window(from, oneway_cost(length) as u32), Time::MAX, vec![]),
         };
         self.retire_objects();
         let references = arguments.references.clone();
@@ -49,8 +49,8 @@ impl Broker {
             let (id, operation) =
                 (self.adapter.next_job(), self.adapter.interface(object)?.select(&selector)?);
             let is_json = matches!(selector, Selector::Name(_));
-            let job = Job { id, object, operation, is_json, arguments, deadline, lineage };
-            self.adapter.admit(self.me, job, debt)
+            let job = Job { id, object, operation, is_json, arguments, deadline, call_chain };
+            self.adapter.admit(self.me, job, response)
         });
         match admitted {
             Ok(()) => {
@@ -58,14 +58,14 @@ impl Broker {
                 self.start_jobs(object);
             }
             Err(error) => {
-                self.repay(debt, Err(error));
+                self.respond(response, Err(error));
                 references.into_iter().for_each(|target| self.release(target));
             }
         }
     }
 
     pub(super) fn retire_objects(&mut self) {
-        while let Some(object) = self.ledger.poll_unreferenced() {
+        while let Some(object) = self.exports.poll_unreferenced() {
             self.adapter.remove(object);
             self.events.push_back(Event::Unreferenced(object));
         }
@@ -74,7 +74,7 @@ impl Broker {
     fn welcome(&self, caller: Peer) -> Result<(), Error> {
         if self.is_draining {
             Err(Error::refused(ErrorKind::Gone, "the object's process is shutting down"))
-        } else if self.outbox.is_crowded(caller) {
+        } else if self.outbox.is_backlogged(caller) {
             Err(Error::refused(ErrorKind::Busy, "too many replies to this process are waiting"))
         } else {
             Ok(())
@@ -85,26 +85,26 @@ impl Broker {
         self.events.extend(std::iter::from_fn(|| self.adapter.start(object)).map(Event::Run));
     }
 
-    fn repay(&mut self, debt: Debt, outcome: Result<Payload, Error>) {
-        let (caller, call) = match debt {
-            Debt::Reply(caller, call) => (caller, call),
-            Debt::Window(caller, cost) => {
+    fn respond(&mut self, response: DueResponse, outcome: Result<Payload, Error>) {
+        let (caller, call) = match response {
+            DueResponse::Reply(caller, call) => (caller, call),
+            DueResponse::Window(caller, cost) => {
                 return self.outbox.notify(caller, &Message::Consumed { cost })
             }
         };
-        let crowded = "too many replies to this process are waiting, so this one was dropped";
-        let outcome = outcome.and_then(|result| match self.outbox.is_crowded(caller) {
-            true => Err(Error::new(ErrorKind::Busy, Completion::Ran, crowded)),
+        let backlogged = "too many replies to this process are waiting, so this one was dropped";
+        let outcome = outcome.and_then(|result| match self.outbox.is_backlogged(caller) {
+            true => Err(Error::new(ErrorKind::Busy, Completion::Ran, backlogged)),
             false => Ok(result),
         });
-        let cargo = outcome.as_ref().map_or_else(|_| Vec::new(), |it| it.references.clone());
+        let references = outcome.as_ref().map_or_else(|_| Vec::new(), |it| it.references.clone());
         let bytes = Message::Reply { call, outcome }.encode();
         if bytes.len() > limits::MESSAGE_BYTES {
             let error =
                 Error::new(ErrorKind::TooLarge, Completion::Ran, "the result exceeds 16 MiB");
-            return self.repay(debt, Err(error));
+            return self.respond(response, Err(error));
         }
-        let ticket = self.outbox.next_ticket();
-        self.post(ticket, caller, Kind::Notice, bytes, cargo);
+        let message_id = self.outbox.next_message_id();
+        self.post(message_id, caller, Kind::Notice, bytes, references);
     }
 }

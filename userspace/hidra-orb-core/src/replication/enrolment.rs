@@ -37,7 +37,7 @@ pub struct Enrolment {
 
 /// What a serializer knows when it plans a change.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct Observations {
     /// The replicas of the in-sync set.
     pub in_sync: Vec<ReplicaId>,
     /// Those of them that have the state on disk, oldest first.
@@ -141,35 +141,35 @@ impl Enrolment {
 
     /// The enrolment that a serializer should record next, if any. `is_committed` is about this
     /// one's record. No change begins that the current replicas could not commit.
-    pub fn next(&self, is_committed: bool, survey: &Survey) -> Option<Self> {
+    pub fn next(&self, is_committed: bool, observed: &Observations) -> Option<Self> {
         if self.is_changing() && is_committed {
             return Some(Self { outgoing: Vec::new(), lost: Vec::new(), ..self.clone() });
-        } else if self.is_changing() && self.can_commit(&survey.in_sync) {
+        } else if self.is_changing() && self.can_commit(&observed.in_sync) {
             return None;
         }
-        let mut next = self.changed(survey, &survey.retiring);
+        let mut next = self.changed(observed, &observed.retiring);
         if next.replicas.is_empty() {
             // Somebody has to keep the data, so one of those that are retiring waits.
-            let enrolled = survey.stored.iter().find(|it| self.replicas.contains(it));
-            let last = enrolled.or(survey.stored.first())?.replica;
-            let others = survey.retiring.iter().copied().filter(|&it| it != last);
-            next = self.changed(survey, &Vec::from_iter(others));
+            let enrolled = observed.stored.iter().find(|it| self.replicas.contains(it));
+            let last = enrolled.or(observed.stored.first())?.replica;
+            let others = observed.retiring.iter().copied().filter(|&it| it != last);
+            next = self.changed(observed, &Vec::from_iter(others));
         }
-        (next != *self && next.can_commit(&survey.in_sync)).then_some(next)
+        (next != *self && next.can_commit(&observed.in_sync)).then_some(next)
     }
 
     /// This enrolment with the stored replicas, and without the lost and the `retiring` ones.
-    fn changed(&self, survey: &Survey, retiring: &[ReplicaId]) -> Self {
+    fn changed(&self, observed: &Observations, retiring: &[ReplicaId]) -> Self {
         let stays = |it: &&Enrolled| !retiring.contains(&it.replica);
         let is_gone = |old: &&Enrolled| {
-            let is_replaced = survey.stored.iter().filter(stays).any(|new| new.node == old.node);
-            !survey.running.contains(&old.replica)
-                && (is_replaced || survey.lost_nodes.contains(&old.node))
+            let is_replaced = observed.stored.iter().filter(stays).any(|new| new.node == old.node);
+            !observed.running.contains(&old.replica)
+                && (is_replaced || observed.lost_nodes.contains(&old.node))
         };
         let mut next = self.clone();
         let gone = Vec::from_iter(self.sets().flatten().filter(is_gone));
         next.replicas.retain(|it| stays(&it) && !is_gone(&it));
-        for new in survey.stored.iter().filter(stays) {
+        for new in observed.stored.iter().filter(stays) {
             if !next.replicas.iter().any(|it| it.node == new.node || it.replica == new.replica) {
                 next.replicas.push(*new);
                 next.lost.retain(|&it| it != new.replica);
@@ -184,8 +184,8 @@ impl Enrolment {
         // One that is gone can come back after all, as a disk does that was only unmounted. So it is
         // taken for lost only if the change needs that. If it was merely replaced, that is only when
         // all the others together could not commit.
-        if !next.can_commit(&survey.in_sync) {
-            let on_lost_nodes = gone.iter().filter(|it| survey.lost_nodes.contains(&it.node));
+        if !next.can_commit(&observed.in_sync) {
+            let on_lost_nodes = gone.iter().filter(|it| observed.lost_nodes.contains(&it.node));
             next.lost.extend(on_lost_nodes.map(|it| it.replica));
         }
         let others = next.sets().flatten().filter(|it| !gone.contains(it));
@@ -229,9 +229,9 @@ mod tests {
         Enrolment { replicas: replicas.clone(), ..Enrolment::new(replicas[0], min_replicas) }
     }
 
-    fn survey(in_sync: &[ReplicaId]) -> Survey {
+    fn observed(in_sync: &[ReplicaId]) -> Observations {
         let stored = on_nodes(in_sync.iter().copied());
-        Survey { in_sync: in_sync.into(), stored, running: in_sync.into(), ..Survey::default() }
+        Observations { in_sync: in_sync.into(), stored, running: in_sync.into(), ..Observations::default() }
     }
 
     #[test]
@@ -247,37 +247,37 @@ mod tests {
 
     #[test]
     fn a_second_replica_on_a_node_is_enrolled_only_in_place_of_one_that_is_not_running() {
-        assert_eq!(of(2, None).next(true, &survey(&[1, 2, 12])), None);
-        let next = of(2, Some(2)).next(true, &survey(&[1, 12])).unwrap();
+        assert_eq!(of(2, None).next(true, &observed(&[1, 2, 12])), None);
+        let next = of(2, Some(2)).next(true, &observed(&[1, 12])).unwrap();
         assert_eq!(next.replicas(), on_nodes([1, 12]));
         assert!(next.can_commit(&[1, 12]) && !next.can_commit(&[1]));
     }
 
     #[test]
     fn a_newcomer_does_not_stand_in_for_replicas_that_may_return() {
-        assert_eq!(of(3, None).next(true, &survey(&[1, 4])), None);
-        let forgiven = Survey { lost_nodes: vec![2], ..survey(&[1, 4]) };
+        assert_eq!(of(3, None).next(true, &observed(&[1, 4])), None);
+        let forgiven = Observations { lost_nodes: vec![2], ..observed(&[1, 4]) };
         assert_eq!(of(3, None).next(true, &forgiven).unwrap().replicas(), on_nodes([1, 3, 4]));
     }
 
     #[test]
     fn a_replacement_waits_for_the_others_while_they_could_outvote_the_replica_that_it_replaces() {
-        assert_eq!(of(3, None).next(true, &survey(&[1, 12])), None);
-        assert!(of(3, None).next(true, &survey(&[1, 12, 3])).is_some());
-        assert!(of(3, None).next(true, &survey(&[1, 12, 13])).is_some());
+        assert_eq!(of(3, None).next(true, &observed(&[1, 12])), None);
+        assert!(of(3, None).next(true, &observed(&[1, 12, 3])).is_some());
+        assert!(of(3, None).next(true, &observed(&[1, 12, 13])).is_some());
     }
 
     #[test]
     fn a_change_goes_on_when_the_replica_that_it_removes_is_lost() {
-        let retiring = Survey { retiring: vec![2], ..survey(&[1, 2]) };
+        let retiring = Observations { retiring: vec![2], ..observed(&[1, 2]) };
         let changing = of(2, Some(2)).next(true, &retiring).unwrap();
-        let lost = Survey { lost_nodes: vec![2], ..survey(&[1]) };
+        let lost = Observations { lost_nodes: vec![2], ..observed(&[1]) };
         assert!(changing.next(false, &lost).unwrap().can_commit(&[1]));
     }
 
     #[test]
     fn the_last_replica_stays_though_it_is_retiring() {
-        let alone = Survey { retiring: vec![1], lost_nodes: vec![2], ..survey(&[1]) };
+        let alone = Observations { retiring: vec![1], lost_nodes: vec![2], ..observed(&[1]) };
         assert_eq!(of(1, None).next(true, &alone), None);
         assert_eq!(of(2, Some(2)).next(true, &alone).unwrap().replicas(), on_nodes([1]));
     }

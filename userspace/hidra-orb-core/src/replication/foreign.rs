@@ -1,6 +1,6 @@
 //! Refusing the replicas of the first release, which keep nothing on a disk.
 //!
-//! They read none of today's notes. So that neither side waits in silence, the one that came later
+//! They read none of today's messages. So that neither side waits in silence, the one that came later
 //! ends with an error that names the cause.
 
 use super::context::Context;
@@ -8,7 +8,7 @@ use super::replica::Replica;
 use crate::wire::Message;
 use crate::Peer;
 
-/// The tags that start their notes: a member's status, and then which.
+/// The tags that start their messages: a member's status, and then which.
 const STATUS: u8 = 0;
 const FOREIGN: u8 = 0;
 const STALE: u8 = 3;
@@ -30,8 +30,8 @@ pub fn refuse(
     {
         return;
     }
-    let note = Message::ForeignNote { name: name.into(), stamp, tags: (STATUS, LIVE) };
+    let message = Message::ForeignGroupMessage { name: name.into(), stamp, tags: (STATUS, LIVE) };
     let (instance, protocol) = (0u64, 2u32);
-    let bytes = postcard::to_extend(&(instance, INTERFACE, protocol), note.encode());
+    let bytes = postcard::to_extend(&(instance, INTERFACE, protocol), message.encode());
     cx.outbox.notify_bytes(from, bytes.expect("its parts have known lengths"));
 }

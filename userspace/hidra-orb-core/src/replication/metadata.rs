@@ -41,7 +41,7 @@ impl Intent {
 
     /// The verdict for the next participant that is in doubt. Unless another has been told to
     /// commit, it is to abort.
-    pub fn untold(&self) -> Option<Child> {
+    pub fn next_verdict(&self) -> Option<Child> {
         let (mut in_doubt, mut verdict) = (Vec::<&Identity>::new(), Phase::Abort);
         for Step { child, answer, .. } in &self.steps {
             if child.phase.is_verdict() {

@@ -32,21 +32,21 @@ mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use self::client::{Purpose as CallPurpose, Route};
+use self::client::{CallPurpose, Route};
 pub(crate) use self::context::{Context, NestedCall};
 pub use self::index::Index;
 pub use self::origin::{Origin, RecoveredState};
-pub use self::record::{Identity, Invocation, Lineage, Outcome, Phase, Product, Step};
+pub use self::record::{Identity, Invocation, Lineage, Outcome, Phase, ExecutionResult, Step};
 pub use self::recorder::{Recorder, Replay};
 pub(crate) use self::replica::Replica;
 pub use self::settings::{Program, Settings};
-pub use self::state::{Execution, Image, Purpose, Task, TaskId};
+pub use self::state::{Execution, Image, SnapshotPurpose, Task, TaskId};
 pub use self::status::{name_nodes, Details, Stage, Status};
 pub use self::style::Style;
 use self::timers::Timers;
 use self::wire::Absence;
 pub use self::wire::LogPosition;
-pub(crate) use self::wire::{MemberStatus, Note, Query, Reply};
+pub(crate) use self::wire::{MemberStatus, GroupMessage, Query, Reply};
 use crate::wire::Message;
 use crate::{CallId, Error, ErrorKind, Peer, Time, Transport};
 
@@ -63,7 +63,7 @@ pub(crate) struct Replication {
     routes: BTreeMap<u64, Route>,
     memberships: BTreeMap<u32, Part>,
     /// The memberships that have served a search, and are to be left.
-    spent: VecDeque<u32>,
+    to_leave: VecDeque<u32>,
     timers: Timers<Part>,
 }
 
@@ -95,8 +95,8 @@ impl Replication {
         self.replicas.keys().map(String::as_str)
     }
 
-    pub fn remove_if_spent(&mut self, name: &str) -> Option<Replica> {
-        self.replicas.get(name).filter(|it| it.is_spent())?;
+    pub fn remove_if_finished(&mut self, name: &str) -> Option<Replica> {
+        self.replicas.get(name).filter(|it| it.is_finished())?;
         self.replicas.remove(name)
     }
 
@@ -125,15 +125,15 @@ impl Replication {
                     route.handle_reply(cx, from, reply);
                 }
             }
-            Message::Note { name, stamp, note } => match (self.replica_mut(&name), note) {
-                (Some(replica), note) => replica.handle_note(cx, from, stamp, note),
-                (None, Note::MemberStatus(status)) if status != MemberStatus::Foreign => {
-                    let note = Note::MemberStatus(MemberStatus::Foreign);
-                    cx.send(from, &Message::Note { name, stamp, note });
+            Message::GroupMessage { name, stamp, message } => match (self.replica_mut(&name), message) {
+                (Some(replica), message) => replica.handle_group_message(cx, from, stamp, message),
+                (None, GroupMessage::MemberStatus(status)) if status != MemberStatus::Foreign => {
+                    let message = GroupMessage::MemberStatus(MemberStatus::Foreign);
+                    cx.send(from, &Message::GroupMessage { name, stamp, message });
                 }
                 (None, _) => {}
             },
-            Message::ForeignNote { name, stamp, tags } => {
+            Message::ForeignGroupMessage { name, stamp, tags } => {
                 foreign::refuse(cx, self.replica_mut(&name), (from, &name, stamp), tags);
             }
             _ => {}
@@ -173,7 +173,7 @@ impl Replication {
                     .into_iter()
                     .for_each(|it| it.handle_caught_up(membership));
                 self.memberships.remove(&membership);
-                self.spent.push_back(membership);
+                self.to_leave.push_back(membership);
             }
             None => {}
         }
@@ -204,7 +204,7 @@ impl Replication {
     }
 
     pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) {
-        self.spent.drain(..).for_each(|membership| transport.leave(membership));
+        self.to_leave.drain(..).for_each(|membership| transport.leave(membership));
         loop {
             while let Some(nested_call) = cx.nested_calls.pop_front() {
                 self.route_nested_call(cx, nested_call);

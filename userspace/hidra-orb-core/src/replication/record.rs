@@ -133,14 +133,14 @@ impl Step {
 
 /// What an execution has come to. It has changed nothing yet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Product {
+pub struct ExecutionResult {
     pub(super) outcome: Outcome,
     pub(super) update: Option<Bytes>,
     /// What it drew after its last nested call.
     pub(super) draws: Vec<Bytes>,
 }
 
-impl Product {
+impl ExecutionResult {
     pub(super) fn failure(error: Error) -> Self {
         Self { outcome: Err(error), update: None, draws: Vec::new() }
     }
@@ -176,7 +176,7 @@ impl Rerun {
 pub enum Effect {
     None,
     Update(Bytes),
-    /// Each runs it for itself, and must come to a product with this digest.
+    /// Each runs it for itself, and must come to a result with this digest.
     Rerun {
         rerun: Rerun,
         digest: u64,

@@ -8,7 +8,7 @@ use std::mem::take;
 
 use bytes::Bytes;
 
-use super::record::{outcome_bytes, Child, Identity, Outcome, Phase, Product, Step};
+use super::record::{outcome_bytes, Child, Identity, Outcome, Phase, ExecutionResult, Step};
 use crate::{limits, Completion, Error, ErrorKind, Selector};
 
 /// What one execution has drawn and called, against what earlier ones recorded.
@@ -81,7 +81,7 @@ impl Recorder {
         self.take_step(step.child)
     }
 
-    /// Notes a nested call that could not be made, which dooms a transaction.
+    /// Notes a nested call that could not be made, which aborts a transaction.
     pub fn refuse(&mut self, error: Error) -> Error {
         if let Some(transaction) = &mut self.transaction {
             transaction.failure.get_or_insert_with(|| error.clone());
@@ -127,10 +127,10 @@ impl Recorder {
     }
 
     /// Ends the execution, which fails unless it made all the calls that were recorded, and no others.
-    pub fn close(self, outcome: Outcome, update: Option<Bytes>) -> Product {
+    pub fn close(self, outcome: Outcome, update: Option<Bytes>) -> ExecutionResult {
         match self.has_diverged || self.is_replaying() || self.transaction.is_some() {
-            true => Product::failure(diverged()),
-            false => Product { outcome, update, draws: self.draws },
+            true => ExecutionResult::failure(diverged()),
+            false => ExecutionResult { outcome, update, draws: self.draws },
         }
     }
 

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use super::enrolment::{Enrolled, Enrolment};
 use super::metadata::Metadata;
 use super::record::{Child, Effect, Identity, InSyncReplica, Invocation, Lineage};
-use super::record::{Phase, Product, Record, RequestId, Rerun, Session, Step};
+use super::record::{Phase, ExecutionResult, Record, RequestId, Rerun, Session, Step};
 use super::settings::Settings;
 use super::storage::Chunk;
 use super::style::Style;
-use super::wire::{Absence, Ack, Location, LogPosition, Marks, Means};
-use super::wire::{MemberStatus, Note, Order, Progress, Query, Reply, WriteQuery};
+use super::wire::{Absence, Ack, Location, LogPosition, Watermarks, CatchUpMethod};
+use super::wire::{MemberStatus, GroupMessage, ToCohort, ToSerializer, Query, Reply, WriteQuery};
 use crate::wire::Message;
 use crate::{CallId, Error, Peer, Selector};
 
@@ -125,7 +125,7 @@ fn among_replicas() -> impl Iterator<Item = Message> {
     let position = LogPosition { era: 0, epoch: 1, end: 2, is_in_sync: true, replica: 5 };
     let statuses = [
         MemberStatus::Foreign,
-        MemberStatus::Founding,
+        MemberStatus::Creating,
         MemberStatus::Blank { replica: 5, format: 1 },
         MemberStatus::Flushing { replica: 5 },
         MemberStatus::Faulty { replica: 5 },
@@ -133,44 +133,44 @@ fn among_replicas() -> impl Iterator<Item = Message> {
         MemberStatus::Live { replica: 5, lineage: lineage(), interface: "i".into(), format: 1 },
     ];
     let others = [
-        Note::Takeover { epoch: 1, end: 2 },
-        Note::Tail { epoch: 1, after: 2, records: vec![Record::Audit] },
-        Note::Report { epoch: 1, end: Some(2) },
-        Note::Confirm { round: 2, in_sync: (0, 1, 3) },
-        Note::Confirmed { round: 2 },
+        GroupMessage::Takeover { epoch: 1, end: 2 },
+        GroupMessage::Tail { epoch: 1, after: 2, records: vec![Record::Audit] },
+        GroupMessage::Report { epoch: 1, end: Some(2) },
+        GroupMessage::Confirm { round: 2, in_sync: (0, 1, 3) },
+        GroupMessage::Confirmed { round: 2 },
     ];
-    let marks = Marks { held: 3, commit: 2, everywhere: 1 };
-    let offer = |means| Order::Offer { seen: MemberStatus::Founding, end: 2, means };
-    let appends = records().into_iter().map(move |it| Order::Append { records: vec![it], marks });
+    let watermarks = Watermarks { held: 3, commit: 2, everywhere: 1 };
+    let offer = |method| ToCohort::Offer { seen: MemberStatus::Creating, end: 2, method };
+    let appends = records().into_iter().map(move |it| ToCohort::Append { records: vec![it], watermarks });
     let orders = appends.chain([
-        Order::Execute {
+        ToCohort::Execute {
             request_id: request_id(),
             invocation: invocation(Phase::Whole),
             steps: vec![step()],
         },
-        Order::Answer { request_id: request_id(), outcome: Ok(VALUE) },
-        offer(Means::Log),
-        offer(Means::Image { is_volatile: true }),
-        Order::Seed(Chunk { bytes: VALUE, is_last: true }),
-        Order::Dismiss(Error::failed("no")),
-        Order::Check { round: 2, request_id: request_id(), rerun: rerun() },
-        Order::Release,
+        ToCohort::Answer { request_id: request_id(), outcome: Ok(VALUE) },
+        offer(CatchUpMethod::Log),
+        offer(CatchUpMethod::Image { is_volatile: true }),
+        ToCohort::Seed(Chunk { bytes: VALUE, is_last: true }),
+        ToCohort::Reject(Error::failed("no")),
+        ToCohort::Check { round: 2, request_id: request_id(), rerun: rerun() },
+        ToCohort::Release,
     ]);
-    let product = Product { outcome: Ok(VALUE), update: Some(VALUE), draws: vec![VALUE] };
-    let progress = [
-        Progress::Ack(Ack { held: 1, stored: 1, backlog_mib: 2, wanted: 3, is_retiring: true }),
-        Progress::Nest { request_id: request_id(), step: step() },
-        Progress::Executed { request_id: request_id(), product },
-        Progress::Seeded { offset: 1 },
-        Progress::Checked { round: 2, digest: 11 },
-        Progress::Audited { index: 2, digest: 11 },
-        Progress::Declined,
-        Progress::Suspended { request_id: request_id() },
+    let result = ExecutionResult { outcome: Ok(VALUE), update: Some(VALUE), draws: vec![VALUE] };
+    let body = [
+        ToSerializer::Ack(Ack { held: 1, stored: 1, backlog_mib: 2, wanted: 3, is_retiring: true }),
+        ToSerializer::Nest { request_id: request_id(), step: step() },
+        ToSerializer::Executed { request_id: request_id(), result },
+        ToSerializer::Seeded { offset: 1 },
+        ToSerializer::Checked { round: 2, digest: 11 },
+        ToSerializer::Audited { index: 2, digest: 11 },
+        ToSerializer::Declined,
+        ToSerializer::Suspended { request_id: request_id() },
     ];
-    let notes = statuses.into_iter().map(Note::MemberStatus).chain(others);
-    let notes = notes.chain(orders.map(|order| Note::Order { epoch: 1, order }));
-    let notes = notes.chain(progress.map(|progress| Note::Progress { epoch: 1, progress }));
-    notes.map(|note| Message::Note { name: "o".into(), stamp: 5, note })
+    let notes = statuses.into_iter().map(GroupMessage::MemberStatus).chain(others);
+    let notes = notes.chain(orders.map(|body| GroupMessage::ToCohort { epoch: 1, body }));
+    let notes = notes.chain(body.map(|body| GroupMessage::ToSerializer { epoch: 1, body }));
+    notes.map(|message| Message::GroupMessage { name: "o".into(), stamp: 5, message })
 }
 
 /// What starts a new replica's image, in each style.

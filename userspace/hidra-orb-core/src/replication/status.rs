@@ -100,7 +100,7 @@ impl Status {
     /// How many records a serializer has that may have been answered, and are not committed.
     pub fn at_risk(&self) -> Index {
         match self.stage {
-            Stage::Serializer => (self.end - self.commit).min(self.style.slack()),
+            Stage::Serializer => (self.end - self.commit).min(self.style.max_loss()),
             _ => 0,
         }
     }

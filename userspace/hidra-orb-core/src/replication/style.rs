@@ -53,7 +53,7 @@ impl Style {
     }
 
     /// How many records a program's reply may be ahead of the commit.
-    pub(super) fn slack(self) -> Index {
+    pub(super) fn max_loss(self) -> Index {
         match self {
             Self::Asynchronous { max_loss } => max_loss.into(),
             _ => 0,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::enrolment::ReplicaId;
 use super::index::Index;
-use super::record::{Invocation, Lineage, Outcome, Product, Record, RequestId, Rerun, Step};
+use super::record::{Invocation, Lineage, Outcome, ExecutionResult, Record, RequestId, Rerun, Step};
 use super::storage::Chunk;
 use crate::{CallId, Error, Peer};
 
@@ -96,7 +96,7 @@ pub enum MemberStatus {
     /// No replica: it wants the name for a plain object, or is leaving.
     Foreign,
     /// It is about to create the object.
-    Founding,
+    Creating,
     /// It has no state that counts. Its program knows formats up to `format`.
     Blank { replica: ReplicaId, format: u32 },
     /// It will say what it has once that is on its disk.
@@ -112,7 +112,7 @@ pub enum MemberStatus {
 impl MemberStatus {
     pub fn replica(&self) -> Option<ReplicaId> {
         match *self {
-            Self::Foreign | Self::Founding => None,
+            Self::Foreign | Self::Creating => None,
             Self::Stale { position: LogPosition { replica, .. }, .. }
             | Self::Blank { replica, .. }
             | Self::Flushing { replica }
@@ -139,7 +139,7 @@ pub struct LogPosition {
 
 /// From one member of an object's group to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Note {
+pub enum GroupMessage {
     /// It is sent to each member on joining, and on any change.
     MemberStatus(MemberStatus),
     /// The sender is to be the serializer. Its log ends at `end`.
@@ -149,9 +149,9 @@ pub enum Note {
     /// The last answer to `Takeover`: where the sender's log ends, if it is current.
     Report { epoch: u64, end: Option<Index> },
     /// From a serializer.
-    Order { epoch: u64, order: Order },
+    ToCohort { epoch: u64, body: ToCohort },
     /// To one.
-    Progress { epoch: u64, progress: Progress },
+    ToSerializer { epoch: u64, body: ToSerializer },
     /// Is the sender still current? It knows the in-sync set of this era, epoch and index.
     Confirm { round: u64, in_sync: (u32, u64, Index) },
     /// As far as the sender knows, it is.
@@ -160,19 +160,19 @@ pub enum Note {
 
 /// What a serializer tells another replica.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Order {
+pub enum ToCohort {
     /// The next records.
-    Append { records: Vec<Record>, marks: Marks },
+    Append { records: Vec<Record>, watermarks: Watermarks },
     /// The receiver is to coordinate an invocation, which has made these nested calls before.
     Execute { request_id: RequestId, invocation: Invocation, steps: Vec<Step> },
     /// The outcome of its latest nested call.
     Answer { request_id: RequestId, outcome: Outcome },
     /// If the receiver's status is still `seen`, it is to learn the log, which ends at `end` now.
-    Offer { seen: MemberStatus, end: Index, means: Means },
+    Offer { seen: MemberStatus, end: Index, method: CatchUpMethod },
     /// The next part of the image that was offered.
     Seed(Chunk),
     /// It cannot be made a replica.
-    Dismiss(Error),
+    Reject(Error),
     /// It is to run an invocation up to its next nested call or its end, and report a digest.
     Check { round: u64, request_id: RequestId, rerun: Rerun },
     /// It has asked to retire, and no longer counts.
@@ -181,7 +181,7 @@ pub enum Order {
 
 /// How a learner gets what it lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Means {
+pub enum CatchUpMethod {
     /// Its own log is continued.
     Log,
     /// An image comes first.
@@ -190,7 +190,7 @@ pub enum Means {
 
 /// How far an object's replicas are, taken together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct Watermarks {
     /// Every current replica holds the records up to this.
     pub held: Index,
     /// They are on enough disks too.
@@ -199,7 +199,7 @@ pub struct Marks {
     pub everywhere: Index,
 }
 
-impl Marks {
+impl Watermarks {
     /// What one whose log ends at `end` may take from them.
     pub fn up_to(self, end: Index) -> Self {
         let [held, commit, everywhere] =
@@ -210,13 +210,13 @@ impl Marks {
 
 /// What a replica tells its serializer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Progress {
+pub enum ToSerializer {
     /// How far it is.
     Ack(Ack),
     /// An invocation that it coordinates wants to make a nested call.
     Nest { request_id: RequestId, step: Step },
     /// One is over.
-    Executed { request_id: RequestId, product: Product },
+    Executed { request_id: RequestId, result: ExecutionResult },
     /// It has so much of the image.
     Seeded { offset: u64 },
     /// The answer to `Check`.

@@ -28,12 +28,12 @@ struct Claim {
     purpose: Purpose,
     stage: Stage,
     /// Who was in the group when this port joined.
-    elders: Vec<Peer>,
-    waiter: Option<oneshot::Sender<Verdict>>,
+    older_members: Vec<Peer>,
+    waiter: Option<oneshot::Sender<ClaimResult>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum ClaimResult {
     /// The port has joined. For a name, it is the oldest member.
     Joined,
     /// It has left, because it was not, or was told to.
@@ -50,19 +50,19 @@ impl Claims {
         port: &Port,
         group: &str,
         name: Option<(&str, Target)>,
-    ) -> hidra::Result<oneshot::Receiver<Verdict>> {
+    ) -> hidra::Result<oneshot::Receiver<ClaimResult>> {
         let purpose = name.map_or(Purpose::CatchingUp, |it| Purpose::Name(it.0.into(), it.1));
         Ok(self.add(port.join(group)?, purpose))
     }
 
     /// Makes a notice of a membership that the port has just asked for.
-    pub fn give_notice(&mut self, membership: Membership) -> oneshot::Receiver<Verdict> {
+    pub fn give_notice(&mut self, membership: Membership) -> oneshot::Receiver<ClaimResult> {
         self.add(membership, Purpose::Notice)
     }
 
     /// Those whose notices stood when this one was given.
-    pub fn elders(&self, notice: Membership) -> Vec<Peer> {
-        self.0.get(&notice).map(|claim| claim.elders.clone()).unwrap_or_default()
+    pub fn older_members(&self, notice: Membership) -> Vec<Peer> {
+        self.0.get(&notice).map(|claim| claim.older_members.clone()).unwrap_or_default()
     }
 
     pub fn withdraw(&mut self, port: &Port, notice: Membership) {
@@ -70,7 +70,7 @@ impl Claims {
     }
 
     /// Gives up a name, if this ORB has it.
-    pub fn leave(&mut self, port: &Port, name: &str) -> Option<oneshot::Receiver<Verdict>> {
+    pub fn leave(&mut self, port: &Port, name: &str) -> Option<oneshot::Receiver<ClaimResult>> {
         let has_it = |claim: &Claim| claim.held().is_some_and(|it| it.0 == name);
         let (&membership, claim) = self.0.iter_mut().find(|(_, claim)| has_it(claim))?;
         let (waiter, verdict) = oneshot::channel();
@@ -88,16 +88,16 @@ impl Claims {
     pub fn handle_joined(&mut self, port: &Port, membership: Membership, peer: Peer) {
         let Some(claim) = self.0.get_mut(&membership) else { return };
         match (&claim.stage, &claim.purpose) {
-            (Stage::Joining, _) if peer != peer_of(port.address()) => claim.elders.push(peer),
-            (Stage::Joining, Purpose::Name(..)) if !claim.elders.is_empty() => {
+            (Stage::Joining, _) if peer != peer_of(port.address()) => claim.older_members.push(peer),
+            (Stage::Joining, Purpose::Name(..)) if !claim.older_members.is_empty() => {
                 claim.leave(port, membership);
             }
             (Stage::Joining, Purpose::Name(..) | Purpose::Notice) => {
                 claim.stage = Stage::Holding;
-                claim.report(Verdict::Joined);
+                claim.report(ClaimResult::Joined);
             }
             (Stage::Joining, Purpose::CatchingUp) => {
-                claim.report(Verdict::Joined);
+                claim.report(ClaimResult::Joined);
                 claim.leave(port, membership);
             }
             (Stage::Holding | Stage::Leaving, _) => {}
@@ -107,7 +107,7 @@ impl Claims {
     /// This port has left a group. Returns the hold that is no longer needed.
     pub fn handle_left(&mut self, membership: Membership) -> Option<Target> {
         let mut claim = self.0.remove(&membership)?;
-        claim.report(Verdict::Left);
+        claim.report(ClaimResult::Left);
         match claim.purpose {
             Purpose::Name(_, target) => Some(target),
             Purpose::CatchingUp | Purpose::Notice => None,
@@ -115,14 +115,14 @@ impl Claims {
     }
 
     /// Lets nobody wait any longer. The claims themselves go on.
-    pub fn dismiss_waiters(&mut self) {
+    pub fn fail_waiters(&mut self) {
         self.0.values_mut().for_each(|claim| claim.waiter = None);
     }
 
-    fn add(&mut self, membership: Membership, purpose: Purpose) -> oneshot::Receiver<Verdict> {
+    fn add(&mut self, membership: Membership, purpose: Purpose) -> oneshot::Receiver<ClaimResult> {
         let (waiter, verdict) = oneshot::channel();
         let claim =
-            Claim { purpose, stage: Stage::Joining, elders: Vec::new(), waiter: Some(waiter) };
+            Claim { purpose, stage: Stage::Joining, older_members: Vec::new(), waiter: Some(waiter) };
         self.0.insert(membership, claim);
         verdict
     }
@@ -142,7 +142,7 @@ impl Claim {
         let _ = port.leave(membership);
     }
 
-    fn report(&mut self, verdict: Verdict) {
+    fn report(&mut self, verdict: ClaimResult) {
         // The waiter may have given up.
         let _ = self.waiter.take().map(|waiter| waiter.send(verdict));
     }

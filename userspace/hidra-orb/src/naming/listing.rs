@@ -21,7 +21,7 @@ pub struct Binding {
     pub name: String,
     /// The scoped name of the object's interface, unless no ORB of its answered in time.
     pub interface: Option<String>,
-    /// The address of its ORB, or of its foremost replica's.
+    /// The address of its ORB, or of its first replica's.
     pub address: Address,
     /// Its replicas, if it is replicated.
     pub replication: Option<Replicas>,

@@ -25,7 +25,7 @@ use crate::{Error, ErrorKind, Object, Orb, Reference, Result};
 
 /// An owner that is silent for so long is taken to have its name.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
-/// Rivals for a free name try again after a random time up to this.
+/// Competitors for a free name try again after a random time up to this.
 const BACK_OFF_US: u64 = 20_000;
 
 impl Orb {
@@ -40,7 +40,7 @@ impl Orb {
             (RootRef::at(orb, target.owner).with_patience(object.patience), Instant::now());
         loop {
             match owner.bind(name, target.object) {
-                // The older member may have been a rival that lost too, and had yet to leave.
+                // The older member may have been a competitor that lost too, and had yet to leave.
                 Err(error)
                     if error.kind() == ErrorKind::AlreadyBound
                         && began.elapsed() < orb.runtime().options.timeout

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use hidra_orb_core::replication::{Identity, Stage};
 use hidra_orb_core::{group_of, ObjectId, Peer};
 
-use super::claims::Verdict;
+use super::claims::ClaimResult;
 use super::not_bound;
 use crate::root::Named;
 use crate::runtime::{node_error, Runtime};
@@ -28,8 +28,8 @@ impl Runtime {
             error => node_error(error),
         })?;
         match self.await_verdict(verdict, Completion::MayHaveRun)? {
-            Verdict::Joined => Ok(()),
-            Verdict::Left => Err(taken()),
+            ClaimResult::Joined => Ok(()),
+            ClaimResult::Left => Err(taken()),
         }
     }
 
@@ -110,7 +110,7 @@ impl Runtime {
         static ROUNDS: AtomicU64 = AtomicU64::new(0);
         let group = format!("orb~{}~{}", self.me, ROUNDS.fetch_add(1, Ordering::Relaxed));
         let verdict = self.with(|state| {
-            self.check_standing(state)?;
+            self.check_may_call(state)?;
             state.claims.join(&self.port, &group, None).map_err(node_error)
         })?;
         self.await_verdict(verdict, Completion::DidNotRun).map(drop)
@@ -120,15 +120,15 @@ impl Runtime {
     /// The broker has by then heard of all that the others left in their `act`.
     pub fn after_notice(&self, group: &str, act: impl FnOnce(&[Peer]) -> Result<()>) -> Result<()> {
         let (notice, verdict) = self.with(|state| {
-            self.check_standing(state)?;
+            self.check_may_call(state)?;
             let notice = self.port.join(group).map_err(node_error)?;
             Ok::<_, Error>((notice, state.claims.give_notice(notice)))
         })?;
         let outcome = self.await_verdict(verdict, Completion::DidNotRun).and_then(|_| {
             // A notice that waited out a node's failure commits ahead of that node's eviction.
             self.pass_through_order()?;
-            let elders = self.state.lock().claims.elders(notice);
-            act(&elders)
+            let older_members = self.state.lock().claims.older_members(notice);
+            act(&older_members)
         });
         // A node asks for its older memberships' changes first, so this comes after those of `act`.
         self.with(|state| state.claims.withdraw(&self.port, notice));
@@ -137,11 +137,11 @@ impl Runtime {
 
     fn await_verdict(
         &self,
-        verdict: oneshot::Receiver<Verdict>,
+        verdict: oneshot::Receiver<ClaimResult>,
         completion: Completion,
-    ) -> Result<Verdict> {
+    ) -> Result<ClaimResult> {
         verdict.recv_timeout(self.options.timeout).map_err(|_| {
-            match self.with(|state| self.check_standing(state)) {
+            match self.with(|state| self.check_may_call(state)) {
                 Err(error) => Error::new(error.kind(), completion, error.message()),
                 Ok(()) => {
                     Error::new(ErrorKind::TimedOut, completion, "the names cannot change now")

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hidra_orb_core::replication::storage::Chunk;
-use hidra_orb_core::replication::{Index, Purpose, TaskId};
+use hidra_orb_core::replication::{Index, SnapshotPurpose, TaskId};
 use twox_hash::XxHash64;
 
 use super::machine::{Capture, Chunks};
@@ -49,7 +49,7 @@ impl Runtime {
         &self,
         (name, id): (&str, TaskId),
         hosted: &Arc<Hosted>,
-        purpose: Purpose,
+        purpose: SnapshotPurpose,
     ) {
         let capture = guarded(|| hosted.machine.capture());
         let file = self.with(|state| {
@@ -57,22 +57,22 @@ impl Runtime {
             state.hosting.saves.remove(&(name.into(), id))
         });
         match (purpose, file) {
-            (Purpose::Image, _) => {
+            (SnapshotPurpose::Image, _) => {
                 let mut take = |chunk| self.write_image((name, id), hosted, Ok(chunk));
                 let written =
                     capture.and_then(|it| guarded(|| Chunks::stream(Vec::new(), it, &mut take)));
                 written
                     .unwrap_or_else(|error| _ = self.write_image((name, id), hosted, Err(error)));
             }
-            (Purpose::Audit(index), _) => self.take_digest(name, index, capture),
-            (Purpose::Save(settings, lineage), Some(file)) => {
+            (SnapshotPurpose::Audit(index), _) => self.take_digest(name, index, capture),
+            (SnapshotPurpose::Save(settings, lineage), Some(file)) => {
                 let take = |chunk| self.workers.while_blocked(|| file.send(Ok(chunk)).is_ok());
                 let write = |it| {
                     guarded(|| snapshot::write(&hosted.program, &(settings, lineage), it, take))
                 };
                 capture.and_then(write).unwrap_or_else(|error| _ = file.send(Err(error)));
             }
-            (Purpose::Save(..), None) => {}
+            (SnapshotPurpose::Save(..), None) => {}
         }
     }
 
@@ -114,6 +114,6 @@ impl Runtime {
             (digests.len() > DIGESTS).then(|| digests.pop_first());
             state.broker.audited(name, index, hasher.finish());
         });
-        self.standing_changed.notify_all();
+        self.status_changed.notify_all();
     }
 }

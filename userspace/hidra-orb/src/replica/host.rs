@@ -309,7 +309,7 @@ impl Replica {
         let Some(runtime) = orb.as_ref().map(Orb::runtime) else { return Ok(()) };
         runtime.retire(&self.name)?;
         // A deletion that is still under way must not hit another process's files.
-        if runtime.state.lock().broker.is_replica_spent(&self.name) {
+        if runtime.state.lock().broker.is_replica_finished(&self.name) {
             self.host.disk.lock().iter().for_each(|disk| disk.folder(&self.name).unlock());
         }
         Ok(())

@@ -218,8 +218,8 @@ impl Orb {
     /// Has an object go on for good without the replicas of these nodes, which must not be running.
     /// If it is dormant, the writes that only they had are lost. If it is not, none is.
     pub fn drop_replicas(&self, name: &str, nodes: &[NodeId]) -> Result<()> {
-        let foremost = self.replicas(name)?.replicas[0].address;
-        RootRef::at(self, peer_of(foremost)).drop_replicas(name, nodes)
+        let first = self.replicas(name)?.replicas[0].address;
+        RootRef::at(self, peer_of(first)).drop_replicas(name, nodes)
     }
 
     /// Has each current replica of an object hash its state, at one point of the log.
@@ -249,7 +249,7 @@ impl Runtime {
         loop {
             if let Some(&digest) = state.hosting.digests.get(name).and_then(|it| it.get(&index)) {
                 return Ok(digest);
-            } else if self.standing_changed.wait_until(&mut state, deadline).timed_out() {
+            } else if self.status_changed.wait_until(&mut state, deadline).timed_out() {
                 return Err(Error::refused(ErrorKind::TimedOut, "a replica has taken no digest"));
             }
         }

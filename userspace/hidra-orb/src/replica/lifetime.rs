@@ -7,7 +7,7 @@ use hidra_orb_core::replication::{Origin, Program, Stage, Status};
 use hidra_orb_core::{retiring_group_of, Peer};
 
 use super::tasks::Hosted;
-use crate::runtime::{now, Runtime, State, Wire};
+use crate::runtime::{now, Runtime, State, PortTransport};
 use crate::{Completion, Error, ErrorKind, Result};
 
 /// How often one looks who waits for a commit, of which no event tells.
@@ -16,11 +16,11 @@ const COMMIT_POLL: Duration = Duration::from_millis(2);
 impl Runtime {
     /// Waits until a replica of this name that has ended has let go of its files.
     pub(super) fn make_way(&self, name: &str) -> Result<()> {
-        self.await_state(|state| !has_ended(state, name) || is_spent(state, name));
+        self.await_state(|state| !has_ended(state, name) || is_finished(state, name));
         let state = self.state.lock();
         let message = format!("this process already has a replica of {name:?}");
         state.check_open()?;
-        is_spent(&state, name).then_some(()).ok_or(Error::refused(ErrorKind::AlreadyBound, message))
+        is_finished(&state, name).then_some(()).ok_or(Error::refused(ErrorKind::AlreadyBound, message))
     }
 
     pub(super) fn host(&self, name: &str, hosted: Hosted, origin: Origin) -> Result<()> {
@@ -28,7 +28,7 @@ impl Runtime {
             state.check_open()?;
             state.broker.take_recovered(name);
             let is_free = state.broker.replica_status(name).is_none();
-            let outcome = state.broker.host(name, hosted.program, origin, &mut Wire(self));
+            let outcome = state.broker.host(name, hosted.program, origin, &mut PortTransport(self));
             // Even one that has ended at once may have tasks.
             let former =
                 is_free.then(|| state.hosting.replicas.insert(name.into(), Arc::new(hosted)));
@@ -83,7 +83,7 @@ impl Runtime {
                     return Err(Error::new(ErrorKind::TimedOut, Completion::MayHaveRun, message));
                 }
             }
-            self.standing_changed.wait_for(&mut state, COMMIT_POLL);
+            self.status_changed.wait_for(&mut state, COMMIT_POLL);
         }
     }
 
@@ -101,10 +101,10 @@ impl Runtime {
 
     fn await_flush(&self, name: &str, deadline: Instant) -> Result<()> {
         let mut state = self.state.lock();
-        self.standing_changed.wait_while_until(&mut state, |it| !is_spent(it, name), deadline);
+        self.status_changed.wait_while_until(&mut state, |it| !is_finished(it, name), deadline);
         let details = state.broker.replica_status(name).map(|it| (it.end, it.details));
         let cause = match details {
-            _ if !is_spent(&state, name) => "its disk or its servant is still busy".into(),
+            _ if !is_finished(&state, name) => "its disk or its servant is still busy".into(),
             Some((end, it)) if (1..end).contains(&it.stored) => it.disk_fault.unwrap_or_default(),
             _ => return Ok(()),
         };
@@ -134,17 +134,17 @@ impl Runtime {
                 format!("the other replicas of {name:?} do not answer"),
             )
         };
-        let (mut state, doubts) =
-            (self.state.lock(), |it: &mut State| it.broker.doubts_in_sync_set(name));
-        self.standing_changed.wait_while_for(&mut state, doubts, self.options.timeout);
-        if doubts(&mut state) {
+        let (mut state, is_unconfirmed) =
+            (self.state.lock(), |it: &mut State| it.broker.is_in_sync_set_unconfirmed(name));
+        self.status_changed.wait_while_for(&mut state, is_unconfirmed, self.options.timeout);
+        if is_unconfirmed(&mut state) {
             return Err(silent(Completion::DidNotRun));
         }
         let outcome = retire(&mut state, name, earlier);
         self.settle(state);
         outcome?;
         let mut state = self.state.lock();
-        self.standing_changed.wait_while_for(
+        self.status_changed.wait_while_for(
             &mut state,
             |it| !has_ended(it, name),
             self.options.timeout,
@@ -160,7 +160,7 @@ impl Runtime {
     /// Waits until the servants of an ORB that has ended have applied all that they hold.
     pub(super) fn await_spent_replicas(&self) {
         let names = self.state.lock().broker.replicas();
-        names.iter().for_each(|name| self.await_state(|state| is_spent(state, name)));
+        names.iter().for_each(|name| self.await_state(|state| is_finished(state, name)));
     }
 
     /// Those that ended with the port go on. The others move too, so that they can still be saved.
@@ -177,14 +177,14 @@ impl Runtime {
             next.with(|state| {
                 let goes_on = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed);
                 let ending = (!goes_on).then_some(outcome).or(state.check_open().err().map(Err));
-                state.broker.rehost(&name, hosted.program, recovered, ending, &mut Wire(next));
+                state.broker.rehost(&name, hosted.program, recovered, ending, &mut PortTransport(next));
                 state.hosting.replicas.insert(name, hosted);
             });
         }
     }
 
     fn await_state(&self, mut is_done: impl FnMut(&mut State) -> bool) {
-        self.standing_changed.wait_while(&mut self.state.lock(), |state| !is_done(state));
+        self.status_changed.wait_while(&mut self.state.lock(), |state| !is_done(state));
     }
 }
 
@@ -211,6 +211,6 @@ fn has_ended(state: &State, name: &str) -> bool {
     matches!(stage(state, name), Stage::Ended(_))
 }
 
-fn is_spent(state: &State, name: &str) -> bool {
-    state.broker.is_replica_spent(name)
+fn is_finished(state: &State, name: &str) -> bool {
+    state.broker.is_replica_finished(name)
 }

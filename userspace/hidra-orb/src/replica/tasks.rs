@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use bytes::Bytes;
 use hidra_orb_core::replication::storage::{state_in, Action, Chunk, Queue};
-use hidra_orb_core::replication::{Execution, Image, Index, Outcome, Product, Program, Step};
+use hidra_orb_core::replication::{Execution, Image, Index, Outcome, ExecutionResult, Program, Step};
 use hidra_orb_core::replication::{Task, TaskId};
 use hidra_orb_core::{Broker, Time};
 
@@ -59,7 +59,7 @@ pub struct Report {
 }
 
 enum Ending {
-    Executed(Product),
+    Executed(ExecutionResult),
     Finished(Result<()>),
 }
 
@@ -121,7 +121,7 @@ impl Report {
     pub fn give_to(self, broker: &mut Broker, now: Time) {
         let Self { name, id, ending } = self;
         match ending {
-            Ending::Executed(product) => broker.executed(now, (&name, id), product),
+            Ending::Executed(result) => broker.executed(now, (&name, id), result),
             Ending::Finished(outcome) => {
                 // A state that a task has failed on is unlike the others', so its replica ends.
                 if outcome.is_err() {
@@ -146,7 +146,7 @@ impl Runtime {
             resume_unwind(Box::new("this execution is void"));
         }
         nested?;
-        self.relieve_this_thread();
+        self.preempt_this_thread();
         self.workers.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
     }
 }
@@ -157,7 +157,7 @@ fn execute(
     (name, task): (&str, TaskId),
     machine: &dyn Machine,
     Execution { operation, is_json, arguments, format, recorder }: Execution,
-) -> Product {
+) -> ExecutionResult {
     let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
     let request = Request { orb: None, operation, format: Format::of(is_json), arguments };
     let executing =

@@ -3,7 +3,7 @@
 //! Handing a task to another thread costs more than most tasks do. So a task whose kind was quick
 //! the last time is an inline task. One thread, the *runner*, does inline tasks one after another, and sends
 //! all that they lead to at once. That is usually the reader. If an inline task turns out to be slow,
-//! the pump *relieves* its runner: others take over the port and the rest of the inline tasks.
+//! the poller *preempts* its runner: others take over the port and the rest of the inline tasks.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -20,8 +20,8 @@ use crate::{Error, ErrorKind, Orb};
 const HAND_OVERS: u32 = 4;
 const LEAST_QUICK: Duration = Duration::from_micros(250);
 const MOST_QUICK: Duration = Duration::from_micros(2_500);
-/// A runner stops after so many times that, and is relieved after twice as long.
-const SHIFT: u32 = 20;
+/// A runner stops after so many times that, and is preempted after twice as long.
+const TIME_SLICE: u32 = 20;
 
 #[derive(Default)]
 pub struct InlineTasks {
@@ -31,9 +31,9 @@ pub struct InlineTasks {
     queue: VecDeque<BoundTask>,
     runner: Option<Runner>,
     /// Whether a worker has been asked to become the runner.
-    is_summoned: bool,
+    is_runner_requested: bool,
     /// How many former readers are still in an inline task. They are no part of the pool.
-    strays: usize,
+    former_readers: usize,
     /// How many tasks are with workers.
     handed_over: usize,
     /// How long one has lately taken to reach an idle worker.
@@ -52,12 +52,12 @@ impl InlineTasks {
         (HAND_OVERS * self.hand_over).clamp(LEAST_QUICK, MOST_QUICK)
     }
 
-    pub(super) fn shift(&self) -> Duration {
-        SHIFT * self.quick_limit()
+    pub(super) fn time_slice(&self) -> Duration {
+        TIME_SLICE * self.quick_limit()
     }
 
     /// Keeps a task that is an inline task, and gives back any other.
-    pub(super) fn sift(&mut self, task: BoundTask) -> Option<BoundTask> {
+    pub(super) fn keep_if_inline(&mut self, task: BoundTask) -> Option<BoundTask> {
         if !task.kind().is_some_and(|kind| self.quick.contains(&kind)) {
             return Some(task);
         }
@@ -66,13 +66,13 @@ impl InlineTasks {
     }
 
     /// Says whether a worker has to become the runner.
-    pub(super) fn summon(&mut self) -> bool {
+    pub(super) fn request_runner(&mut self) -> bool {
         let is_needed = !self.queue.is_empty() && self.runner.is_none();
-        is_needed && !std::mem::replace(&mut self.is_summoned, true)
+        is_needed && !std::mem::replace(&mut self.is_runner_requested, true)
     }
 
-    pub(super) fn claim_for_reader(&mut self, most_strays: usize) -> bool {
-        self.strays < most_strays && self.claim(true)
+    pub(super) fn claim_for_reader(&mut self, most_former_readers: usize) -> bool {
+        self.former_readers < most_former_readers && self.claim(true)
     }
 
     /// When the runner's first task began.
@@ -94,11 +94,11 @@ impl InlineTasks {
         self.runner.as_ref().is_some_and(|runner| runner.thread == thread)
     }
 
-    /// The runner's next task. Without one, its shift is over.
+    /// The runner's next task. Without one, its time slice is over.
     fn take(&mut self, now: Time) -> Option<BoundTask> {
         let runner = self.runner.take()?;
         let since = runner.busy.map_or(now, |(since, _)| since);
-        let task = (now < since + self.shift()).then(|| self.queue.pop_front())??;
+        let task = (now < since + self.time_slice()).then(|| self.queue.pop_front())??;
         self.runner = Some(Runner { busy: Some((since, task.kind())), ..runner });
         Some(task)
     }
@@ -139,10 +139,10 @@ impl Runtime {
         });
     }
 
-    pub(super) fn summon_runner(&self, orb: Orb) {
+    pub(super) fn start_runner(&self, orb: Orb) {
         self.workers.execute(move || {
             let claim = |inline: &mut InlineTasks| {
-                inline.is_summoned = false;
+                inline.is_runner_requested = false;
                 inline.claim(false)
             };
             if claim(&mut orb.runtime().state.lock().inline) {
@@ -151,7 +151,7 @@ impl Runtime {
         });
     }
 
-    /// The runner's shift. Says whether it lasted to its end.
+    /// The runner's time slice. Says whether it lasted to its end.
     pub(super) fn run_inline(&self) -> bool {
         let Some(orb) = self.orb() else { return false };
         let (me, mut state) = (thread::current().id(), self.state.lock());
@@ -170,32 +170,32 @@ impl Runtime {
             (state, time) = (self.state.lock(), now());
             state.conclude(kind, began..time, report);
         }
-        state.inline.strays -= usize::from(is_reader);
+        state.inline.former_readers -= usize::from(is_reader);
         self.settle(state);
         false
     }
 
     /// For a thread that is about to wait for the port.
-    pub fn relieve_this_thread(&self) {
-        self.relieve(|inline| {
+    pub fn preempt_this_thread(&self) {
+        self.preempt(|inline| {
             let is_runner = inline.is_runner(thread::current().id());
             inline.waiters.extend(inline.latest_kind().filter(|_| is_runner));
             is_runner
         });
     }
 
-    pub(super) fn relieve_if_overdue(&self) {
-        self.relieve(|inline| {
-            inline.busy_since().is_some_and(|it| now() >= it + 2 * inline.shift())
+    pub(super) fn preempt_if_overdue(&self) {
+        self.preempt(|inline| {
+            inline.busy_since().is_some_and(|it| now() >= it + 2 * inline.time_slice())
         });
     }
 
-    fn relieve(&self, is_due: impl FnOnce(&mut InlineTasks) -> bool) {
+    fn preempt(&self, is_due: impl FnOnce(&mut InlineTasks) -> bool) {
         let mut state = self.state.lock();
         let inline = &mut state.inline;
         let Some(runner) = is_due(inline).then(|| inline.runner.take()).flatten() else { return };
         inline.quick.retain(|&kind| Some(kind) != runner.busy.and_then(|(_, kind)| kind));
-        inline.strays += usize::from(runner.is_reader);
+        inline.former_readers += usize::from(runner.is_reader);
         // They may be as slow, and may be meant to overlap.
         let waiting = std::mem::take(&mut inline.queue);
         self.settle(state);

@@ -1,14 +1,14 @@
 //! Drives a broker over a port.
 //!
 //! Any thread that has an input for the broker takes the lock, and sends what results without
-//! waiting. The reader waits for the port, and the pump for the node and the timer. Code of the
+//! waiting. The reader waits for the port, and the poller for the node and the timer. Code of the
 //! program's never runs with the lock held, since even dropping a reference needs it.
 
 mod inline;
 mod pool;
-mod pump;
+mod poller;
 mod reader;
-mod standing;
+mod lifecycle;
 mod transport;
 mod worker;
 
@@ -26,8 +26,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::inline::InlineTasks;
 use self::pool::Pool;
-use self::standing::Phase;
-pub use self::transport::{address_of, node_error, peer_of, Wire};
+use self::lifecycle::Phase;
+pub use self::transport::{address_of, node_error, peer_of, PortTransport};
 pub use self::worker::{panicked, this};
 use crate::marshal::Values;
 use crate::naming::Claims;
@@ -42,7 +42,7 @@ pub const REBUILD_STEP: u32 = 100;
 /// A stopped process delays each view by this much. A late rebuild only collects later.
 const REBUILD_DEADLINE: Duration = Duration::from_millis(50);
 /// With so many calls unanswered, the next ones are held back so that they leave together: when a
-/// caller waits, when anything else is sent, or when the pump next looks.
+/// caller waits, when anything else is sent, or when the poller next looks.
 const CALLS_BEFORE_HOLDING: usize = 8;
 /// The root's calls wait only for a change of the groups.
 const ROOT_WORKERS: usize = 4;
@@ -51,9 +51,9 @@ const ROOT_WORKERS: usize = 4;
 pub type Answer = Result<Values>;
 
 /// Ends the ORB when the program's last handle goes. The ORB's own threads have none.
-pub struct Keeper(pub Arc<Runtime>);
+pub struct ShutdownGuard(pub Arc<Runtime>);
 
-impl Drop for Keeper {
+impl Drop for ShutdownGuard {
     fn drop(&mut self) {
         self.0.end(Ok(()));
     }
@@ -64,12 +64,12 @@ pub struct Runtime {
     pub port: Port,
     pub node: Node,
     pub options: Options,
-    keeper: Weak<Keeper>,
+    keeper: Weak<ShutdownGuard>,
     /// An input for the broker goes through [`Self::with`] instead.
     pub state: Mutex<State>,
     /// The view has opened, the ORB has ended, or a replica has news.
-    pub standing_changed: Condvar,
-    /// Wakes the pump.
+    pub status_changed: Condvar,
+    /// Wakes the poller.
     waker: EventFd,
     step: OnceLock<Option<Registration>>,
     pub workers: Pool,
@@ -89,7 +89,7 @@ pub struct State {
     /// When the first of the calls was made that are being held.
     held_since: Option<Time>,
     inline: InlineTasks,
-    poll: pump::PollState,
+    poll: poller::PollState,
 }
 
 /// What is left to do once the lock is released.
@@ -99,7 +99,7 @@ enum Effect {
     Retire(Arc<dyn Serve>),
     Perform(BoundTask),
     Store(DiskJob),
-    SummonRunner,
+    StartRunner,
     Resume(oneshot::Sender<Outcome>, Outcome),
     Announce,
 }
@@ -129,16 +129,16 @@ impl Runtime {
             servants: HashMap::from([(ObjectId::ROOT, Arc::new(Root) as _)]),
             callers: HashMap::new(),
             phase: Phase::Serving,
-            grace: standing::grace(&status),
+            grace: lifecycle::grace(&status),
             held_since: None,
             inline: InlineTasks::default(),
-            poll: pump::PollState::default(),
+            poll: poller::PollState::default(),
         };
         let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|it| failed(it.into()))?;
         let workers = Pool::start("orb-worker", options.threads).map_err(failed)?;
         let root_workers = Pool::start("orb", ROOT_WORKERS).map_err(failed)?;
         let keeper = Arc::new_cyclic(|keeper| {
-            Keeper(Arc::new(Self {
+            ShutdownGuard(Arc::new(Self {
                 me,
                 port,
                 node,
@@ -146,15 +146,15 @@ impl Runtime {
                 options,
                 keeper: keeper.clone(),
                 state: Mutex::new(state),
-                standing_changed: Condvar::new(),
+                status_changed: Condvar::new(),
                 waker,
                 step: OnceLock::new(),
                 root_workers,
             }))
         });
         let runtime = keeper.0.clone();
-        let pump = thread::Builder::new().name("orb-pump".into());
-        pump.spawn(move || runtime.pump()).map_err(failed)?;
+        let poller = thread::Builder::new().name("orb-pump".into());
+        poller.spawn(move || runtime.run_poller()).map_err(failed)?;
         keeper.0.clone().start_reader().map_err(failed)?;
         Ok(Orb(keeper))
     }
@@ -179,16 +179,16 @@ impl Runtime {
     pub fn settle(&self, mut state: MutexGuard<State>) {
         state.held_since = None;
         // Even after the end, the replicas' servants have to catch up with their logs.
-        state.broker.flush(now(), &mut Wire(self));
+        state.broker.flush(now(), &mut PortTransport(self));
         self.dispatch(state, |_| ());
     }
 
     /// Acts on the broker's events, and sends nothing. `last` runs before the lock is let go.
     fn dispatch<R>(&self, mut state: MutexGuard<State>, last: impl FnOnce(&mut State) -> R) -> R {
         let mut effects = Vec::from_iter(std::iter::from_fn(|| state.next_effect()));
-        effects.extend(state.inline.summon().then_some(Effect::SummonRunner));
+        effects.extend(state.inline.request_runner().then_some(Effect::StartRunner));
         let outcome = last(&mut state);
-        self.rouse_pump(&mut state);
+        self.wake_poller_if_needed(&mut state);
         drop(state);
         if let Some(orb) = effects.first().and_then(|_| self.orb()) {
             effects.into_iter().for_each(|effect| self.carry_out(&orb, effect));
@@ -235,10 +235,10 @@ impl Runtime {
         let (now, (caller, answer)) = (now(), oneshot::channel());
         let deadline = now.saturating_add(timeout);
         let mut state = self.state.lock();
-        self.check_standing(&state)?;
+        self.check_may_call(&state)?;
         let call = match (object.target(), object.identity()) {
             (Some(target), _) => {
-                let ancestors = worker::lineage();
+                let ancestors = worker::call_chain();
                 let request =
                     Request { target, selector, arguments, is_oneway, deadline, ancestors };
                 state.broker.call(now, request)
@@ -269,9 +269,9 @@ impl Runtime {
             Effect::Retire(servant) => self.workers.execute(move || servant.handle_unreferenced()),
             Effect::Perform(task) => self.assign_task(orb.clone(), task),
             Effect::Store(job) => job.submit(orb.clone()),
-            Effect::SummonRunner => self.summon_runner(orb.clone()),
+            Effect::StartRunner => self.start_runner(orb.clone()),
             Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),
-            Effect::Announce => _ = self.standing_changed.notify_all(),
+            Effect::Announce => _ = self.status_changed.notify_all(),
         }
     }
 }
@@ -284,7 +284,7 @@ impl State {
             Event::Finished(call, it) => Some(Effect::Answer(self.callers.remove(&call)?, it)),
             Event::Unreferenced(object) => self.servants.remove(&object).map(Effect::Retire),
             Event::Task(name, id, task) => {
-                self.inline.sift(self.hosting.bind(name, id, task)?).map(Effect::Perform)
+                self.inline.keep_if_inline(self.hosting.bind(name, id, task)?).map(Effect::Perform)
             }
             Event::Store(name, queue, actions) => {
                 self.hosting.bind_job(name, queue, actions).map(Effect::Store)

@@ -23,7 +23,7 @@ pub struct Pool {
 #[derive(Default)]
 struct Shared {
     workers: Mutex<Workers>,
-    has_news: Condvar,
+    has_work: Condvar,
 }
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ struct Workers {
     threads: usize,
     busy: usize,
     blocked: usize,
-    is_dismissed: bool,
+    is_shut_down: bool,
 }
 
 impl Pool {
@@ -47,7 +47,7 @@ impl Pool {
         let mut workers = self.shared.workers.lock();
         workers.jobs.push_back(Box::new(work));
         self.grow(workers);
-        self.shared.has_news.notify_one();
+        self.shared.has_work.notify_one();
     }
 
     /// Makes up for this thread while it waits, since what it waits for may need one.
@@ -77,8 +77,8 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shared.workers.lock().is_dismissed = true;
-        self.shared.has_news.notify_all();
+        self.shared.workers.lock().is_shut_down = true;
+        self.shared.has_work.notify_all();
     }
 }
 
@@ -86,8 +86,8 @@ impl Shared {
     fn work(&self) {
         let mut workers = self.workers.lock();
         loop {
-            self.has_news.wait_while(&mut workers, |workers| {
-                workers.jobs.is_empty() && !workers.is_dismissed
+            self.has_work.wait_while(&mut workers, |workers| {
+                workers.jobs.is_empty() && !workers.is_shut_down
             });
             let Some(job) = workers.jobs.pop_front() else { return };
             workers.busy += 1;

@@ -7,7 +7,7 @@ use std::thread;
 use hidra::{Delivery, Gone, Inbox, Wait};
 use hidra_orb_core::Time;
 
-use super::standing::Failure;
+use super::lifecycle::Failure;
 use super::{now, peer_of, Runtime, State};
 
 impl Runtime {
@@ -16,7 +16,7 @@ impl Runtime {
             if let Err(error) = Self::guarded(|| self.read()) {
                 self.end(Err(error));
                 // The replicas' last tasks may be queued behind it.
-                self.relieve_this_thread();
+                self.preempt_this_thread();
             }
         };
         thread::Builder::new().name("orb-reader".into()).spawn(read).map(drop)

@@ -6,9 +6,9 @@ use hidra_orb_core::{Peer, Refusal, Transport};
 use super::Runtime;
 use crate::{Error, ErrorKind};
 
-pub struct Wire<'a>(pub &'a Runtime);
+pub struct PortTransport<'a>(pub &'a Runtime);
 
-impl Transport for Wire<'_> {
+impl Transport for PortTransport<'_> {
     fn view(&self) -> u32 {
         self.0.port.lease().map_or(0, |lease| lease.view)
     }

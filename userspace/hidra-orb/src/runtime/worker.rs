@@ -15,7 +15,7 @@ use crate::{Completion, Error, ErrorKind, Object, Orb, Result};
 struct Current {
     orb: Orb,
     object: ObjectId,
-    lineage: Vec<Ancestor>,
+    call_chain: Vec<Ancestor>,
 }
 
 scoped_tls::scoped_thread_local!(static CURRENT: Current);
@@ -30,8 +30,8 @@ pub fn this() -> Object {
 }
 
 /// The calls that wait for what this thread does.
-pub fn lineage() -> Vec<Ancestor> {
-    CURRENT.is_set().then(|| CURRENT.with(|it| it.lineage.clone())).unwrap_or_default()
+pub fn call_chain() -> Vec<Ancestor> {
+    CURRENT.is_set().then(|| CURRENT.with(|it| it.call_chain.clone())).unwrap_or_default()
 }
 
 impl Runtime {
@@ -49,12 +49,12 @@ impl Runtime {
 
 /// A node without a lease neither starts a call nor answers it: the others may have replaced it.
 fn run(orb: &Orb, servant: Arc<dyn Serve>, job: Job) -> Result<Values> {
-    let Job { object, operation, is_json, arguments, deadline, lineage, .. } = job;
+    let Job { object, operation, is_json, arguments, deadline, call_chain, .. } = job;
     let arguments = Values::adopt(orb, arguments);
     let request =
         Request { orb: Some(orb.clone()), operation, format: Format::of(is_json), arguments };
     orb.runtime().await_lease(deadline, Completion::DidNotRun)?;
-    let current = Current { orb: orb.clone(), object, lineage };
+    let current = Current { orb: orb.clone(), object, call_chain };
     let served =
         catch_unwind(AssertUnwindSafe(|| CURRENT.set(&current, || servant.serve(&request))));
     let response = served.map_err(|panic| panicked(&*panic))?;

@@ -1,6 +1,6 @@
 //! Sending to all members of a group, in one order.
 
-mod courier;
+mod driver;
 
 use std::sync::Arc;
 use std::thread;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use hidra_broadcast_core::{Change, Event, Member};
 use parking_lot::MutexGuard;
 
-use self::courier::{Courier, State};
+use self::driver::{Driver, State};
 use crate::{
     Address, Delivery, Endpoint, Error, Gone, Membership, Port, PortOptions, Result, Wait,
 };
@@ -71,7 +71,7 @@ impl BroadcastOptions {
 /// # Ok::<(), hidra::Error>(())
 /// ```
 pub struct Broadcast {
-    courier: Arc<Courier>,
+    driver: Arc<Driver>,
     membership: Membership,
 }
 
@@ -94,15 +94,15 @@ impl Broadcast {
     pub fn join_with(name: &str, options: BroadcastOptions) -> Result<Self> {
         let BroadcastOptions { endpoint, patience } = options;
         let endpoint = endpoint.map_or_else(Endpoint::find, Ok)?;
-        let promise = patience.saturating_add(courier::period(patience));
+        let promise = patience.saturating_add(driver::period(patience));
         let port = Port::open_at(&endpoint, PortOptions::default().check_in(promise))?;
         let membership = port.join(&format!("{GROUP_PREFIX}{name}"))?;
         let failed = |error| Error::System { action: "start the broadcast's thread", error };
-        let courier = Arc::new(Courier::new(port, patience).map_err(failed)?);
-        let broadcast = Self { courier: courier.clone(), membership };
+        let driver = Arc::new(Driver::new(port, patience).map_err(failed)?);
+        let broadcast = Self { driver: driver.clone(), membership };
         thread::Builder::new()
             .name("broadcast".into())
-            .spawn(move || courier.run())
+            .spawn(move || driver.run())
             .map_err(failed)?;
         drop(broadcast.await_member(patience.max(JOIN_PATIENCE).into(), Member::has_joined)?);
         Ok(broadcast)
@@ -110,7 +110,7 @@ impl Broadcast {
 
     /// The address by which the members know this one.
     pub fn address(&self) -> Address {
-        self.courier.port.address()
+        self.driver.port.address()
     }
 
     /// Sends a message to all. It waits while 256 KiB of this member's are on their way, and
@@ -123,7 +123,7 @@ impl Broadcast {
         let mut state = self.await_member(wait, Member::has_room)?;
         state.check_open()?;
         if state.member.broadcast(message) {
-            self.courier.flush(&mut state);
+            self.driver.flush(&mut state);
         }
         Ok(())
     }
@@ -140,14 +140,14 @@ impl Broadcast {
         let was_congested = state.member.is_congested();
         let events = state.member.take_events();
         if was_congested {
-            self.courier.flush(&mut state);
+            self.driver.flush(&mut state);
         }
         Ok(Broadcasts { events, membership: self.membership })
     }
 
     /// Leaves the group, as dropping it does. Calls that wait in other threads end.
     pub fn leave(&self) {
-        self.courier.end(Gone::Closed);
+        self.driver.end(Gone::Closed);
     }
 
     fn await_member(
@@ -155,14 +155,14 @@ impl Broadcast {
         wait: Wait,
         is_ready: fn(&Member<Address, Gone>) -> bool,
     ) -> Result<MutexGuard<'_, State>> {
-        let (mut state, mut deadline) = (self.courier.state.lock(), None);
+        let (mut state, mut deadline) = (self.driver.state.lock(), None);
         while !is_ready(&state.member) {
             state.check_open()?;
             let end = || wait.limit().and_then(|limit| Instant::now().checked_add(limit));
             match *deadline.get_or_insert_with(end) {
                 Some(end) if Instant::now() >= end => return Err(Error::TimedOut),
-                Some(end) => _ = self.courier.progress.wait_until(&mut state, end),
-                None => self.courier.progress.wait(&mut state),
+                Some(end) => _ = self.driver.progress.wait_until(&mut state, end),
+                None => self.driver.progress.wait(&mut state),
             }
         }
         Ok(state)

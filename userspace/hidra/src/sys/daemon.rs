@@ -17,10 +17,10 @@ use nix::Result;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, whole_list, Flat, Message, Page, Received, Roster};
+use super::{capped, whole_list, Flat, Message, Page, Received, NodeList};
 use crate::BootTime;
 
-/// How long a new connection waits to be greeted.
+/// How long a new connection waits for the daemon's `Hello`.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A read with a timeout shows that a signal came, even under `SA_RESTART`. This one never runs out.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -29,12 +29,12 @@ const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 #[derive(Debug)]
 pub struct Daemon {
     /// Held for one request, and never while waiting for a port or an event.
-    line: Mutex<Line>,
-    beacon: OwnedFd,
+    connection: Mutex<Connection>,
+    readiness: OwnedFd,
 }
 
 #[derive(Debug)]
-struct Line {
+struct Connection {
     stream: Stream,
     /// A request was cut short. The socket stays open, since closing it would report our death.
     is_broken: bool,
@@ -93,17 +93,17 @@ impl Daemon {
         } else if !(before..=BootTime::now()).contains(&BootTime::from_nanos(hello.now_ns)) {
             return Err(Errno::EXDEV);
         }
-        let line = Mutex::new(Line { stream, is_broken: false });
-        Ok(Self { line, beacon: answer.into_descriptor()? })
+        let connection = Mutex::new(Connection { stream, is_broken: false });
+        Ok(Self { connection, readiness: answer.into_descriptor()? })
     }
 
     fn ask(&self, number: u32, request: &mut impl Plain, memory: Memory) -> Answer {
-        let line = &mut *self.line.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer = match line.is_broken {
+        let connection = &mut *self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let answer = match connection.is_broken {
             true => None,
-            false => converse(&mut line.stream, number, request.as_mut_bytes(), memory).ok(),
+            false => exchange(&mut connection.stream, number, request.as_mut_bytes(), memory).ok(),
         };
-        line.is_broken = answer.is_none();
+        connection.is_broken = answer.is_none();
         let outcome = Err(Errno::ECONNRESET);
         answer.unwrap_or(Answer { outcome, descriptor: None, was_interrupted: false })
     }
@@ -115,13 +115,13 @@ impl Daemon {
     pub fn up(
         &self,
         mut up: uapi::Up,
-        roster: &Roster,
+        node_list: &NodeList,
         keys: &[uapi::Key],
         state: &File,
     ) -> Result<()> {
-        (up.node_count, up.key_count) = (capped(roster.nodes.len()), capped(keys.len()));
-        up.second_link = (!roster.second_link.is_empty()).into();
-        let input = &[roster.nodes.as_bytes(), keys.as_bytes(), roster.second_link.as_bytes()];
+        (up.node_count, up.key_count) = (capped(node_list.nodes.len()), capped(keys.len()));
+        up.second_link = (!node_list.second_link.is_empty()).into();
+        let input = &[node_list.nodes.as_bytes(), keys.as_bytes(), node_list.second_link.as_bytes()];
         let memory = Memory { input, file: Some(state.as_fd()), ..Memory::default() };
         self.ask(uapi::NR_UP, &mut up, memory).outcome
     }
@@ -132,10 +132,10 @@ impl Daemon {
         self.ask(uapi::NR_SET_KEYS, request, Memory { input, ..Memory::default() }).outcome
     }
 
-    pub fn reconfigure(&self, request: &mut uapi::Reconfigure, roster: &Roster) -> Result<()> {
-        request.node_count = capped(roster.nodes.len());
-        request.second_link = (!roster.second_link.is_empty()).into();
-        let input = &[roster.nodes.as_bytes(), roster.second_link.as_bytes()];
+    pub fn reconfigure(&self, request: &mut uapi::Reconfigure, node_list: &NodeList) -> Result<()> {
+        request.node_count = capped(node_list.nodes.len());
+        request.second_link = (!node_list.second_link.is_empty()).into();
+        let input = &[node_list.nodes.as_bytes(), node_list.second_link.as_bytes()];
         self.ask(uapi::NR_RECONFIGURE, request, Memory { input, ..Memory::default() }).outcome
     }
 
@@ -164,13 +164,13 @@ impl Daemon {
         let count = capped(messages.len());
         let mut request = uapi::PortSend { messages: 0, timeout_ns, count, sent: 0 };
         let memory = || Memory { input, messages, ..Memory::default() };
-        with_tickets(timeout_ns, || self.ask(uapi::NR_PORT_SEND, &mut request, memory()))?;
+        with_retries(timeout_ns, || self.ask(uapi::NR_PORT_SEND, &mut request, memory()))?;
         Ok(request.sent as usize)
     }
 
     pub fn watch(&self, mut request: uapi::PortWatch) -> Result<()> {
         let timeout_ns = request.timeout_ns;
-        with_tickets(timeout_ns, || self.ask(uapi::NR_PORT_WATCH, &mut request, Memory::default()))
+        with_retries(timeout_ns, || self.ask(uapi::NR_PORT_WATCH, &mut request, Memory::default()))
     }
 
     pub fn receive(&self, buffer: &mut [u8], timeout_ns: u64) -> Result<Received> {
@@ -213,13 +213,13 @@ impl Daemon {
 
 impl AsFd for Daemon {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.beacon.as_fd()
+        self.readiness.as_fd()
     }
 }
 
-/// Tries a request until it need not wait. The beacon would not do for the waiting: another
-/// thread's send could make it unwritable again before this one had looked.
-fn with_tickets(timeout_ns: u64, mut attempt: impl FnMut() -> Answer) -> Result<()> {
+/// Tries a request until it need not wait. The readiness descriptor would not do for the
+/// waiting: another thread's send could make it unwritable again before this one had looked.
+fn with_retries(timeout_ns: u64, mut attempt: impl FnMut() -> Answer) -> Result<()> {
     let deadline = Deadline::after(timeout_ns);
     loop {
         let answer = attempt();
@@ -232,7 +232,7 @@ fn with_tickets(timeout_ns: u64, mut attempt: impl FnMut() -> Answer) -> Result<
     }
 }
 
-fn converse(
+fn exchange(
     stream: &mut Stream,
     number: u32,
     request: &mut [u8],

@@ -12,7 +12,7 @@ use nix::{libc, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, whole_list, Flat, Message, Page, Received, Roster};
+use super::{capped, whole_list, Flat, Message, Page, Received, NodeList};
 
 /// Where the module's device is.
 pub const PATH: &str = "/dev/hidra";
@@ -47,13 +47,13 @@ impl Device {
     pub fn up(
         &self,
         mut up: uapi::Up,
-        roster: &Roster,
+        node_list: &NodeList,
         keys: &[uapi::Key],
         state: &File,
     ) -> Result<()> {
-        (up.nodes, up.node_count) = (roster.nodes.as_ptr() as u64, capped(roster.nodes.len()));
+        (up.nodes, up.node_count) = (node_list.nodes.as_ptr() as u64, capped(node_list.nodes.len()));
         (up.keys, up.key_count) = (keys.as_ptr() as u64, capped(keys.len()));
-        (up.second_link, up.state_fd) = (roster.second_link_address(), state.as_raw_fd());
+        (up.second_link, up.state_fd) = (node_list.second_link_address(), state.as_raw_fd());
         // SAFETY: Each array holds at least as many entries as its count, and is only read.
         unsafe { self.ioctl(&mut up) }
     }
@@ -66,10 +66,10 @@ impl Device {
     }
 
     /// Makes the `Reconfigure` request, likewise.
-    pub fn reconfigure(&self, request: &mut uapi::Reconfigure, roster: &Roster) -> Result<()> {
-        request.nodes = roster.nodes.as_ptr() as u64;
-        request.node_count = capped(roster.nodes.len());
-        request.second_link = roster.second_link_address();
+    pub fn reconfigure(&self, request: &mut uapi::Reconfigure, node_list: &NodeList) -> Result<()> {
+        request.nodes = node_list.nodes.as_ptr() as u64;
+        request.node_count = capped(node_list.nodes.len());
+        request.second_link = node_list.second_link_address();
         // SAFETY: Each array holds at least `node_count` entries, and is only read.
         unsafe { self.ioctl(request) }
     }

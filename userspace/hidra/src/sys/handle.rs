@@ -9,7 +9,7 @@ use nix::Result;
 
 use super::daemon::Daemon;
 use super::device::Device;
-use super::{Flat, Message, Page, Received, Roster};
+use super::{Flat, Message, Page, Received, NodeList};
 use crate::{Backend, Endpoint};
 
 /// A connection to a node. [`Device`] documents the requests.
@@ -57,9 +57,9 @@ impl Handle {
 
     on_either! {
         fn call<R: Flat>(request: R) -> R;
-        fn up(up: uapi::Up, roster: &Roster, keys: &[uapi::Key], state: &File) -> ();
+        fn up(up: uapi::Up, node_list: &NodeList, keys: &[uapi::Key], state: &File) -> ();
         fn set_keys(request: &mut uapi::SetKeys, keys: &[uapi::Key]) -> ();
-        fn reconfigure(request: &mut uapi::Reconfigure, roster: &Roster) -> ();
+        fn reconfigure(request: &mut uapi::Reconfigure, node_list: &NodeList) -> ();
         fn links() -> Vec<uapi::LinkEntry>;
         fn read_event(timeout_ns: u64) -> uapi::Event;
         fn map(number: u32) -> Page;

@@ -42,14 +42,14 @@ impl Flat for uapi::GroupLeave {}
 impl Flat for uapi::ForceQuorum {}
 
 /// The arrays of nodes that `Up` and `Reconfigure` point at.
-pub struct Roster {
+pub struct NodeList {
     /// By rising id.
     pub nodes: Vec<uapi::NodeEntry>,
     /// In the order of `nodes`, or empty.
     pub second_link: Vec<uapi::LinkAddress>,
 }
 
-impl Roster {
+impl NodeList {
     /// The ABI's `second_link`: 0, or the address of as many entries as there are nodes.
     fn second_link_address(&self) -> u64 {
         if self.second_link.len() == self.nodes.len() {

@@ -19,7 +19,7 @@ pub fn run(format: Format) -> Result<()> {
 pub fn render(links: &[Link], mtu: u32) -> String {
     let header = ["NODE", "LINK", "STATE", "ROUND TRIP", "LOST", "FRAME", "IT HEARS"];
     let mut text = table(header, links.iter().map(row));
-    let faults = links.iter().flat_map(|path| [fault(path, mtu), deafness(path, links)]).flatten();
+    let faults = links.iter().flat_map(|path| [fault(path, mtu), one_way_fault(path, links)]).flatten();
     for (index, fault) in faults.enumerate() {
         text += if index == 0 { "\n\n" } else { "\n" };
         text += &fault;
@@ -60,7 +60,7 @@ pub fn fault(path: &Link, mtu: u32) -> Option<String> {
 }
 
 /// The third nodes that this one hears on the link, and the other does not.
-pub fn deafness(path: &Link, links: &[Link]) -> Option<String> {
+pub fn one_way_fault(path: &Link, links: &[Link]) -> Option<String> {
     let is_heard_here = |it: &&Link| it.link == path.link && it.inbound && it.node != path.node;
     let heard: NodeSet = links.iter().filter(is_heard_here).map(|it| it.node).collect();
     let missed = heard - path.hears;

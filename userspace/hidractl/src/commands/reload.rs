@@ -75,11 +75,11 @@ fn propose(node: &Node, config: &Config, revert: bool, deadline: BootTime) -> Re
         let status = node.status()?;
         let changes = charter::changes(&status, config);
         let may_retry = !deadline.remaining().is_zero();
-        let is_hopeful = BootTime::now().since(last_busy) < wait::view_change(status.lease);
+        let was_busy_lately = BootTime::now().since(last_busy) < wait::view_change(status.lease);
         match if revert { node.revert(config) } else { node.reconfigure(config) } {
             Ok(()) => return Ok(changes),
             Err(Error::ChangeUnderWay) if may_retry => last_busy = BootTime::now(),
-            Err(Error::NoLease) if may_retry && is_hopeful => {}
+            Err(Error::NoLease) if may_retry && was_busy_lately => {}
             Err(error) if changes.is_empty() => {
                 return Err(error).context("the addresses were not reloaded")
             }

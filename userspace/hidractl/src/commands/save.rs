@@ -33,9 +33,9 @@ pub struct Args {
 }
 
 /// Syncs each part as it is written. One large sync would hold up the replicas' logs on the same disk.
-struct Paced<'a>(&'a File);
+struct SyncingWriter<'a>(&'a File);
 
-impl Write for Paced<'_> {
+impl Write for SyncingWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.0.write(bytes)?;
         self.0.sync_data().map(|()| written)
@@ -58,10 +58,10 @@ pub fn run(Args { name, file, force, node, timeout }: &Args, format: Format) -> 
                 "the replica on node {node} is not current, so {} may have writes that it lacks; choose another file",
                 file.display()
             );
-            orb.save_from(name, node, &mut Paced(draft.file.as_file()))?;
+            orb.save_from(name, node, &mut SyncingWriter(draft.file.as_file()))?;
             note!("warning: this is only what node {node} has, so answered writes may be missing");
         }
-        None => orb.save(name, &mut Paced(draft.file.as_file()))?,
+        None => orb.save(name, &mut SyncingWriter(draft.file.as_file()))?,
     }
     let bytes = draft.publish(*force).with_context(unwritten)?.metadata()?.len();
     let report = json!({ "file": file, "bytes": bytes, "may_lack_writes": node.is_some() });

@@ -89,7 +89,7 @@ fn deadline(text: &str) -> Result<Duration, &'static str> {
 
 /// A request to do the step.
 #[derive(Clone, Copy)]
-struct Turn {
+struct StepRequest {
     view: u32,
     members: NodeSet,
     arrived: NodeSet,
@@ -103,16 +103,16 @@ struct Turn {
 /// What the events so far ask for. The node queues a request apart from the other events, so
 /// their order in the stream means nothing, and view numbers decide.
 #[derive(Default)]
-struct Agenda {
+struct PendingWork {
     own: Option<Registration>,
-    turn: Option<Turn>,
+    request: Option<StepRequest>,
     /// The view of the last `View` event.
     committed: u32,
     /// Views below this one are over.
     live_from: u32,
 }
 
-impl Agenda {
+impl PendingWork {
     fn take_in(&mut self, event: Event) {
         let live_from = match event.kind {
             EventKind::View { view, .. } => {
@@ -121,7 +121,7 @@ impl Agenda {
             }
             EventKind::RunStep { view, members, arrived, left, deadline, .. } => {
                 let due = BootTime::default();
-                self.turn = Some(Turn { view, members, arrived, left, deadline, failures: 0, due });
+                self.request = Some(StepRequest { view, members, arrived, left, deadline, failures: 0, due });
                 view
             }
             EventKind::Closed { view } => view.saturating_add(1),
@@ -135,16 +135,16 @@ impl Agenda {
         self.live_from = self.live_from.max(live_from);
     }
 
-    /// Why the cluster no longer waits for `turn`, if it does not.
-    fn lapse(&self, turn: Turn, now: BootTime) -> Option<&'static str> {
-        let late = (now >= turn.deadline).then_some("its deadline passed");
-        late.or((turn.view < self.live_from).then_some("the view closed"))
+    /// Why the cluster no longer waits for `request`, if it does not.
+    fn lapse(&self, request: StepRequest, now: BootTime) -> Option<&'static str> {
+        let late = (now >= request.deadline).then_some("its deadline passed");
+        late.or((request.view < self.live_from).then_some("the view closed"))
     }
 }
 
 /// The command at work.
 struct Job {
-    turn: Turn,
+    request: StepRequest,
     /// When this attempt is late.
     deadline: BootTime,
     group: ProcessGroup,
@@ -154,7 +154,7 @@ struct Runner<'a> {
     args: &'a Args,
     node: Node,
     registration: Registration,
-    agenda: Agenda,
+    pending: PendingWork,
     job: Option<Job>,
 }
 
@@ -165,18 +165,18 @@ pub fn run(args: &Args) -> Result<()> {
     note!("registered step {} with the {}", args.step, node.version()?.backend);
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).context("cannot tell systemd")?;
 
-    let agenda = Agenda { own: Some(registration), ..Agenda::default() };
-    let mut runner = Runner { args, node, registration, agenda, job: None };
+    let pending = PendingWork { own: Some(registration), ..PendingWork::default() };
+    let mut runner = Runner { args, node, registration, pending, job: None };
     let mut is_stopping = false;
     loop {
-        runner.node.pending_events()?.into_iter().for_each(|event| runner.agenda.take_in(event));
-        runner.tend_job()?;
+        runner.node.pending_events()?.into_iter().for_each(|event| runner.pending.take_in(event));
+        runner.poll_job()?;
         if is_stopping && runner.retire()? {
             return Ok(());
         }
         runner.take_turn()?;
         let due = runner.job.as_ref().map(|job| job.deadline);
-        let limit = due.or(runner.agenda.turn.map(|turn| turn.due)).map(BootTime::remaining);
+        let limit = due.or(runner.pending.request.map(|request| request.due)).map(BootTime::remaining);
         if signals.sleep(Some(runner.node.as_fd()), limit)?.stop {
             ensure!(!is_stopping, "step {} was abandoned, so this node leaves", args.step);
             is_stopping = true;
@@ -198,74 +198,74 @@ impl Runner<'_> {
     }
 
     /// Reports a command that has ended, and kills one that nobody waits for.
-    fn tend_job(&mut self) -> Result<()> {
+    fn poll_job(&mut self) -> Result<()> {
         let Some(job) = &mut self.job else { return Ok(()) };
-        let (turn, step) = (job.turn, self.args.step);
-        let lapse = self.agenda.lapse(Turn { deadline: job.deadline, ..turn }, BootTime::now());
+        let (request, step) = (job.request, self.args.step);
+        let lapse = self.pending.lapse(StepRequest { deadline: job.deadline, ..request }, BootTime::now());
         let status = job.group.try_wait()?;
         match (status, lapse) {
             (Some(status), _) if status.success() => {}
-            (Some(status), _) => note!("step {step} of view {} failed ({status})", turn.view),
-            (None, Some(why)) => note!("killing step {step} of view {}: {why}", turn.view),
+            (Some(status), _) => note!("step {step} of view {} failed ({status})", request.view),
+            (None, Some(why)) => note!("killing step {step} of view {}: {why}", request.view),
             (None, None) => return Ok(()),
         }
         self.job = None;
         match status {
-            Some(status) if status.success() => self.report(turn, Outcome::Done),
-            Some(_) => self.fail(turn),
+            Some(status) if status.success() => self.report(request, Outcome::Done),
+            Some(_) => self.fail(request),
             // The node sees for itself that the view has closed, or that all the time is used up.
-            None if self.agenda.lapse(turn, BootTime::now()).is_some() => Ok(()),
-            None => self.fail(turn),
+            None if self.pending.lapse(request, BootTime::now()).is_some() => Ok(()),
+            None => self.fail(request),
         }
     }
 
-    fn fail(&mut self, turn: Turn) -> Result<()> {
-        let failures = turn.failures + 1;
+    fn fail(&mut self, request: StepRequest) -> Result<()> {
+        let failures = request.failures + 1;
         if failures == self.args.attempts() {
             if self.args.on_miss != OnMiss::CarryOn {
                 note!("step {} has failed for good, so this node leaves", self.args.step);
             }
-            return self.report(turn, Outcome::Failed);
+            return self.report(request, Outcome::Failed);
         }
         // A later view's turn comes first.
-        self.agenda.turn.get_or_insert(Turn { failures, due: BootTime::now() + PAUSE, ..turn });
+        self.pending.request.get_or_insert(StepRequest { failures, due: BootTime::now() + PAUSE, ..request });
         Ok(())
     }
 
     fn take_turn(&mut self) -> Result<()> {
         let now = BootTime::now();
-        self.agenda.turn = self.agenda.turn.filter(|&it| self.agenda.lapse(it, now).is_none());
-        let Some(turn) = self.agenda.turn.take_if(|it| it.due <= now) else { return Ok(()) };
-        match self.spawn(turn) {
+        self.pending.request = self.pending.request.filter(|&it| self.pending.lapse(it, now).is_none());
+        let Some(request) = self.pending.request.take_if(|it| it.due <= now) else { return Ok(()) };
+        match self.spawn(request) {
             Ok(group) => {
-                let deadline = turn.deadline.min(now + self.args.deadline);
-                self.job = Some(Job { turn, deadline, group });
+                let deadline = request.deadline.min(now + self.args.deadline);
+                self.job = Some(Job { request, deadline, group });
                 Ok(())
             }
             Err(error) => {
-                note!("step {} of view {} failed: {error:#}", self.args.step, turn.view);
-                self.fail(turn)
+                note!("step {} of view {} failed: {error:#}", self.args.step, request.view);
+                self.fail(request)
             }
         }
     }
 
-    fn spawn(&self, turn: Turn) -> Result<ProcessGroup> {
+    fn spawn(&self, request: StepRequest) -> Result<ProcessGroup> {
         let mut command = child_command(&self.args.command);
         command
             .stdin(Stdio::null())
-            .env("HIDRA_VIEW", turn.view.to_string())
+            .env("HIDRA_VIEW", request.view.to_string())
             .env("HIDRA_STEP", self.args.step.to_string())
             .env("HIDRA_NODE", self.node.status()?.node.to_string())
-            .env("HIDRA_MASTER", turn.members.first().unwrap_or_default().to_string())
-            .env("HIDRA_MEMBERS", turn.members.to_string())
-            .env("HIDRA_ARRIVED", turn.arrived.to_string())
-            .env("HIDRA_LEFT", turn.left.to_string());
+            .env("HIDRA_MASTER", request.members.first().unwrap_or_default().to_string())
+            .env("HIDRA_MEMBERS", request.members.to_string())
+            .env("HIDRA_ARRIVED", request.arrived.to_string())
+            .env("HIDRA_LEFT", request.left.to_string());
         ProcessGroup::start(&mut command)
     }
 
-    fn report(&self, turn: Turn, outcome: Outcome) -> Result<()> {
-        if !self.node.complete_step(self.registration, turn.view, outcome)? {
-            note!("step {} of view {} ended too late to count", self.args.step, turn.view);
+    fn report(&self, request: StepRequest, outcome: Outcome) -> Result<()> {
+        if !self.node.complete_step(self.registration, request.view, outcome)? {
+            note!("step {} of view {} ended too late to count", self.args.step, request.view);
         }
         Ok(())
     }
@@ -280,12 +280,12 @@ mod tests {
 
     /// Why view 5's turn, due at 100 ns, has lapsed after these events.
     fn lapse(events: &[(u32, u32)], now: u64) -> Option<&'static str> {
-        let mut agenda = Agenda::default();
+        let mut pending = PendingWork::default();
         for &(kind, view) in [(EVENT_RUN_STEP, 5)].iter().chain(events) {
             let raw = uapi::Event { kind, view, took_ns: 100, ..FromZeros::new_zeroed() };
-            agenda.take_in(Event::from(&raw));
+            pending.take_in(Event::from(&raw));
         }
-        agenda.lapse(agenda.turn.unwrap(), BootTime::from_nanos(now))
+        pending.lapse(pending.request.unwrap(), BootTime::from_nanos(now))
     }
 
     #[test]

@@ -3,7 +3,7 @@
 
 mod broadcast;
 mod etcd;
-mod lines;
+mod connections;
 mod meter;
 mod objects;
 mod store;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::lines::{Line, Protocol};
+use crate::connections::{Connection, Protocol};
 use crate::meter::{latencies, Meter};
 use crate::report;
 
@@ -31,31 +31,31 @@ enum Role {
 
 pub fn run(&Args { role, protocol, bytes, batch }: &Args) -> Result<()> {
     let is_server = matches!(role, Role::Echo | Role::Sink);
-    let mut line = protocol.open(is_server, matches!(role, Role::Ping | Role::Echo))?;
+    let mut connection = protocol.open(is_server, matches!(role, Role::Ping | Role::Echo))?;
     let message = Vec::from_iter((0..bytes).map(|place| place as u8));
     match role {
         Role::Ping => report(&latencies(|| {
-            line.send(&message, 1)?;
-            receive_whole(&mut *line, bytes)
+            connection.send(&message, 1)?;
+            receive_whole(&mut *connection, bytes)
         })?),
         Role::Echo => loop {
-            receive_whole(&mut *line, bytes)?;
-            line.send(&message, 1)?;
+            receive_whole(&mut *connection, bytes)?;
+            connection.send(&message, 1)?;
         },
         Role::Source => loop {
-            line.send(&message, batch)?;
+            connection.send(&message, batch)?;
         },
         Role::Sink => {
             let mut meter = Meter::default();
-            while meter.add(line.receive()?) {}
+            while meter.add(connection.receive()?) {}
             report(&meter.per_second)
         }
     }
 }
 
-fn receive_whole(line: &mut dyn Line, mut bytes: usize) -> Result<()> {
+fn receive_whole(connection: &mut dyn Connection, mut bytes: usize) -> Result<()> {
     while bytes > 0 {
-        bytes -= line.receive()?;
+        bytes -= connection.receive()?;
     }
     Ok(())
 }

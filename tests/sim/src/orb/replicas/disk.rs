@@ -21,7 +21,7 @@ type Place = (Inode, String);
 
 /// What is wrong with a disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Ailment {
+pub enum DiskFault {
     /// Nothing.
     #[default]
     None,
@@ -102,11 +102,11 @@ impl Move {
 
 impl Disk {
     /// Carries out an action, or says why it has failed.
-    pub fn perform(&mut self, action: &Action, ailment: Ailment) -> Result<(), String> {
+    pub fn perform(&mut self, action: &Action, disk_fault: DiskFault) -> Result<(), String> {
         self.changes += 1;
         match action {
             Action::MakeFolder(path) if self.find(path).is_ok() => {}
-            Action::MakeFolder(_) if ailment == Ailment::Full => return Err(FULL.into()),
+            Action::MakeFolder(_) if disk_fault == DiskFault::Full => return Err(FULL.into()),
             Action::MakeFolder(path) => _ = self.create(path)?,
             Action::Write { path, offset, bytes } => {
                 if *offset == 0 && self.find(path).is_err() {
@@ -114,7 +114,7 @@ impl Disk {
                     self.files.insert(inode, File::default());
                 }
                 let (offset, length) = (*offset as usize, self.file(path)?.cached.len());
-                let is_refused = ailment == Ailment::Full && offset + bytes.len() > length;
+                let is_refused = disk_fault == DiskFault::Full && offset + bytes.len() > length;
                 let taken = if is_refused { bytes.len() / 2 } else { bytes.len() };
                 self.edit(path, Edit::Write(offset, bytes[..taken].into()))?;
                 return if is_refused { Err(FULL.into()) } else { Ok(()) };
@@ -133,7 +133,7 @@ impl Disk {
             Action::Sync(paths) => {
                 for path in paths {
                     let inode = self.find(path)?;
-                    if ailment == Ailment::Failing {
+                    if disk_fault == DiskFault::Failing {
                         self.files.entry(inode).and_modify(|file| file.unsynced.clear());
                         return Err("Input/output error".into());
                     }
@@ -146,8 +146,8 @@ impl Disk {
 
     /// Keeps what was synced, and some of the rest.
     pub fn lose_power(&mut self, rng: &mut Rng) {
-        let luck = [0.0, 0.5, 0.5, 1.0][rng.usize(..4)];
-        for change in self.unsynced_names.drain(..).filter(|_| rng.f64() < luck) {
+        let survival = [0.0, 0.5, 0.5, 1.0][rng.usize(..4)];
+        for change in self.unsynced_names.drain(..).filter(|_| rng.f64() < survival) {
             change.apply(&mut self.synced_names);
         }
         self.names.clone_from(&self.synced_names);
@@ -156,7 +156,7 @@ impl Disk {
                 if rng.bool() {
                     edit.tear(rng);
                 }
-                (rng.f64() < luck).then(|| edit.apply(&mut file.synced));
+                (rng.f64() < survival).then(|| edit.apply(&mut file.synced));
             }
             file.cached.clone_from(&file.synced);
         }
@@ -178,7 +178,7 @@ impl Disk {
                 Action::Write { path, offset: place as u64, bytes: vec![byte].into() }
             }
         };
-        self.perform(&action, Ailment::None).unwrap();
+        self.perform(&action, DiskFault::None).unwrap();
         (0..=self.last_inode).for_each(|inode| self.sync(inode));
     }
 

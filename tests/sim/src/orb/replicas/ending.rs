@@ -12,7 +12,7 @@ use crate::orb::{Cluster, Process};
 
 /// Without faults, an object must wake if it can, and all must drain. Says which objects are left.
 pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
-    cluster.workload.has_whims = false;
+    cluster.workload.acts_randomly = false;
     cluster.workload.gated.clear();
     let slots = Vec::from_iter(cluster.processes().map(|process| process.slot));
     for &slot in &slots {
@@ -27,7 +27,7 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
             let stage = process.broker.replica_status(NAMES[object]).map(|status| status.stage);
             let is_closing = it.workload.closing.contains(&(process.peer(), object));
             (is_closing || matches!(stage, Some(Stage::Ended(_))))
-                && !process.broker.is_replica_spent(NAMES[object])
+                && !process.broker.is_replica_finished(NAMES[object])
         };
         it.processes().all(|process| !OBJECTS.into_iter().any(|it| is_ending(process, it)))
     });
@@ -35,7 +35,7 @@ pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {
         cluster.act(slot, |replicas, world, process| {
             for object in OBJECTS {
                 if replicas.hosts[object].contains(&slot)
-                    && process.broker.is_replica_spent(NAMES[object])
+                    && process.broker.is_replica_finished(NAMES[object])
                 {
                     replicas.host(world, process, object, None);
                 }
@@ -80,7 +80,7 @@ fn await_recovery(cluster: &mut Cluster<Replicas>, object: Object, is_callee_gon
     is_left
 }
 
-/// It needs no luck, unless it has lost more disks than it could spare.
+/// It must recover, unless it has lost more disks than it could spare.
 fn await_durable_recovery(cluster: &mut Cluster<Replicas>, object: Object) -> bool {
     let is_awake =
         |it: &Cluster<Replicas>| it.workload.statuses(object).any(|it| it.stage.is_current());
@@ -90,7 +90,7 @@ fn await_durable_recovery(cluster: &mut Cluster<Replicas>, object: Object) -> bo
         };
         !it.workload.statuses(object).any(is_faulty)
     };
-    if cluster.workload.disks.is_doomed[object] {
+    if cluster.workload.disks.may_be_lost[object] {
         cluster.run_until(10_000 * MS, has_settled);
         if !cluster.run_until(500 * MS, is_awake) {
             return false;

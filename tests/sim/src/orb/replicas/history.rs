@@ -78,7 +78,7 @@ impl History {
     }
 
     /// Checks one object's calls, and returns its writes. `last` is its state, if it has survived.
-    /// An answer may tell of a state that is lost, if that is no more than `max_loss` writes astray.
+    /// An answer may tell of a state that is lost, if that is no more than `max_loss` writes off.
     pub fn check(&self, object: Object, last: Option<State>, max_loss: usize) -> Vec<Write> {
         let calls = || self.calls.iter().filter(move |(_, call)| call.object == object);
         let answers =
@@ -93,13 +93,13 @@ impl History {
             let twice = places.insert(write.serial, place).is_some();
             assert!(!twice, "invariant 12: call {} took effect twice", write.serial);
             let missed = &truth[lengths[&write.seen]..place];
-            let rival =
+            let conflicting =
                 missed.iter().find(|(_, it)| ACCOUNT.conflict(it.operation, write.operation));
-            assert!(rival.is_none(), "invariant 11: {write:?} overlapped {rival:?}");
+            assert!(conflicting.is_none(), "invariant 11: {write:?} overlapped {conflicting:?}");
             lengths.insert(state, place + 1);
         }
 
-        let astray = |answer: &Write| {
+        let distance = |answer: &Write| {
             let is_lost = |state: &State| !lengths.contains_key(state);
             let lost = |state| self.writes(state).iter().filter(|it| is_lost(&it.0)).count();
             match self.homes.get(answer) {
@@ -120,7 +120,7 @@ impl History {
                 Some((_, Err(error))) if error.completion() == Completion::DidNotRun => {
                     assert!(place.is_none(), "invariant 12: call {serial} ran, despite {error}");
                 }
-                Some((_, Ok(answer))) if (1..=max_loss).contains(&astray(answer)) => {}
+                Some((_, Ok(answer))) if (1..=max_loss).contains(&distance(answer)) => {}
                 Some((ended, Ok(answer))) => {
                     let seen = lengths.get(&answer.seen).copied();
                     let seen =

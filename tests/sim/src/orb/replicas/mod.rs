@@ -16,7 +16,7 @@ use hidra_orb_core::replication::{Identity, Origin, Program, RecoveredState, Set
 use hidra_orb_core::replication::{Status, Style, Task, TaskId};
 use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
 
-pub use self::disk::{Ailment, Disk};
+pub use self::disk::{DiskFault, Disk};
 pub use self::ending::wind_down;
 pub use self::history::{Call, History, Write};
 pub use self::servant::child_of;
@@ -48,7 +48,7 @@ pub const GET: usize = 2;
 /// A write that draws a number, and passes it to an `ADD` and a `SWAP` on the ledger.
 pub const TRANSFER: usize = 3;
 /// The same, but it draws anew each time that it runs.
-pub const CARELESS_TRANSFER: usize = 4;
+pub const NONDETERMINISTIC_TRANSFER: usize = 4;
 /// A write that calls itself on the other object.
 pub const LOOP: usize = 5;
 /// A write that draws a number, and passes it to the ledger and the vault in one transaction.
@@ -63,7 +63,7 @@ const ACCOUNT: Interface = Interface::new(
         Operation::new("swap", "", 1),
         Operation::new("get", "", 2).local().concurrent(&[2]),
         Operation::new("transfer", "", 3).concurrent(&[0, 3]),
-        Operation::new("careless_transfer", "", 4),
+        Operation::new("nondeterministic_transfer", "", 4),
         Operation::new("loop", "", 5),
         Operation::new("atomic_transfer", "", 6).concurrent(&[6]),
     ],
@@ -72,7 +72,7 @@ const ACCOUNT: Interface = Interface::new(
 /// What a program does later.
 pub enum Action {
     /// Whatever the dice say.
-    Whim,
+    RandomAction,
     /// It goes on with an execution.
     Proceed(Object, TaskId),
     /// It ends another task.
@@ -84,7 +84,7 @@ pub enum Action {
 /// The programs.
 pub struct Replicas {
     /// Whether they act of their own accord.
-    pub has_whims: bool,
+    pub acts_randomly: bool,
     /// Whether the replicas of each name are checked against each other.
     pub is_watching: bool,
     /// The slots that host each object. The first creates it.
@@ -102,7 +102,7 @@ pub struct Replicas {
     /// How all objects are replicated.
     pub style: Style,
     /// Whether some transactions abort of their own accord.
-    pub has_qualms: bool,
+    pub aborts_some: bool,
     /// How many bytes a snapshot has beyond its state.
     pub padding: usize,
     /// The calls whose executions are held up.
@@ -139,7 +139,7 @@ impl Replicas {
         let identity =
             |object: Object| Identity { name: NAMES[object].into(), instance: object as u64 + 1 };
         Self {
-            has_whims: false,
+            acts_randomly: false,
             is_watching: true,
             hosts: [bank.into(), ledger.into(), Vec::new()],
             min_replicas: None,
@@ -154,7 +154,7 @@ impl Replicas {
             are_retiring: false,
             disks: Disks::default(),
             style: Style::default(),
-            has_qualms: false,
+            aborts_some: false,
             padding: 0,
             gated: BTreeSet::new(),
             executions: Vec::new(),
@@ -321,7 +321,7 @@ impl Replicas {
     fn improvise(&mut self, world: &mut World, process: &mut Process) {
         let (object, me) = (world.rng.usize(..self.objects().len()), process.peer());
         let status = process.broker.replica_status(NAMES[object]);
-        if status.is_some() && process.broker.is_replica_spent(NAMES[object]) {
+        if status.is_some() && process.broker.is_replica_finished(NAMES[object]) {
             self.host(world, process, object, None);
         } else if status.is_some_and(|it| it.replicas.len() > 1) && world.rng.u32(..150) == 0 {
             if self.are_retiring && (self.is_volatile || world.rng.bool()) {
@@ -359,7 +359,7 @@ impl Workload for Replicas {
                 self.host(world, process, object, recovered.map(|it| Origin::Return(it.into())));
             }
         }
-        process.plan(world.now(), Action::Whim);
+        process.plan(world.now(), Action::RandomAction);
     }
 
     fn handle(&mut self, world: &mut World, process: &mut Process, event: Event) {
@@ -395,19 +395,19 @@ impl Workload for Replicas {
 
     fn run(&mut self, world: &mut World, process: &mut Process, action: Action) {
         match action {
-            Action::Whim if self.has_whims && !process.is_fenced => {
+            Action::RandomAction if self.acts_randomly && !process.is_fenced => {
                 self.improvise(world, process);
                 let pause = [MS / 2, 25 * MS][world.rng.usize(..2)];
-                process.plan(world.now() + world.rng.u64(..pause), Action::Whim);
+                process.plan(world.now() + world.rng.u64(..pause), Action::RandomAction);
             }
-            Action::Whim => {}
+            Action::RandomAction => {}
             Action::Proceed(object, id) => self.proceed(world, process, object, id),
             Action::Finish(object, id, task) => self.finish(world, process, object, id, task),
             Action::Store(object, queue) => self.disks.finish(world, process, object, queue),
         }
     }
 
-    fn attend(&mut self, _: &mut World, process: &mut Process) {
+    fn after_receive(&mut self, _: &mut World, process: &mut Process) {
         self.attach_folders(process);
     }
 
@@ -432,7 +432,7 @@ impl Workload for Replicas {
     }
 
     /// As a host does, it lets the servants catch up, and keeps them for the next port.
-    fn salvage(&mut self, world: &mut World, process: &mut Process) {
+    fn handle_fenced(&mut self, world: &mut World, process: &mut Process) {
         self.open_gate(world, process);
         let fenced = || Err(Error::failed("fenced"));
         let going_on = |object: &Object| {
@@ -441,7 +441,7 @@ impl Workload for Replicas {
         };
         let going_on = Vec::from_iter(OBJECTS.into_iter().filter(going_on));
         going_on.iter().for_each(|&object| process.broker.end_replica(NAMES[object], fenced()));
-        while !NAMES.iter().all(|name| process.broker.is_replica_spent(name)) {
+        while !NAMES.iter().all(|name| process.broker.is_replica_finished(name)) {
             process.flush(world);
             while let Some(event) = process.broker.poll_event() {
                 self.handle(world, process, event);
@@ -468,7 +468,7 @@ impl Workload for Replicas {
         self.recovered.keys().any(|it| it.0 == slot)
     }
 
-    fn is_precious(&self, slot: Slot) -> bool {
+    fn is_essential(&self, slot: Slot) -> bool {
         let is_last = |object: Object| {
             let current = self.statuses(object).filter(|it| it.stage.is_current());
             self.is_volatile && self.hosts[object].contains(&slot) && current.count() < 2

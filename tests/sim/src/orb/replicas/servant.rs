@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{World, MS};
 use hidra_orb_core::replication::storage::{state_in, Chunk};
 use hidra_orb_core::replication::{
-    Execution, Image, Outcome, Purpose, Recorder, Replay, Task, TaskId,
+    Execution, Image, Outcome, SnapshotPurpose, Recorder, Replay, Task, TaskId,
 };
 use hidra_orb_core::{Error, Selector};
 use serde::de::DeserializeOwned;
@@ -15,7 +15,7 @@ use super::history::{State, Write};
 use super::{
     Action, Object, Process, Replicas, ACCOUNT, ADD, BANK, GET, LEDGER, LOOP, NAMES, SWAP,
 };
-use super::{ATOMIC_TRANSFER, CARELESS_TRANSFER, TRANSFER, VAULT};
+use super::{ATOMIC_TRANSFER, NONDETERMINISTIC_TRANSFER, TRANSFER, VAULT};
 
 /// One replica's servant.
 #[derive(Default)]
@@ -74,7 +74,7 @@ impl Replicas {
         match task {
             Task::Execute(Execution { operation, arguments, mut recorder, .. }) => {
                 let (serial, given): (u64, Option<u64>) = decode(&arguments);
-                let recalled = recorder.recall().filter(|_| operation != CARELESS_TRANSFER);
+                let recalled = recorder.recall().filter(|_| operation != NONDETERMINISTIC_TRANSFER);
                 let nonce = recalled.map(|it| decode(&it)).or(given).unwrap_or(world.rng.u64(..));
                 recorder.drew(encode(&nonce));
                 if operation == ATOMIC_TRANSFER {
@@ -108,7 +108,7 @@ impl Replicas {
             return self.at_the_gate.push((process.slot, object, id));
         }
         let children: &[_] = match operation {
-            TRANSFER | CARELESS_TRANSFER => &[(LEDGER, ADD), (LEDGER, SWAP)],
+            TRANSFER | NONDETERMINISTIC_TRANSFER => &[(LEDGER, ADD), (LEDGER, SWAP)],
             ATOMIC_TRANSFER => &[(LEDGER, SWAP), (VAULT, SWAP)],
             LOOP => &[([LEDGER, BANK][object], LOOP)],
             _ => &[],
@@ -122,9 +122,9 @@ impl Replicas {
                 Some(run.recorder.call(self.identities[target].clone(), selector, arguments))
             } else {
                 let wants_commit =
-                    operation != ATOMIC_TRANSFER || !self.has_qualms || nonce % 5 > 0;
-                let qualm = wants_commit.then_some(()).ok_or_else(|| Error::failed("no"));
-                run.verdict.get_or_insert_with(|| run.recorder.decide(wants_commit).and(qualm));
+                    operation != ATOMIC_TRANSFER || !self.aborts_some || nonce % 5 > 0;
+                let refusal = wants_commit.then_some(()).ok_or_else(|| Error::failed("no"));
+                run.verdict.get_or_insert_with(|| run.recorder.decide(wants_commit).and(refusal));
                 run.recorder.tell_verdict()
             };
             match replay {
@@ -196,14 +196,14 @@ impl Replicas {
                 let image = self.disks.folders[&(process.port.node, object)].read(&path).unwrap();
                 servant.state = decode(state_in(image).unwrap());
             }
-            Task::Capture(Purpose::Image) => {
+            Task::Capture(SnapshotPurpose::Image) => {
                 let mut snapshot: Vec<u8> = encode(&servant.state);
                 snapshot.resize(snapshot.len() + self.padding, 0);
                 servant.writing.insert(id, snapshot);
                 self.images += 1;
                 self.write_image(world, process, (object, id), true);
             }
-            Task::Capture(Purpose::Audit(index)) => {
+            Task::Capture(SnapshotPurpose::Audit(index)) => {
                 process.broker.audited(NAMES[object], index, servant.state as u64);
             }
             Task::Capture(_) | Task::Execute(_) => {}

@@ -1,4 +1,4 @@
-//! What a host does with its replicas' folders, and what can befall those.
+//! What a host does with its replicas' folders, and what can happen to those.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use crate::{Id, Rng, Time, World, MS, US};
 use hidra_orb_core::replication::storage::{self, load, Found, Queue};
 use hidra_orb_core::replication::{Stage, Status};
 
-use super::disk::{Ailment, Disk};
+use super::disk::{DiskFault, Disk};
 use super::{Action, Object, Process, Replicas, NAMES, OBJECTS};
 use crate::orb::Slot;
 
@@ -16,11 +16,11 @@ pub struct Disks {
     /// The processes of a machine share its folders.
     pub folders: BTreeMap<(Id, Object), Disk>,
     /// What is wrong with each machine's.
-    pub ailments: BTreeMap<Id, Ailment>,
+    pub faults: BTreeMap<Id, DiskFault>,
     /// Until when each ends no job.
     pub stalls: BTreeMap<Id, Time>,
     /// Whether an object has lost a disk that it may not have been able to spare.
-    pub is_doomed: [bool; 3],
+    pub may_be_lost: [bool; 3],
     /// Who has each folder.
     locks: BTreeMap<(Id, Object), Slot>,
     jobs: BTreeMap<(Slot, Object, Queue), (Id, Vec<storage::Action>)>,
@@ -81,9 +81,9 @@ impl Disks {
     }
 
     fn perform(&mut self, place: (Id, Object), actions: &[storage::Action]) -> Result<(), String> {
-        let ailment = self.ailments.get(&place.0).copied().unwrap_or_default();
+        let disk_fault = self.faults.get(&place.0).copied().unwrap_or_default();
         let disk = self.folders.get_mut(&place).unwrap();
-        actions.iter().try_for_each(|action| disk.perform(action, ailment))
+        actions.iter().try_for_each(|action| disk.perform(action, disk_fault))
     }
 }
 
@@ -101,7 +101,7 @@ impl Replicas {
             };
             let is_whole = self.statuses(object).all(|it| it.details.is_ready)
                 && self.statuses(object).any(can_spare);
-            self.disks.is_doomed[object] |=
+            self.disks.may_be_lost[object] |=
                 !is_whole || self.are_retiring || self.has_lost_disk[object];
             self.has_lost_disk[object] = true;
         }

@@ -6,13 +6,13 @@ use hidra_core::uapi;
 use hidra_orb_core::{Completion, ErrorKind, Peer, Target};
 use hidra_sim::chaos::try_seeds;
 use hidra_sim::network::{Fate, Kind};
-use hidra_sim::orb::holders::{wind_down, Gift, Holders};
+use hidra_sim::orb::holders::{wind_down, ReferenceCall, Holders};
 use hidra_sim::orb::{chaos, Cluster, Slot};
 use hidra_sim::{Id, Setup, MS};
 
 const OWNER: Slot = 0;
-const GIVER: Slot = 1;
-const TAKER: Slot = 2;
+const GRANTOR: Slot = 1;
+const RECEIVER: Slot = 2;
 
 fn peer(cluster: &Cluster<Holders>, slot: Slot) -> Peer {
     cluster.process(slot).unwrap().peer()
@@ -22,17 +22,17 @@ fn peer(cluster: &Cluster<Holders>, slot: Slot) -> Peer {
 fn lent() -> (Cluster<Holders>, Target) {
     let mut cluster = Cluster::start(Setup::new(3), 0, &[1, 2, 3], Holders::default());
     let object = cluster.act(OWNER, Holders::export);
-    let giver = peer(&cluster, GIVER);
-    hand_over(&mut cluster, OWNER, Gift::new(giver, object));
+    let grantor = peer(&cluster, GRANTOR);
+    hand_over(&mut cluster, OWNER, ReferenceCall::new(grantor, object));
     cluster.run_for(10 * MS);
-    assert!(cluster.workload.holds(giver, object));
+    assert!(cluster.workload.holds(grantor, object));
     (cluster, object)
 }
 
 /// Passes a reference on and drops it.
-fn hand_over(cluster: &mut Cluster<Holders>, from: Slot, gift: Gift) -> u64 {
+fn hand_over(cluster: &mut Cluster<Holders>, from: Slot, passing: ReferenceCall) -> u64 {
     cluster.act(from, |holders, world, process| {
-        let serial = holders.give(world, process, gift);
+        let serial = holders.give(world, process, passing);
         holders.keep_only(process, 0);
         serial
     })
@@ -70,12 +70,12 @@ fn the_seeds_collect_objects_and_meet_every_kind_of_outcome() {
 fn i5_a_release_cannot_overtake_the_count_of_a_reference_that_was_passed_on() {
     for (from, to) in [(3, 1), (2, 1), (2, 3), (1, 2)] {
         let (mut cluster, object) = lent();
-        let taker = peer(&cluster, TAKER);
+        let receiver = peer(&cluster, RECEIVER);
         block_data(&mut cluster, from, to);
-        hand_over(&mut cluster, GIVER, Gift::new(taker, object));
+        hand_over(&mut cluster, GRANTOR, ReferenceCall::new(receiver, object));
         cluster.run_for(500 * MS);
         cluster.world.network.heal();
-        cluster.expect("the reference arrives", |it| it.workload.holds(taker, object));
+        cluster.expect("the reference arrives", |it| it.workload.holds(receiver, object));
         cluster.run_for(500 * MS);
         assert!(cluster.workload.alive.contains(&object));
         wind_down(&mut cluster);
@@ -83,23 +83,23 @@ fn i5_a_release_cannot_overtake_the_count_of_a_reference_that_was_passed_on() {
 }
 
 #[test]
-fn i5_a_recount_waits_for_the_last_message_of_a_giver_that_died() {
+fn i5_a_recount_waits_for_the_last_message_of_a_grantor_that_died() {
     let (mut cluster, object) = lent();
-    let taker = peer(&cluster, TAKER);
+    let receiver = peer(&cluster, RECEIVER);
     let serial =
-        hand_over(&mut cluster, GIVER, Gift { padding: 4 << 20, ..Gift::new(taker, object) });
+        hand_over(&mut cluster, GRANTOR, ReferenceCall { padding: 4 << 20, ..ReferenceCall::new(receiver, object) });
     cluster.expect("the node takes the message", |it| it.workload.outcomes.contains_key(&serial));
-    cluster.kill(GIVER);
-    cluster.expect("the reference arrives", |it| it.workload.holds(taker, object));
+    cluster.kill(GRANTOR);
+    cluster.expect("the reference arrives", |it| it.workload.holds(receiver, object));
     wind_down(&mut cluster);
 }
 
 #[test]
 fn a_reference_that_was_lost_with_its_node_is_collected_before_the_view_opens() {
     let (mut cluster, object) = lent();
-    let taker = peer(&cluster, TAKER);
+    let receiver = peer(&cluster, RECEIVER);
     block_data(&mut cluster, 2, 3);
-    hand_over(&mut cluster, GIVER, Gift::new(taker, object));
+    hand_over(&mut cluster, GRANTOR, ReferenceCall::new(receiver, object));
     cluster.run_for(10 * MS);
     cluster.crash(2);
     block_data(&mut cluster, 3, 1);
@@ -115,9 +115,9 @@ fn a_reference_that_was_lost_with_its_node_is_collected_before_the_view_opens() 
 #[test]
 fn a_stopped_holder_delays_the_view_by_one_deadline_and_keeps_its_reference() {
     let (mut cluster, object) = lent();
-    let taker = peer(&cluster, TAKER);
-    cluster.stop(TAKER, 5_000 * MS);
-    hand_over(&mut cluster, GIVER, Gift::new(taker, object));
+    let receiver = peer(&cluster, RECEIVER);
+    cluster.stop(RECEIVER, 5_000 * MS);
+    hand_over(&mut cluster, GRANTOR, ReferenceCall::new(receiver, object));
     cluster.run_for(10 * MS);
     cluster.crash(2);
     assert!(cluster.run_until(1_000 * MS, |it| it.world.open_view(&[1, 3]).is_some()));
@@ -130,10 +130,10 @@ fn a_stopped_holder_delays_the_view_by_one_deadline_and_keeps_its_reference() {
 #[test]
 fn a_call_that_waits_for_a_stopped_owner_does_not_run_and_leaves_no_count() {
     let (mut cluster, object) = lent();
-    let gift =
-        Gift { timeout: Duration::from_millis(100), ..Gift::new(peer(&cluster, TAKER), object) };
+    let passing =
+        ReferenceCall { timeout: Duration::from_millis(100), ..ReferenceCall::new(peer(&cluster, RECEIVER), object) };
     cluster.stop(OWNER, 1_000 * MS);
-    let serial = hand_over(&mut cluster, GIVER, gift);
+    let serial = hand_over(&mut cluster, GRANTOR, passing);
     cluster.expect("it is collected", |it| it.workload.collected.contains(&object));
     let error = cluster.workload.outcomes[&serial].clone().unwrap_err();
     assert_eq!((error.kind(), error.completion()), (ErrorKind::TimedOut, Completion::DidNotRun));

@@ -4,11 +4,11 @@ mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::search::{Finder, Verdict};
+use self::search::{Finder, SearchStatus};
 use super::context::{Context, NestedCall, Parent, NESTED_PATIENCE};
 use super::record::{Identity, Invocation, Outcome, RequestId, Session};
 use super::wire::{Query, Reply, WriteQuery};
-use crate::outbox::{Kind, Ticket};
+use crate::outbox::{Kind, MessageId};
 use crate::wire::Message;
 use crate::{limits, CallId, Completion, Error, ErrorKind, Event, Payload, Peer, Time, Transport};
 
@@ -20,7 +20,7 @@ const FORGET_DELAY: Time = Time::from_millis(100);
 const MAX_FORGET_DELAY: Time = Time::from_secs(3600);
 
 /// What a call is, and who waits for it.
-pub enum Purpose {
+pub enum CallPurpose {
     /// The program's. A one-way call is reported once it is sent, and is then seen through.
     Program {
         invocation: Invocation,
@@ -37,10 +37,10 @@ pub enum Purpose {
 }
 
 struct Pending {
-    purpose: Purpose,
+    purpose: CallPurpose,
     deadline: Time,
-    /// Where it was last sent, and in which parcel.
-    attempt: Option<(Peer, Ticket)>,
+    /// Where it was last sent, and as which message.
+    attempt: Option<(Peer, MessageId)>,
     /// Whether any attempt has left this process.
     has_left: bool,
     /// Whether one had before the last was made.
@@ -64,7 +64,7 @@ pub struct Route {
     retry_delay: Time,
 }
 
-impl Purpose {
+impl CallPurpose {
     fn invocation(&self) -> Option<&Invocation> {
         match self {
             Self::Program { invocation, .. } | Self::Nested { invocation, .. } => Some(invocation),
@@ -108,14 +108,14 @@ impl Route {
     pub fn call(
         &mut self,
         cx: &mut Context,
-        purpose: Purpose,
+        purpose: CallPurpose,
         deadline: Time,
         has_left: bool,
     ) -> CallId {
-        let call = CallId(cx.outbox.next_ticket());
+        let call = CallId(cx.outbox.next_message_id());
         let last = self.pending.last_key_value().map(|(&last, _)| last);
         assert!(last < Some(call), "a session's sequence numbers must only grow");
-        if let Purpose::Program { is_oneway: true, .. } = purpose {
+        if let CallPurpose::Program { is_oneway: true, .. } = purpose {
             self.oneways.insert(call);
         }
         self.bytes += purpose.bytes();
@@ -192,7 +192,7 @@ impl Route {
 
     /// Ends the program's calls.
     pub fn abandon(&mut self, cx: &mut Context, kind: ErrorKind, message: &str) {
-        self.fail_all(cx, kind, message, |it| matches!(it.purpose, Purpose::Program { .. }));
+        self.fail_all(cx, kind, message, |it| matches!(it.purpose, CallPurpose::Program { .. }));
     }
 
     /// Does all that has become possible. Returns the membership that it has begun to wait for.
@@ -207,7 +207,7 @@ impl Route {
             self.send_floors(cx);
         }
         if self.is_idle() {
-            self.finder.rest();
+            self.finder.cancel_search();
         }
         while self.pending.len() - self.unsent.len() < WINDOW {
             let &call = self.unsent.first()?;
@@ -242,7 +242,7 @@ impl Route {
         {
             return self.conclude(cx, call, Err(error));
         }
-        pending.attempt.take().and_then(|(_, ticket)| cx.outbox.withdraw(ticket));
+        pending.attempt.take().and_then(|(_, message_id)| cx.outbox.withdraw(message_id));
         pending.refusal = Some(error);
         self.unsent.insert(call);
     }
@@ -250,26 +250,26 @@ impl Route {
     /// A nested call is always recorded, so that each execution of its parent gets the same answer.
     fn is_read(&self, pending: &Pending) -> bool {
         match &pending.purpose {
-            Purpose::Program { invocation, .. } => self.finder.is_local(&invocation.selector),
-            Purpose::Nested { .. } | Purpose::Forget(_) => false,
+            CallPurpose::Program { invocation, .. } => self.finder.is_local(&invocation.selector),
+            CallPurpose::Nested { .. } | CallPurpose::Forget(_) => false,
         }
     }
 
     fn search(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Option<u32> {
         match self.finder.search(cx, transport) {
-            Verdict::Undecided => {}
-            Verdict::CatchingUp(membership) => return Some(membership),
+            SearchStatus::Undecided => {}
+            SearchStatus::CatchingUp(membership) => return Some(membership),
             // A call that may have run waits for the object to wake, and so learns whether it did.
-            Verdict::Unavailable => {
+            SearchStatus::Unavailable => {
                 let (kind, message) = self.finder.obstacle();
                 let is_replaced = self.finder.is_replaced();
                 let waits = |it: &Pending| match it.purpose {
-                    Purpose::Program { .. } => it.has_left && kind == ErrorKind::Dormant,
+                    CallPurpose::Program { .. } => it.has_left && kind == ErrorKind::Dormant,
                     // Its failure would be recorded for good, so "lost" is not sure enough.
-                    Purpose::Nested { is_patient, .. } => {
+                    CallPurpose::Nested { is_patient, .. } => {
                         (it.has_left && !is_replaced) || (is_patient && kind == ErrorKind::Dormant)
                     }
-                    Purpose::Forget(_) => false,
+                    CallPurpose::Forget(_) => false,
                 };
                 self.fail_all(cx, kind, &message, |it| !waits(it));
             }
@@ -293,18 +293,18 @@ impl Route {
             as_query(WriteQuery { call, epoch, request_id, floor, patience_us, invocation })
         };
         let query = match (&pending.purpose, epoch) {
-            (Purpose::Program { invocation, .. }, None) => {
+            (CallPurpose::Program { invocation, .. }, None) => {
                 Query::Read { call, invocation: invocation.clone() }
             }
-            (Purpose::Program { invocation, is_oneway }, Some(epoch)) => {
+            (CallPurpose::Program { invocation, is_oneway }, Some(epoch)) => {
                 let request_id = RequestId { session: Session::Client(cx.me), sequence: call.0 };
                 let deadline = if *is_oneway { Time::MAX } else { pending.deadline };
                 write(epoch, request_id, floor, deadline - cx.now, invocation)
             }
-            (Purpose::Nested { invocation, request_id, floor, .. }, epoch) => {
+            (CallPurpose::Nested { invocation, request_id, floor, .. }, epoch) => {
                 write(epoch.unwrap_or(0), request_id.clone(), *floor, NESTED_PATIENCE, invocation)
             }
-            (Purpose::Forget(request_id), _) => {
+            (CallPurpose::Forget(request_id), _) => {
                 Query::Forget { call, epoch: epoch.unwrap_or(0), request_id: request_id.clone() }
             }
         };
@@ -318,24 +318,24 @@ impl Route {
     /// The program's lowest call that is not over.
     fn floor(&self) -> Option<u64> {
         let mut calls = self.pending.iter();
-        calls.find(|(_, it)| matches!(it.purpose, Purpose::Program { .. })).map(|(call, _)| call.0)
+        calls.find(|(_, it)| matches!(it.purpose, CallPurpose::Program { .. })).map(|(call, _)| call.0)
     }
 
     fn send_floors(&mut self, cx: &mut Context) {
         for (session, floor) in std::mem::take(&mut self.owed) {
             let sequence = match session {
-                Session::Client(_) => self.floor().unwrap_or_else(|| cx.outbox.next_ticket()),
+                Session::Client(_) => self.floor().unwrap_or_else(|| cx.outbox.next_message_id()),
                 Session::Object(_) => floor,
             };
-            self.call(cx, Purpose::Forget(RequestId { session, sequence }), Time::MAX, false);
+            self.call(cx, CallPurpose::Forget(RequestId { session, sequence }), Time::MAX, false);
         }
     }
 
     /// Has the calls that were with a peer sent again.
     fn retry(&mut self, cx: &mut Context, peer: Peer) {
         for (&call, pending) in &mut self.pending {
-            if let Some((_, ticket)) = pending.attempt.take_if(|attempt| attempt.0 == peer) {
-                cx.outbox.withdraw(ticket);
+            if let Some((_, message_id)) = pending.attempt.take_if(|attempt| attempt.0 == peer) {
+                cx.outbox.withdraw(message_id);
                 self.unsent.insert(call);
             }
         }
@@ -364,7 +364,7 @@ impl Route {
         self.unsent.remove(&call);
         self.deadlines.remove(&(pending.deadline, call));
         let is_reported = self.oneways.remove(&call) && pending.has_left;
-        pending.attempt.and_then(|(_, ticket)| cx.outbox.withdraw(ticket));
+        pending.attempt.and_then(|(_, message_id)| cx.outbox.withdraw(message_id));
         assert!(
             self.unsent.len().max(self.deadlines.len()).max(self.oneways.len())
                 <= self.pending.len(),
@@ -372,7 +372,7 @@ impl Route {
         );
         let may_be_retained = pending.has_left && !self.is_read(&pending);
         match pending.purpose {
-            Purpose::Program { .. } => {
+            CallPurpose::Program { .. } => {
                 if may_be_retained {
                     self.release_results(cx.now, Session::Client(cx.me), 0);
                 }
@@ -381,14 +381,14 @@ impl Route {
                 cx.events
                     .extend((!is_reported).then(|| Event::Finished(call, outcome.map(result))));
             }
-            Purpose::Nested { request_id, parent, .. } => {
+            CallPurpose::Nested { request_id, parent, .. } => {
                 cx.nested_calls.push_back(NestedCall::Answer {
                     parent,
                     sequence: request_id.sequence,
                     outcome,
                 });
             }
-            Purpose::Forget(RequestId { session, sequence }) => {
+            CallPurpose::Forget(RequestId { session, sequence }) => {
                 match outcome.map_err(|it| it.kind()) {
                     Err(ErrorKind::Dormant | ErrorKind::TooFewReplicas) => {
                         // Floors that fail together count as one failure.

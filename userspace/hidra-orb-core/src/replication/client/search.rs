@@ -14,17 +14,17 @@ use crate::wire::Message;
 use crate::{group_of, ErrorKind, Peer, Selector, Time, Transport};
 
 /// How often a call that waits for a dormant object looks for it.
-const REST: Time = Time::from_millis(50);
+const POLL_INTERVAL: Time = Time::from_millis(50);
 
 enum Search {
     Idle,
     Asking { peers: BTreeSet<Peer>, is_final: bool },
     CatchingUp(u32),
     CaughtUp,
-    Resting { until: Time },
+    BackingOff { until: Time },
 }
 
-pub enum Verdict {
+pub enum SearchStatus {
     Undecided,
     /// It waits to be told of this membership.
     CatchingUp(u32),
@@ -136,7 +136,7 @@ impl Finder {
     }
 
     /// Drops a search that no call needs, since its answers would grow stale.
-    pub fn rest(&mut self) {
+    pub fn cancel_search(&mut self) {
         self.search = Search::Idle;
     }
 
@@ -164,15 +164,15 @@ impl Finder {
         }
     }
 
-    pub fn search(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Verdict {
+    pub fn search(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> SearchStatus {
         let members =
             |transport: &mut dyn Transport| transport.members(&group_of(&self.object.name));
         let (peers, is_final) = match &self.search {
-            Search::Asking { peers, .. } if !peers.is_empty() => return Verdict::Undecided,
-            Search::CatchingUp(_) => return Verdict::Undecided,
-            Search::Resting { until } if cx.now < *until => return Verdict::Undecided,
+            Search::Asking { peers, .. } if !peers.is_empty() => return SearchStatus::Undecided,
+            Search::CatchingUp(_) => return SearchStatus::Undecided,
+            Search::BackingOff { until } if cx.now < *until => return SearchStatus::Undecided,
             Search::Idle if !self.readers.is_empty() => (self.readers.clone(), false),
-            Search::Idle | Search::Resting { .. } => (members(transport), false),
+            Search::Idle | Search::BackingOff { .. } => (members(transport), false),
             Search::CaughtUp => (members(transport), true),
             Search::Asking { is_final: false, .. } => return self.catch_up(cx, transport),
             Search::Asking { is_final: true, .. } => return self.give_up(cx.now, transport),
@@ -199,7 +199,7 @@ impl Finder {
 
     pub fn deadline(&self) -> Option<Time> {
         match self.search {
-            Search::Resting { until } => Some(until),
+            Search::BackingOff { until } => Some(until),
             _ => None,
         }
     }
@@ -210,18 +210,18 @@ impl Finder {
     }
 
     /// All changes of all groups are in one order, so it makes one of its own.
-    fn catch_up(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Verdict {
-        let group = format!("orb~{}~r{}", cx.me, cx.outbox.next_ticket());
+    fn catch_up(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> SearchStatus {
+        let group = format!("orb~{}~r{}", cx.me, cx.outbox.next_message_id());
         let Ok(membership) = transport.join(&group) else {
             self.search = Search::CaughtUp;
             return self.search(cx, transport);
         };
         self.search = Search::CatchingUp(membership);
-        Verdict::CatchingUp(membership)
+        SearchStatus::CatchingUp(membership)
     }
 
     /// A replica on a node that is out of the view may only be cut off.
-    fn give_up(&mut self, now: Time, transport: &mut dyn Transport) -> Verdict {
+    fn give_up(&mut self, now: Time, transport: &mut dyn Transport) -> SearchStatus {
         let mut last_known = self.location.iter().flat_map(|location| &location.replicas);
         let is_away = !self.is_volatile
             || self.was_fenced
@@ -229,7 +229,7 @@ impl Finder {
         let may_wake =
             !self.is_replaced() && (is_away || self.absences.contains(&Absence::Dormant));
         self.obstacle = Some(if may_wake { ErrorKind::Dormant } else { ErrorKind::Lost });
-        self.search = Search::Resting { until: now + REST };
-        Verdict::Unavailable
+        self.search = Search::BackingOff { until: now + POLL_INTERVAL };
+        SearchStatus::Unavailable
     }
 }

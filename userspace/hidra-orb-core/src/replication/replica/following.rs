@@ -3,14 +3,14 @@
 use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::index::Index;
-use crate::replication::record::Product;
-use crate::replication::state::{Continuation, Script};
-use crate::replication::wire::{Ack, Marks, Note, Order, Progress};
+use crate::replication::record::ExecutionResult;
+use crate::replication::state::{Continuation, ExecutionInput};
+use crate::replication::wire::{Ack, Watermarks, GroupMessage, ToCohort, ToSerializer};
 use crate::{Error, Peer};
 
 pub struct Follower {
     pub serializer: Peer,
-    /// It takes no order of an earlier epoch.
+    /// It takes no message of an earlier epoch.
     pub epoch: u64,
     /// Where the log ended when it began to learn. An in-sync set up to there that has its port
     /// means an earlier membership.
@@ -27,43 +27,43 @@ impl Follower {
 }
 
 impl Replica {
-    pub(super) fn handle_order(&mut self, cx: &mut Context, from: Peer, epoch: u64, order: Order) {
-        let is_obeyed = matches!(&self.role, Role::Following(it) if it.epoch == epoch);
-        match order {
-            Order::Offer { seen, end, means } => {
-                self.handle_offer(cx, Follower::new(from, epoch, end), &seen, means);
+    pub(super) fn handle_from_serializer(&mut self, cx: &mut Context, from: Peer, epoch: u64, body: ToCohort) {
+        let is_from_serializer = matches!(&self.role, Role::Following(it) if it.epoch == epoch);
+        match body {
+            ToCohort::Offer { seen, end, method } => {
+                self.handle_offer(cx, Follower::new(from, epoch, end), &seen, method);
             }
-            Order::Seed(chunk) => self.handle_seed(cx, from, chunk),
-            Order::Dismiss(error) => self.end(cx, Err(error)),
-            _ if !is_obeyed => {}
-            Order::Append { records, marks } => {
+            ToCohort::Seed(chunk) => self.handle_seed(cx, from, chunk),
+            ToCohort::Reject(error) => self.end(cx, Err(error)),
+            _ if !is_from_serializer => {}
+            ToCohort::Append { records, watermarks } => {
                 records.into_iter().for_each(|record| self.state.append(record));
-                let (told, known) = (marks.up_to(self.state.metadata.end), self.state.marks);
+                let (told, known) = (watermarks.up_to(self.state.metadata.end), self.state.watermarks);
                 let (held, commit) = (told.held.max(known.held), told.commit.max(known.commit));
-                self.state.marks = Marks { held, commit, ..told };
+                self.state.watermarks = Watermarks { held, commit, ..told };
                 self.state.trim_log(held);
             }
-            Order::Release => self.state.ending = Some(Ok(())),
-            Order::Execute { request_id, invocation, steps } => {
+            ToCohort::Release => self.state.ending = Some(Ok(())),
+            ToCohort::Execute { request_id, invocation, steps } => {
                 match self.state.interface.select(&invocation.selector) {
                     Ok(operation) => {
                         let continuation = Continuation::Write { epoch, request_id };
                         self.state.work.execute(
                             operation,
-                            Script::new(invocation, steps),
+                            ExecutionInput::new(invocation, steps),
                             continuation,
                         );
                     }
                     Err(error) => {
                         let error =
                             if steps.is_empty() { error } else { Error::failed(error.message()) };
-                        let progress =
-                            Progress::Executed { request_id, product: Product::failure(error) };
-                        self.tell_serializer(cx, epoch, progress);
+                        let body =
+                            ToSerializer::Executed { request_id, result: ExecutionResult::failure(error) };
+                        self.tell_serializer(cx, epoch, body);
                     }
                 }
             }
-            Order::Check { round, request_id, rerun } => {
+            ToCohort::Check { round, request_id, rerun } => {
                 // It leaves, and another checks in its place.
                 if let Err(error) =
                     self.state.rerun(&request_id, rerun, Continuation::Check { epoch, round })
@@ -71,7 +71,7 @@ impl Replica {
                     self.end(cx, Err(error));
                 }
             }
-            Order::Answer { request_id, outcome } => {
+            ToCohort::Answer { request_id, outcome } => {
                 self.resume_nested_call(cx, &request_id, outcome)
             }
         }
@@ -95,7 +95,7 @@ impl Replica {
         };
         if std::mem::replace(&mut follower.acknowledged, ack) != ack {
             let epoch = follower.epoch;
-            self.tell_serializer(cx, epoch, Progress::Ack(ack));
+            self.tell_serializer(cx, epoch, ToSerializer::Ack(ack));
         }
     }
 
@@ -104,14 +104,14 @@ impl Replica {
         &mut self,
         cx: &mut Context,
         epoch: u64,
-        progress: Progress,
+        body: ToSerializer,
     ) -> bool {
         match &mut self.role {
             Role::Following(it) if it.epoch == epoch => {
-                self.state.group.send(cx, it.serializer, Note::Progress { epoch, progress });
+                self.state.group.send(cx, it.serializer, GroupMessage::ToSerializer { epoch, body });
             }
             Role::Leading(it) if it.epoch() == epoch => {
-                it.handle_progress(&mut self.state, cx, cx.me, progress);
+                it.handle_from_cohort(&mut self.state, cx, cx.me, body);
             }
             _ => return false,
         }

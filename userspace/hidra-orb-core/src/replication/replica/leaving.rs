@@ -2,14 +2,14 @@
 
 use super::{Replica, Role};
 use crate::replication::context::Context;
-use crate::replication::enrolment::{Enrolled, Survey};
+use crate::replication::enrolment::{Enrolled, Observations};
 use crate::replication::origin::RecoveredState;
 use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::state::{Group, ReplicaState};
 use crate::replication::status::name_nodes;
 use crate::replication::storage::{Source, Store};
 use crate::replication::style::Style;
-use crate::replication::wire::{Absence, Marks, Reply};
+use crate::replication::wire::{Absence, Watermarks, Reply};
 use crate::{Error, ErrorKind, Peer, Time};
 
 /// How long a serializer that is closing waits for the others to hold its log.
@@ -44,7 +44,7 @@ impl Replica {
     pub fn retire(&mut self, cx: &mut Context) -> Result<(), Error> {
         let (metadata, id) = (&self.state.metadata, self.state.id);
         let is_live =
-            matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_));
+            matches!(self.role, Role::Following(_) | Role::TakingOver(_) | Role::Leading(_));
         let Some(enrolment) = &metadata.enrolment else {
             self.state.is_retiring = true;
             self.end(cx, Ok(()));
@@ -54,17 +54,17 @@ impl Replica {
             return outcome.clone();
         }
         let as_enrolled = |it: &InSyncReplica| Enrolled { node: it.peer.node, replica: it.replica };
-        let survey = Survey {
+        let observed = Observations {
             in_sync: metadata.in_sync_ids(),
             stored: metadata.in_sync.iter().map(as_enrolled).collect(),
             running: metadata.in_sync_ids(),
             retiring: vec![id],
             lost_nodes: Vec::new(),
         };
-        let is_stuck = || enrolment.next(true, &survey).is_none_or(|it| it.is_settled_for(id));
+        let is_stuck = || enrolment.next(true, &observed).is_none_or(|it| it.is_settled_for(id));
         if self.is_current(cx.me) && !enrolment.is_changing() && enrolment.lists(id) && is_stuck() {
             return Err(self.state.too_few_replicas("more before one can retire"));
-        } else if !is_live && !matches!(self.role, Role::Seeking(Some(_))) {
+        } else if !is_live && !matches!(self.role, Role::OutOfSync(Some(_))) {
             let message = format!(
                 "{:?} is dormant, and may need this replica to wake",
                 self.state.group.name
@@ -118,7 +118,7 @@ impl Replica {
 
     /// Whether it has ended and asked to leave, its servant has the state of its whole log, and its
     /// disk is doing nothing for it.
-    pub fn is_spent(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         matches!(self.role, Role::Ended(_))
             && self.membership.is_none()
             && self.state.work.len() == 0
@@ -129,8 +129,8 @@ impl Replica {
     }
 
     /// Until all hold its in-sync set, a replica that this lists may not know that it is in sync.
-    pub fn doubts_in_sync_set(&self, me: Peer) -> bool {
-        self.is_current(me) && self.state.marks.held < self.state.metadata.in_sync_index
+    pub fn is_in_sync_set_unconfirmed(&self, me: Peer) -> bool {
+        self.is_current(me) && self.state.watermarks.held < self.state.metadata.in_sync_index
     }
 
     pub fn is_last(&self, me: Peer, leaving: &[Peer]) -> bool {
@@ -148,7 +148,7 @@ impl Replica {
     pub(super) fn consider_closing(&mut self, cx: &mut Context) {
         let (Some(limit), state) = (self.close_by, &self.state) else { return };
         let is_ahead =
-            matches!(self.role, Role::Leading(_)) && state.marks.held < state.metadata.end;
+            matches!(self.role, Role::Leading(_)) && state.watermarks.held < state.metadata.end;
         if is_ahead && cx.now < limit {
             return;
         }
@@ -163,9 +163,9 @@ impl Replica {
 
     /// Leaves the group, and joins it again as a replica that is not current.
     pub(super) fn rejoin(&mut self, cx: &mut Context) {
-        self.stop_serving(cx, Role::Seeking(None));
+        self.stop_serving(cx, Role::OutOfSync(None));
         self.state.group = Group::new(self.state.group.name.clone());
-        (self.state.marks, self.must_rejoin) = (Marks::default(), true);
+        (self.state.watermarks, self.must_rejoin) = (Watermarks::default(), true);
     }
 
     fn stop_serving(&mut self, cx: &mut Context, next: Role) {
@@ -176,7 +176,7 @@ impl Replica {
         self.state.store.iter_mut().for_each(Store::abandon_snapshot);
         (self.checkpoint, self.lineage_index) = (None, 0);
         self.abandon_nested_calls(cx);
-        self.locators.clear();
+        self.locate_requests.clear();
         for client in std::mem::take(&mut self.callers) {
             if let Role::Leading(it) = &former {
                 cx.reply(client, self.state.identity(), Reply::Deposed { epoch: it.epoch() });

@@ -4,7 +4,7 @@ mod following;
 mod learning;
 mod leaving;
 mod reporting;
-mod seeking;
+mod recovery;
 mod serving;
 mod storing;
 mod takeover;
@@ -15,9 +15,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::following::Follower;
 use self::learning::Download;
 use self::reporting::Summary;
-use self::seeking::Founder;
+use self::recovery::Creator;
 use self::storing::Checkpoint;
-use self::takeover::Successor;
+use self::takeover::Takeover;
 use super::context::Context;
 use super::index::Index;
 use super::log::Log;
@@ -28,7 +28,7 @@ use super::serializer::Serializer;
 use super::settings::{Program, Settings};
 use super::state::{ReplicaState, TaskId};
 use super::storage::{Contents, Found, Store};
-use super::wire::Note;
+use super::wire::GroupMessage;
 use crate::{group_of, Error, Peer, Time, Transport};
 
 /// A lease can come back without an event, so a replica that waits for one looks again.
@@ -36,13 +36,13 @@ const LEASE_POLL: Time = Time::from_millis(10);
 
 enum Role {
     /// It is to create the object, unless that exists.
-    Founding(Founder),
+    Creating(Creator),
     /// It is not current, and waits to be offered the log or to recover, or is getting an image.
-    Seeking(Option<Box<Download>>),
+    OutOfSync(Option<Box<Download>>),
     /// It takes the serializer's records. It is current once one of them adds it to the in-sync set.
     Following(Follower),
     /// It is to be the serializer, and gathers the longest log.
-    Succeeding(Successor),
+    TakingOver(Takeover),
     Leading(Box<Serializer>),
     /// It has left the group, for a reason or on request, or its port has ended.
     Ended(Result<(), Error>),
@@ -55,7 +55,7 @@ pub struct Replica {
     pub membership: Option<u32>,
     /// Whether it has yet to give up that place for another.
     must_rejoin: bool,
-    is_founder: bool,
+    is_creator: bool,
     /// Whether it has told the group that its disk has failed.
     is_faulty: bool,
     checkpoint: Option<Checkpoint>,
@@ -65,7 +65,7 @@ pub struct Replica {
     /// The tasks that wait to go on with an image.
     writing: BTreeSet<TaskId>,
     /// The clients that wait to hear of an epoch past this.
-    locators: BTreeMap<Peer, u64>,
+    locate_requests: BTreeMap<Peer, u64>,
     /// Those that have called here, and must hear if it stops serving.
     callers: BTreeSet<Peer>,
     /// The executions that wait for a nested call, and from when each counts as stalled.
@@ -82,7 +82,7 @@ impl Replica {
             Origin::Create { seed, settings, found }
                 if found.as_ref().is_none_or(Found::is_blank) =>
             {
-                Self::founder(name, program, (seed, settings, found), None)
+                Self::creator(name, program, (seed, settings, found), None)
             }
             Origin::Restore { seed, settings, found, saved } => {
                 let stored = found.iter().filter_map(|found| match &found.contents {
@@ -90,11 +90,11 @@ impl Replica {
                     Contents::Nothing | Contents::Damaged(_) => None,
                 });
                 let superseded = saved.into_iter().chain(stored).collect();
-                Self::founder(name, program, (seed, settings, found), Some(superseded))
+                Self::creator(name, program, (seed, settings, found), Some(superseded))
             }
             Origin::Create { seed, found, .. } | Origin::Join { seed, found } => {
                 let (metadata, log) = (Metadata::default(), Log::default());
-                let mut replica = Self::seeker(
+                let mut replica = Self::out_of_sync(
                     name,
                     program,
                     RecoveredState { id: seed, metadata, log, store: None },
@@ -102,14 +102,14 @@ impl Replica {
                 found.into_iter().for_each(|found| replica.load(seed, found));
                 replica
             }
-            Origin::Return(recovered) => Self::seeker(name, program, *recovered),
+            Origin::Return(recovered) => Self::out_of_sync(name, program, *recovered),
         }
     }
 
     pub fn handle_joined(&mut self, cx: &mut Context, peer: Peer, stamp: u64) {
         if !self.must_rejoin {
             self.state.group.handle_joined(cx.me, peer, stamp);
-            self.read_notes(cx);
+            self.read_messages(cx);
         }
     }
 
@@ -121,29 +121,29 @@ impl Replica {
         self.state.group.handle_left(peer, stamp);
         match &mut self.role {
             Role::Leading(serializer) => serializer.handle_left(&mut self.state, cx, peer),
-            Role::Succeeding(successor) => successor.excuse(peer),
+            Role::TakingOver(takeover) => takeover.stop_awaiting(peer),
             Role::Following(follower) => {
                 follower.is_orphaned |= follower.serializer == peer;
                 if follower.is_orphaned {
                     self.consider_takeover(cx);
                 }
             }
-            Role::Seeking(Some(download)) if download.follower.serializer == peer => {
+            Role::OutOfSync(Some(download)) if download.follower.serializer == peer => {
                 self.stop_learning()
             }
-            Role::Seeking(_) | Role::Founding(_) | Role::Ended(_) => {}
+            Role::OutOfSync(_) | Role::Creating(_) | Role::Ended(_) => {}
         }
-        self.read_notes(cx);
+        self.read_messages(cx);
     }
 
-    pub fn handle_note(&mut self, cx: &mut Context, from: Peer, stamp: u64, note: Note) {
-        self.state.group.receive(from, stamp, note);
-        self.read_notes(cx);
+    pub fn handle_group_message(&mut self, cx: &mut Context, from: Peer, stamp: u64, message: GroupMessage) {
+        self.state.group.receive(from, stamp, message);
+        self.read_messages(cx);
     }
 
     /// A replica of the first release has a state of this object. Says whether this one gives way.
     pub fn yields_to_earlier_release(&mut self, cx: &mut Context, from: Peer) -> bool {
-        let yields = matches!(self.role, Role::Founding(_) | Role::Seeking(_) | Role::Ended(_));
+        let yields = matches!(self.role, Role::Creating(_) | Role::OutOfSync(_) | Role::Ended(_));
         if yields {
             let difference = format!(
                 "an earlier release of HIDRA, on node {}; save the object, stop them all, and restore it",
@@ -156,7 +156,7 @@ impl Replica {
 
     /// Acts on the end of any peer. Says whether that matters here.
     pub fn handle_gone(&mut self, peer: Peer) -> bool {
-        self.locators.remove(&peer);
+        self.locate_requests.remove(&peer);
         self.callers.remove(&peer);
         match &mut self.role {
             Role::Leading(serializer) => serializer.handle_gone(&mut self.state, peer),
@@ -166,22 +166,22 @@ impl Replica {
 
     /// Does all that has become possible.
     pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) {
-        self.obey_ending(cx);
+        self.apply_ending(cx);
         self.check_disk(cx);
-        if let Role::Seeking(_) = self.role {
+        if let Role::OutOfSync(_) = self.role {
             self.compare_lineages(cx);
         }
         match self.role {
             _ if self.state.group.since.is_none() => {}
-            Role::Founding(founder) => self.consider_founding(cx, founder),
-            Role::Seeking(None) => self.consider_recovering(cx),
-            Role::Seeking(Some(_)) => self.report_download(cx),
-            Role::Succeeding(_) => self.consider_leading(cx),
+            Role::Creating(creator) => self.consider_creating(cx, creator),
+            Role::OutOfSync(None) => self.consider_recovering(cx),
+            Role::OutOfSync(Some(_)) => self.report_download(cx),
+            Role::TakingOver(_) => self.consider_leading(cx),
             Role::Following(_) | Role::Leading(_) | Role::Ended(_) => {}
         }
         self.suspend_stalled(cx);
         if let Role::Leading(serializer) = &mut self.role {
-            serializer.excuse_outage(&self.state, cx.now, || transport.may_serve());
+            serializer.extend_after_outage(&self.state, cx.now, || transport.may_serve());
             self.close_by.into_iter().for_each(|_| serializer.drain_briefly(cx.now));
             serializer.advance(&mut self.state, cx);
         }
@@ -189,7 +189,7 @@ impl Replica {
             self.state.confirm_reads(cx);
         }
         self.acknowledge(cx);
-        self.answer_locators(cx);
+        self.answer_locate_requests(cx);
         // The lease is tested last, so it was good when the reads ran and the records committed.
         self.lease_poll = None;
         if self.state.owes_replies() {
@@ -198,7 +198,7 @@ impl Replica {
                 false => self.lease_poll = Some(cx.now + LEASE_POLL),
             }
         }
-        self.obey_ending(cx);
+        self.apply_ending(cx);
         self.consider_closing(cx);
         self.advance_membership(cx, transport);
         self.advance_storage(cx);
@@ -235,18 +235,18 @@ impl Replica {
             .min()
     }
 
-    fn seeker(name: String, program: Program, recovered: RecoveredState) -> Self {
+    fn out_of_sync(name: String, program: Program, recovered: RecoveredState) -> Self {
         Self {
             state: ReplicaState::new(name, program, recovered),
-            role: Role::Seeking(None),
+            role: Role::OutOfSync(None),
             membership: None,
             must_rejoin: true,
-            is_founder: false,
+            is_creator: false,
             is_faulty: false,
             checkpoint: None,
             lineage_index: 0,
             writing: BTreeSet::new(),
-            locators: BTreeMap::new(),
+            locate_requests: BTreeMap::new(),
             callers: BTreeSet::new(),
             nesting: BTreeMap::new(),
             lease_poll: None,
@@ -256,7 +256,7 @@ impl Replica {
     }
 
     /// A restore has lineages that it supersedes, though perhaps none that it knows of.
-    fn founder(
+    fn creator(
         name: String,
         program: Program,
         (seed, settings, found): (u64, Settings, Option<Found>),
@@ -266,18 +266,18 @@ impl Replica {
         superseded.iter().flatten().for_each(|earlier| metadata.lineage.supersede(earlier));
         let store = found.map(|found| Store::new(seed, &found));
         let recovered = RecoveredState { id: seed, metadata, log: Log::default(), store };
-        let founder =
-            Founder { is_volatile: settings.is_volatile, is_restore: superseded.is_some() };
+        let creator =
+            Creator { is_volatile: settings.is_volatile, is_restore: superseded.is_some() };
         Self {
-            role: Role::Founding(founder),
-            is_founder: true,
-            ..Self::seeker(name, program, recovered)
+            role: Role::Creating(creator),
+            is_creator: true,
+            ..Self::out_of_sync(name, program, recovered)
         }
     }
 
     /// Joins or leaves the group, as its role needs. One that cannot join ends.
     pub fn advance_membership(&mut self, cx: &mut Context, transport: &mut dyn Transport) {
-        self.obey_ending(cx);
+        self.apply_ending(cx);
         let (must_rejoin, has_ended) =
             (std::mem::take(&mut self.must_rejoin), matches!(self.role, Role::Ended(_)));
         self.membership
@@ -292,38 +292,38 @@ impl Replica {
         }
     }
 
-    fn obey_ending(&mut self, cx: &mut Context) {
+    fn apply_ending(&mut self, cx: &mut Context) {
         self.state.ending.take().into_iter().for_each(|outcome| self.end(cx, outcome));
     }
 
-    fn read_notes(&mut self, cx: &mut Context) {
-        while let Some((from, stamp, note)) = self.state.group.next_note() {
-            match (note, &mut self.role) {
+    fn read_messages(&mut self, cx: &mut Context) {
+        while let Some((from, stamp, message)) = self.state.group.next_message() {
+            match (message, &mut self.role) {
                 (_, Role::Ended(_)) => {}
-                (Note::MemberStatus(status), role) => {
-                    let is_seeking = matches!(role, Role::Seeking(_));
+                (GroupMessage::MemberStatus(status), role) => {
+                    let is_out_of_sync = matches!(role, Role::OutOfSync(_));
                     self.state.group.set_status(from, Some(status), stamp);
                     // An offer may follow at once.
-                    is_seeking.then(|| self.compare_lineages(cx));
+                    is_out_of_sync.then(|| self.compare_lineages(cx));
                 }
-                (Note::Takeover { epoch, end }, _) => self.handle_takeover(cx, from, epoch, end),
-                (Note::Tail { epoch, after, records }, Role::Succeeding(successor)) => {
-                    successor.handle_tail(&mut self.state, epoch, after, records);
+                (GroupMessage::Takeover { epoch, end }, _) => self.handle_takeover(cx, from, epoch, end),
+                (GroupMessage::Tail { epoch, after, records }, Role::TakingOver(takeover)) => {
+                    takeover.handle_tail(&mut self.state, epoch, after, records);
                 }
-                (Note::Report { epoch, end }, Role::Succeeding(successor)) => {
-                    successor.handle_report(from, epoch, end);
+                (GroupMessage::Report { epoch, end }, Role::TakingOver(takeover)) => {
+                    takeover.handle_report(from, epoch, end);
                 }
-                (Note::Order { epoch, order }, _) => self.handle_order(cx, from, epoch, order),
-                (Note::Progress { epoch, progress }, Role::Leading(it)) if it.epoch() == epoch => {
-                    it.handle_progress(&mut self.state, cx, from, progress);
+                (GroupMessage::ToCohort { epoch, body }, _) => self.handle_from_serializer(cx, from, epoch, body),
+                (GroupMessage::ToSerializer { epoch, body }, Role::Leading(it)) if it.epoch() == epoch => {
+                    it.handle_from_cohort(&mut self.state, cx, from, body);
                 }
-                (Note::Confirm { round, in_sync }, _) => {
+                (GroupMessage::Confirm { round, in_sync }, _) => {
                     self.handle_confirm(cx, from, round, in_sync)
                 }
-                (Note::Confirmed { round }, _) => self.state.handle_confirmed(from, round),
+                (GroupMessage::Confirmed { round }, _) => self.state.handle_confirmed(from, round),
                 _ => {}
             }
-            self.obey_ending(cx);
+            self.apply_ending(cx);
         }
     }
 }

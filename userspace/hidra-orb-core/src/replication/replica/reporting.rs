@@ -15,11 +15,11 @@ pub type Summary = (Stage, Index, [bool; 4]);
 
 impl Replica {
     pub fn status(&self, me: Peer) -> Status {
-        let ReplicaState { metadata, log, marks, work, store, .. } = &self.state;
+        let ReplicaState { metadata, log, watermarks, work, store, .. } = &self.state;
         let enrolled = metadata.enrolment.iter().flat_map(|it| it.replicas());
         let details = Details {
             position: self.position(),
-            held: marks.held,
+            held: watermarks.held,
             stored: self.state.stored(),
             format: metadata.format,
             enrolled: enrolled.map(|it| it.node).collect(),
@@ -37,7 +37,7 @@ impl Replica {
             replicas: metadata.in_sync.iter().map(|member| member.peer).collect(),
             min_replicas: if self.has_state() { metadata.needed_to_write() } else { 0 },
             end: metadata.end,
-            commit: marks.commit,
+            commit: watermarks.commit,
             applied: work.applied(metadata.end),
             logged: log.len(),
             retained_results: metadata.retained_results(),
@@ -59,12 +59,12 @@ impl Replica {
 
     pub(super) fn stage(&self, me: Peer) -> Stage {
         match &self.role {
-            Role::Founding(_) => Stage::Waiting,
-            Role::Seeking(Some(_)) => Stage::Seeding,
-            Role::Seeking(None) if self.has_state() => Stage::Dormant,
-            Role::Seeking(None) => Stage::Waiting,
+            Role::Creating(_) => Stage::Waiting,
+            Role::OutOfSync(Some(_)) => Stage::Seeding,
+            Role::OutOfSync(None) if self.has_state() => Stage::Dormant,
+            Role::OutOfSync(None) => Stage::Waiting,
             Role::Following(_) if !self.is_current(me) => Stage::Seeding,
-            Role::Following(_) | Role::Succeeding(_) => Stage::Cohort,
+            Role::Following(_) | Role::TakingOver(_) => Stage::Cohort,
             Role::Leading(_) => Stage::Serializer,
             Role::Ended(outcome) => Stage::Ended(outcome.clone()),
         }
@@ -76,7 +76,7 @@ impl Replica {
             Role::Following(it) => {
                 metadata.in_sync_index > it.offered_at && metadata.is_in_sync(me)
             }
-            role => matches!(role, Role::Succeeding(_) | Role::Leading(_)),
+            role => matches!(role, Role::TakingOver(_) | Role::Leading(_)),
         }
     }
 
@@ -89,21 +89,21 @@ impl Replica {
         let (replica, lineage, format) = (*replica, metadata.lineage.clone(), program.format);
         let is_volatile = metadata.enrolment.is_none();
         match self.role {
-            Role::Founding(_) => MemberStatus::Founding,
-            Role::Seeking(_) if self.is_faulty => MemberStatus::Faulty { replica },
-            Role::Seeking(_) if store.as_ref().is_some_and(|it| !it.is_flushed()) => {
+            Role::Creating(_) => MemberStatus::Creating,
+            Role::OutOfSync(_) if self.is_faulty => MemberStatus::Faulty { replica },
+            Role::OutOfSync(_) if store.as_ref().is_some_and(|it| !it.is_flushed()) => {
                 MemberStatus::Flushing { replica }
             }
             // Of a durable object, only what is on a disk counts.
-            Role::Seeking(_) if self.has_state() && (is_volatile || self.state.stored() > 0) => {
+            Role::OutOfSync(_) if self.has_state() && (is_volatile || self.state.stored() > 0) => {
                 MemberStatus::Stale { lineage, is_volatile, position: self.position(), format }
             }
-            Role::Seeking(_) => MemberStatus::Blank { replica, format },
+            Role::OutOfSync(_) => MemberStatus::Blank { replica, format },
             Role::Ended(_) => MemberStatus::Foreign,
             Role::Leading(_) if self.state.stored() < self.lineage_index => {
                 MemberStatus::Flushing { replica }
             }
-            Role::Following(_) | Role::Succeeding(_) | Role::Leading(_) => {
+            Role::Following(_) | Role::TakingOver(_) | Role::Leading(_) => {
                 let interface = program.interface.id.into();
                 MemberStatus::Live { replica, lineage, interface, format: metadata.format }
             }
@@ -112,14 +112,14 @@ impl Replica {
 
     pub(super) fn report(&mut self, cx: &mut Context) {
         let answers = [
-            self.doubts_in_sync_set(cx.me),
+            self.is_in_sync_set_unconfirmed(cx.me),
             self.is_ready(cx.me),
             self.has_resumed(),
             self.is_faulty,
         ];
-        let news = Some((self.stage(cx.me), self.state.metadata.in_sync_index, answers));
-        if self.reported != news || self.is_spent() {
-            self.reported = news;
+        let summary = Some((self.stage(cx.me), self.state.metadata.in_sync_index, answers));
+        if self.reported != summary || self.is_finished() {
+            self.reported = summary;
             cx.events.push_back(Event::Changed(self.state.group.name.clone()));
         }
     }
@@ -133,15 +133,15 @@ impl Replica {
                     .replicas()
                     .iter()
                     .filter(|it| it.node == me.node && it.replica != *id);
-                let has_twin = here
+                let has_sibling = here
                     .any(|it| metadata.in_sync.iter().any(|member| member.replica == it.replica));
-                store.stored > 0 && (enrolment.is_settled_for(*id) || has_twin)
+                store.stored > 0 && (enrolment.is_settled_for(*id) || has_sibling)
             });
         self.is_current(me) && !work.is_restoring() && is_enrolled
     }
 
     fn has_resumed(&self) -> bool {
-        !self.is_founder && !self.state.work.is_restoring()
+        !self.is_creator && !self.state.work.is_restoring()
     }
 
     fn position(&self) -> LogPosition {

@@ -6,7 +6,7 @@ use crate::replication::record::{Identity, Invocation, Session};
 use crate::replication::serializer::Request;
 use crate::replication::state::{InSyncVersion, PendingReply, Read, ReplicaState, ReplyKind};
 use crate::replication::status::Stage;
-use crate::replication::wire::{Absence, Location, Note, Query, Reply, WriteQuery};
+use crate::replication::wire::{Absence, Location, GroupMessage, Query, Reply, WriteQuery};
 use crate::{limits, CallId, Error, ErrorKind, Peer, Time};
 
 impl Replica {
@@ -28,7 +28,7 @@ impl Replica {
         }
         let may_refuse = !matches!(query, Query::WriteWhenAble(_));
         match (query, &mut self.role) {
-            (Query::Locate { after }, _) => _ = self.locators.insert(from, after),
+            (Query::Locate { after }, _) => _ = self.locate_requests.insert(from, after),
             (Query::Read { call, invocation }, _) => self.handle_read(from, call, invocation),
             (Query::Write(write) | Query::WriteWhenAble(write), Role::Leading(it))
                 if it.epoch() == write.epoch =>
@@ -58,9 +58,9 @@ impl Replica {
     }
 
     /// A client that has lost the serializer waits here, and so hears of the next at once.
-    pub(super) fn answer_locators(&mut self, cx: &mut Context) {
+    pub(super) fn answer_locate_requests(&mut self, cx: &mut Context) {
         let metadata = &self.state.metadata;
-        self.locators.retain(|&client, &mut after| {
+        self.locate_requests.retain(|&client, &mut after| {
             if metadata.epoch > after {
                 let is_checked = metadata.style.checks().is_some();
                 let operations = self.state.interface.operations.iter().filter(|_| !is_checked);
@@ -91,9 +91,9 @@ impl Replica {
     ) {
         // If this one's set is newer, the asker is about to learn of that, or is no longer in it.
         let is_live =
-            matches!(self.role, Role::Following(_) | Role::Succeeding(_) | Role::Leading(_));
+            matches!(self.role, Role::Following(_) | Role::TakingOver(_) | Role::Leading(_));
         if is_live && self.state.in_sync_version() <= asked {
-            self.state.group.send(cx, from, Note::Confirmed { round });
+            self.state.group.send(cx, from, GroupMessage::Confirmed { round });
         }
     }
 

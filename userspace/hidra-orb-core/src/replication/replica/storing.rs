@@ -1,10 +1,10 @@
-//! A replica and its disk: loading, snapshots, and standing aside while the disk fails.
+//! A replica and its disk: loading, snapshots, and leaving service while the disk fails.
 
 use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::state::{Image, TaskId};
 use crate::replication::storage::{
-    Chunk, Contents, Found, ImageWriter, News, Queue, Source, Store,
+    Chunk, Contents, Found, ImageWriter, StoreEvent, Queue, Source, Store,
 };
 use crate::{Error, ErrorKind, Event};
 
@@ -54,8 +54,8 @@ impl Replica {
 
     pub fn handle_stored(&mut self, cx: &mut Context, queue: Queue, outcome: Result<(), String>) {
         match self.state.store.as_mut().and_then(|it| it.handle_done(cx.now, queue, outcome)) {
-            Some(News::Installed(head, path)) => self.handle_installed(*head, path),
-            Some(News::NotCreated(cause)) => {
+            Some(StoreEvent::Installed(head, path)) => self.handle_installed(*head, path),
+            Some(StoreEvent::NotCreated(cause)) => {
                 let message = format!("cannot store {:?}: {cause}", self.state.group.name);
                 self.end(cx, Err(Error::refused(ErrorKind::Other, message)));
             }

@@ -13,18 +13,19 @@ use crate::replication::index::Index;
 use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::serializer::Serializer;
 use crate::replication::state::ReplicaState;
-use crate::replication::wire::Note;
+use crate::replication::wire::GroupMessage;
 use crate::{Error, Peer};
 
-pub struct Successor {
+/// What the next serializer still waits for.
+pub struct Takeover {
     epoch: u64,
     awaited: BTreeSet<Peer>,
     /// Where the logs of the current replicas end.
     ends: BTreeMap<Peer, Index>,
 }
 
-impl Successor {
-    pub fn excuse(&mut self, peer: Peer) {
+impl Takeover {
+    pub fn stop_awaiting(&mut self, peer: Peer) {
         self.awaited.remove(&peer);
         self.ends.remove(&peer);
     }
@@ -55,23 +56,23 @@ impl Replica {
             return self.stop_learning();
         }
         let ReplicaState { group, metadata, .. } = &self.state;
-        let mut elders =
+        let mut older =
             metadata.in_sync.iter().map(|member| member.peer).take_while(|&it| it != cx.me);
-        if elders.any(|peer| self.state.is_still_in_sync(peer)) {
+        if older.any(|peer| self.state.is_still_in_sync(peer)) {
             return;
         }
         // The stamps of a group only grow, and any earlier serializer left after its own.
         let (epoch, end) = (group.stamp, metadata.end);
         let awaited = BTreeSet::from_iter(group.members.iter().map(|member| member.peer));
-        awaited.iter().for_each(|&peer| group.send(cx, peer, Note::Takeover { epoch, end }));
-        self.role = Role::Succeeding(Successor { epoch, awaited, ends: BTreeMap::new() });
+        awaited.iter().for_each(|&peer| group.send(cx, peer, GroupMessage::Takeover { epoch, end }));
+        self.role = Role::TakingOver(Takeover { epoch, awaited, ends: BTreeMap::new() });
         self.abandon_nested_calls(cx);
     }
 
     pub(super) fn handle_takeover(&mut self, cx: &mut Context, from: Peer, epoch: u64, end: Index) {
         if !self.is_current(cx.me) {
             self.stop_learning();
-            return self.state.group.send(cx, from, Note::Report { epoch, end: None });
+            return self.state.group.send(cx, from, GroupMessage::Report { epoch, end: None });
         }
         self.role = Role::Following(Follower::new(from, epoch, 0));
         self.abandon_nested_calls(cx);
@@ -80,14 +81,14 @@ impl Replica {
         while after < metadata.end {
             let records = log.batch_after(after);
             let count = records.len() as Index;
-            group.send(cx, from, Note::Tail { epoch, after, records });
+            group.send(cx, from, GroupMessage::Tail { epoch, after, records });
             after += count;
         }
-        group.send(cx, from, Note::Report { epoch, end: Some(metadata.end) });
+        group.send(cx, from, GroupMessage::Report { epoch, end: Some(metadata.end) });
     }
 
     pub(super) fn consider_leading(&mut self, cx: &mut Context) {
-        let Role::Succeeding(Successor { epoch, awaited, ends }) = &mut self.role else { return };
+        let Role::TakingOver(Takeover { epoch, awaited, ends }) = &mut self.role else { return };
         if awaited.is_empty() {
             let (epoch, ends) = (*epoch, std::mem::take(ends));
             if !self.state.metadata.is_in_sync(cx.me) {

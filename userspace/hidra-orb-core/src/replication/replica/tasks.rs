@@ -3,39 +3,39 @@
 use super::{Replica, Role};
 use crate::replication::context::{Context, Parent, STALL};
 use crate::replication::index::Index;
-use crate::replication::record::{digest, Outcome, Product, Record, RequestId, Step};
-use crate::replication::state::{Continuation, PendingReply, Purpose, ReplyKind, Task, TaskId};
-use crate::replication::wire::Progress;
+use crate::replication::record::{digest, Outcome, ExecutionResult, Record, RequestId, Step};
+use crate::replication::state::{Continuation, PendingReply, SnapshotPurpose, ReplyKind, Task, TaskId};
+use crate::replication::wire::ToSerializer;
 use crate::{limits, Completion, Error, ErrorKind, Event, Time};
 
 impl Replica {
-    pub fn executed(&mut self, cx: &mut Context, task: TaskId, mut product: Product) {
+    pub fn executed(&mut self, cx: &mut Context, task: TaskId, mut result: ExecutionResult) {
         if !self.state.metadata.style.reruns() {
-            product.draws.clear();
+            result.draws.clear();
         }
-        if product.largest_bytes() > limits::REPLICATED_BYTES {
+        if result.largest_bytes() > limits::REPLICATED_BYTES {
             let message = "the result, the update or what was drawn exceeds 4 MiB";
-            product =
-                Product::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
+            result =
+                ExecutionResult::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
         }
         match self.state.work.finish(task) {
             Some(Continuation::Read { caller, call, round, seen }) if self.is_current(cx.me) => {
                 let reply =
-                    PendingReply { caller, call, outcome: product.outcome, kind: ReplyKind::Read };
+                    PendingReply { caller, call, outcome: result.outcome, kind: ReplyKind::Read };
                 self.state.confirming.hold(round, seen, reply);
             }
             Some(Continuation::Write { epoch, request_id }) => {
-                self.tell_serializer(cx, epoch, Progress::Executed { request_id, product });
+                self.tell_serializer(cx, epoch, ToSerializer::Executed { request_id, result });
             }
             Some(Continuation::Check { epoch, round }) => {
-                let digest = product.digest();
-                self.tell_serializer(cx, epoch, Progress::Checked { round, digest });
+                let digest = result.digest();
+                self.tell_serializer(cx, epoch, ToSerializer::Checked { round, digest });
             }
             Some(Continuation::Rerun { end, bytes, format, digest }) => {
-                if product.digest() != digest {
+                if result.digest() != digest {
                     self.end(cx, Err(out_of_step()));
                 }
-                self.state.work.apply_first((end, bytes), format, product.update);
+                self.state.work.apply_first((end, bytes), format, result.update);
             }
             _ => {}
         }
@@ -63,7 +63,7 @@ impl Replica {
                 if self.tell_serializer(
                     cx,
                     epoch,
-                    Progress::Nest { request_id: request_id.clone(), step },
+                    ToSerializer::Nest { request_id: request_id.clone(), step },
                 ) {
                     self.nesting.insert(request_id, (task, cx.now + STALL));
                     return Ok(());
@@ -71,9 +71,9 @@ impl Replica {
             }
             // Only the serializer's execution goes on from here.
             Some(&Continuation::Check { epoch, round }) => {
-                self.state.work.disown(task);
+                self.state.work.cancel_continuation(task);
                 let digest = digest(&step.child);
-                self.tell_serializer(cx, epoch, Progress::Checked { round, digest });
+                self.tell_serializer(cx, epoch, ToSerializer::Checked { round, digest });
             }
             _ => {}
         }
@@ -86,7 +86,7 @@ impl Replica {
             _ => self.state.metadata.epoch,
         };
         if self.state.metadata.style.checks().is_some() {
-            self.tell_serializer(cx, epoch, Progress::Audited { index, digest });
+            self.tell_serializer(cx, epoch, ToSerializer::Audited { index, digest });
         }
     }
 
@@ -123,7 +123,7 @@ impl Replica {
                 "has nested calls or a transaction open, which a file cannot hold",
             )
         } else {
-            let purpose = Purpose::Save(metadata.settings(), metadata.lineage.clone());
+            let purpose = SnapshotPurpose::Save(metadata.settings(), metadata.lineage.clone());
             return Ok(self.state.work.capture(purpose));
         };
         Err(Error::refused(kind, format!("{name:?} {obstacle}")))
@@ -174,11 +174,11 @@ impl Replica {
             let Some((request_id, &(task, _))) = first else { break };
             let request_id = request_id.clone();
             if let Some(&Continuation::Write { epoch, .. }) = self.state.work.continuation(task) {
-                self.state.work.disown(task);
+                self.state.work.cancel_continuation(task);
                 self.tell_serializer(
                     cx,
                     epoch,
-                    Progress::Suspended { request_id: request_id.clone() },
+                    ToSerializer::Suspended { request_id: request_id.clone() },
                 );
             }
             self.resume_nested_call(cx, &request_id, Err(superseded()));

@@ -3,18 +3,18 @@
 
 use std::collections::BTreeSet;
 
-use super::writes::Stage;
+use super::writes::WriteStage;
 use super::Serializer;
 use crate::replication::context::Context;
-use crate::replication::record::{digest, Product, Record, RequestId, Step};
+use crate::replication::record::{digest, ExecutionResult, Record, RequestId, Step};
 use crate::replication::state::ReplicaState;
-use crate::replication::wire::Order;
+use crate::replication::wire::ToCohort;
 use crate::{Completion, Error, ErrorKind, Peer, Time};
 
 /// Where an execution has got to.
 pub(super) enum Output {
     Call(Step),
-    End(Product),
+    End(ExecutionResult),
 }
 
 /// An output that waits for its checkers.
@@ -74,7 +74,7 @@ impl Serializer {
         let Some(write) = self.writes.get(&request_id) else { return };
         let (digest, draws) = match &output {
             Output::Call(step) => (digest(&step.child), &step.draws),
-            Output::End(product) => (product.digest(), &product.draws),
+            Output::End(result) => (result.digest(), &result.draws),
         };
         let rerun = state.metadata.rerun(&request_id, &write.invocation, draws.clone());
         let checkers =
@@ -84,7 +84,7 @@ impl Serializer {
         for &peer in &awaited {
             let (round, request_id, rerun) =
                 (self.checking.round, request_id.clone(), rerun.clone());
-            self.cohorts.order(state, cx, peer, Order::Check { round, request_id, rerun });
+            self.cohorts.send_after_log(state, cx, peer, ToCohort::Check { round, request_id, rerun });
         }
         self.checking.expect_report(state, cx.now, &request_id);
         self.checking.check = Some(Check { output, digest, awaited });
@@ -108,7 +108,7 @@ impl Serializer {
         }
     }
 
-    /// A replica that has left is no dissenter: another checks in its place.
+    /// A replica that has left has not disagreed: another checks in its place.
     pub(super) fn replace_checker(
         &mut self,
         state: &mut ReplicaState,
@@ -121,7 +121,7 @@ impl Serializer {
     }
 
     /// Lateness that the network may have caused is no fault, so it allows the whole time again.
-    pub fn excuse_outage(
+    pub fn extend_after_outage(
         &mut self,
         state: &ReplicaState,
         now: Time,
@@ -180,11 +180,11 @@ impl Serializer {
         self.checking.due = None;
         match output {
             Output::Call(step) => self.handle_nest(state, cx, request_id, step),
-            Output::End(product) if state.is_short_of_disks() => {
-                self.unassign(&request_id, Stage::Granted);
-                self.parked.push((request_id, product));
+            Output::End(result) if state.is_short_of_disks() => {
+                self.unassign(&request_id, WriteStage::Granted);
+                self.parked.push((request_id, result));
             }
-            Output::End(product) => self.conclude(state, cx, &request_id, product),
+            Output::End(result) => self.conclude(state, cx, &request_id, result),
         }
     }
 
@@ -206,10 +206,10 @@ impl Serializer {
     ) {
         self.checking.due = None;
         if let Output::Call(_) = output {
-            self.unassign(&request_id, Stage::Void);
+            self.unassign(&request_id, WriteStage::Void);
             self.own_answers.push((request_id, Err(void())));
         } else {
-            self.unassign(&request_id, Stage::Granted);
+            self.unassign(&request_id, WriteStage::Granted);
             self.execute(state, cx, &request_id);
         }
     }

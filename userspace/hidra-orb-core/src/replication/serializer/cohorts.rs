@@ -6,7 +6,7 @@ use crate::replication::context::Context;
 use crate::replication::index::Index;
 use crate::replication::metadata::Metadata;
 use crate::replication::state::ReplicaState;
-use crate::replication::wire::{Ack, Marks, Note, Order};
+use crate::replication::wire::{Ack, Watermarks, GroupMessage, ToCohort};
 use crate::{Peer, Time};
 
 /// With so many batches unacknowledged, records gather into the next.
@@ -23,7 +23,7 @@ struct Cohort {
     /// Where each unacknowledged batch ends.
     in_flight: VecDeque<Index>,
     /// What it was last told.
-    told: Marks,
+    told: Watermarks,
 }
 
 impl Cohort {
@@ -96,27 +96,27 @@ impl Cohorts {
             while cohort.sent < state.metadata.end && cohort.in_flight.len() < BATCHES_IN_FLIGHT {
                 cohort.send_batch(state, cx, peer, self.epoch);
             }
-            let (told, marks) = (cohort.told, state.marks.up_to(cohort.sent));
-            let is_wanted = told.commit < marks.commit.min(ack.wanted)
+            let (told, watermarks) = (cohort.told, state.watermarks.up_to(cohort.sent));
+            let is_wanted = told.commit < watermarks.commit.min(ack.wanted)
                 || (told.held < ack.wanted
-                    && (told.held + 1..=marks.held).contains(&state.metadata.in_sync_index));
-            if told != marks && (is_overdue || is_wanted) {
-                cohort.told = marks;
-                let order = Order::Append { records: Vec::new(), marks };
-                state.group.send(cx, peer, Note::Order { epoch: self.epoch, order });
-            } else if told != marks {
+                    && (told.held + 1..=watermarks.held).contains(&state.metadata.in_sync_index));
+            if told != watermarks && (is_overdue || is_wanted) {
+                cohort.told = watermarks;
+                let body = ToCohort::Append { records: Vec::new(), watermarks };
+                state.group.send(cx, peer, GroupMessage::ToCohort { epoch: self.epoch, body });
+            } else if told != watermarks {
                 self.tell_at.get_or_insert(cx.now + COMMIT_DELAY);
             }
         }
     }
 
-    /// Sends an order, after all the records that it may depend on.
-    pub fn order(&mut self, state: &ReplicaState, cx: &mut Context, peer: Peer, order: Order) {
+    /// Sends a message, after all the records that it may depend on.
+    pub fn send_after_log(&mut self, state: &ReplicaState, cx: &mut Context, peer: Peer, body: ToCohort) {
         let Some(cohort) = self.cohorts.get_mut(&peer) else { return };
         while cohort.sent < state.metadata.end {
             cohort.send_batch(state, cx, peer, self.epoch);
         }
-        state.group.send(cx, peer, Note::Order { epoch: self.epoch, order });
+        state.group.send(cx, peer, GroupMessage::ToCohort { epoch: self.epoch, body });
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -133,8 +133,8 @@ impl Cohort {
             "a batch must have the records that follow the last one sent"
         );
         self.in_flight.push_back(self.sent);
-        self.told = state.marks.up_to(self.sent);
-        let order = Order::Append { records, marks: self.told };
-        state.group.send(cx, peer, Note::Order { epoch, order });
+        self.told = state.watermarks.up_to(self.sent);
+        let body = ToCohort::Append { records, watermarks: self.told };
+        state.group.send(cx, peer, GroupMessage::ToCohort { epoch, body });
     }
 }

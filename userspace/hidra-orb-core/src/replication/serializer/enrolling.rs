@@ -1,14 +1,14 @@
 //! Counting disks: what is committed, who is enrolled, and what becomes of writes while too few are.
 
-use super::writes::Stage;
+use super::writes::WriteStage;
 use super::Serializer;
 use crate::replication::context::Context;
-use crate::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Survey};
+use crate::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Observations};
 use crate::replication::index::Index;
 use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::state::{PendingReply, ReplicaState, ReplyKind};
 use crate::replication::status::name_nodes;
-use crate::replication::wire::{Ack, Marks, Order, Reply};
+use crate::replication::wire::{Ack, Watermarks, ToCohort, Reply};
 use crate::{Completion, Error, ErrorKind};
 
 impl Serializer {
@@ -19,10 +19,10 @@ impl Serializer {
         cx: &Context,
         nodes: &[u32],
     ) -> Result<Enrolment, Error> {
-        let mut survey = self.survey(state, cx);
-        survey.lost_nodes.extend(nodes);
-        let is_committed = state.marks.commit >= state.metadata.enrolment_index;
-        let next = state.metadata.enrolment.as_ref().and_then(|it| it.next(is_committed, &survey));
+        let mut observed = self.observe(state, cx);
+        observed.lost_nodes.extend(nodes);
+        let is_committed = state.watermarks.commit >= state.metadata.enrolment_index;
+        let next = state.metadata.enrolment.as_ref().and_then(|it| it.next(is_committed, &observed));
         next.filter(|it| it.replicas().iter().all(|it| !nodes.contains(&it.node))).ok_or_else(
             || {
                 let message =
@@ -33,8 +33,8 @@ impl Serializer {
     }
 
     /// Commits what every current replica holds and enough have stored, and drops what none lacks.
-    pub(super) fn settle(&mut self, state: &mut ReplicaState) {
-        let (metadata, known) = (&state.metadata, state.marks);
+    pub(super) fn advance_commit(&mut self, state: &mut ReplicaState) {
+        let (metadata, known) = (&state.metadata, state.watermarks);
         let held = self.cohorts.held_by_in_sync(metadata);
         let on_disk = |replica: ReplicaId| -> Index {
             let member = metadata.in_sync.iter().find(|member| member.replica == replica);
@@ -61,16 +61,16 @@ impl Serializer {
             commit <= held,
             "record {commit} must be on all in-sync replicas before it commits"
         );
-        state.marks =
-            Marks { held: held.max(known.held), commit: commit.max(known.commit), everywhere };
-        state.trim_log(self.cohorts.held_by_all(state.marks.held));
+        state.watermarks =
+            Watermarks { held: held.max(known.held), commit: commit.max(known.commit), everywhere };
+        state.trim_log(self.cohorts.held_by_all(state.watermarks.held));
     }
 
     pub(super) fn advance_enrolment(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         let Some(enrolment) = &state.metadata.enrolment else { return };
-        let (survey, is_committed) =
-            (self.survey(state, cx), state.marks.commit >= state.metadata.enrolment_index);
-        if let Some(next) = enrolment.next(is_committed, &survey) {
+        let (observed, is_committed) =
+            (self.observe(state, cx), state.watermarks.commit >= state.metadata.enrolment_index);
+        if let Some(next) = enrolment.next(is_committed, &observed) {
             if !next.is_changing() {
                 let nodes = Vec::from_iter(next.replicas().iter().map(|it| it.node));
                 tracing::info!(object = state.group.name, "it is stored on {}", name_nodes(&nodes));
@@ -78,17 +78,17 @@ impl Serializer {
             return state.append(Record::Enrol(next));
         }
         let is_free = |it: &&InSyncReplica| {
-            survey.retiring.contains(&it.replica) && !enrolment.lists(it.replica)
+            observed.retiring.contains(&it.replica) && !enrolment.lists(it.replica)
         };
         // The last current replica stays, even if it stores nothing, until it has handed over.
-        let is_safe = is_committed && state.marks.held >= state.metadata.in_sync_index;
+        let is_safe = is_committed && state.watermarks.held >= state.metadata.in_sync_index;
         for member in Vec::from_iter(
             state.metadata.in_sync.iter().filter(is_free).filter(|_| is_safe).copied(),
         ) {
             match member.peer == cx.me {
                 true => state.ending = Some(Ok(())),
                 false if self.released.insert(member.peer) => {
-                    self.cohorts.order(state, cx, member.peer, Order::Release)
+                    self.cohorts.send_after_log(state, cx, member.peer, ToCohort::Release)
                 }
                 false => {}
             }
@@ -109,7 +109,7 @@ impl Serializer {
             return;
         }
         let refused =
-            self.writes.iter().filter(|(_, it)| it.stage == Stage::Waiting && it.may_refuse);
+            self.writes.iter().filter(|(_, it)| it.stage == WriteStage::Waiting && it.may_refuse);
         let refused = std::collections::BTreeSet::from_iter(refused.map(|it| it.0.clone()));
         for request_id in &refused {
             let Some(write) = self.remove_write(request_id) else { continue };
@@ -137,19 +137,19 @@ impl Serializer {
         }
     }
 
-    fn survey(&self, state: &ReplicaState, cx: &Context) -> Survey {
-        let mut survey = Survey { running: state.running(), ..Survey::default() };
+    fn observe(&self, state: &ReplicaState, cx: &Context) -> Observations {
+        let mut observed = Observations { running: state.running(), ..Observations::default() };
         for member in &state.metadata.in_sync {
             let (ack, replica) = (self.ack_of(state, member), member.replica);
-            survey.in_sync.push(replica);
-            survey
+            observed.in_sync.push(replica);
+            observed
                 .stored
                 .extend((ack.stored > 0).then_some(Enrolled { node: member.peer.node, replica }));
-            survey.retiring.extend(ack.is_retiring.then_some(replica));
+            observed.retiring.extend(ack.is_retiring.then_some(replica));
         }
         let enrolled = state.metadata.enrolment.iter().flat_map(|it| it.replicas());
-        survey.lost_nodes = enrolled.map(|it| it.node).filter(|&node| cx.has_left(node)).collect();
-        survey
+        observed.lost_nodes = enrolled.map(|it| it.node).filter(|&node| cx.has_left(node)).collect();
+        observed
     }
 
     fn ack_of(&self, state: &ReplicaState, member: &InSyncReplica) -> Ack {

@@ -19,12 +19,12 @@ use self::checking::{Checking, Output};
 use self::cohorts::Cohorts;
 use self::seeding::Seeding;
 pub use self::writes::Request;
-use self::writes::{expired, Stage, Write};
+use self::writes::{expired, WriteStage, Write};
 use super::context::{Context, NestedCall};
 use super::index::Index;
-use super::record::{InSyncReplica, Outcome, Product, Record, RequestId, Session};
+use super::record::{InSyncReplica, Outcome, ExecutionResult, Record, RequestId, Session};
 use super::state::{PendingReply, ReplicaState, ReplyKind};
-use super::wire::Progress;
+use super::wire::ToSerializer;
 use crate::schedule::Schedule;
 use crate::{CallId, Error, ErrorKind, Peer, Time};
 
@@ -55,8 +55,8 @@ pub struct Serializer {
     own_answers: Vec<(RequestId, Outcome)>,
     /// The replies that wait for enough replicas.
     withheld: Vec<PendingReply>,
-    /// The products that do. Recorded, they could not commit, and no read could be answered.
-    parked: Vec<(RequestId, Product)>,
+    /// The results that do. Recorded, they could not commit, and no read could be answered.
+    parked: Vec<(RequestId, ExecutionResult)>,
     /// The invocations whose nested calls are open, and from when each counts as stalled.
     open_calls: BTreeMap<RequestId, Time>,
     /// Those that do.
@@ -107,39 +107,39 @@ impl Serializer {
         self.epoch
     }
 
-    pub fn handle_progress(
+    pub fn handle_from_cohort(
         &mut self,
         state: &mut ReplicaState,
         cx: &mut Context,
         from: Peer,
-        it: Progress,
+        it: ToSerializer,
     ) {
         match it {
-            Progress::Ack(ack) => self.cohorts.handle_ack(from, ack),
-            Progress::Seeded { offset } => self.handle_seeded(from, offset),
-            Progress::Nest { request_id, step } if self.coordinates(from, &request_id) => {
+            ToSerializer::Ack(ack) => self.cohorts.handle_ack(from, ack),
+            ToSerializer::Seeded { offset } => self.handle_seeded(from, offset),
+            ToSerializer::Nest { request_id, step } if self.coordinates(from, &request_id) => {
                 self.submit(state, cx, request_id, Output::Call(step));
             }
-            Progress::Executed { request_id, product } if self.coordinates(from, &request_id) => {
-                self.submit(state, cx, request_id, Output::End(product));
+            ToSerializer::Executed { request_id, result } if self.coordinates(from, &request_id) => {
+                self.submit(state, cx, request_id, Output::End(result));
             }
-            Progress::Nest { request_id, .. } => {
+            ToSerializer::Nest { request_id, .. } => {
                 self.answer_coordinator(state, cx, from, request_id, Err(expired()))
             }
-            Progress::Executed { request_id, .. } => {
-                if self.writes.get(&request_id).is_some_and(|write| write.stage == Stage::Void) {
-                    self.unassign(&request_id, Stage::Granted);
+            ToSerializer::Executed { request_id, .. } => {
+                if self.writes.get(&request_id).is_some_and(|write| write.stage == WriteStage::Void) {
+                    self.unassign(&request_id, WriteStage::Granted);
                     self.execute(state, cx, &request_id);
                 }
             }
-            Progress::Checked { round, digest } => {
+            ToSerializer::Checked { round, digest } => {
                 self.handle_checked(state, cx, (from, round), digest);
             }
-            Progress::Audited { index, digest } => self.handle_audited(from, index, digest),
-            Progress::Declined => self.handle_declined(state, from),
-            Progress::Suspended { request_id } => {
+            ToSerializer::Audited { index, digest } => self.handle_audited(from, index, digest),
+            ToSerializer::Declined => self.handle_declined(state, from),
+            ToSerializer::Suspended { request_id } => {
                 if self.coordinates(from, &request_id) {
-                    self.unassign(&request_id, Stage::Granted);
+                    self.unassign(&request_id, WriteStage::Granted);
                     self.execute(state, cx, &request_id);
                 }
             }
@@ -195,20 +195,20 @@ impl Serializer {
         self.expire_writes(state, cx);
         self.notice_stalls(cx.now);
         self.draining_until.take_if(|time| *time <= cx.now);
-        self.settle(state);
+        self.advance_commit(state);
         self.advance_seeding(state, cx);
         self.advance_enrolment(state, cx);
         if !(self.withheld.is_empty() && self.parked.is_empty()) && state.metadata.can_write() {
             self.withheld.drain(..).for_each(|reply| state.reply_after(state.metadata.end, reply));
-            for (request_id, product) in std::mem::take(&mut self.parked) {
-                self.conclude(state, cx, &request_id, product);
+            for (request_id, result) in std::mem::take(&mut self.parked) {
+                self.conclude(state, cx, &request_id, result);
             }
         }
         self.advance_checking(state, cx);
         self.grant(state, cx);
         self.refuse_waiting(state, cx);
-        self.settle(state);
-        while self.nested_calls.front().is_some_and(|&(index, _)| index <= state.marks.commit) {
+        self.advance_commit(state);
+        while self.nested_calls.front().is_some_and(|&(index, _)| index <= state.watermarks.commit) {
             cx.nested_calls
                 .extend(self.nested_calls.pop_front().map(|(_, nested_call)| nested_call));
         }
@@ -256,13 +256,13 @@ impl Serializer {
     ) {
         let reply =
             PendingReply { caller: caller.0, call: caller.1, outcome, kind: ReplyKind::Write };
-        let slack = match request_id.session {
-            Session::Client(_) => state.metadata.style.slack(),
+        let max_loss = match request_id.session {
+            Session::Client(_) => state.metadata.style.max_loss(),
             Session::Object(_) => 0,
         };
         match reply.needs_replicas() && !state.metadata.can_write() {
             true => self.withheld.push(reply),
-            false => state.reply_after(state.metadata.end.saturating_sub(slack), reply),
+            false => state.reply_after(state.metadata.end.saturating_sub(max_loss), reply),
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Nested calls. The serializer makes them, each once its intent is committed, so they go on when
 //! the coordinator dies, and any successor makes the very same.
 
-use super::writes::{Stage, Write};
+use super::writes::{WriteStage, Write};
 use super::Serializer;
 use crate::replication::context::{Context, NestedCall, Parent, STALL};
 use crate::replication::record::{Identity, Invocation, Outcome, Phase};
 use crate::replication::record::{Record, RequestId, Session, Step};
 use crate::replication::state::ReplicaState;
-use crate::replication::wire::Order;
+use crate::replication::wire::ToCohort;
 use crate::schedule::ALONE;
 use crate::{Peer, Time};
 
@@ -21,7 +21,7 @@ impl Serializer {
                 floor: 0,
                 deadline: Time::MAX,
                 callers: Vec::new(),
-                stage: Stage::Granted,
+                stage: WriteStage::Granted,
                 may_refuse: false,
             };
             self.bytes += write.invocation.bytes();
@@ -85,7 +85,7 @@ impl Serializer {
         outcome: Outcome,
     ) {
         match self.writes.get(&request_id).map(|write| write.stage) {
-            Some(Stage::Running { coordinator }) => {
+            Some(WriteStage::Running { coordinator }) => {
                 self.checking.expect_report(state, cx.now, &request_id);
                 self.answer_coordinator(state, cx, coordinator, request_id, outcome);
             }
@@ -103,7 +103,7 @@ impl Serializer {
     ) {
         match peer == cx.me {
             true => self.own_answers.push((request_id, outcome)),
-            false => self.cohorts.order(state, cx, peer, Order::Answer { request_id, outcome }),
+            false => self.cohorts.send_after_log(state, cx, peer, ToCohort::Answer { request_id, outcome }),
         }
     }
 

@@ -3,7 +3,7 @@
 //! A learner gets the records that it lacks. If those are no longer kept, or its log has parted
 //! from this one, it gets an image first. Commits wait for it only from the record that adds it to
 //! the in-sync set, which is written once it has caught up. In a checked object all must first agree
-//! on the state, or a corrupt one could gain a witness.
+//! on the state, or a corrupt one could gain a second replica that agrees with it.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::replication::index::Index;
 use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::state::{ReplicaState, TaskId};
 use crate::replication::storage::{Chunk, ImageWriter};
-use crate::replication::wire::{Means, MemberStatus, Note, Order};
+use crate::replication::wire::{CatchUpMethod, MemberStatus, GroupMessage, ToCohort};
 use crate::{Error, ErrorKind, Peer};
 
 /// The most of an image that goes in one message.
@@ -23,17 +23,17 @@ pub struct Seeding {
     member: InSyncReplica,
     /// Where the log ended when it began.
     index: Index,
-    transfer: Transfer,
+    phase: SeedingPhase,
 }
 
-enum Transfer {
+enum SeedingPhase {
     Image { task: TaskId, writer: ImageWriter, sent: u64, received: u64 },
     Log,
     Auditing { index: Index, digests: BTreeMap<Peer, u64> },
 }
 
 /// A member that waits for the state.
-struct Seeker {
+struct Candidate {
     member: InSyncReplica,
     status: MemberStatus,
     /// Where its log ends, if that can be continued.
@@ -54,7 +54,7 @@ impl Serializer {
         from: TaskId,
         chunk: Result<Chunk, Error>,
     ) {
-        let Some(Seeding { member, transfer: Transfer::Image { task, writer, sent, .. }, .. }) =
+        let Some(Seeding { member, phase: SeedingPhase::Image { task, writer, sent, .. }, .. }) =
             &mut self.seeding
         else {
             return;
@@ -68,20 +68,20 @@ impl Serializer {
                 // The first has all the retained results, which no one message might hold.
                 while !bytes.is_empty() {
                     let part = bytes.split_to(bytes.len().min(SEED_BYTES));
-                    let order =
-                        Order::Seed(Chunk { bytes: part, is_last: is_last && bytes.is_empty() });
-                    state.group.send(cx, learner, Note::Order { epoch: self.epoch, order });
+                    let body =
+                        ToCohort::Seed(Chunk { bytes: part, is_last: is_last && bytes.is_empty() });
+                    state.group.send(cx, learner, GroupMessage::ToCohort { epoch: self.epoch, body });
                 }
             }
             // The state here is still good, and may be the only one.
-            Err(error) => self.dismiss(state, cx, learner, error),
+            Err(error) => self.reject(state, cx, learner, error),
         }
     }
 
     /// How much of a task's image the learner has yet to take, if it is still wanted.
     pub fn image_backlog(&self, of: TaskId) -> Option<u64> {
-        match self.seeding.as_ref()?.transfer {
-            Transfer::Image { task, sent, received, .. } if task == of => {
+        match self.seeding.as_ref()?.phase {
+            SeedingPhase::Image { task, sent, received, .. } if task == of => {
                 Some(sent.saturating_sub(received))
             }
             _ => None,
@@ -89,8 +89,8 @@ impl Serializer {
     }
 
     pub(super) fn handle_audited(&mut self, from: Peer, at: Index, digest: u64) {
-        match self.seeding.as_mut().map(|seeding| &mut seeding.transfer) {
-            Some(Transfer::Auditing { index, digests }) if *index == at => {
+        match self.seeding.as_mut().map(|seeding| &mut seeding.phase) {
+            Some(SeedingPhase::Auditing { index, digests }) if *index == at => {
                 digests.insert(from, digest);
             }
             _ => {}
@@ -98,7 +98,7 @@ impl Serializer {
     }
 
     pub(super) fn handle_seeded(&mut self, from: Peer, offset: u64) {
-        if let Some(Seeding { transfer: Transfer::Image { received, .. }, .. }) =
+        if let Some(Seeding { phase: SeedingPhase::Image { received, .. }, .. }) =
             self.seeding.as_mut().filter(|seeding| seeding.learner() == from)
         {
             *received = offset;
@@ -116,22 +116,22 @@ impl Serializer {
     pub(super) fn advance_seeding(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         if let Some(error) = state.halted() {
             let learner = |it: &Self| it.seeding.as_ref().map(Seeding::learner);
-            while let Some(peer) = learner(self).or_else(|| Some(seeker(state)?.member.peer)) {
-                self.dismiss(state, cx, peer, error.clone());
+            while let Some(peer) = learner(self).or_else(|| Some(next_candidate(state)?.member.peer)) {
+                self.reject(state, cx, peer, error.clone());
             }
             return;
         }
-        let Some(Seeding { member, index, transfer }) = &mut self.seeding else {
+        let Some(Seeding { member, index, phase }) = &mut self.seeding else {
             return self.begin_seeding(state, cx);
         };
         // Should it succeed this one, it must have every record that another may lack.
-        if state.marks.held < *index || !self.cohorts.has_caught_up(member.peer, state) {
+        if state.watermarks.held < *index || !self.cohorts.has_caught_up(member.peer, state) {
             return;
         }
         let replicas = [&state.metadata.in_sync[..], &[*member]].concat();
         // The snapshots of two formats cannot be compared.
         let is_comparable = replicas.iter().all(|it| it.format == member.format);
-        if let Transfer::Auditing { digests, .. } = transfer {
+        if let SeedingPhase::Auditing { digests, .. } = phase {
             let digest_of =
                 |member: &InSyncReplica| Some((member.peer, *digests.get(&member.peer)?));
             let Some(digests) = replicas.iter().map(digest_of).collect::<Option<Vec<_>>>() else {
@@ -143,7 +143,7 @@ impl Serializer {
             }
         } else if state.metadata.style.checks().is_some() && is_comparable {
             state.append(Record::Audit);
-            *transfer = Transfer::Auditing { index: state.metadata.end, digests: BTreeMap::new() };
+            *phase = SeedingPhase::Auditing { index: state.metadata.end, digests: BTreeMap::new() };
             return;
         }
         tracing::info!(object = state.group.name, "{} has caught up", member.peer);
@@ -151,10 +151,10 @@ impl Serializer {
         self.set_in_sync(state, replicas);
     }
 
-    fn dismiss(&mut self, state: &mut ReplicaState, cx: &mut Context, learner: Peer, error: Error) {
+    fn reject(&mut self, state: &mut ReplicaState, cx: &mut Context, learner: Peer, error: Error) {
         tracing::warn!(object = state.group.name, "refusing {learner}: {}", error.message());
-        let order = Order::Dismiss(error);
-        state.group.send(cx, learner, Note::Order { epoch: self.epoch, order });
+        let body = ToCohort::Reject(error);
+        state.group.send(cx, learner, GroupMessage::ToCohort { epoch: self.epoch, body });
         state.group.set_status(learner, Some(MemberStatus::Foreign), 0);
         self.seeding.take_if(|seeding| seeding.learner() == learner);
         self.cohorts.remove(learner);
@@ -165,10 +165,10 @@ impl Serializer {
     fn begin_seeding(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         let is_created =
             state.store.is_none() || state.metadata.enrolment.is_none() || state.stored() > 0;
-        if state.marks.held < state.metadata.in_sync_index || !is_created {
+        if state.watermarks.held < state.metadata.in_sync_index || !is_created {
             return;
         }
-        let Some(Seeker { member, status, end }) = seeker(state) else { return };
+        let Some(Candidate { member, status, end }) = next_candidate(state) else { return };
         let (index, own_format) = (state.metadata.end, state.program.format);
         let needed = if end.is_some() { state.metadata.format } else { own_format };
         if member.format < needed {
@@ -176,33 +176,33 @@ impl Serializer {
             let message = format!(
                 "the replicas of {name:?} have {id} in format {needed}, not in format {format}"
             );
-            self.dismiss(state, cx, member.peer, Error::refused(ErrorKind::Mismatch, message));
+            self.reject(state, cx, member.peer, Error::refused(ErrorKind::Mismatch, message));
             return self.begin_seeding(state, cx);
         }
-        let (means, transfer) = match end {
-            Some(_) => (Means::Log, Transfer::Log),
+        let (method, phase) = match end {
+            Some(_) => (CatchUpMethod::Log, SeedingPhase::Log),
             None => {
                 tracing::info!(object = state.group.name, "seeding {}", member.peer);
                 let (task, writer) = state.capture_image();
                 let is_volatile = state.metadata.enrolment.is_none();
                 (
-                    Means::Image { is_volatile },
-                    Transfer::Image { task, writer, sent: 0, received: 0 },
+                    CatchUpMethod::Image { is_volatile },
+                    SeedingPhase::Image { task, writer, sent: 0, received: 0 },
                 )
             }
         };
-        let order = Order::Offer { seen: status, end: index, means };
-        state.group.send(cx, member.peer, Note::Order { epoch: self.epoch, order });
+        let body = ToCohort::Offer { seen: status, end: index, method };
+        state.group.send(cx, member.peer, GroupMessage::ToCohort { epoch: self.epoch, body });
         self.cohorts.expect(member.peer, end.unwrap_or(index));
-        self.seeding = Some(Seeding { member, index, transfer });
+        self.seeding = Some(Seeding { member, index, phase });
     }
 }
 
 /// The oldest that needs no image, since writes may be waiting for it, or else the oldest.
-fn seeker(state: &ReplicaState) -> Option<Seeker> {
+fn next_candidate(state: &ReplicaState) -> Option<Candidate> {
     let others =
         state.group.members.iter().filter(|member| !state.metadata.is_in_sync(member.peer));
-    let seekers = others.filter_map(|other| {
+    let candidates = others.filter_map(|other| {
         let status = other.status.as_ref()?;
         let (format, end) = match status {
             MemberStatus::Blank { format, .. } => (*format, None),
@@ -214,7 +214,7 @@ fn seeker(state: &ReplicaState) -> Option<Seeker> {
             _ => return None,
         };
         let member = InSyncReplica { peer: other.peer, replica: status.replica()?, format };
-        Some(Seeker { member, status: status.clone(), end })
+        Some(Candidate { member, status: status.clone(), end })
     });
-    seekers.min_by_key(|seeker| seeker.end.is_none())
+    candidates.min_by_key(|candidate| candidate.end.is_none())
 }

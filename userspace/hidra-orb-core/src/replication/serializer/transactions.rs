@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 
-use super::writes::{Request, Stage};
+use super::writes::{Request, WriteStage};
 use super::Serializer;
 use crate::replication::context::Context;
 use crate::replication::metadata::{Intent, Lookup};
@@ -32,7 +32,7 @@ impl Serializer {
         }
     }
 
-    /// A verdict waits in no line and for no more replicas, since other participants wait for it.
+    /// A verdict is not queued, and waits for no more replicas, since other participants wait for it.
     pub(super) fn handle_verdict(
         &mut self,
         state: &mut ReplicaState,
@@ -62,10 +62,10 @@ impl Serializer {
         cx: &Context,
         request_id: &RequestId,
     ) -> bool {
-        let Some(child) = state.metadata.intents.get(request_id).and_then(Intent::untold) else {
+        let Some(child) = state.metadata.intents.get(request_id).and_then(Intent::next_verdict) else {
             return false;
         };
-        self.unassign(request_id, Stage::Granted);
+        self.unassign(request_id, WriteStage::Granted);
         self.handle_nest(
             state,
             cx,

@@ -6,10 +6,10 @@ use super::Serializer;
 use crate::replication::context::{Context, NESTED_PATIENCE};
 use crate::replication::metadata::{Intent, Lookup};
 use crate::replication::record::{Effect, Invocation, Outcome, Phase};
-use crate::replication::record::{Product, Record, RequestId, Session};
-use crate::replication::state::{Continuation, ReplicaState, Script};
+use crate::replication::record::{ExecutionResult, Record, RequestId, Session};
+use crate::replication::state::{Continuation, ReplicaState, ExecutionInput};
 use crate::replication::style::Style;
-use crate::replication::wire::Order;
+use crate::replication::wire::ToCohort;
 use crate::schedule::ALONE;
 use crate::{limits, CallId, Completion, Error, ErrorKind, Peer, Time};
 
@@ -25,7 +25,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum WriteStage {
     Waiting,
     /// It has its grant, and waits for a nested call to end before it runs again.
     Granted,
@@ -43,7 +43,7 @@ pub(super) struct Write {
     pub floor: u64,
     pub deadline: Time,
     pub callers: Vec<(Peer, CallId)>,
-    pub stage: Stage,
+    pub stage: WriteStage,
     pub may_refuse: bool,
 }
 
@@ -83,7 +83,7 @@ impl Serializer {
                 if let Session::Object(_) = request_id.session {
                     self.expiries.insert((deadline, request_id.clone()));
                 }
-                let (callers, stage) = (vec![caller], Stage::Waiting);
+                let (callers, stage) = (vec![caller], WriteStage::Waiting);
                 let write =
                     Write { invocation, operation, floor, deadline, callers, stage, may_refuse };
                 self.enqueue(state, request_id, write);
@@ -125,12 +125,12 @@ impl Serializer {
             let Some((operation, request_id)) = self.schedule.start_past(&stalled) else { break };
             // One that expired has its outcome already.
             let Some(write) =
-                self.writes.get_mut(&request_id).filter(|it| it.stage == Stage::Waiting)
+                self.writes.get_mut(&request_id).filter(|it| it.stage == WriteStage::Waiting)
             else {
                 self.schedule.finish(operation);
                 continue;
             };
-            write.stage = Stage::Granted;
+            write.stage = WriteStage::Granted;
             match write.deadline <= cx.now {
                 true => self.fail(state, cx, &request_id, expired()),
                 false => self.execute(state, cx, &request_id),
@@ -160,18 +160,18 @@ impl Serializer {
             return;
         }
         self.checking.expect_report(state, cx.now, request_id);
-        write.stage = Stage::Running { coordinator };
+        write.stage = WriteStage::Running { coordinator };
         *self.loads.entry(coordinator).or_default() += 1;
         let (request_id, invocation) = (request_id.clone(), write.invocation.clone());
         if coordinator == cx.me {
             let continuation = Continuation::Write { epoch: self.epoch, request_id };
-            state.work.execute(write.operation, Script::new(invocation, steps), continuation);
+            state.work.execute(write.operation, ExecutionInput::new(invocation, steps), continuation);
         } else {
-            self.cohorts.order(
+            self.cohorts.send_after_log(
                 state,
                 cx,
                 coordinator,
-                Order::Execute { request_id, invocation, steps },
+                ToCohort::Execute { request_id, invocation, steps },
             );
         }
     }
@@ -179,7 +179,7 @@ impl Serializer {
     pub(super) fn coordinates(&self, peer: Peer, request_id: &RequestId) -> bool {
         self.writes
             .get(request_id)
-            .is_some_and(|it| it.stage == Stage::Running { coordinator: peer })
+            .is_some_and(|it| it.stage == WriteStage::Running { coordinator: peer })
     }
 
     /// What a coordinator that has left had computed is lost with it, and had changed nothing.
@@ -192,16 +192,16 @@ impl Serializer {
         self.loads.remove(&peer);
         let orphans = self.writes.keys().filter(|request_id| self.coordinates(peer, request_id));
         for request_id in Vec::from_iter(orphans.cloned()) {
-            self.writes.entry(request_id.clone()).and_modify(|write| write.stage = Stage::Granted);
+            self.writes.entry(request_id.clone()).and_modify(|write| write.stage = WriteStage::Granted);
             self.execute(state, cx, &request_id);
         }
     }
 
     /// Takes an invocation from its coordinator, if it has one.
-    pub(super) fn unassign(&mut self, request_id: &RequestId, next: Stage) {
+    pub(super) fn unassign(&mut self, request_id: &RequestId, next: WriteStage) {
         let stage =
             self.writes.get_mut(request_id).map(|write| std::mem::replace(&mut write.stage, next));
-        if let Some(Stage::Running { coordinator }) = stage {
+        if let Some(WriteStage::Running { coordinator }) = stage {
             self.loads.entry(coordinator).and_modify(|load| *load -= 1);
         }
         self.stop_checking(request_id);
@@ -219,7 +219,7 @@ impl Serializer {
             true => Error::new(error.kind(), Completion::MayHaveRun, error.message()),
             false => error,
         };
-        self.conclude(state, cx, request_id, Product::failure(error));
+        self.conclude(state, cx, request_id, ExecutionResult::failure(error));
     }
 
     pub(super) fn conclude(
@@ -227,14 +227,14 @@ impl Serializer {
         state: &mut ReplicaState,
         cx: &mut Context,
         request_id: &RequestId,
-        it: Product,
+        it: ExecutionResult,
     ) {
         if self.tells_participant(state, cx, request_id) {
             return;
         }
         let had_grant =
-            self.writes.get(request_id).is_some_and(|write| write.stage != Stage::Waiting);
-        self.unassign(request_id, Stage::Granted);
+            self.writes.get(request_id).is_some_and(|write| write.stage != WriteStage::Waiting);
+        self.unassign(request_id, WriteStage::Granted);
         let Some(write) = self.remove_write(request_id) else { return };
         if had_grant {
             self.schedule.finish(write.class(state.metadata.style));
@@ -315,12 +315,12 @@ impl Serializer {
     }
 }
 
-/// What the log says of a product, and the update that only this replica is to apply.
+/// What the log says of a result, and the update that only this replica is to apply.
 fn effect_of(
     state: &ReplicaState,
     request_id: &RequestId,
     call: &Invocation,
-    it: Product,
+    it: ExecutionResult,
 ) -> (Effect, Option<Bytes>) {
     if it.outcome.is_err() {
         (Effect::None, None)

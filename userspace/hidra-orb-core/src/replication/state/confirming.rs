@@ -10,7 +10,7 @@ use super::{PendingReply, ReplicaState, ReplyKind};
 use crate::replication::context::Context;
 use crate::replication::enrolment::ReplicaId;
 use crate::replication::index::Index;
-use crate::replication::wire::{Note, Reply};
+use crate::replication::wire::{GroupMessage, Reply};
 use crate::Peer;
 
 /// The era, the epoch and the index of an in-sync set.
@@ -64,9 +64,9 @@ impl Confirming {
 impl ReplicaState {
     /// Whether the current replicas are enough for a read.
     pub fn can_read(&self) -> bool {
-        let Self { metadata, marks, program, .. } = self;
+        let Self { metadata, watermarks, program, .. } = self;
         (program.trusts_lease || metadata.confirms_read(&metadata.in_sync_ids()))
-            && (self.last_change() <= marks.commit || metadata.can_commit())
+            && (self.last_change() <= watermarks.commit || metadata.can_commit())
     }
 
     pub fn handle_confirmed(&mut self, from: Peer, round: u64) {
@@ -90,7 +90,7 @@ impl ReplicaState {
             let round = self.confirming.begun;
             let others = self.metadata.in_sync.iter().filter(|member| member.replica != self.id);
             for member in others.filter(|_| self.confirming.open.is_some()) {
-                self.group.send(cx, member.peer, Note::Confirm { round, in_sync: version });
+                self.group.send(cx, member.peer, GroupMessage::Confirm { round, in_sync: version });
             }
         }
         let later = self.confirming.replies.split_off(&(self.confirming.confirmed + 1));

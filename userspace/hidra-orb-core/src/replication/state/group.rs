@@ -1,12 +1,12 @@
 //! An object's group, as one member has seen it change.
 //!
-//! Each note bears the stamp of the last change that its sender had seen, and waits here until this
+//! Each message has the stamp of the last change that its sender had seen, and waits here until this
 //! member has seen that one too. So a sender that is no member has left, and is not just unknown.
 
 use std::collections::VecDeque;
 
 use crate::replication::context::Context;
-use crate::replication::wire::{MemberStatus, Note};
+use crate::replication::wire::{MemberStatus, GroupMessage};
 use crate::wire::Message;
 use crate::Peer;
 
@@ -34,8 +34,8 @@ pub struct Group {
     /// longer be so, since the one that left may have been giving it the log.
     pub last_leave: u64,
     /// Whether an older member left without saying what it was.
-    pub has_missed_an_elder: bool,
-    early: VecDeque<(Peer, u64, Note)>,
+    pub has_missed_an_older_member: bool,
+    early: VecDeque<(Peer, u64, GroupMessage)>,
 }
 
 impl Group {
@@ -47,7 +47,7 @@ impl Group {
             since: None,
             stamp: 0,
             last_leave: 0,
-            has_missed_an_elder: false,
+            has_missed_an_older_member: false,
             early,
         }
     }
@@ -65,7 +65,7 @@ impl Group {
 
     pub fn handle_left(&mut self, peer: Peer, stamp: u64) {
         let is_missed = |it: &Member| it.status.is_none() && Some(it.since) < self.since;
-        self.has_missed_an_elder |= self.member(peer).is_some_and(is_missed);
+        self.has_missed_an_older_member |= self.member(peer).is_some_and(is_missed);
         self.members.retain(|member| member.peer != peer);
         (self.stamp, self.last_leave) = (stamp, stamp);
         for member in &mut self.members {
@@ -88,23 +88,23 @@ impl Group {
         self.members.iter_mut().filter(|it| it.peer == peer).for_each(|it| it.told = None);
     }
 
-    pub fn receive(&mut self, from: Peer, stamp: u64, note: Note) {
-        self.early.push_back((from, stamp, note));
+    pub fn receive(&mut self, from: Peer, stamp: u64, message: GroupMessage) {
+        self.early.push_back((from, stamp, message));
     }
 
-    /// The next note that is due, from a member, and of their present memberships.
-    pub fn next_note(&mut self) -> Option<(Peer, u64, Note)> {
+    /// The next message that is due, from a member, and of their present memberships.
+    pub fn next_message(&mut self) -> Option<(Peer, u64, GroupMessage)> {
         loop {
             let place = self.early.iter().position(|&(_, stamp, _)| stamp <= self.stamp)?;
-            let (from, stamp, note) = self.early.remove(place)?;
+            let (from, stamp, message) = self.early.remove(place)?;
             if self.member(from).is_some_and(|it| stamp >= it.since) && Some(stamp) >= self.since {
-                return Some((from, stamp, note));
+                return Some((from, stamp, message));
             }
         }
     }
 
-    pub fn send(&self, cx: &mut Context, to: Peer, note: Note) {
-        cx.send(to, &Message::Note { name: self.name.clone(), stamp: self.stamp, note });
+    pub fn send(&self, cx: &mut Context, to: Peer, message: GroupMessage) {
+        cx.send(to, &Message::GroupMessage { name: self.name.clone(), stamp: self.stamp, message });
     }
 
     /// Tells each member what this one is, unless it knows.
@@ -113,7 +113,7 @@ impl Group {
             let member = &mut self.members[place];
             if member.told.as_ref() != Some(status) {
                 member.told = Some(status.clone());
-                self.send(cx, self.members[place].peer, Note::MemberStatus(status.clone()));
+                self.send(cx, self.members[place].peer, GroupMessage::MemberStatus(status.clone()));
             }
         }
     }

@@ -14,7 +14,7 @@ use self::confirming::Confirming;
 pub use self::confirming::InSyncVersion;
 pub use self::group::Group;
 use self::work::Work;
-pub use self::work::{Continuation, Execution, Image, Purpose, Script, Task, TaskId};
+pub use self::work::{Continuation, Execution, Image, SnapshotPurpose, ExecutionInput, Task, TaskId};
 use super::context::Context;
 use super::enrolment::ReplicaId;
 use super::index::Index;
@@ -26,7 +26,7 @@ use super::record::{Outcome, Record, RequestId, Rerun};
 use super::settings::Program;
 use super::status::name_nodes;
 use super::storage::{Head, ImageWriter, Store};
-use super::wire::{Marks, MemberStatus, Reply};
+use super::wire::{Watermarks, MemberStatus, Reply};
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer};
 
 /// A reply that waits for a commit.
@@ -69,7 +69,7 @@ pub struct ReplicaState {
     /// It is updated as soon as a record is held. The servant follows.
     pub metadata: Metadata,
     pub log: Log,
-    pub marks: Marks,
+    pub watermarks: Watermarks,
     pub store: Option<Store>,
     pub work: Work,
     pub confirming: Confirming,
@@ -95,7 +95,7 @@ impl ReplicaState {
             work: Work::new(program.interface, metadata.format),
             metadata,
             log,
-            marks: Marks::default(),
+            watermarks: Watermarks::default(),
             store,
             confirming: Confirming::default(),
             parked: Vec::new(),
@@ -116,18 +116,18 @@ impl ReplicaState {
     /// Drops the log, and goes on with an empty one after what `metadata` describes.
     pub fn restart_log(&mut self, metadata: Metadata) {
         self.work.restart_after(metadata.end);
-        (self.log, self.marks) = (Log::starting_after(&metadata), Marks::default());
+        (self.log, self.watermarks) = (Log::starting_after(&metadata), Watermarks::default());
         self.metadata = metadata;
     }
 
     /// What holds between any two inputs, in every role.
     pub fn assert_invariants(&self) {
-        let (end, Marks { held, commit, everywhere }) = (self.metadata.end, self.marks);
+        let (end, Watermarks { held, commit, everywhere }) = (self.metadata.end, self.watermarks);
         assert_eq!(self.log.end(), end, "the log and the metadata must end at the same record");
         assert!(
             held.max(commit).max(everywhere) <= end,
             "{:?} must not pass the log's end, {end}",
-            self.marks
+            self.watermarks
         );
         self.confirming.assert_invariants();
     }
@@ -136,7 +136,7 @@ impl ReplicaState {
     pub fn capture_image(&mut self) -> (TaskId, ImageWriter) {
         let (interface, format) = (self.interface.id.into(), self.program.format);
         let writer = ImageWriter::new(&Head { interface, format, metadata: &self.metadata });
-        (self.work.capture(Purpose::Image), writer)
+        (self.work.capture(SnapshotPurpose::Image), writer)
     }
 
     pub fn as_member(&self, me: Peer) -> InSyncReplica {
@@ -150,8 +150,8 @@ impl ReplicaState {
 
     /// Drops the records up to `index`, but keeps a while what an absent replica may lack.
     pub fn trim_log(&mut self, index: Index) {
-        assert!(index <= self.marks.held, "a record must stay until all in-sync replicas hold it");
-        self.log.trim(index.min(self.marks.everywhere), 0);
+        assert!(index <= self.watermarks.held, "a record must stay until all in-sync replicas hold it");
+        self.log.trim(index.min(self.watermarks.everywhere), 0);
         self.log.trim(index, self.store.as_ref().map_or(0, Store::retained_log_bytes));
     }
 
@@ -163,7 +163,7 @@ impl ReplicaState {
         let mut others = self.group.members.iter().filter(|it| !self.metadata.is_in_sync(it.peer));
         let is_enrolling = self.metadata.enrolment.as_ref().is_some_and(|it| it.is_changing());
         others.any(|member| member.status.as_ref().is_none_or(is_coming))
-            || self.marks.held < self.metadata.in_sync_index
+            || self.watermarks.held < self.metadata.in_sync_index
             || (is_enrolling && self.metadata.can_commit())
     }
 
@@ -262,7 +262,7 @@ impl ReplicaState {
                 self.work.set_format(format);
                 self.check_format(format);
             }
-            Record::Audit => _ = self.work.capture(Purpose::Audit(index)),
+            Record::Audit => _ = self.work.capture(SnapshotPurpose::Audit(index)),
             Record::Outcome { effect: Effect::Commit | Effect::Abort, .. } => {
                 std::mem::take(&mut self.parked).into_iter().for_each(|read| self.read(read));
             }
@@ -297,7 +297,7 @@ impl ReplicaState {
         let steps = intent.map(|intent| intent.steps.clone()).unwrap_or_default();
         self.work.execute(
             operation,
-            Script { invocation, steps, draws: rerun.draws },
+            ExecutionInput { invocation, steps, draws: rerun.draws },
             continuation,
         );
         Ok(())
@@ -310,10 +310,10 @@ impl ReplicaState {
             return self.parked.push(read);
         }
         let Read { caller, call, operation, invocation } = read;
-        let seen = self.last_change().saturating_sub(self.metadata.style.slack());
+        let seen = self.last_change().saturating_sub(self.metadata.style.max_loss());
         let round = self.confirming.ask();
-        let script = Script::new(invocation, Vec::new());
-        self.work.execute(operation, script, Continuation::Read { caller, call, round, seen });
+        let input = ExecutionInput::new(invocation, Vec::new());
+        self.work.execute(operation, input, Continuation::Read { caller, call, round, seen });
     }
 
     /// The last record on which what a read sees depends. The first stands for the object's creation.
@@ -329,16 +329,16 @@ impl ReplicaState {
     /// The last index whose commit is awaited, or that all must hold first.
     pub fn wanted(&self) -> Option<Index> {
         let (&(index, _), _) = self.pending_replies.last_key_value()?;
-        let in_sync_index = Some(self.metadata.in_sync_index).filter(|&it| it > self.marks.held);
-        in_sync_index.max(Some(index).filter(|&it| it > self.marks.commit))
+        let in_sync_index = Some(self.metadata.in_sync_index).filter(|&it| it > self.watermarks.held);
+        in_sync_index.max(Some(index).filter(|&it| it > self.watermarks.commit))
     }
 
     /// Whether some reply lacks only the lease. A new replica must not answer before the others
     /// are sure to wait for it.
     pub fn owes_replies(&self) -> bool {
         let first = self.pending_replies.first_key_value();
-        first.is_some_and(|(&(index, _), _)| index <= self.marks.commit)
-            && self.marks.held >= self.metadata.in_sync_index
+        first.is_some_and(|(&(index, _), _)| index <= self.watermarks.commit)
+            && self.watermarks.held >= self.metadata.in_sync_index
     }
 
     pub fn has_pending_replies(&self) -> bool {

@@ -27,7 +27,7 @@ pub enum Task {
     /// Apply these updates, which are in this format, and report to `finish_task`.
     Apply(u32, Vec<Bytes>),
     /// Take a snapshot, and report to `finish_task`. It can be written out after that.
-    Capture(Purpose),
+    Capture(SnapshotPurpose),
     /// Replace the state by the one in this image, which is in this format, and report likewise.
     Restore(u32, Image),
 }
@@ -58,7 +58,7 @@ pub struct Execution {
 
 /// What a snapshot is for.
 #[derive(Debug)]
-pub enum Purpose {
+pub enum SnapshotPurpose {
     /// The disk or a new replica. The snapshot is to be given to `write_image`.
     Image,
     /// The digest at this index, which is to be given to `audited`.
@@ -102,13 +102,13 @@ pub enum Continuation {
 }
 
 /// An invocation, with what earlier executions have called and drawn.
-pub struct Script {
+pub struct ExecutionInput {
     pub invocation: Invocation,
     pub steps: Vec<Step>,
     pub draws: Vec<Bytes>,
 }
 
-impl Script {
+impl ExecutionInput {
     pub fn new(invocation: Invocation, steps: Vec<Step>) -> Self {
         Self { invocation, steps, draws: Vec::new() }
     }
@@ -166,9 +166,9 @@ impl Work {
         self.last_update = index;
     }
 
-    pub fn execute(&mut self, operation: usize, script: Script, continuation: Continuation) {
-        let Script { invocation: Invocation { selector, arguments, phase, .. }, steps, draws } =
-            script;
+    pub fn execute(&mut self, operation: usize, input: ExecutionInput, continuation: Continuation) {
+        let ExecutionInput { invocation: Invocation { selector, arguments, phase, .. }, steps, draws } =
+            input;
         let ban = if self.schedule.interface().operations[operation].is_local {
             Some("a local operation of a replicated object may make no call")
         } else {
@@ -202,7 +202,7 @@ impl Work {
         );
     }
 
-    pub fn capture(&mut self, purpose: Purpose) -> TaskId {
+    pub fn capture(&mut self, purpose: SnapshotPurpose) -> TaskId {
         self.seal_updates();
         self.push(ALONE, Task::Capture(purpose), Continuation::Nothing)
     }
@@ -236,7 +236,7 @@ impl Work {
     }
 
     /// Has nothing follow the end of a task.
-    pub fn disown(&mut self, task: TaskId) {
+    pub fn cancel_continuation(&mut self, task: TaskId) {
         self.tasks
             .entry(task)
             .and_modify(|(_, continuation)| *continuation = Continuation::Nothing);

@@ -17,7 +17,7 @@ pub enum Source {
     Download(Option<Box<Head>>),
 }
 
-pub(super) struct Transfer {
+pub(super) struct PendingSnapshot {
     pub generation: u64,
     pub source: Source,
     /// What is in no job yet.
@@ -30,7 +30,7 @@ pub(super) struct Transfer {
     pub is_staged: bool,
 }
 
-impl Transfer {
+impl PendingSnapshot {
     /// Each part is synced, so that no sync of a log has to wait for much.
     pub fn write_chunks(&mut self) -> Vec<Action> {
         let mut actions = Vec::new();

@@ -4,8 +4,8 @@ use std::mem::take;
 use std::path::PathBuf;
 
 use super::log_file::{Entry, LogFile};
-use super::pending::{Source, Transfer};
-use super::store::{Goal, News, Store};
+use super::pending::{Source, PendingSnapshot};
+use super::store::{Goal, StoreEvent, Store};
 use super::{log_path, snapshot_path, Action, Chunk, Head, ASIDE, CURRENT, INCOMING, PARTIAL};
 use crate::Time;
 
@@ -21,7 +21,7 @@ impl Store {
     }
 
     pub fn can_checkpoint(&self) -> bool {
-        let is_free = self.transfer.is_none() && self.snapshot_jobs.waiting.is_empty();
+        let is_free = self.pending.is_none() && self.snapshot_jobs.waiting.is_empty();
         is_free && self.has_state() && self.fault.is_none()
     }
 
@@ -39,7 +39,7 @@ impl Store {
             Source::Checkpoint { .. } => self.start_next_log(generation),
             Source::Download(_) => {}
         }
-        self.transfer = Some(Transfer {
+        self.pending = Some(PendingSnapshot {
             generation,
             source,
             chunks: Vec::new(),
@@ -53,22 +53,22 @@ impl Store {
 
     /// Takes the next bytes of the image. The last of a download come with its head.
     pub fn write_snapshot(&mut self, chunk: Chunk, head: Option<Head>) {
-        let Some(transfer) = &mut self.transfer else { return };
-        transfer.given += chunk.bytes.len() as u64;
-        transfer.chunks.push(chunk.bytes);
-        transfer.is_complete = chunk.is_last;
-        if let Source::Download(slot) = &mut transfer.source {
+        let Some(pending) = &mut self.pending else { return };
+        pending.given += chunk.bytes.len() as u64;
+        pending.chunks.push(chunk.bytes);
+        pending.is_complete = chunk.is_last;
+        if let Source::Download(slot) = &mut pending.source {
             *slot = head.map(Box::new);
         }
     }
 
     /// How many bytes of the snapshot are on the disk, and how many are not.
     pub fn snapshot_progress(&self) -> Option<(u64, u64)> {
-        self.transfer.as_ref().map(|it| (it.written, it.given - it.written))
+        self.pending.as_ref().map(|it| (it.written, it.given - it.written))
     }
 
     pub fn abandon_snapshot(&mut self) {
-        let Some(Transfer { source, .. }) = self.transfer.take() else { return };
+        let Some(PendingSnapshot { source, .. }) = self.pending.take() else { return };
         if let Source::Creation { .. } = source {
             (self.entries, self.end) = (Vec::new(), 0);
         }
@@ -76,36 +76,36 @@ impl Store {
     }
 
     pub(super) fn plan_snapshot(&mut self, may_install: bool) {
-        let Some(mut transfer) = self.transfer.take() else { return };
-        let (generation, length) = (transfer.generation, transfer.given);
-        let is_checkpoint = matches!(transfer.source, Source::Checkpoint { .. });
+        let Some(mut pending) = self.pending.take() else { return };
+        let (generation, length) = (pending.generation, pending.given);
+        let is_checkpoint = matches!(pending.source, Source::Checkpoint { .. });
         let may_publish = if is_checkpoint { self.linked == generation } else { may_install };
-        let actions = if !transfer.chunks.is_empty() {
-            transfer.write_chunks()
-        } else if transfer.is_complete && !transfer.is_staged && !is_checkpoint {
-            transfer.is_staged = true;
+        let actions = if !pending.chunks.is_empty() {
+            pending.write_chunks()
+        } else if pending.is_complete && !pending.is_staged && !is_checkpoint {
+            pending.is_staged = true;
             self.stage(generation)
-        } else if transfer.is_complete && may_publish {
+        } else if pending.is_complete && may_publish {
             self.snapshot_bytes = length;
-            let (actions, source) = (self.publish(generation), transfer.source);
+            let (actions, source) = (self.publish(generation), pending.source);
             let goal = Goal::Published { generation, source };
             return self.snapshot_jobs.waiting.push_back((actions, goal));
         } else {
             Vec::new()
         };
-        self.transfer = Some(transfer);
+        self.pending = Some(pending);
         if !actions.is_empty() {
             self.snapshot_jobs.waiting.push_back((actions, Goal::Written { generation, length }));
         }
     }
 
     pub(super) fn written(&mut self, generation: u64, length: u64) {
-        if let Some(transfer) = self.transfer.as_mut().filter(|it| it.generation == generation) {
+        if let Some(pending) = self.pending.as_mut().filter(|it| it.generation == generation) {
             assert!(
-                (transfer.written..=transfer.planned).contains(&length),
+                (pending.written..=pending.planned).contains(&length),
                 "a snapshot must reach the disk in order"
             );
-            transfer.written = length;
+            pending.written = length;
         }
     }
 
@@ -114,10 +114,10 @@ impl Store {
         now: Time,
         generation: u64,
         cause: String,
-    ) -> Option<News> {
-        let transfer = self.transfer.as_ref().filter(|it| it.generation == generation)?;
-        let is_creation = matches!(transfer.source, Source::Creation { .. });
-        let is_checkpoint = matches!(transfer.source, Source::Checkpoint { .. });
+    ) -> Option<StoreEvent> {
+        let pending = self.pending.as_ref().filter(|it| it.generation == generation)?;
+        let is_creation = matches!(pending.source, Source::Creation { .. });
+        let is_checkpoint = matches!(pending.source, Source::Checkpoint { .. });
         self.abandon_snapshot();
         // The log is whole without it, so the replica goes on for as long as that has room.
         if is_checkpoint {
@@ -126,10 +126,10 @@ impl Store {
             return None;
         }
         self.fail(now, cause.clone());
-        is_creation.then_some(News::NotCreated(cause))
+        is_creation.then_some(StoreEvent::NotCreated(cause))
     }
 
-    pub(super) fn published(&mut self, generation: u64, source: Source) -> Option<News> {
+    pub(super) fn published(&mut self, generation: u64, source: Source) -> Option<StoreEvent> {
         self.warning = None;
         self.format = match &source {
             Source::Creation { format, .. } | Source::Checkpoint { format } => *format,
@@ -143,7 +143,7 @@ impl Store {
         self.log = Some(LogFile::empty(self.replica, generation));
         (self.stored, self.linked, self.logged_bytes) = (end, generation, 0);
         let head = head.inspect(|_| self.end = end)?;
-        Some(News::Installed(head, snapshot_path(CURRENT, generation)))
+        Some(StoreEvent::Installed(head, snapshot_path(CURRENT, generation)))
     }
 
     /// The next file is on the disk before the last one names it.

@@ -5,7 +5,7 @@ use std::mem::take;
 
 use super::load::{Contents, Found};
 use super::log_file::{Entry, LogFile};
-use super::pending::{Source, Transfer};
+use super::pending::{Source, PendingSnapshot};
 use super::{Action, Head, Queue, CURRENT, INCOMING, PARTIAL, RETIRED};
 use crate::replication::enrolment::ReplicaId;
 use crate::replication::index::Index;
@@ -35,7 +35,7 @@ pub struct Store {
     pub(super) end: Index,
     /// The generation of the last log file that the disk has reached.
     pub(super) linked: u64,
-    pub(super) transfer: Option<Transfer>,
+    pub(super) pending: Option<PendingSnapshot>,
     /// Those that files in `current` may be named by.
     pub(super) generations: Vec<u64>,
     pub(super) last_generation: u64,
@@ -79,7 +79,7 @@ pub(super) enum Goal {
 }
 
 /// What a replica has to act on.
-pub enum News {
+pub enum StoreEvent {
     /// The image that it was sent is now its state on the disk.
     Installed(Box<Head>, std::path::PathBuf),
     /// The first snapshot of a new object could not be written.
@@ -102,7 +102,7 @@ impl Store {
             entries: Vec::new(),
             end: 0,
             linked: 0,
-            transfer: None,
+            pending: None,
             generations: found.generations.clone(),
             last_generation: found.generations.iter().copied().max().unwrap_or(0),
             must_move_aside: found.has_current,
@@ -128,7 +128,7 @@ impl Store {
     }
 
     /// Starts again as a blank replica. The files go aside when others are ready to replace them.
-    pub fn disown(&mut self, replica: ReplicaId) {
+    pub fn start_blank(&mut self, replica: ReplicaId) {
         self.abandon_snapshot();
         self.must_move_aside |= self.log.take().is_some();
         (self.replica, self.stored, self.end) = (replica, 0, 0);
@@ -181,7 +181,7 @@ impl Store {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.is_flushed() && self.snapshot_jobs.waiting.is_empty() && self.transfer.is_none()
+        self.is_flushed() && self.snapshot_jobs.waiting.is_empty() && self.pending.is_none()
     }
 
     pub fn has_jobs_under_way(&self) -> bool {
@@ -232,7 +232,7 @@ impl Store {
         now: Time,
         queue: Queue,
         outcome: Result<(), String>,
-    ) -> Option<News> {
+    ) -> Option<StoreEvent> {
         let jobs = self.jobs(queue);
         jobs.began.take()?;
         let (actions, goal) = jobs.waiting.pop_front()?;

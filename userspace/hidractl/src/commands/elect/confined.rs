@@ -49,7 +49,7 @@ pub enum Ending {
 }
 
 /// When a copy must be dead.
-pub struct DeadMan<F> {
+pub struct KillTimer<F> {
     /// Gives the deadline as it stands, or `None` for at once. It runs in the keeper.
     pub deadline: F,
     /// How often to ask.
@@ -67,14 +67,14 @@ pub struct Confined {
 impl Confined {
     pub fn start(
         command: Command,
-        dead_man: DeadMan<impl Fn() -> Option<SteadyTime>>,
+        kill_timer: KillTimer<impl Fn() -> Option<SteadyTime>>,
         signals: &Signals,
     ) -> Result<Self> {
         // The init of a killed keeper becomes our child, so we can tell when it is gone.
         prctl::set_child_subreaper(true)?;
         let parent = Pid::this();
         let (orphans, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
-        let keeper = fork(|| keep(parent, command, dead_man, &report, signals))?;
+        let keeper = fork(|| keep(parent, command, kill_timer, &report, signals))?;
         Ok(Self { keeper: Some(keeper), orphans })
     }
 
@@ -121,14 +121,14 @@ impl Drop for Confined {
 fn keep(
     parent: Pid,
     command: Command,
-    dead_man: DeadMan<impl Fn() -> Option<SteadyTime>>,
+    kill_timer: KillTimer<impl Fn() -> Option<SteadyTime>>,
     report: &OwnedFd,
     signals: &Signals,
 ) -> Result<u8> {
     prctl::set_name(c"hidra-keeper")?;
     // Signals from the terminal go to hidractl alone.
     unistd::setsid()?;
-    outrank_the_command();
+    raise_priority();
     unshare_pids().context(
         "cannot create a PID namespace (run as root, or allow unprivileged user namespaces)",
     )?;
@@ -139,22 +139,22 @@ fn keep(
 
     let kill_us = SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 };
     let mut timer = Timer::new(ClockId::CLOCK_BOOTTIME, SigEvent::new(kill_us))?;
-    let mut put_off = || match (dead_man.deadline)() {
+    let mut put_off = || match (kill_timer.deadline)() {
         Some(deadline) if deadline > SteadyTime::now() => {
             let expiry = Expiration::OneShot(deadline.expiry().since_boot().into());
             // The timer is early, in case its clock is slowed. So it is set again as the end nears.
-            let pause = dead_man.period.min(deadline.remaining() / 2);
+            let pause = kill_timer.period.min(deadline.remaining() / 2);
             timer.set(expiry, TimerSetTimeFlags::TFD_TIMER_ABSTIME).map(|()| pause)
         }
         _ => die(),
     };
     put_off()?;
 
-    let (lifeline, held) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+    let (parent_pipe, held) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
     let mut held = Some(held);
     let init = fork(|| {
         drop(held.take());
-        be_init(&lifeline, command, report, signals)
+        be_init(&parent_pipe, command, report, signals)
     })?;
     loop {
         let caught = signals.sleep(None, Some(put_off()?))?;
@@ -170,16 +170,16 @@ fn keep(
 
 /// The life of the init.
 fn be_init(
-    lifeline: &OwnedFd,
+    parent_pipe: &OwnedFd,
     mut command: Command,
     report: &OwnedFd,
     signals: &Signals,
 ) -> Result<u8> {
-    outrank_the_command();
+    raise_priority();
     prctl::set_name(c"hidra-init")?;
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     // `getppid` is always 0 here, so a pipe tells whether the keeper died before that call.
-    if unistd::read(lifeline, &mut [0]) != Err(Errno::EAGAIN) {
+    if unistd::read(parent_pipe, &mut [0]) != Err(Errno::EAGAIN) {
         return Ok(SETUP_FAILED);
     }
     let leader = match command.spawn() {
@@ -226,7 +226,7 @@ fn unshare_pids() -> Result<()> {
 
 /// Dying takes a processor, which a real-time command must not be able to withhold. Children do not
 /// inherit the rank. It fails for a user who may not run real-time tasks, and nor may the command.
-fn outrank_the_command() {
+fn raise_priority() {
     // SAFETY: `sched_param` is plain integers, and the calls only read it.
     unsafe {
         let mut rank: libc::sched_param = std::mem::zeroed();
@@ -296,8 +296,8 @@ mod tests {
         let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC).unwrap();
         let mut command = child_command(&["sh", "-c", script].map(Into::into));
         command.stdout(writer);
-        let dead_man = DeadMan { deadline, period: Duration::from_millis(5) };
-        let mut copy = Confined::start(command, dead_man, &Signals::catch(&[]).unwrap()).unwrap();
+        let kill_timer = KillTimer { deadline, period: Duration::from_millis(5) };
+        let mut copy = Confined::start(command, kill_timer, &Signals::catch(&[]).unwrap()).unwrap();
         let mut reader = File::from(reader);
         reader.read_exact(&mut [0]).unwrap();
         act(&mut copy);

@@ -18,7 +18,7 @@ use hidra::{Address, BootTime, Delivery, Endpoint, Error, Inbox, Node, Port, Por
 use hidra::{SocketProblem, Status, SteadyTime, Wait};
 use nix::sys::signal::Signal;
 
-use self::confined::{Confined, DeadMan, Ending, SIGNALLED};
+use self::confined::{Confined, KillTimer, Ending, SIGNALLED};
 use self::succession::{announcement, longest_grace, Succession};
 use crate::signals::{child_command, Signals};
 use crate::values::duration;
@@ -304,8 +304,8 @@ impl<'a> Contender<'a> {
             latest.set(latest.get().max(now + self.grace.saturating_sub(lapse)));
             Some(latest.get()).filter(|&deadline| deadline > now)
         };
-        let dead_man = DeadMan { deadline, period: self.grace / 8 };
-        self.copy = Some(Confined::start(command, dead_man, self.signals)?);
+        let kill_timer = KillTimer { deadline, period: self.grace / 8 };
+        self.copy = Some(Confined::start(command, kill_timer, self.signals)?);
         Ok(())
     }
 }

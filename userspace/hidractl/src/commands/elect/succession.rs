@@ -19,16 +19,16 @@ pub fn announcement(grace: Duration) -> [u8; 8] {
     (grace.as_nanos() as u64).to_be_bytes()
 }
 
-/// One contender's place in the line.
+/// One contender's place in the queue.
 pub struct Succession {
     ours: Address,
     longest_grace: Duration,
     stop_time: Duration,
     /// The stamp of our own joining, once we have joined.
     token: Option<u64>,
-    elders: Vec<Address>,
+    predecessors: Vec<Address>,
     graces: HashMap<Address, Duration>,
-    /// When the copies of all departed elders are surely dead.
+    /// When the copies of all departed predecessors are surely dead.
     clear_at: SteadyTime,
     /// Whether a predecessor may have been lost with its node.
     awaits_reset: bool,
@@ -41,7 +41,7 @@ impl Succession {
             longest_grace: longest_grace(lease),
             stop_time,
             token: None,
-            elders: Vec::new(),
+            predecessors: Vec::new(),
             graces: HashMap::new(),
             clear_at: SteadyTime::default(),
             awaits_reset: false,
@@ -52,18 +52,18 @@ impl Succession {
     pub fn joined(&mut self, member: Address, stamp: u64, now: SteadyTime) -> bool {
         if member == self.ours {
             self.token = Some(stamp);
-            // Somebody may have dropped out just before we came, whether or not elders remain.
+            // Somebody may have dropped out just before we came, whether or not predecessors remain.
             self.owe(now, self.longest_grace);
             self.awaits_reset = true;
         } else if self.token.is_none() {
-            self.elders.push(member);
+            self.predecessors.push(member);
         }
         self.token.is_some() && member != self.ours
     }
 
     /// Takes in a message, which may come before the news that its sender is a member.
     pub fn heard(&mut self, sender: Address, message: &[u8]) {
-        let matters = self.token.is_none() || self.elders.contains(&sender);
+        let matters = self.token.is_none() || self.predecessors.contains(&sender);
         if let (true, Some(&nanos)) = (matters, message.first_chunk()) {
             self.graces.insert(sender, Duration::from_nanos(u64::from_be_bytes(nanos)));
         }
@@ -71,8 +71,8 @@ impl Succession {
 
     /// Takes in a member's leaving.
     pub fn left(&mut self, member: Address, reason: Gone, now: SteadyTime) {
-        let Some(index) = self.elders.iter().position(|&elder| elder == member) else { return };
-        self.elders.remove(index);
+        let Some(index) = self.predecessors.iter().position(|&predecessor| predecessor == member) else { return };
+        self.predecessors.remove(index);
         let grace = self.graces.remove(&member).unwrap_or(self.longest_grace);
         self.awaits_reset |= reason != Gone::Closed;
         match reason {
@@ -93,9 +93,9 @@ impl Succession {
         self.awaits_reset
     }
 
-    /// Our fencing token and the earliest start, once no elder is left.
+    /// Our fencing token and the earliest start, once no predecessor is left.
     pub fn turn(&self) -> Option<(u64, SteadyTime)> {
-        self.token.filter(|_| self.elders.is_empty()).map(|token| (token, self.clear_at))
+        self.token.filter(|_| self.predecessors.is_empty()).map(|token| (token, self.clear_at))
     }
 }
 
@@ -115,27 +115,27 @@ mod tests {
         SteadyTime::default() + Duration::from_millis(millis)
     }
 
-    /// Node 9's line, which it joined at time 0. Node 1 has told it a grace of 640 ms.
-    fn behind(elders: &[u32]) -> Succession {
-        let mut line =
+    /// Node 9's queue, which it joined at time 0. Node 1 has told it a grace of 640 ms.
+    fn behind(predecessors: &[u32]) -> Succession {
+        let mut queue =
             Succession::new(port(9), Duration::from_millis(250), Duration::from_millis(100));
-        line.heard(port(1), &announcement(Duration::from_millis(640)));
-        for &elder in elders {
-            assert!(!line.joined(port(elder), elder.into(), at(0)));
+        queue.heard(port(1), &announcement(Duration::from_millis(640)));
+        for &predecessor in predecessors {
+            assert!(!queue.joined(port(predecessor), predecessor.into(), at(0)));
         }
-        assert_eq!(line.turn(), None);
-        assert!(!line.joined(port(9), TOKEN, at(0)));
-        line
+        assert_eq!(queue.turn(), None);
+        assert!(!queue.joined(port(9), TOKEN, at(0)));
+        queue
     }
 
-    fn start(line: &Succession) -> Option<u64> {
-        let (token, start) = line.turn()?;
+    fn start(queue: &Succession) -> Option<u64> {
+        let (token, start) = queue.turn()?;
         assert_eq!(token, TOKEN);
         Some(start.since_boot().as_millis() as u64)
     }
 
     #[test]
-    fn the_wait_depends_on_how_the_elder_left() {
+    fn the_wait_depends_on_how_the_predecessor_left() {
         for (reason, expected) in [
             (Gone::Closed, LONGEST_WAIT),
             (Gone::Died, 5100),
@@ -143,36 +143,36 @@ mod tests {
             (Gone::MissedCheckIn, 5750),
             (Gone::Other, 5750),
         ] {
-            let mut line = behind(&[1]);
-            assert_eq!(start(&line), None);
-            line.left(port(1), reason, at(5000));
-            assert_eq!(start(&line), Some(expected), "{reason:?}");
+            let mut queue = behind(&[1]);
+            assert_eq!(start(&queue), None);
+            queue.left(port(1), reason, at(5000));
+            assert_eq!(start(&queue), Some(expected), "{reason:?}");
         }
     }
 
     #[test]
     fn a_grace_that_was_never_told_is_taken_as_the_longest() {
         assert_eq!(start(&behind(&[])), Some(LONGEST_WAIT));
-        let mut line = behind(&[2]);
-        line.heard(port(2), b"short");
-        line.left(port(2), Gone::NodeLeft, at(5000));
-        assert_eq!(start(&line), Some(5000 + LONGEST_WAIT));
+        let mut queue = behind(&[2]);
+        queue.heard(port(2), b"short");
+        queue.left(port(2), Gone::NodeLeft, at(5000));
+        assert_eq!(start(&queue), Some(5000 + LONGEST_WAIT));
     }
 
     #[test]
     fn a_clean_leave_does_not_cancel_an_earlier_wait() {
-        let mut line = behind(&[1, 2]);
-        line.left(port(1), Gone::NodeLeft, at(5000));
-        assert_eq!(start(&line), None);
-        line.left(port(2), Gone::Closed, at(5010));
-        assert_eq!(start(&line), Some(5750));
+        let mut queue = behind(&[1, 2]);
+        queue.left(port(1), Gone::NodeLeft, at(5000));
+        assert_eq!(start(&queue), None);
+        queue.left(port(2), Gone::Closed, at(5010));
+        assert_eq!(start(&queue), Some(5750));
     }
 
     #[test]
     fn younger_members_change_nothing() {
-        let mut line = behind(&[]);
-        assert!(line.joined(port(3), TOKEN + 1, at(10)));
-        line.left(port(3), Gone::NodeLeft, at(5000));
-        assert_eq!(start(&line), Some(LONGEST_WAIT));
+        let mut queue = behind(&[]);
+        assert!(queue.joined(port(3), TOKEN + 1, at(10)));
+        queue.left(port(3), Gone::NodeLeft, at(5000));
+        assert_eq!(start(&queue), Some(LONGEST_WAIT));
     }
 }

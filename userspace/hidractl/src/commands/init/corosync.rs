@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{bail, ensure, Context, Result};
 use hidra::{NodeId, MAX_NODES};
 
-use super::{Cluster, Seat};
+use super::{Cluster, NodeSpec};
 use crate::output::printable;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -122,7 +122,7 @@ impl Settings {
         ensure!(taken.len() == old_ids.iter().flatten().count(), "two nodes have the same nodeid");
 
         let mut free = (1..=MAX_NODES).filter(|id| !taken.contains(id));
-        let (mut seats, mut remarks) = (Vec::new(), Vec::new());
+        let (mut nodes, mut remarks) = (Vec::new(), Vec::new());
         for Listed { id: old_id, votes, name, address } in self.nodes {
             let label = printable(&Vec::from_iter(name.into_iter().chain(address)).join(", "));
             let id = old_id.filter(|id| (1..=MAX_NODES).contains(id)).or_else(|| free.next());
@@ -130,15 +130,15 @@ impl Settings {
             if old_id != Some(id) {
                 remarks.push(format!("{label} is now node {id}: ids run from 1 to {MAX_NODES}"));
             }
-            seats.push(Seat { id, votes: votes.unwrap_or(1), label });
+            nodes.push(NodeSpec { id, votes: votes.unwrap_or(1), label });
         }
-        let renamed = old_ids.iter().copied().zip(seats.iter().map(|seat| seat.id));
+        let renamed = old_ids.iter().copied().zip(nodes.iter().map(|node| node.id));
         let setting = self.tie_breaker.as_deref().filter(|_| self.breaks_ties);
         let tie_breaker = tie_breaker(setting, renamed)?;
         remarks
             .push(format!("when the votes split evenly, only node {tie_breaker}'s half goes on"));
         remarks.extend(self.others.iter().map(|path| left_behind(path)));
-        Ok(Import { cluster: Cluster { name: self.name, seats, tie_breaker }, remarks })
+        Ok(Import { cluster: Cluster { name: self.name, nodes, tie_breaker }, remarks })
     }
 }
 

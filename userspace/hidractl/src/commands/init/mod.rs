@@ -65,11 +65,11 @@ pub struct Args {
 /// What can be known of a cluster without its addresses.
 struct Cluster {
     name: Option<String>,
-    seats: Vec<Seat>,
+    nodes: Vec<NodeSpec>,
     tie_breaker: NodeId,
 }
 
-struct Seat {
+struct NodeSpec {
     id: NodeId,
     votes: u8,
     /// What the operator knows the node by, if anything. It is one printable line.
@@ -85,9 +85,9 @@ pub fn run(mut args: Args) -> Result<()> {
     let cluster = match args.from.clone() {
         Some(file) => import(&file, &mut args)?,
         None => {
-            let seat = |id| Seat { id, votes: 1, label: String::new() };
-            let seats = (1..).take(args.addresses.len()).map(seat).collect();
-            Cluster { name: None, seats, tie_breaker: 1 }
+            let node = |id| NodeSpec { id, votes: 1, label: String::new() };
+            let nodes = (1..).take(args.addresses.len()).map(node).collect();
+            Cluster { name: None, nodes, tie_breaker: 1 }
         }
     };
     create(&args, &cluster)
@@ -102,7 +102,7 @@ fn import(file: &Path, args: &mut Args) -> Result<Cluster> {
         args.name = Some(ask("The cluster's name")?);
     }
     if args.addresses.is_empty() {
-        for Seat { id, label, .. } in &cluster.seats {
+        for NodeSpec { id, label, .. } in &cluster.nodes {
             args.addresses.push(ask(&format!("The private MAC address of node {id} ({label})"))?);
         }
         if args.interface.is_none() && args.addresses[0].backend() == Backend::Module {
@@ -131,14 +131,14 @@ fn ask<T: FromStr<Err: Display>>(question: &str) -> Result<T> {
 }
 
 fn create(args: &Args, cluster: &Cluster) -> Result<()> {
-    let count = cluster.seats.len();
+    let count = cluster.nodes.len();
     ensure!(count <= MAX_NODES as usize, "a cluster has at most {MAX_NODES} nodes");
     ensure!(args.addresses.len() == count, "give one address for each of the {count} nodes");
     ensure!(
         [0, count].contains(&args.second_addresses.len()),
         "--second-addresses needs one address for each of the {count} nodes"
     );
-    let ids = NodeSet::from_iter(cluster.seats.iter().map(|seat| seat.id));
+    let ids = NodeSet::from_iter(cluster.nodes.iter().map(|node| node.id));
     ensure!(
         args.witness.iter().all(|&id| ids.contains(id)),
         "--witness needs the id of a node: one of {ids}"
@@ -209,7 +209,7 @@ fn render(args: &Args, cluster: &Cluster) -> String {
         device = config::DEFAULT_WATCHDOG,
         timeout = args.watchdog.unwrap_or(Duration::from_secs(5)),
     );
-    for (index, Seat { id, votes, label }) in cluster.seats.iter().enumerate() {
+    for (index, NodeSpec { id, votes, label }) in cluster.nodes.iter().enumerate() {
         text += "\n";
         text.extend((!label.is_empty()).then(|| format!("# {label}\n")));
         text += &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", args.addresses[index]);

@@ -23,9 +23,9 @@ use hidra_sim::{Id, Setup, MS};
 const CLIENT: Slot = 5;
 const OTHER_CLIENT: Slot = 6;
 
-struct Scene(Cluster<Replicas>);
+struct Scenario(Cluster<Replicas>);
 
-impl Deref for Scene {
+impl Deref for Scenario {
     type Target = Cluster<Replicas>;
 
     fn deref(&self) -> &Self::Target {
@@ -33,13 +33,13 @@ impl Deref for Scene {
     }
 }
 
-impl DerefMut for Scene {
+impl DerefMut for Scenario {
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.0
     }
 }
 
-impl Scene {
+impl Scenario {
     fn new() -> Self {
         Self::with(Replicas::new(&[0, 1, 2], &[3, 4]))
     }
@@ -59,22 +59,22 @@ impl Scene {
 
     /// All replicas are current, in the order of their slots, and the clients know where they are.
     fn with(replicas: Replicas) -> Self {
-        let mut scene = Self(Cluster::start(Setup::new(7), 0, &[1, 2, 3, 4, 5, 6, 7], replicas));
+        let mut scenario = Self(Cluster::start(Setup::new(7), 0, &[1, 2, 3, 4, 5, 6, 7], replicas));
         for slot in [1, 2] {
-            scene.kill(slot);
+            scenario.kill(slot);
         }
         for slot in [1, 2] {
-            scene.run_for(20 * MS);
-            scene.spawn(slot);
+            scenario.run_for(20 * MS);
+            scenario.spawn(slot);
         }
-        scene.run_for(100 * MS);
-        [BANK, LEDGER].into_iter().for_each(|object| scene.await_all_current(object));
+        scenario.run_for(100 * MS);
+        [BANK, LEDGER].into_iter().for_each(|object| scenario.await_all_current(object));
         for slot in [CLIENT, OTHER_CLIENT, 0, 1, 2] {
-            scene.ask(slot, BANK, hidra_sim::orb::replicas::GET).unwrap();
+            scenario.ask(slot, BANK, hidra_sim::orb::replicas::GET).unwrap();
         }
-        scene.run_for(200 * MS);
-        scene.workload.executions.clear();
-        scene
+        scenario.run_for(200 * MS);
+        scenario.workload.executions.clear();
+        scenario
     }
 
     fn call(&mut self, slot: Slot, object: Object, operation: usize) -> u64 {

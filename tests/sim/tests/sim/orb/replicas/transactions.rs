@@ -6,15 +6,15 @@ use hidra_sim::orb::replicas::*;
 use hidra_sim::orb::{chaos, Cluster};
 use hidra_sim::MS;
 
-use crate::orb::replicas::{failure, status, Scene, CLIENT};
+use crate::orb::replicas::{failure, status, Scenario, CLIENT};
 
 /// The slot of each object's serializer, and that of a replica that stays.
 const PARTIES: [(Object, usize, usize); 3] = [(BANK, 0, 2), (LEDGER, 3, 4), (VAULT, 6, 4)];
 
-fn with_vault() -> Scene {
+fn with_vault() -> Scenario {
     let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);
     replicas.hosts[VAULT] = vec![6, 4];
-    Scene::with(replicas)
+    Scenario::with(replicas)
 }
 
 /// How many records the three serializers have written.
@@ -48,52 +48,52 @@ fn an_open_call_to_one_object_holds_back_no_results_at_another() {
 fn a_transfer_keeps_the_total_whoever_crashes_after_whichever_record() {
     for phase in 0..=13 {
         for victims in [&[0][..], &[3], &[6], &[0, 3, 6]] {
-            let mut scene = with_vault();
-            let before = records(&scene);
-            let call = scene.call(CLIENT, BANK, ATOMIC_TRANSFER);
-            scene.expect("the phase comes", |it| records(it) >= before + phase);
-            scene.lose(victims);
-            let amount = scene.outcome(call).unwrap().nonce;
+            let mut scenario = with_vault();
+            let before = records(&scenario);
+            let call = scenario.call(CLIENT, BANK, ATOMIC_TRANSFER);
+            scenario.expect("the phase comes", |it| records(it) >= before + phase);
+            scenario.lose(victims);
+            let amount = scenario.outcome(call).unwrap().nonce;
             for (object, _, survivor) in PARTIES {
-                let amounts = scene.effects(survivor, object).into_iter().map(|it| it.nonce);
+                let amounts = scenario.effects(survivor, object).into_iter().map(|it| it.nonce);
                 assert_eq!(Vec::from_iter(amounts), [amount], "at {phase}, without {victims:?}");
             }
-            scene.end();
+            scenario.end();
         }
     }
 }
 
 #[test]
 fn a_prepared_object_runs_nothing_and_refuses_other_transactions() {
-    let mut scene = with_vault();
-    let second_half = child_of(scene.workload.next_serial(), 2);
-    scene.workload.gated.insert(second_half);
-    let transfer = scene.call(CLIENT, BANK, ATOMIC_TRANSFER);
-    scene.await_execution(second_half, 1);
-    assert_eq!(scene.status(3, LEDGER).prepared_for.as_deref(), Some("bank"));
+    let mut scenario = with_vault();
+    let second_half = child_of(scenario.workload.next_serial(), 2);
+    scenario.workload.gated.insert(second_half);
+    let transfer = scenario.call(CLIENT, BANK, ATOMIC_TRANSFER);
+    scenario.await_execution(second_half, 1);
+    assert_eq!(scenario.status(3, LEDGER).prepared_for.as_deref(), Some("bank"));
 
-    let waiting = [GET, ADD].map(|operation| scene.call(CLIENT, LEDGER, operation));
-    let rival = scene.call(CLIENT, BANK, ATOMIC_TRANSFER);
-    scene.run_for(100 * MS);
-    assert!(!waiting.iter().any(|&call| scene.is_over(call)));
-    scene.release(second_half);
-    scene.outcome(transfer).unwrap();
-    assert_eq!(failure(scene.outcome(rival)).0, ErrorKind::Conflict);
-    assert!(waiting.into_iter().all(|call| scene.outcome(call).unwrap().seen > 0));
-    scene.end();
+    let waiting = [GET, ADD].map(|operation| scenario.call(CLIENT, LEDGER, operation));
+    let conflicting = scenario.call(CLIENT, BANK, ATOMIC_TRANSFER);
+    scenario.run_for(100 * MS);
+    assert!(!waiting.iter().any(|&call| scenario.is_over(call)));
+    scenario.release(second_half);
+    scenario.outcome(transfer).unwrap();
+    assert_eq!(failure(scenario.outcome(conflicting)).0, ErrorKind::Conflict);
+    assert!(waiting.into_iter().all(|call| scenario.outcome(call).unwrap().seen > 0));
+    scenario.end();
 }
 
 #[test]
 fn a_participant_that_is_lost_aborts_the_others() {
     let mut replicas = Replicas::new(&[0, 1, 2], &[3, 4]);
     replicas.hosts[VAULT] = vec![6, 4];
-    let mut scene = Scene::volatile(replicas);
-    scene.ask(CLIENT, BANK, ATOMIC_TRANSFER).unwrap();
-    let before = scene.ask(CLIENT, LEDGER, GET).unwrap().seen;
-    scene.workload.is_watching = false;
-    scene.act(4, |replicas, _, process| replicas.retire(process, VAULT));
-    scene.kill(6);
-    scene.run_for(50 * MS);
-    assert_eq!(failure(scene.ask(CLIENT, BANK, ATOMIC_TRANSFER)).0, ErrorKind::Lost);
-    assert_eq!(scene.ask(CLIENT, LEDGER, GET).unwrap().seen, before);
+    let mut scenario = Scenario::volatile(replicas);
+    scenario.ask(CLIENT, BANK, ATOMIC_TRANSFER).unwrap();
+    let before = scenario.ask(CLIENT, LEDGER, GET).unwrap().seen;
+    scenario.workload.is_watching = false;
+    scenario.act(4, |replicas, _, process| replicas.retire(process, VAULT));
+    scenario.kill(6);
+    scenario.run_for(50 * MS);
+    assert_eq!(failure(scenario.ask(CLIENT, BANK, ATOMIC_TRANSFER)).0, ErrorKind::Lost);
+    assert_eq!(scenario.ask(CLIENT, LEDGER, GET).unwrap().seen, before);
 }

@@ -7,10 +7,10 @@ use hidra_orb_core::Time;
 use nix::errno::Errno;
 use nix::poll::{ppoll, PollFd, PollFlags};
 
-use super::standing::{grace, Failure, Phase};
+use super::lifecycle::{grace, Failure, Phase};
 use super::{now, Runtime, State};
 
-/// What the pump is waiting for, beyond the node's events.
+/// What the poller is waiting for, beyond the node's events.
 #[derive(Default)]
 pub struct PollState {
     /// Zero while it is awake.
@@ -18,7 +18,7 @@ pub struct PollState {
     wants_writable: bool,
     /// Whether inline tasks ran or calls were held since it last slept. It then looks again soon, so
     /// that the next ones need not wake it.
-    is_lively: bool,
+    was_active: bool,
     step: Option<Step>,
 }
 
@@ -29,7 +29,7 @@ struct Step {
     members: Vec<(u32, u32)>,
 }
 
-struct Pump<'a> {
+struct Poller<'a> {
     runtime: &'a Runtime,
     check_in_at: Time,
     /// When the broker was last given the time.
@@ -37,42 +37,42 @@ struct Pump<'a> {
 }
 
 impl Runtime {
-    pub(super) fn pump(&self) {
+    pub(super) fn run_poller(&self) {
         let check_in_at = self.options.check_in.map_or(Time::MAX, |_| Time::ZERO);
-        let pump = Pump { runtime: self, check_in_at, looked_at: now() };
-        self.end(Self::guarded(|| pump.run()));
+        let poller = Poller { runtime: self, check_in_at, looked_at: now() };
+        self.end(Self::guarded(|| poller.run()));
     }
 
-    /// Wakes the pump if it is not waiting for what is now needed.
-    pub(super) fn rouse_pump(&self, state: &mut State) {
-        let attend_at = state.attend_at();
+    /// Wakes the poller if it is not waiting for what is now needed.
+    pub(super) fn wake_poller_if_needed(&self, state: &mut State) {
+        let next_check_at = state.next_check_at();
         let State { broker, poll, phase, .. } = state;
-        poll.is_lively |= attend_at.is_some();
-        let is_needed = attend_at.into_iter().chain(broker.deadline()).any(|it| it < poll.until)
+        poll.was_active |= next_check_at.is_some();
+        let is_needed = next_check_at.into_iter().chain(broker.deadline()).any(|it| it < poll.until)
             || (broker.is_blocked() && !poll.wants_writable)
             || poll.step.as_ref().is_some_and(|it| broker.is_rebuilt(it.view, &it.members))
             || matches!(phase, Phase::Draining { .. });
         if is_needed && std::mem::take(&mut poll.until) != Time::ZERO {
-            self.wake_pump();
+            self.wake_poller();
         }
     }
 
-    pub(super) fn wake_pump(&self) {
+    pub(super) fn wake_poller(&self) {
         // It fails only if it was woken 2^64 times.
         let _ = self.waker.write(1);
     }
 }
 
 impl State {
-    /// When a runner is to be relieved, or held calls are to be sent.
-    fn attend_at(&self) -> Option<Time> {
-        let shift = self.inline.shift();
-        let relief = self.inline.busy_since().map(|since| since + 2 * shift);
-        relief.into_iter().chain(self.held_since.map(|since| since + shift)).min()
+    /// When a runner is to be preempted, or held calls are to be sent.
+    fn next_check_at(&self) -> Option<Time> {
+        let time_slice = self.inline.time_slice();
+        let preempt_at = self.inline.busy_since().map(|since| since + 2 * time_slice);
+        preempt_at.into_iter().chain(self.held_since.map(|since| since + time_slice)).min()
     }
 }
 
-impl Pump<'_> {
+impl Poller<'_> {
     /// Returns when the ORB is closed.
     fn run(mut self) -> Result<(), Failure> {
         let runtime = self.runtime;
@@ -85,7 +85,7 @@ impl Pump<'_> {
             if has_events {
                 self.read_events()?;
             }
-            runtime.relieve_if_overdue();
+            runtime.preempt_if_overdue();
             let finished = runtime.with(|state| {
                 self.looked_at = now();
                 if is_writable {
@@ -114,10 +114,10 @@ impl Pump<'_> {
         let step = state.poll.step.as_ref();
         let rebuilt = step.filter(|it| state.broker.is_rebuilt(it.view, &it.members)).map(|_| now);
         // Waking now and then also spares the usual call the need to set the timer.
-        let is_lively = std::mem::take(&mut state.poll.is_lively);
-        let rest = if is_lively { state.inline.shift() } else { state.grace };
+        let was_active = std::mem::take(&mut state.poll.was_active);
+        let rest = if was_active { state.inline.time_slice() } else { state.grace };
         let times =
-            [Some(now + rest), cut_off, rebuilt, state.attend_at(), state.broker.deadline()];
+            [Some(now + rest), cut_off, rebuilt, state.next_check_at(), state.broker.deadline()];
         let until = times.into_iter().flatten().fold(phase_ends.min(self.check_in_at), Time::min);
         (state.poll.until, state.poll.wants_writable) = (until, state.broker.is_blocked());
         Some((until, state.poll.wants_writable))
@@ -131,7 +131,7 @@ impl Pump<'_> {
             PollFd::new(node.as_fd(), PollFlags::POLLIN),
             PollFd::new(port.as_fd(), PollFlags::POLLOUT),
         ];
-        // Otherwise each message for the reader would stir this thread too.
+        // Otherwise each message for the reader would wake this thread too.
         let polled = &mut fds[..2 + usize::from(wants_writable)];
         match ppoll(polled, Some(until.saturating_sub(now()).into()), None) {
             Ok(_) | Err(Errno::EINTR) => {}
@@ -154,7 +154,7 @@ impl Pump<'_> {
     }
 
     fn read_events(&mut self) -> hidra::Result<()> {
-        let Runtime { node, state, standing_changed, .. } = self.runtime;
+        let Runtime { node, state, status_changed, .. } = self.runtime;
         for event in node.pending_events()? {
             match event.kind {
                 EventKind::RunStep { registration, view, .. } => {
@@ -171,7 +171,7 @@ impl Pump<'_> {
                 }
                 EventKind::Open { .. } | EventKind::Resumed { .. } => {
                     self.runtime.with(|state| state.broker.handle_lease());
-                    standing_changed.notify_all();
+                    status_changed.notify_all();
                 }
                 _ => {}
             }

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind, Peer};
 
 /// A replica that is to create its object.
 #[derive(Clone, Copy)]
-pub struct Founder {
+pub struct Creator {
     pub is_volatile: bool,
     /// Whether it may replace an object that is dormant.
     pub is_restore: bool,
@@ -22,26 +22,26 @@ pub struct Founder {
 
 impl Replica {
     /// The older members must all be waiting for the object. The younger ones wait for this one.
-    pub(super) fn consider_founding(&mut self, cx: &mut Context, founder: Founder) {
+    pub(super) fn consider_creating(&mut self, cx: &mut Context, creator: Creator) {
         let group = &self.state.group;
-        let (mut is_taken, mut is_known) = (group.has_missed_an_elder, true);
+        let (mut is_taken, mut is_known) = (group.has_missed_an_older_member, true);
         for member in &group.members {
-            let is_elder = Some(member.since) < group.since;
+            let is_older = Some(member.since) < group.since;
             match &member.status {
                 Some(MemberStatus::Stale { lineage, is_volatile: false, .. })
-                    if founder.is_restore =>
+                    if creator.is_restore =>
                 {
                     self.state.metadata.lineage.supersede(lineage);
                 }
                 Some(MemberStatus::Blank { .. }) => {}
-                Some(MemberStatus::Faulty { .. }) if founder.is_restore => {}
-                None | Some(MemberStatus::Flushing { .. }) => is_known &= !is_elder,
+                Some(MemberStatus::Faulty { .. }) if creator.is_restore => {}
+                None | Some(MemberStatus::Flushing { .. }) => is_known &= !is_older,
                 Some(MemberStatus::Stale { is_volatile: false, .. }) => is_taken = true,
-                Some(_) => is_taken |= is_elder,
+                Some(_) => is_taken |= is_older,
             }
         }
         if is_taken {
-            let advice = if founder.is_restore {
+            let advice = if creator.is_restore {
                 "stop all its replicas first, or join it instead"
             } else {
                 "join it instead"
@@ -50,7 +50,7 @@ impl Replica {
             self.end(cx, Err(Error::refused(ErrorKind::AlreadyBound, message)));
         } else if is_known {
             self.lead_alone(cx);
-            if !founder.is_volatile {
+            if !creator.is_volatile {
                 self.state.append(Record::Enrol(self.enrolment_of_one(cx.me)));
                 let Metadata { end, format, .. } = self.state.metadata;
                 self.begin_snapshot(Source::Creation { end, format });
@@ -116,7 +116,7 @@ impl Replica {
         if is_unstored && enrolment.is_some() && instance == self.state.id {
             self.state.restart_log(Metadata::default());
         }
-        if self.is_foremost() && self.can_recover(&self.returned()) && self.could_commit(cx) {
+        if self.is_recovery_leader() && self.can_recover(&self.returned()) && self.could_commit(cx) {
             let (object, end) = (&self.state.group.name, self.state.metadata.end);
             tracing::info!(object, "recovered the object, from record {end}");
             self.lead_alone(cx);
@@ -125,7 +125,7 @@ impl Replica {
 
     /// Goes on without the replicas of these nodes, and without the writes that only they had.
     pub(super) fn force_recovery(&mut self, cx: &mut Context, nodes: &[u32]) -> Result<(), Error> {
-        if !self.is_foremost() {
+        if !self.is_recovery_leader() {
             let message =
                 format!("the replicas of {:?} are changing; try again", self.state.group.name);
             return Err(Error::refused(ErrorKind::Busy, message));
@@ -229,7 +229,7 @@ impl Replica {
     }
 
     /// Whether no other member is live, or can decide to become so.
-    fn is_foremost(&self) -> bool {
+    fn is_recovery_leader(&self) -> bool {
         let MemberStatus::Stale { lineage: own_lineage, position: own, is_volatile, .. } =
             self.member_status()
         else {
@@ -259,7 +259,7 @@ impl Replica {
         let state = &mut self.state;
         (state.id, self.checkpoint) = (digest(&(state.id, me, state.group.stamp)), None);
         state.restart_log(Metadata::default());
-        state.store.iter_mut().for_each(|store| store.disown(state.id));
+        state.store.iter_mut().for_each(|store| store.start_blank(state.id));
     }
 
     fn enrolment_of_one(&self, me: Peer) -> Enrolment {

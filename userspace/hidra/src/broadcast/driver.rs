@@ -22,13 +22,13 @@ pub fn period(patience: Duration) -> Duration {
     (patience / 4).clamp(RETRY_DELAY, Duration::from_secs(1))
 }
 
-pub struct Courier {
+pub struct Driver {
     pub port: Port,
     pub state: Mutex<State>,
     /// The member has delivered something, or has ended.
     pub progress: Condvar,
     /// Wakes the thread.
-    bell: EventFd,
+    waker: EventFd,
     patience: Duration,
 }
 
@@ -46,12 +46,12 @@ impl State {
     }
 }
 
-impl Courier {
+impl Driver {
     pub fn new(port: Port, patience: Duration) -> io::Result<Self> {
         let member = Member::new(port.address());
         let state = State { member, is_stalled: false, has_kept_up: true, ending: None };
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-        Ok(Self { port, state: state.into(), progress: Condvar::new(), bell, patience })
+        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        Ok(Self { port, state: state.into(), progress: Condvar::new(), waker, patience })
     }
 
     pub fn run(&self) {
@@ -60,10 +60,10 @@ impl Courier {
 
     pub fn flush(&self, state: &mut State) {
         state.has_kept_up |= !state.member.is_congested();
-        let mut post = |to, bytes: &[u8]| self.port.send(to, bytes, Wait::Never).is_ok();
-        let is_stalled = !state.member.flush(&mut post);
+        let mut transmit = |to, bytes: &[u8]| self.port.send(to, bytes, Wait::Never).is_ok();
+        let is_stalled = !state.member.flush(&mut transmit);
         if !std::mem::replace(&mut state.is_stalled, is_stalled) && is_stalled {
-            self.ring();
+            self.wake();
         }
         self.progress.notify_all();
     }
@@ -73,16 +73,16 @@ impl Courier {
         // It fails only if the port has ended already.
         let _ = self.port.close();
         self.progress.notify_all();
-        self.ring();
+        self.wake();
     }
 
     /// Returns why the port has ended.
     fn serve(&self) -> Result<Gone> {
         let (mut inbox, mut checked_in) = (Inbox::default(), Instant::now());
         let period = period(self.patience);
-        let mut rest = period;
+        let mut timeout = period;
         loop {
-            self.await_port(rest)?;
+            self.await_port(timeout)?;
             let deliveries = match self.port.receive(&mut inbox, Wait::Never) {
                 Err(Error::TimedOut | Error::Interrupted) => None,
                 received => Some(received?),
@@ -98,16 +98,16 @@ impl Courier {
                 // If it is too late, the port's last delivery says so.
                 let _ = std::mem::take(&mut state.has_kept_up).then(|| self.port.check_in());
             }
-            rest = period.saturating_sub(checked_in.elapsed());
-            rest = if state.is_stalled { rest.min(RETRY_DELAY) } else { rest };
+            timeout = period.saturating_sub(checked_in.elapsed());
+            timeout = if state.is_stalled { timeout.min(RETRY_DELAY) } else { timeout };
         }
     }
 
     fn await_port(&self, limit: Duration) -> Result<()> {
         let mut fds =
-            [self.bell.as_fd(), self.port.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            [self.waker.as_fd(), self.port.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let polled = ppoll(&mut fds, Some(limit.into()), None).and_then(|_| match fds[0].any() {
-            Some(true) => self.bell.read().map(drop),
+            Some(true) => self.waker.read().map(drop),
             _ => Ok(()),
         });
         match polled {
@@ -116,9 +116,9 @@ impl Courier {
         }
     }
 
-    fn ring(&self) {
-        // It fails only if it has rung 2^64 times.
-        let _ = self.bell.write(1);
+    fn wake(&self) {
+        // It fails only if it was woken 2^64 times.
+        let _ = self.waker.write(1);
     }
 }
 

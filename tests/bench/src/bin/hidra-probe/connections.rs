@@ -1,4 +1,4 @@
-//! The ways between two guests, behind one interface. The server is guest 2.
+//! The connections between two guests, behind one interface. The server is guest 2.
 
 use std::io::{IoSlice, Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -25,7 +25,7 @@ pub enum Protocol {
     Raw,
 }
 
-pub trait Line {
+pub trait Connection {
     /// Sends `count` messages of these bytes, with as few calls as can keep them apart.
     fn send(&mut self, message: &[u8], count: usize) -> Result<()>;
     /// Waits for bytes, and says how many came.
@@ -34,10 +34,10 @@ pub trait Line {
 
 impl Protocol {
     /// With `is_prompt`, TCP does not wait to fill a segment.
-    pub fn open(self, is_server: bool, is_prompt: bool) -> Result<Box<dyn Line>> {
+    pub fn open(self, is_server: bool, is_prompt: bool) -> Result<Box<dyn Connection>> {
         let server = match self {
-            Self::Hidra => return Ok(Box::new(HidraLine::open(is_server)?)),
-            Self::Raw => return Ok(Box::new(RawLine::open(is_server)?)),
+            Self::Hidra => return Ok(Box::new(HidraConnection::open(is_server)?)),
+            Self::Raw => return Ok(Box::new(RawConnection::open(is_server)?)),
             Self::Tcp => SocketAddrV4::new(Ipv4Addr::new(10, 0, 0, SERVER), SERVICE).into(),
             Self::Tipc => tipc_service(),
         };
@@ -59,17 +59,17 @@ impl Protocol {
         if self == Self::Tcp {
             socket.set_tcp_nodelay(is_prompt)?;
         }
-        Ok(Box::new(StreamLine { socket, buffer: vec![0; BUFFER_BYTES] }))
+        Ok(Box::new(StreamConnection { socket, buffer: vec![0; BUFFER_BYTES] }))
     }
 }
 
-struct HidraLine {
+struct HidraConnection {
     port: Port,
     inbox: Inbox,
     peer: Address,
 }
 
-impl HidraLine {
+impl HidraConnection {
     fn open(is_server: bool) -> Result<Self> {
         let port = Port::open(PortOptions::default().service(if is_server { SERVICE } else { 0 }))?;
         if is_server {
@@ -80,7 +80,7 @@ impl HidraLine {
     }
 }
 
-impl Line for HidraLine {
+impl Connection for HidraConnection {
     fn send(&mut self, message: &[u8], count: usize) -> Result<()> {
         let (batch, mut sent) = (vec![Message::new(self.peer, message); count], 0);
         while sent < count {
@@ -99,12 +99,12 @@ impl Line for HidraLine {
     }
 }
 
-struct StreamLine {
+struct StreamConnection {
     socket: Socket,
     buffer: Vec<u8>,
 }
 
-impl Line for StreamLine {
+impl Connection for StreamConnection {
     fn send(&mut self, message: &[u8], count: usize) -> Result<()> {
         if count == 1 {
             return Ok(self.socket.write_all(message)?);
@@ -123,12 +123,12 @@ impl Line for StreamLine {
     }
 }
 
-struct RawLine {
+struct RawConnection {
     socket: Socket,
     peer: SockAddr,
 }
 
-impl RawLine {
+impl RawConnection {
     fn open(is_server: bool) -> Result<Self> {
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
         let peer = address_of(libc::sockaddr_ll {
@@ -149,7 +149,7 @@ impl RawLine {
     }
 }
 
-impl Line for RawLine {
+impl Connection for RawConnection {
     fn send(&mut self, message: &[u8], count: usize) -> Result<()> {
         Ok((0..count).try_for_each(|_| self.socket.send_to(message, &self.peer).map(drop))?)
     }

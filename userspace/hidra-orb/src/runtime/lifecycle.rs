@@ -42,7 +42,7 @@ pub fn grace(status: &Status) -> Duration {
 
 impl Runtime {
     /// Whether a call may be made.
-    pub fn check_standing(&self, state: &State) -> Result<()> {
+    pub fn check_may_call(&self, state: &State) -> Result<()> {
         state.check_open()?;
         match now() < self.cut_off_at(state) {
             true => Ok(()),
@@ -58,7 +58,7 @@ impl Runtime {
     pub(super) fn abandon_if_cut_off(&self, now: Time, state: &mut State) {
         if now >= self.cut_off_at(state) {
             state.broker.abandon_calls(ErrorKind::NoQuorum, NO_QUORUM);
-            state.claims.dismiss_waiters();
+            state.claims.fail_waiters();
         }
     }
 
@@ -72,7 +72,7 @@ impl Runtime {
             }
             let mut state = self.state.lock();
             state.check_open().map_err(|it| Error::new(it.kind(), completion, it.message()))?;
-            self.standing_changed.wait_for(&mut state, LEASE_POLL);
+            self.status_changed.wait_for(&mut state, LEASE_POLL);
         }
     }
 
@@ -90,7 +90,7 @@ impl Runtime {
         loop {
             match &state.phase {
                 Phase::Ended(outcome) => return outcome.clone(),
-                _ => self.standing_changed.wait(&mut state),
+                _ => self.status_changed.wait(&mut state),
             }
         }
     }
@@ -117,11 +117,11 @@ impl Runtime {
             for name in state.broker.replicas() {
                 state.broker.end_replica(&name, Err(error.clone()));
             }
-            state.claims.dismiss_waiters();
+            state.claims.fail_waiters();
             Some(std::mem::take(&mut state.servants))
         });
-        self.wake_pump();
+        self.wake_poller();
         drop(servants);
-        self.standing_changed.notify_all();
+        self.status_changed.notify_all();
     }
 }
