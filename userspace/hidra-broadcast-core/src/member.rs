@@ -6,7 +6,7 @@ use crate::log::Log;
 use crate::outgoing::Outgoing;
 use crate::sequencer::Sequencer;
 use crate::wire::{Append, Content, Entry, Message, OVERHEAD_BYTES};
-use crate::{Batch, Index, Transmit, Stamp, UNREAD_BYTES};
+use crate::{Batch, Index, Stamp, Transmit, UNREAD_BYTES};
 
 /// A change of the group, as a node reports it to a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::log::Log;
 use crate::wire::{Append, Content, Entry, Message};
-use crate::{Batch, Change, Index, Transmit, Stamp};
+use crate::{Batch, Change, Index, Stamp, Transmit};
 
 /// What the sequencer knows of a member, itself included.
 struct Progress {
@@ -39,7 +39,8 @@ impl<A: Copy + Ord> Sequencer<A> {
 
     /// Acts on the change that follows `index`. Nothing waits for a member that has left.
     pub fn count<R>(&mut self, index: Index, Change { address, stamp, departure }: Change<A, R>) {
-        let member = Progress { stamp, batches: 0, held: index, sent: index, told: 0, is_new: true };
+        let member =
+            Progress { stamp, batches: 0, held: index, sent: index, told: 0, is_new: true };
         match departure {
             None => self.members.insert(address, member),
             Some(_) => self.members.remove(&address),
@@ -63,7 +64,8 @@ impl<A: Copy + Ord> Sequencer<A> {
     }
 
     pub fn handle_submit(&mut self, log: &mut Log, from: A, number: u64, batch: Batch) {
-        if let Some(member) = self.members.get_mut(&from).filter(|member| member.batches == number) {
+        if let Some(member) = self.members.get_mut(&from).filter(|member| member.batches == number)
+        {
             member.batches += 1;
             let content = Content::Messages { sender: member.stamp, batch };
             log.entries.push_back(Entry { epoch: self.epoch, content });
@@ -71,7 +73,9 @@ impl<A: Copy + Ord> Sequencer<A> {
     }
 
     pub fn handle_held(&mut self, from: A, held: Index) {
-        self.members.entry(from).and_modify(|member| member.held = held.clamp(member.held, member.sent));
+        self.members
+            .entry(from)
+            .and_modify(|member| member.held = held.clamp(member.held, member.sent));
     }
 
     /// It counts itself like any other, so that the group waits for its program too.
@@ -89,7 +93,8 @@ impl<A: Copy + Ord> Sequencer<A> {
     /// Says whether all was accepted.
     pub fn send(&mut self, log: &Log, transmit: &mut impl Transmit<A>) -> bool {
         let (stable, mut is_done) = (self.stable(log), true);
-        for (&address, member) in self.members.iter_mut().filter(|(&address, _)| address != self.me) {
+        for (&address, member) in self.members.iter_mut().filter(|(&address, _)| address != self.me)
+        {
             while member.sent < log.end() || member.told < stable {
                 let (after, entries) = (member.sent, log.after(member.sent));
                 let end = after + entries.len() as Index;

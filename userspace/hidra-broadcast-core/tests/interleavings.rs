@@ -32,7 +32,7 @@ impl Group {
             self.living.remove(&address);
             self.lines.retain(|line, _| line.1 != address);
         } else {
-            let changes = self.living.keys().map(|&elder| self.joinings[elder]).collect();
+            let changes = self.living.keys().map(|&older| self.joinings[older]).collect();
             self.living.insert(address, Process { member: Member::new(address), changes, sent: 0 });
             self.joinings.push(change);
         }

@@ -101,7 +101,9 @@ impl Outbox {
     pub fn push(&mut self, message_id: MessageId, outgoing: Outgoing) {
         let queue = self.queues.entry(outgoing.to).or_default();
         match outgoing.kind {
-            Kind::Notice if !outgoing.unconfirmed.is_empty() => queue.unconfirmed.insert(message_id),
+            Kind::Notice if !outgoing.unconfirmed.is_empty() => {
+                queue.unconfirmed.insert(message_id)
+            }
             kind => queue.set_for(kind).insert(message_id),
         };
         queue.bytes += outgoing.bytes.len();
@@ -114,7 +116,10 @@ impl Outbox {
     /// Queues a message that has no references.
     pub fn post(&mut self, to: Peer, kind: Kind, message: &Message) -> MessageId {
         let (message_id, (references, unconfirmed)) = (self.next_message_id(), Default::default());
-        self.push(message_id, Outgoing { to, kind, bytes: message.encode(), references, unconfirmed });
+        self.push(
+            message_id,
+            Outgoing { to, kind, bytes: message.encode(), references, unconfirmed },
+        );
         message_id
     }
 
@@ -164,7 +169,8 @@ impl Outbox {
 
     /// Forgets a peer, and returns what was not sent to it.
     pub fn close(&mut self, peer: Peer) -> Vec<(MessageId, Outgoing)> {
-        let PeerQueue { notices, unconfirmed, calls, .. } = self.queues.remove(&peer).unwrap_or_default();
+        let PeerQueue { notices, unconfirmed, calls, .. } =
+            self.queues.remove(&peer).unwrap_or_default();
         let message_ids = notices.into_iter().chain(unconfirmed).chain(calls);
         message_ids.filter_map(|message_id| self.messages.remove_entry(&message_id)).collect()
     }
@@ -175,12 +181,15 @@ impl Outbox {
         outgoing.unconfirmed.remove(&owner);
         self.due.insert(outgoing.to);
         let queue = self.queues.get_mut(&outgoing.to).filter(|_| outgoing.unconfirmed.is_empty());
-        queue.into_iter().for_each(|queue| queue.notices.extend(queue.unconfirmed.take(&message_id)));
+        queue
+            .into_iter()
+            .for_each(|queue| queue.notices.extend(queue.unconfirmed.take(&message_id)));
     }
 
     /// No message need.
     pub fn confirm_all(&mut self, owner: Peer) {
-        let waiting = self.messages.iter().filter(|(_, outgoing)| outgoing.unconfirmed.contains(&owner));
+        let waiting =
+            self.messages.iter().filter(|(_, outgoing)| outgoing.unconfirmed.contains(&owner));
         for message_id in Vec::from_iter(waiting.map(|(&message_id, _)| message_id)) {
             self.confirm(message_id, owner);
         }
@@ -202,7 +211,9 @@ impl Outbox {
         let mut batch = Vec::new();
         while batch.len() < BATCH {
             let Some(peer) = self.next_due() else { break };
-            batch.extend(self.ready(peer).take(BATCH - batch.len()).map(|message_id| (peer, message_id)));
+            batch.extend(
+                self.ready(peer).take(BATCH - batch.len()).map(|message_id| (peer, message_id)),
+            );
         }
         batch
     }

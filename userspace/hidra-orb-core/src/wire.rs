@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::replication::{Identity, GroupMessage, Query, Reply};
+use crate::replication::{GroupMessage, Identity, Query, Reply};
 use crate::{CallId, Error, JobId, ObjectId, Peer, Target};
 
 const VERSION: u8 = 1;

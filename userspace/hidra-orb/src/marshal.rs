@@ -149,7 +149,9 @@ impl<'de> Deserialize<'de> for Object {
                 let find = || TABLE.with(|table| table.objects.borrow().get(place).cloned());
                 TABLE.is_set().then(find).flatten().ok_or(de::Error::custom(UNCOUNTED))
             }
-            EncodedReference::Replicated(identity) => Ok(Self::replicated(orb_at_hand().as_ref(), identity)),
+            EncodedReference::Replicated(identity) => {
+                Ok(Self::replicated(orb_at_hand().as_ref(), identity))
+            }
         }
     }
 }

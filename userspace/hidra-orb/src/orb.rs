@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hidra::Address;
 
 use crate::object::Patience;
-use crate::runtime::{address_of, ShutdownGuard, Runtime};
+use crate::runtime::{address_of, Runtime, ShutdownGuard};
 use crate::servant::Exported;
 use crate::{Object, Options, Reference, Result, Skeleton};
 

@@ -27,6 +27,10 @@ pub fn set_keys(node: &Node, request: &mut uapi::SetKeys, keys: &[uapi::Key]) ->
 }
 
 /// Makes the `Reconfigure` request, likewise.
-pub fn reconfigure(node: &Node, request: &mut uapi::Reconfigure, node_list: &NodeList) -> Result<()> {
+pub fn reconfigure(
+    node: &Node,
+    request: &mut uapi::Reconfigure,
+    node_list: &NodeList,
+) -> Result<()> {
     node.handle.reconfigure(request, node_list)
 }

@@ -1,6 +1,6 @@
 //! The protocol around the real `Enrolment`: the steps that an object's replicas take by themselves.
 
-use hidra_orb_core::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Observations};
+use hidra_orb_core::replication::enrolment::{Enrolled, Enrolment, Observations, ReplicaId};
 use hidra_orb_core::replication::Index;
 
 use super::log::{Epoch, Log, Record};
@@ -86,7 +86,8 @@ impl Object {
                 }
                 (Role::Leading(serializer), _) => {
                     let (index, enrolment) = replica.log.enrolment();
-                    let (is_committed, observed) = (index <= serializer.committed, self.observed(id));
+                    let (is_committed, observed) =
+                        (index <= serializer.committed, self.observed(id));
                     offer_if(enrolment.next(is_committed, &observed).is_some(), Step::Enrol);
                     let may_be_early = is_committed && enrolment.is_changing();
                     let is_early = may_be_early && enrolment.next(false, &observed).is_some();

@@ -22,7 +22,13 @@ pub struct State {
 
 impl State {
     pub fn new(object: Object) -> Self {
-        Self { object, spent: 0, committed: Log::default(), has_forked: false, has_committed_early: false }
+        Self {
+            object,
+            spent: 0,
+            committed: Log::default(),
+            has_forked: false,
+            has_committed_early: false,
+        }
     }
 
     /// Commits all that can be committed, and confirms all that can be confirmed.

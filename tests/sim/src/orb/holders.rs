@@ -91,7 +91,12 @@ impl Holders {
         self.serials += 1;
         let mut bytes = vec![0; 8 + passing.padding];
         bytes[..8].copy_from_slice(&self.serials.to_le_bytes());
-        world.say(format_args!("{} gives {:?} to {:?}", process.peer(), passing.references, passing.to));
+        world.say(format_args!(
+            "{} gives {:?} to {:?}",
+            process.peer(),
+            passing.references,
+            passing.to
+        ));
         let now = process.now(world);
         let request = Request {
             target: passing.to,

@@ -24,7 +24,10 @@ pub struct ParseError {
     pub message: String,
 }
 
-pub fn parse_error<'a, T: 'a>(at: impl Into<Option<&'a Spanned<T>>>, message: impl Into<String>) -> ParseError {
+pub fn parse_error<'a, T: 'a>(
+    at: impl Into<Option<&'a Spanned<T>>>,
+    message: impl Into<String>,
+) -> ParseError {
     ParseError { span: at.into().map(Spanned::span), message: message.into() }
 }
 
@@ -81,7 +84,10 @@ pub fn parse(text: &str) -> Result<Config, ParseError> {
     // The version goes first: a later one's keys would only be reported as unknown.
     match deserialize::<Versioned>(text)?.version {
         Some(version) if *version.get_ref() == FILE_VERSION => deserialize::<File>(text)?.check(),
-        None => Err(parse_error::<()>(None, format!("no version; begin with `version = {FILE_VERSION}`"))),
+        None => Err(parse_error::<()>(
+            None,
+            format!("no version; begin with `version = {FILE_VERSION}`"),
+        )),
         Some(version) => Err(parse_error(
             &version,
             format!("this release reads only version {FILE_VERSION}; correct it, or upgrade"),
@@ -167,7 +173,8 @@ impl File {
 
     fn tie_breaker(&self, nodes: &[NodeConfig]) -> Result<NodeId, ParseError> {
         let id = self.tie_breaker.as_ref().map_or(nodes[0].id, |id| *id.get_ref());
-        let rule = || parse_error(&self.tie_breaker, "tie_breaker must be the id of one of the nodes");
+        let rule =
+            || parse_error(&self.tie_breaker, "tie_breaker must be the id of one of the nodes");
         nodes.iter().any(|node| node.id == id).then_some(id).ok_or_else(rule)
     }
 
@@ -239,7 +246,10 @@ impl WatchdogTable {
         }
         let device = self.device.clone().map_or(DEFAULT_WATCHDOG.into(), Spanned::into_inner);
         if device.is_relative() {
-            return Err(parse_error(&self.device, "the watchdog's device must be an absolute path"));
+            return Err(parse_error(
+                &self.device,
+                "the watchdog's device must be an absolute path",
+            ));
         }
         Ok(WatchdogConfig { device, timeout })
     }

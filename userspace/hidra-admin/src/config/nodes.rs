@@ -45,7 +45,10 @@ pub fn check(tables: &[NodeTable]) -> Result<Vec<NodeConfig>, ParseError> {
     if nodes.iter().all(|node| node.votes == 0) {
         return Err(parse_error::<()>(None, "no node has a vote; give some node one"));
     } else if nodes.iter().all(|node| node.witness) {
-        return Err(parse_error(&last.witness, "every node is a witness; let some node host services"));
+        return Err(parse_error(
+            &last.witness,
+            "every node is a witness; let some node host services",
+        ));
     }
     check_link_count(tables)?;
     check_addresses(tables)?;
@@ -60,7 +63,10 @@ impl NodeTable {
 
     fn check(&self) -> Result<NodeConfig, ParseError> {
         if !(1..=MAX_NODES).contains(&self.id()) {
-            return Err(parse_error(&self.id, format!("a node's id must be from 1 to {MAX_NODES}")));
+            return Err(parse_error(
+                &self.id,
+                format!("a node's id must be from 1 to {MAX_NODES}"),
+            ));
         } else if self.second_interface.is_some() && self.second_address.is_none() {
             return Err(parse_error(&self.second_interface, NO_SECOND_ADDRESS));
         }

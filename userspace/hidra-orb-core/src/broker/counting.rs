@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Broker;
-use crate::outbox::{Outgoing, MessageId};
+use crate::outbox::{MessageId, Outgoing};
 use crate::wire::Message;
 use crate::{ObjectId, Peer, Target};
 
@@ -118,7 +118,10 @@ impl Broker {
             std::mem::take(&mut self.recounts).into_iter().partition(|it| it.0 == peer);
         self.recounts = rest;
         for (grantor, owner) in due {
-            self.tell(owner, Message::Counts { grantor, copies: self.imports.counts_from(owner, grantor) });
+            self.tell(
+                owner,
+                Message::Counts { grantor, copies: self.imports.counts_from(owner, grantor) },
+            );
         }
     }
 

@@ -17,7 +17,7 @@ pub use self::sending::{Refusal, Transport};
 use crate::adapter::Adapter;
 use crate::calls::Calls;
 use crate::outbox::Outbox;
-use crate::references::{ImportTable, ExportTable};
+use crate::references::{ExportTable, ImportTable};
 use crate::replication::storage::{Action, Queue};
 use crate::replication::{NestedCall, Outcome, Replication, Task, TaskId};
 use crate::wire::Message;

@@ -5,7 +5,9 @@ use bytes::Bytes;
 use super::Broker;
 use crate::replication::storage::{Chunk, Found, Queue};
 use crate::replication::{Context, Identity, Index, Invocation, Origin, RecoveredState, Replica};
-use crate::replication::{Phase, ExecutionResult, Program, Replication, Stage, Status, Step, TaskId};
+use crate::replication::{
+    ExecutionResult, Phase, Program, Replication, Stage, Status, Step, TaskId,
+};
 use crate::{limits, CallId, Error, ErrorKind, Event, Peer, Selector, Time, Transport};
 
 impl Broker {
@@ -70,7 +72,9 @@ impl Broker {
 
     /// Whether a replica must wait for the others, before [`Self::is_last_replica`] can be trusted.
     pub fn is_in_sync_set_unconfirmed(&self, name: &str) -> bool {
-        self.replication.replica(name).is_some_and(|replica| replica.is_in_sync_set_unconfirmed(self.me))
+        self.replication
+            .replica(name)
+            .is_some_and(|replica| replica.is_in_sync_set_unconfirmed(self.me))
     }
 
     /// Whether the object would have no current replica without this one and those that are `leaving`.

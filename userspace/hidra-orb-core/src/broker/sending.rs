@@ -5,7 +5,7 @@ use std::mem::take;
 
 use super::client::gone;
 use super::Broker;
-use crate::outbox::{Kind, Outgoing, MessageId};
+use crate::outbox::{Kind, MessageId, Outgoing};
 use crate::wire::Message;
 use crate::{CallId, Completion, Error, Payload, Peer, Target, Time};
 
@@ -81,7 +81,8 @@ impl Broker {
         self.now = now;
         self.replicate(|it, cx| it.advance(cx, transport));
         while let batch @ &[(peer, _), ..] = &self.outbox.next_batch()[..] {
-            let messages = batch.iter().map(|&(to, message_id)| (to, self.outbox.bytes(message_id)));
+            let messages =
+                batch.iter().map(|&(to, message_id)| (to, self.outbox.bytes(message_id)));
             let view = transport.view();
             let sent = transport.send(&Vec::from_iter(messages));
             let (accepted, rest) = batch.split_at(sent.unwrap_or(0));

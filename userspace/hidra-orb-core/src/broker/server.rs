@@ -40,7 +40,9 @@ impl Broker {
             Expects::Reply { call, patience_us, ancestors } => {
                 (DueResponse::Reply(from, call), now + Time::from_micros(patience_us), ancestors)
             }
-            Expects::Nothing => (DueResponse::Window(from, oneway_cost(length) as u32), Time::MAX, vec![]),
+            Expects::Nothing => {
+                (DueResponse::Window(from, oneway_cost(length) as u32), Time::MAX, vec![])
+            }
         };
         self.retire_objects();
         let references = arguments.references.clone();

@@ -3,8 +3,8 @@
 //! Each reference in a message is one *copy*, which a *grantor* sends to a *holder*. The object's
 //! owner counts the copy before it can arrive, so no release can overtake its count.
 
-mod imports;
 mod exports;
+mod imports;
 
-pub use self::imports::ImportTable;
 pub use self::exports::ExportTable;
+pub use self::imports::ImportTable;

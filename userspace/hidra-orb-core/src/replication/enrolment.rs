@@ -231,7 +231,12 @@ mod tests {
 
     fn observed(in_sync: &[ReplicaId]) -> Observations {
         let stored = on_nodes(in_sync.iter().copied());
-        Observations { in_sync: in_sync.into(), stored, running: in_sync.into(), ..Observations::default() }
+        Observations {
+            in_sync: in_sync.into(),
+            stored,
+            running: in_sync.into(),
+            ..Observations::default()
+        }
     }
 
     #[test]

@@ -36,7 +36,7 @@ use self::client::{CallPurpose, Route};
 pub(crate) use self::context::{Context, NestedCall};
 pub use self::index::Index;
 pub use self::origin::{Origin, RecoveredState};
-pub use self::record::{Identity, Invocation, Lineage, Outcome, Phase, ExecutionResult, Step};
+pub use self::record::{ExecutionResult, Identity, Invocation, Lineage, Outcome, Phase, Step};
 pub use self::recorder::{Recorder, Replay};
 pub(crate) use self::replica::Replica;
 pub use self::settings::{Program, Settings};
@@ -46,7 +46,7 @@ pub use self::style::Style;
 use self::timers::Timers;
 use self::wire::Absence;
 pub use self::wire::LogPosition;
-pub(crate) use self::wire::{MemberStatus, GroupMessage, Query, Reply};
+pub(crate) use self::wire::{GroupMessage, MemberStatus, Query, Reply};
 use crate::wire::Message;
 use crate::{CallId, Error, ErrorKind, Peer, Time, Transport};
 
@@ -125,14 +125,20 @@ impl Replication {
                     route.handle_reply(cx, from, reply);
                 }
             }
-            Message::GroupMessage { name, stamp, message } => match (self.replica_mut(&name), message) {
-                (Some(replica), message) => replica.handle_group_message(cx, from, stamp, message),
-                (None, GroupMessage::MemberStatus(status)) if status != MemberStatus::Foreign => {
-                    let message = GroupMessage::MemberStatus(MemberStatus::Foreign);
-                    cx.send(from, &Message::GroupMessage { name, stamp, message });
+            Message::GroupMessage { name, stamp, message } => {
+                match (self.replica_mut(&name), message) {
+                    (Some(replica), message) => {
+                        replica.handle_group_message(cx, from, stamp, message)
+                    }
+                    (None, GroupMessage::MemberStatus(status))
+                        if status != MemberStatus::Foreign =>
+                    {
+                        let message = GroupMessage::MemberStatus(MemberStatus::Foreign);
+                        cx.send(from, &Message::GroupMessage { name, stamp, message });
+                    }
+                    (None, _) => {}
                 }
-                (None, _) => {}
-            },
+            }
             Message::ForeignGroupMessage { name, stamp, tags } => {
                 foreign::refuse(cx, self.replica_mut(&name), (from, &name, stamp), tags);
             }

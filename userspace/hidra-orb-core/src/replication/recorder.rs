@@ -8,7 +8,7 @@ use std::mem::take;
 
 use bytes::Bytes;
 
-use super::record::{outcome_bytes, Child, Identity, Outcome, Phase, ExecutionResult, Step};
+use super::record::{outcome_bytes, Child, ExecutionResult, Identity, Outcome, Phase, Step};
 use crate::{limits, Completion, Error, ErrorKind, Selector};
 
 /// What one execution has drawn and called, against what earlier ones recorded.

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use super::enrolment::{Enrolled, Enrolment};
 use super::metadata::Metadata;
 use super::record::{Child, Effect, Identity, InSyncReplica, Invocation, Lineage};
-use super::record::{Phase, ExecutionResult, Record, RequestId, Rerun, Session, Step};
+use super::record::{ExecutionResult, Phase, Record, RequestId, Rerun, Session, Step};
 use super::settings::Settings;
 use super::storage::Chunk;
 use super::style::Style;
-use super::wire::{Absence, Ack, Location, LogPosition, Watermarks, CatchUpMethod};
-use super::wire::{MemberStatus, GroupMessage, ToCohort, ToSerializer, Query, Reply, WriteQuery};
+use super::wire::{Absence, Ack, CatchUpMethod, Location, LogPosition, Watermarks};
+use super::wire::{GroupMessage, MemberStatus, Query, Reply, ToCohort, ToSerializer, WriteQuery};
 use crate::wire::Message;
 use crate::{CallId, Error, Peer, Selector};
 
@@ -141,7 +141,8 @@ fn among_replicas() -> impl Iterator<Item = Message> {
     ];
     let watermarks = Watermarks { held: 3, commit: 2, everywhere: 1 };
     let offer = |method| ToCohort::Offer { seen: MemberStatus::Creating, end: 2, method };
-    let appends = records().into_iter().map(move |it| ToCohort::Append { records: vec![it], watermarks });
+    let appends =
+        records().into_iter().map(move |it| ToCohort::Append { records: vec![it], watermarks });
     let orders = appends.chain([
         ToCohort::Execute {
             request_id: request_id(),

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::enrolment::ReplicaId;
 use super::index::Index;
-use super::record::{Invocation, Lineage, Outcome, ExecutionResult, Record, RequestId, Rerun, Step};
+use super::record::{
+    ExecutionResult, Invocation, Lineage, Outcome, Record, RequestId, Rerun, Step,
+};
 use super::storage::Chunk;
 use crate::{CallId, Error, Peer};
 

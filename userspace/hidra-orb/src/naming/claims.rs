@@ -88,7 +88,9 @@ impl Claims {
     pub fn handle_joined(&mut self, port: &Port, membership: Membership, peer: Peer) {
         let Some(claim) = self.0.get_mut(&membership) else { return };
         match (&claim.stage, &claim.purpose) {
-            (Stage::Joining, _) if peer != peer_of(port.address()) => claim.older_members.push(peer),
+            (Stage::Joining, _) if peer != peer_of(port.address()) => {
+                claim.older_members.push(peer)
+            }
             (Stage::Joining, Purpose::Name(..)) if !claim.older_members.is_empty() => {
                 claim.leave(port, membership);
             }
@@ -121,8 +123,12 @@ impl Claims {
 
     fn add(&mut self, membership: Membership, purpose: Purpose) -> oneshot::Receiver<ClaimResult> {
         let (waiter, verdict) = oneshot::channel();
-        let claim =
-            Claim { purpose, stage: Stage::Joining, older_members: Vec::new(), waiter: Some(waiter) };
+        let claim = Claim {
+            purpose,
+            stage: Stage::Joining,
+            older_members: Vec::new(),
+            waiter: Some(waiter),
+        };
         self.0.insert(membership, claim);
         verdict
     }

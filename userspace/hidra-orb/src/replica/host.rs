@@ -140,7 +140,7 @@ impl Host {
         let folder = (!settings.is_volatile).then(|| self.0.folder(&orb, name)).transpose()?;
         let found = folder.as_ref().map(|it| open(it, creates)).transpose()?.flatten();
         let (seed, locked_out) = (random_seed()?, folder.clone().filter(|_| found.is_none()));
-        let is_founder = saved.is_some() || (is_new && found.as_ref().is_none_or(Found::is_blank));
+        let is_creator = saved.is_some() || (is_new && found.as_ref().is_none_or(Found::is_blank));
         let origin = match saved {
             Some(_) => Origin::Restore { seed, settings, found, saved: lineage },
             None if is_new => Origin::Create { seed, settings, found },
@@ -162,7 +162,7 @@ impl Host {
             // It goes on at the next port, but only the first can create the object.
             Err(it)
                 if it.kind() == ErrorKind::Closed
-                    && !is_founder
+                    && !is_creator
                     && runtime.program(name).is_some() => {}
             Err(error) => {
                 folder.iter().filter(|_| runtime.make_way(name).is_ok()).for_each(Folder::unlock);

@@ -7,7 +7,7 @@ use hidra_orb_core::replication::{Origin, Program, Stage, Status};
 use hidra_orb_core::{retiring_group_of, Peer};
 
 use super::tasks::Hosted;
-use crate::runtime::{now, Runtime, State, PortTransport};
+use crate::runtime::{now, PortTransport, Runtime, State};
 use crate::{Completion, Error, ErrorKind, Result};
 
 /// How often one looks who waits for a commit, of which no event tells.
@@ -20,7 +20,9 @@ impl Runtime {
         let state = self.state.lock();
         let message = format!("this process already has a replica of {name:?}");
         state.check_open()?;
-        is_finished(&state, name).then_some(()).ok_or(Error::refused(ErrorKind::AlreadyBound, message))
+        is_finished(&state, name)
+            .then_some(())
+            .ok_or(Error::refused(ErrorKind::AlreadyBound, message))
     }
 
     pub(super) fn host(&self, name: &str, hosted: Hosted, origin: Origin) -> Result<()> {
@@ -177,7 +179,13 @@ impl Runtime {
             next.with(|state| {
                 let goes_on = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed);
                 let ending = (!goes_on).then_some(outcome).or(state.check_open().err().map(Err));
-                state.broker.rehost(&name, hosted.program, recovered, ending, &mut PortTransport(next));
+                state.broker.rehost(
+                    &name,
+                    hosted.program,
+                    recovered,
+                    ending,
+                    &mut PortTransport(next),
+                );
                 state.hosting.replicas.insert(name, hosted);
             });
         }

@@ -8,7 +8,9 @@ use std::{fs, thread};
 
 use bytes::Bytes;
 use hidra_orb_core::replication::storage::{state_in, Action, Chunk, Queue};
-use hidra_orb_core::replication::{Execution, Image, Index, Outcome, ExecutionResult, Program, Step};
+use hidra_orb_core::replication::{
+    Execution, ExecutionResult, Image, Index, Outcome, Program, Step,
+};
 use hidra_orb_core::replication::{Task, TaskId};
 use hidra_orb_core::{Broker, Time};
 

@@ -5,10 +5,10 @@
 //! program's never runs with the lock held, since even dropping a reference needs it.
 
 mod inline;
-mod pool;
-mod poller;
-mod reader;
 mod lifecycle;
+mod poller;
+mod pool;
+mod reader;
 mod transport;
 mod worker;
 
@@ -25,8 +25,8 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::inline::InlineTasks;
-use self::pool::Pool;
 use self::lifecycle::Phase;
+use self::pool::Pool;
 pub use self::transport::{address_of, node_error, peer_of, PortTransport};
 pub use self::worker::{panicked, this};
 use crate::marshal::Values;

@@ -48,10 +48,11 @@ impl Runtime {
         let next_check_at = state.next_check_at();
         let State { broker, poll, phase, .. } = state;
         poll.was_active |= next_check_at.is_some();
-        let is_needed = next_check_at.into_iter().chain(broker.deadline()).any(|it| it < poll.until)
-            || (broker.is_blocked() && !poll.wants_writable)
-            || poll.step.as_ref().is_some_and(|it| broker.is_rebuilt(it.view, &it.members))
-            || matches!(phase, Phase::Draining { .. });
+        let is_needed =
+            next_check_at.into_iter().chain(broker.deadline()).any(|it| it < poll.until)
+                || (broker.is_blocked() && !poll.wants_writable)
+                || poll.step.as_ref().is_some_and(|it| broker.is_rebuilt(it.view, &it.members))
+                || matches!(phase, Phase::Draining { .. });
         if is_needed && std::mem::take(&mut poll.until) != Time::ZERO {
             self.wake_poller();
         }

@@ -17,7 +17,7 @@ use nix::Result;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, whole_list, Flat, Message, Page, Received, NodeList};
+use super::{capped, whole_list, Flat, Message, NodeList, Page, Received};
 use crate::BootTime;
 
 /// How long a new connection waits for the daemon's `Hello`.
@@ -121,7 +121,8 @@ impl Daemon {
     ) -> Result<()> {
         (up.node_count, up.key_count) = (capped(node_list.nodes.len()), capped(keys.len()));
         up.second_link = (!node_list.second_link.is_empty()).into();
-        let input = &[node_list.nodes.as_bytes(), keys.as_bytes(), node_list.second_link.as_bytes()];
+        let input =
+            &[node_list.nodes.as_bytes(), keys.as_bytes(), node_list.second_link.as_bytes()];
         let memory = Memory { input, file: Some(state.as_fd()), ..Memory::default() };
         self.ask(uapi::NR_UP, &mut up, memory).outcome
     }

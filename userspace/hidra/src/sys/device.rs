@@ -12,7 +12,7 @@ use nix::{libc, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, whole_list, Flat, Message, Page, Received, NodeList};
+use super::{capped, whole_list, Flat, Message, NodeList, Page, Received};
 
 /// Where the module's device is.
 pub const PATH: &str = "/dev/hidra";
@@ -51,7 +51,8 @@ impl Device {
         keys: &[uapi::Key],
         state: &File,
     ) -> Result<()> {
-        (up.nodes, up.node_count) = (node_list.nodes.as_ptr() as u64, capped(node_list.nodes.len()));
+        (up.nodes, up.node_count) =
+            (node_list.nodes.as_ptr() as u64, capped(node_list.nodes.len()));
         (up.keys, up.key_count) = (keys.as_ptr() as u64, capped(keys.len()));
         (up.second_link, up.state_fd) = (node_list.second_link_address(), state.as_raw_fd());
         // SAFETY: Each array holds at least as many entries as its count, and is only read.

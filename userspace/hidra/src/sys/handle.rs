@@ -9,7 +9,7 @@ use nix::Result;
 
 use super::daemon::Daemon;
 use super::device::Device;
-use super::{Flat, Message, Page, Received, NodeList};
+use super::{Flat, Message, NodeList, Page, Received};
 use crate::{Backend, Endpoint};
 
 /// A connection to a node. [`Device`] documents the requests.

@@ -19,7 +19,8 @@ pub fn run(format: Format) -> Result<()> {
 pub fn render(links: &[Link], mtu: u32) -> String {
     let header = ["NODE", "LINK", "STATE", "ROUND TRIP", "LOST", "FRAME", "IT HEARS"];
     let mut text = table(header, links.iter().map(row));
-    let faults = links.iter().flat_map(|path| [fault(path, mtu), one_way_fault(path, links)]).flatten();
+    let faults =
+        links.iter().flat_map(|path| [fault(path, mtu), one_way_fault(path, links)]).flatten();
     for (index, fault) in faults.enumerate() {
         text += if index == 0 { "\n\n" } else { "\n" };
         text += &fault;

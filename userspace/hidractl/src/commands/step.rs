@@ -121,7 +121,8 @@ impl PendingWork {
             }
             EventKind::RunStep { view, members, arrived, left, deadline, .. } => {
                 let due = BootTime::default();
-                self.request = Some(StepRequest { view, members, arrived, left, deadline, failures: 0, due });
+                self.request =
+                    Some(StepRequest { view, members, arrived, left, deadline, failures: 0, due });
                 view
             }
             EventKind::Closed { view } => view.saturating_add(1),
@@ -176,7 +177,8 @@ pub fn run(args: &Args) -> Result<()> {
         }
         runner.take_turn()?;
         let due = runner.job.as_ref().map(|job| job.deadline);
-        let limit = due.or(runner.pending.request.map(|request| request.due)).map(BootTime::remaining);
+        let limit =
+            due.or(runner.pending.request.map(|request| request.due)).map(BootTime::remaining);
         if signals.sleep(Some(runner.node.as_fd()), limit)?.stop {
             ensure!(!is_stopping, "step {} was abandoned, so this node leaves", args.step);
             is_stopping = true;
@@ -201,7 +203,8 @@ impl Runner<'_> {
     fn poll_job(&mut self) -> Result<()> {
         let Some(job) = &mut self.job else { return Ok(()) };
         let (request, step) = (job.request, self.args.step);
-        let lapse = self.pending.lapse(StepRequest { deadline: job.deadline, ..request }, BootTime::now());
+        let lapse =
+            self.pending.lapse(StepRequest { deadline: job.deadline, ..request }, BootTime::now());
         let status = job.group.try_wait()?;
         match (status, lapse) {
             (Some(status), _) if status.success() => {}
@@ -228,13 +231,18 @@ impl Runner<'_> {
             return self.report(request, Outcome::Failed);
         }
         // A later view's turn comes first.
-        self.pending.request.get_or_insert(StepRequest { failures, due: BootTime::now() + PAUSE, ..request });
+        self.pending.request.get_or_insert(StepRequest {
+            failures,
+            due: BootTime::now() + PAUSE,
+            ..request
+        });
         Ok(())
     }
 
     fn take_turn(&mut self) -> Result<()> {
         let now = BootTime::now();
-        self.pending.request = self.pending.request.filter(|&it| self.pending.lapse(it, now).is_none());
+        self.pending.request =
+            self.pending.request.filter(|&it| self.pending.lapse(it, now).is_none());
         let Some(request) = self.pending.request.take_if(|it| it.due <= now) else { return Ok(()) };
         match self.spawn(request) {
             Ok(group) => {

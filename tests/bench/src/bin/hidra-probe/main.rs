@@ -2,8 +2,8 @@
 //! is ready, and a measurement prints its samples as one line of JSON.
 
 mod broadcast;
-mod etcd;
 mod connections;
+mod etcd;
 mod meter;
 mod objects;
 mod store;

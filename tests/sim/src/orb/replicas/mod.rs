@@ -16,7 +16,7 @@ use hidra_orb_core::replication::{Identity, Origin, Program, RecoveredState, Set
 use hidra_orb_core::replication::{Status, Style, Task, TaskId};
 use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
 
-pub use self::disk::{DiskFault, Disk};
+pub use self::disk::{Disk, DiskFault};
 pub use self::ending::wind_down;
 pub use self::history::{Call, History, Write};
 pub use self::servant::child_of;

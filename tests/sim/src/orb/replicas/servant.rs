@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{World, MS};
 use hidra_orb_core::replication::storage::{state_in, Chunk};
 use hidra_orb_core::replication::{
-    Execution, Image, Outcome, SnapshotPurpose, Recorder, Replay, Task, TaskId,
+    Execution, Image, Outcome, Recorder, Replay, SnapshotPurpose, Task, TaskId,
 };
 use hidra_orb_core::{Error, Selector};
 use serde::de::DeserializeOwned;

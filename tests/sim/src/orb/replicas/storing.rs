@@ -6,7 +6,7 @@ use crate::{Id, Rng, Time, World, MS, US};
 use hidra_orb_core::replication::storage::{self, load, Found, Queue};
 use hidra_orb_core::replication::{Stage, Status};
 
-use super::disk::{DiskFault, Disk};
+use super::disk::{Disk, DiskFault};
 use super::{Action, Object, Process, Replicas, NAMES, OBJECTS};
 use crate::orb::Slot;
 

@@ -6,7 +6,7 @@ use hidra_core::uapi;
 use hidra_orb_core::{Completion, ErrorKind, Peer, Target};
 use hidra_sim::chaos::try_seeds;
 use hidra_sim::network::{Fate, Kind};
-use hidra_sim::orb::holders::{wind_down, ReferenceCall, Holders};
+use hidra_sim::orb::holders::{wind_down, Holders, ReferenceCall};
 use hidra_sim::orb::{chaos, Cluster, Slot};
 use hidra_sim::{Id, Setup, MS};
 
@@ -86,8 +86,11 @@ fn i5_a_release_cannot_overtake_the_count_of_a_reference_that_was_passed_on() {
 fn i5_a_recount_waits_for_the_last_message_of_a_grantor_that_died() {
     let (mut cluster, object) = lent();
     let receiver = peer(&cluster, RECEIVER);
-    let serial =
-        hand_over(&mut cluster, GRANTOR, ReferenceCall { padding: 4 << 20, ..ReferenceCall::new(receiver, object) });
+    let serial = hand_over(
+        &mut cluster,
+        GRANTOR,
+        ReferenceCall { padding: 4 << 20, ..ReferenceCall::new(receiver, object) },
+    );
     cluster.expect("the node takes the message", |it| it.workload.outcomes.contains_key(&serial));
     cluster.kill(GRANTOR);
     cluster.expect("the reference arrives", |it| it.workload.holds(receiver, object));
@@ -130,8 +133,10 @@ fn a_stopped_holder_delays_the_view_by_one_deadline_and_keeps_its_reference() {
 #[test]
 fn a_call_that_waits_for_a_stopped_owner_does_not_run_and_leaves_no_count() {
     let (mut cluster, object) = lent();
-    let passing =
-        ReferenceCall { timeout: Duration::from_millis(100), ..ReferenceCall::new(peer(&cluster, RECEIVER), object) };
+    let passing = ReferenceCall {
+        timeout: Duration::from_millis(100),
+        ..ReferenceCall::new(peer(&cluster, RECEIVER), object)
+    };
     cluster.stop(OWNER, 1_000 * MS);
     let serial = hand_over(&mut cluster, GRANTOR, passing);
     cluster.expect("it is collected", |it| it.workload.collected.contains(&object));

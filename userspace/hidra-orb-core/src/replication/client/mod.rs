@@ -318,7 +318,9 @@ impl Route {
     /// The program's lowest call that is not over.
     fn floor(&self) -> Option<u64> {
         let mut calls = self.pending.iter();
-        calls.find(|(_, it)| matches!(it.purpose, CallPurpose::Program { .. })).map(|(call, _)| call.0)
+        calls
+            .find(|(_, it)| matches!(it.purpose, CallPurpose::Program { .. }))
+            .map(|(call, _)| call.0)
     }
 
     fn send_floors(&mut self, cx: &mut Context) {

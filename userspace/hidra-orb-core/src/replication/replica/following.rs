@@ -5,7 +5,7 @@ use crate::replication::context::Context;
 use crate::replication::index::Index;
 use crate::replication::record::ExecutionResult;
 use crate::replication::state::{Continuation, ExecutionInput};
-use crate::replication::wire::{Ack, Watermarks, GroupMessage, ToCohort, ToSerializer};
+use crate::replication::wire::{Ack, GroupMessage, ToCohort, ToSerializer, Watermarks};
 use crate::{Error, Peer};
 
 pub struct Follower {
@@ -27,7 +27,13 @@ impl Follower {
 }
 
 impl Replica {
-    pub(super) fn handle_from_serializer(&mut self, cx: &mut Context, from: Peer, epoch: u64, body: ToCohort) {
+    pub(super) fn handle_from_serializer(
+        &mut self,
+        cx: &mut Context,
+        from: Peer,
+        epoch: u64,
+        body: ToCohort,
+    ) {
         let is_from_serializer = matches!(&self.role, Role::Following(it) if it.epoch == epoch);
         match body {
             ToCohort::Offer { seen, end, method } => {
@@ -38,7 +44,8 @@ impl Replica {
             _ if !is_from_serializer => {}
             ToCohort::Append { records, watermarks } => {
                 records.into_iter().for_each(|record| self.state.append(record));
-                let (told, known) = (watermarks.up_to(self.state.metadata.end), self.state.watermarks);
+                let (told, known) =
+                    (watermarks.up_to(self.state.metadata.end), self.state.watermarks);
                 let (held, commit) = (told.held.max(known.held), told.commit.max(known.commit));
                 self.state.watermarks = Watermarks { held, commit, ..told };
                 self.state.trim_log(held);
@@ -57,8 +64,10 @@ impl Replica {
                     Err(error) => {
                         let error =
                             if steps.is_empty() { error } else { Error::failed(error.message()) };
-                        let body =
-                            ToSerializer::Executed { request_id, result: ExecutionResult::failure(error) };
+                        let body = ToSerializer::Executed {
+                            request_id,
+                            result: ExecutionResult::failure(error),
+                        };
                         self.tell_serializer(cx, epoch, body);
                     }
                 }
@@ -108,7 +117,11 @@ impl Replica {
     ) -> bool {
         match &mut self.role {
             Role::Following(it) if it.epoch == epoch => {
-                self.state.group.send(cx, it.serializer, GroupMessage::ToSerializer { epoch, body });
+                self.state.group.send(
+                    cx,
+                    it.serializer,
+                    GroupMessage::ToSerializer { epoch, body },
+                );
             }
             Role::Leading(it) if it.epoch() == epoch => {
                 it.handle_from_cohort(&mut self.state, cx, cx.me, body);

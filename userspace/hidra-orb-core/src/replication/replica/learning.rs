@@ -7,7 +7,7 @@ use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::state::Image;
 use crate::replication::storage::{Chunk, Head, ImageReader, Source, Store};
-use crate::replication::wire::{CatchUpMethod, MemberStatus, GroupMessage, ToSerializer};
+use crate::replication::wire::{CatchUpMethod, GroupMessage, MemberStatus, ToSerializer};
 use crate::{Error, Peer};
 
 /// An image on its way here. The old state is kept until all has come.
@@ -29,7 +29,8 @@ impl Replica {
         seen: &MemberStatus,
         method: CatchUpMethod,
     ) {
-        let (object, serializer, epoch) = (&self.state.group.name, follower.serializer, follower.epoch);
+        let (object, serializer, epoch) =
+            (&self.state.group.name, follower.serializer, follower.epoch);
         // Only an out-of-sync replica can learn, and a volatile image would not replace its files.
         let has_files = self.state.store.as_ref().is_some_and(Store::has_state);
         let can_learn = matches!(seen, MemberStatus::Blank { .. } | MemberStatus::Stale { .. })
@@ -96,7 +97,11 @@ impl Replica {
             download.reported = offset;
             let (Follower { serializer, epoch, .. }, body) =
                 (&download.follower, ToSerializer::Seeded { offset });
-            self.state.group.send(cx, *serializer, GroupMessage::ToSerializer { epoch: *epoch, body });
+            self.state.group.send(
+                cx,
+                *serializer,
+                GroupMessage::ToSerializer { epoch: *epoch, body },
+            );
         }
     }
 

@@ -9,7 +9,7 @@ use crate::replication::state::{Group, ReplicaState};
 use crate::replication::status::name_nodes;
 use crate::replication::storage::{Source, Store};
 use crate::replication::style::Style;
-use crate::replication::wire::{Absence, Watermarks, Reply};
+use crate::replication::wire::{Absence, Reply, Watermarks};
 use crate::{Error, ErrorKind, Peer, Time};
 
 /// How long a serializer that is closing waits for the others to hold its log.

@@ -3,8 +3,8 @@
 mod following;
 mod learning;
 mod leaving;
-mod reporting;
 mod recovery;
+mod reporting;
 mod serving;
 mod storing;
 mod takeover;
@@ -14,8 +14,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::following::Follower;
 use self::learning::Download;
-use self::reporting::Summary;
 use self::recovery::Creator;
+use self::reporting::Summary;
 use self::storing::Checkpoint;
 use self::takeover::Takeover;
 use super::context::Context;
@@ -136,7 +136,13 @@ impl Replica {
         self.read_messages(cx);
     }
 
-    pub fn handle_group_message(&mut self, cx: &mut Context, from: Peer, stamp: u64, message: GroupMessage) {
+    pub fn handle_group_message(
+        &mut self,
+        cx: &mut Context,
+        from: Peer,
+        stamp: u64,
+        message: GroupMessage,
+    ) {
         self.state.group.receive(from, stamp, message);
         self.read_messages(cx);
     }
@@ -306,15 +312,21 @@ impl Replica {
                     // An offer may follow at once.
                     is_out_of_sync.then(|| self.compare_lineages(cx));
                 }
-                (GroupMessage::Takeover { epoch, end }, _) => self.handle_takeover(cx, from, epoch, end),
+                (GroupMessage::Takeover { epoch, end }, _) => {
+                    self.handle_takeover(cx, from, epoch, end)
+                }
                 (GroupMessage::Tail { epoch, after, records }, Role::TakingOver(takeover)) => {
                     takeover.handle_tail(&mut self.state, epoch, after, records);
                 }
                 (GroupMessage::Report { epoch, end }, Role::TakingOver(takeover)) => {
                     takeover.handle_report(from, epoch, end);
                 }
-                (GroupMessage::ToCohort { epoch, body }, _) => self.handle_from_serializer(cx, from, epoch, body),
-                (GroupMessage::ToSerializer { epoch, body }, Role::Leading(it)) if it.epoch() == epoch => {
+                (GroupMessage::ToCohort { epoch, body }, _) => {
+                    self.handle_from_serializer(cx, from, epoch, body)
+                }
+                (GroupMessage::ToSerializer { epoch, body }, Role::Leading(it))
+                    if it.epoch() == epoch =>
+                {
                     it.handle_from_cohort(&mut self.state, cx, from, body);
                 }
                 (GroupMessage::Confirm { round, in_sync }, _) => {

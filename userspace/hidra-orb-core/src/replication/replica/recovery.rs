@@ -116,7 +116,8 @@ impl Replica {
         if is_unstored && enrolment.is_some() && instance == self.state.id {
             self.state.restart_log(Metadata::default());
         }
-        if self.is_recovery_leader() && self.can_recover(&self.returned()) && self.could_commit(cx) {
+        if self.is_recovery_leader() && self.can_recover(&self.returned()) && self.could_commit(cx)
+        {
             let (object, end) = (&self.state.group.name, self.state.metadata.end);
             tracing::info!(object, "recovered the object, from record {end}");
             self.lead_alone(cx);

@@ -6,7 +6,7 @@ use crate::replication::record::{Identity, Invocation, Session};
 use crate::replication::serializer::Request;
 use crate::replication::state::{InSyncVersion, PendingReply, Read, ReplicaState, ReplyKind};
 use crate::replication::status::Stage;
-use crate::replication::wire::{Absence, Location, GroupMessage, Query, Reply, WriteQuery};
+use crate::replication::wire::{Absence, GroupMessage, Location, Query, Reply, WriteQuery};
 use crate::{limits, CallId, Error, ErrorKind, Peer, Time};
 
 impl Replica {

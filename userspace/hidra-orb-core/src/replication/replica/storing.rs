@@ -4,7 +4,7 @@ use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::state::{Image, TaskId};
 use crate::replication::storage::{
-    Chunk, Contents, Found, ImageWriter, StoreEvent, Queue, Source, Store,
+    Chunk, Contents, Found, ImageWriter, Queue, Source, Store, StoreEvent,
 };
 use crate::{Error, ErrorKind, Event};
 

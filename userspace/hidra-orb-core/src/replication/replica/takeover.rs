@@ -64,7 +64,9 @@ impl Replica {
         // The stamps of a group only grow, and any earlier serializer left after its own.
         let (epoch, end) = (group.stamp, metadata.end);
         let awaited = BTreeSet::from_iter(group.members.iter().map(|member| member.peer));
-        awaited.iter().for_each(|&peer| group.send(cx, peer, GroupMessage::Takeover { epoch, end }));
+        awaited
+            .iter()
+            .for_each(|&peer| group.send(cx, peer, GroupMessage::Takeover { epoch, end }));
         self.role = Role::TakingOver(Takeover { epoch, awaited, ends: BTreeMap::new() });
         self.abandon_nested_calls(cx);
     }

@@ -3,8 +3,10 @@
 use super::{Replica, Role};
 use crate::replication::context::{Context, Parent, STALL};
 use crate::replication::index::Index;
-use crate::replication::record::{digest, Outcome, ExecutionResult, Record, RequestId, Step};
-use crate::replication::state::{Continuation, PendingReply, SnapshotPurpose, ReplyKind, Task, TaskId};
+use crate::replication::record::{digest, ExecutionResult, Outcome, Record, RequestId, Step};
+use crate::replication::state::{
+    Continuation, PendingReply, ReplyKind, SnapshotPurpose, Task, TaskId,
+};
 use crate::replication::wire::ToSerializer;
 use crate::{limits, Completion, Error, ErrorKind, Event, Time};
 
@@ -15,8 +17,11 @@ impl Replica {
         }
         if result.largest_bytes() > limits::REPLICATED_BYTES {
             let message = "the result, the update or what was drawn exceeds 4 MiB";
-            result =
-                ExecutionResult::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
+            result = ExecutionResult::failure(Error::new(
+                ErrorKind::TooLarge,
+                Completion::MayHaveRun,
+                message,
+            ));
         }
         match self.state.work.finish(task) {
             Some(Continuation::Read { caller, call, round, seen }) if self.is_current(cx.me) => {

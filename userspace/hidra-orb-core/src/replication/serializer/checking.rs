@@ -84,7 +84,12 @@ impl Serializer {
         for &peer in &awaited {
             let (round, request_id, rerun) =
                 (self.checking.round, request_id.clone(), rerun.clone());
-            self.cohorts.send_after_log(state, cx, peer, ToCohort::Check { round, request_id, rerun });
+            self.cohorts.send_after_log(
+                state,
+                cx,
+                peer,
+                ToCohort::Check { round, request_id, rerun },
+            );
         }
         self.checking.expect_report(state, cx.now, &request_id);
         self.checking.check = Some(Check { output, digest, awaited });

@@ -6,7 +6,7 @@ use crate::replication::context::Context;
 use crate::replication::index::Index;
 use crate::replication::metadata::Metadata;
 use crate::replication::state::ReplicaState;
-use crate::replication::wire::{Ack, Watermarks, GroupMessage, ToCohort};
+use crate::replication::wire::{Ack, GroupMessage, ToCohort, Watermarks};
 use crate::{Peer, Time};
 
 /// With so many batches unacknowledged, records gather into the next.
@@ -111,7 +111,13 @@ impl Cohorts {
     }
 
     /// Sends a message, after all the records that it may depend on.
-    pub fn send_after_log(&mut self, state: &ReplicaState, cx: &mut Context, peer: Peer, body: ToCohort) {
+    pub fn send_after_log(
+        &mut self,
+        state: &ReplicaState,
+        cx: &mut Context,
+        peer: Peer,
+        body: ToCohort,
+    ) {
         let Some(cohort) = self.cohorts.get_mut(&peer) else { return };
         while cohort.sent < state.metadata.end {
             cohort.send_batch(state, cx, peer, self.epoch);

@@ -3,12 +3,12 @@
 use super::writes::WriteStage;
 use super::Serializer;
 use crate::replication::context::Context;
-use crate::replication::enrolment::{Enrolled, Enrolment, ReplicaId, Observations};
+use crate::replication::enrolment::{Enrolled, Enrolment, Observations, ReplicaId};
 use crate::replication::index::Index;
 use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::state::{PendingReply, ReplicaState, ReplyKind};
 use crate::replication::status::name_nodes;
-use crate::replication::wire::{Ack, Watermarks, ToCohort, Reply};
+use crate::replication::wire::{Ack, Reply, ToCohort, Watermarks};
 use crate::{Completion, Error, ErrorKind};
 
 impl Serializer {
@@ -22,7 +22,8 @@ impl Serializer {
         let mut observed = self.observe(state, cx);
         observed.lost_nodes.extend(nodes);
         let is_committed = state.watermarks.commit >= state.metadata.enrolment_index;
-        let next = state.metadata.enrolment.as_ref().and_then(|it| it.next(is_committed, &observed));
+        let next =
+            state.metadata.enrolment.as_ref().and_then(|it| it.next(is_committed, &observed));
         next.filter(|it| it.replicas().iter().all(|it| !nodes.contains(&it.node))).ok_or_else(
             || {
                 let message =
@@ -148,7 +149,8 @@ impl Serializer {
             observed.retiring.extend(ack.is_retiring.then_some(replica));
         }
         let enrolled = state.metadata.enrolment.iter().flat_map(|it| it.replicas());
-        observed.lost_nodes = enrolled.map(|it| it.node).filter(|&node| cx.has_left(node)).collect();
+        observed.lost_nodes =
+            enrolled.map(|it| it.node).filter(|&node| cx.has_left(node)).collect();
         observed
     }
 

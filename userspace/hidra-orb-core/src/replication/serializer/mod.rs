@@ -19,10 +19,10 @@ use self::checking::{Checking, Output};
 use self::cohorts::Cohorts;
 use self::seeding::Seeding;
 pub use self::writes::Request;
-use self::writes::{expired, WriteStage, Write};
+use self::writes::{expired, Write, WriteStage};
 use super::context::{Context, NestedCall};
 use super::index::Index;
-use super::record::{InSyncReplica, Outcome, ExecutionResult, Record, RequestId, Session};
+use super::record::{ExecutionResult, InSyncReplica, Outcome, Record, RequestId, Session};
 use super::state::{PendingReply, ReplicaState, ReplyKind};
 use super::wire::ToSerializer;
 use crate::schedule::Schedule;
@@ -120,14 +120,17 @@ impl Serializer {
             ToSerializer::Nest { request_id, step } if self.coordinates(from, &request_id) => {
                 self.submit(state, cx, request_id, Output::Call(step));
             }
-            ToSerializer::Executed { request_id, result } if self.coordinates(from, &request_id) => {
+            ToSerializer::Executed { request_id, result }
+                if self.coordinates(from, &request_id) =>
+            {
                 self.submit(state, cx, request_id, Output::End(result));
             }
             ToSerializer::Nest { request_id, .. } => {
                 self.answer_coordinator(state, cx, from, request_id, Err(expired()))
             }
             ToSerializer::Executed { request_id, .. } => {
-                if self.writes.get(&request_id).is_some_and(|write| write.stage == WriteStage::Void) {
+                if self.writes.get(&request_id).is_some_and(|write| write.stage == WriteStage::Void)
+                {
                     self.unassign(&request_id, WriteStage::Granted);
                     self.execute(state, cx, &request_id);
                 }
@@ -208,7 +211,8 @@ impl Serializer {
         self.grant(state, cx);
         self.refuse_waiting(state, cx);
         self.advance_commit(state);
-        while self.nested_calls.front().is_some_and(|&(index, _)| index <= state.watermarks.commit) {
+        while self.nested_calls.front().is_some_and(|&(index, _)| index <= state.watermarks.commit)
+        {
             cx.nested_calls
                 .extend(self.nested_calls.pop_front().map(|(_, nested_call)| nested_call));
         }

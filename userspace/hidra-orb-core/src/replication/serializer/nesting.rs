@@ -1,7 +1,7 @@
 //! Nested calls. The serializer makes them, each once its intent is committed, so they go on when
 //! the coordinator dies, and any successor makes the very same.
 
-use super::writes::{WriteStage, Write};
+use super::writes::{Write, WriteStage};
 use super::Serializer;
 use crate::replication::context::{Context, NestedCall, Parent, STALL};
 use crate::replication::record::{Identity, Invocation, Outcome, Phase};
@@ -103,7 +103,12 @@ impl Serializer {
     ) {
         match peer == cx.me {
             true => self.own_answers.push((request_id, outcome)),
-            false => self.cohorts.send_after_log(state, cx, peer, ToCohort::Answer { request_id, outcome }),
+            false => self.cohorts.send_after_log(
+                state,
+                cx,
+                peer,
+                ToCohort::Answer { request_id, outcome },
+            ),
         }
     }
 

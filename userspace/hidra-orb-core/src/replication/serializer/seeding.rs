@@ -13,7 +13,7 @@ use crate::replication::index::Index;
 use crate::replication::record::{InSyncReplica, Record};
 use crate::replication::state::{ReplicaState, TaskId};
 use crate::replication::storage::{Chunk, ImageWriter};
-use crate::replication::wire::{CatchUpMethod, MemberStatus, GroupMessage, ToCohort};
+use crate::replication::wire::{CatchUpMethod, GroupMessage, MemberStatus, ToCohort};
 use crate::{Error, ErrorKind, Peer};
 
 /// The most of an image that goes in one message.
@@ -70,7 +70,11 @@ impl Serializer {
                     let part = bytes.split_to(bytes.len().min(SEED_BYTES));
                     let body =
                         ToCohort::Seed(Chunk { bytes: part, is_last: is_last && bytes.is_empty() });
-                    state.group.send(cx, learner, GroupMessage::ToCohort { epoch: self.epoch, body });
+                    state.group.send(
+                        cx,
+                        learner,
+                        GroupMessage::ToCohort { epoch: self.epoch, body },
+                    );
                 }
             }
             // The state here is still good, and may be the only one.
@@ -116,7 +120,9 @@ impl Serializer {
     pub(super) fn advance_seeding(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         if let Some(error) = state.halted() {
             let learner = |it: &Self| it.seeding.as_ref().map(Seeding::learner);
-            while let Some(peer) = learner(self).or_else(|| Some(next_candidate(state)?.member.peer)) {
+            while let Some(peer) =
+                learner(self).or_else(|| Some(next_candidate(state)?.member.peer))
+            {
                 self.reject(state, cx, peer, error.clone());
             }
             return;

@@ -62,7 +62,8 @@ impl Serializer {
         cx: &Context,
         request_id: &RequestId,
     ) -> bool {
-        let Some(child) = state.metadata.intents.get(request_id).and_then(Intent::next_verdict) else {
+        let Some(child) = state.metadata.intents.get(request_id).and_then(Intent::next_verdict)
+        else {
             return false;
         };
         self.unassign(request_id, WriteStage::Granted);

@@ -7,7 +7,7 @@ use crate::replication::context::{Context, NESTED_PATIENCE};
 use crate::replication::metadata::{Intent, Lookup};
 use crate::replication::record::{Effect, Invocation, Outcome, Phase};
 use crate::replication::record::{ExecutionResult, Record, RequestId, Session};
-use crate::replication::state::{Continuation, ReplicaState, ExecutionInput};
+use crate::replication::state::{Continuation, ExecutionInput, ReplicaState};
 use crate::replication::style::Style;
 use crate::replication::wire::ToCohort;
 use crate::schedule::ALONE;
@@ -165,7 +165,11 @@ impl Serializer {
         let (request_id, invocation) = (request_id.clone(), write.invocation.clone());
         if coordinator == cx.me {
             let continuation = Continuation::Write { epoch: self.epoch, request_id };
-            state.work.execute(write.operation, ExecutionInput::new(invocation, steps), continuation);
+            state.work.execute(
+                write.operation,
+                ExecutionInput::new(invocation, steps),
+                continuation,
+            );
         } else {
             self.cohorts.send_after_log(
                 state,
@@ -192,7 +196,9 @@ impl Serializer {
         self.loads.remove(&peer);
         let orphans = self.writes.keys().filter(|request_id| self.coordinates(peer, request_id));
         for request_id in Vec::from_iter(orphans.cloned()) {
-            self.writes.entry(request_id.clone()).and_modify(|write| write.stage = WriteStage::Granted);
+            self.writes
+                .entry(request_id.clone())
+                .and_modify(|write| write.stage = WriteStage::Granted);
             self.execute(state, cx, &request_id);
         }
     }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::replication::context::Context;
-use crate::replication::wire::{MemberStatus, GroupMessage};
+use crate::replication::wire::{GroupMessage, MemberStatus};
 use crate::wire::Message;
 use crate::Peer;
 

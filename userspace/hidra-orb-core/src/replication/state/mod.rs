@@ -14,7 +14,9 @@ use self::confirming::Confirming;
 pub use self::confirming::InSyncVersion;
 pub use self::group::Group;
 use self::work::Work;
-pub use self::work::{Continuation, Execution, Image, SnapshotPurpose, ExecutionInput, Task, TaskId};
+pub use self::work::{
+    Continuation, Execution, ExecutionInput, Image, SnapshotPurpose, Task, TaskId,
+};
 use super::context::Context;
 use super::enrolment::ReplicaId;
 use super::index::Index;
@@ -26,7 +28,7 @@ use super::record::{Outcome, Record, RequestId, Rerun};
 use super::settings::Program;
 use super::status::name_nodes;
 use super::storage::{Head, ImageWriter, Store};
-use super::wire::{Watermarks, MemberStatus, Reply};
+use super::wire::{MemberStatus, Reply, Watermarks};
 use crate::{limits, CallId, Error, ErrorKind, Interface, Peer};
 
 /// A reply that waits for a commit.
@@ -150,7 +152,10 @@ impl ReplicaState {
 
     /// Drops the records up to `index`, but keeps a while what an absent replica may lack.
     pub fn trim_log(&mut self, index: Index) {
-        assert!(index <= self.watermarks.held, "a record must stay until all in-sync replicas hold it");
+        assert!(
+            index <= self.watermarks.held,
+            "a record must stay until all in-sync replicas hold it"
+        );
         self.log.trim(index.min(self.watermarks.everywhere), 0);
         self.log.trim(index, self.store.as_ref().map_or(0, Store::retained_log_bytes));
     }
@@ -329,7 +334,8 @@ impl ReplicaState {
     /// The last index whose commit is awaited, or that all must hold first.
     pub fn wanted(&self) -> Option<Index> {
         let (&(index, _), _) = self.pending_replies.last_key_value()?;
-        let in_sync_index = Some(self.metadata.in_sync_index).filter(|&it| it > self.watermarks.held);
+        let in_sync_index =
+            Some(self.metadata.in_sync_index).filter(|&it| it > self.watermarks.held);
         in_sync_index.max(Some(index).filter(|&it| it > self.watermarks.commit))
     }
 

@@ -167,8 +167,11 @@ impl Work {
     }
 
     pub fn execute(&mut self, operation: usize, input: ExecutionInput, continuation: Continuation) {
-        let ExecutionInput { invocation: Invocation { selector, arguments, phase, .. }, steps, draws } =
-            input;
+        let ExecutionInput {
+            invocation: Invocation { selector, arguments, phase, .. },
+            steps,
+            draws,
+        } = input;
         let ban = if self.schedule.interface().operations[operation].is_local {
             Some("a local operation of a replicated object may make no call")
         } else {

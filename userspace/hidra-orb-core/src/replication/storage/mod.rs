@@ -28,7 +28,7 @@ pub(super) use self::image::{Head, ImageReader, ImageWriter};
 pub use self::load::{load, Found};
 pub(super) use self::load::{Contents, Intact};
 pub(super) use self::pending::Source;
-pub(super) use self::store::{StoreEvent, Store};
+pub(super) use self::store::{Store, StoreEvent};
 
 const CURRENT: &str = "current";
 const INCOMING: &str = "incoming";

@@ -4,8 +4,8 @@ use std::mem::take;
 use std::path::PathBuf;
 
 use super::log_file::{Entry, LogFile};
-use super::pending::{Source, PendingSnapshot};
-use super::store::{Goal, StoreEvent, Store};
+use super::pending::{PendingSnapshot, Source};
+use super::store::{Goal, Store, StoreEvent};
 use super::{log_path, snapshot_path, Action, Chunk, Head, ASIDE, CURRENT, INCOMING, PARTIAL};
 use crate::Time;
 

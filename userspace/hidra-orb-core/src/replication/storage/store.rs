@@ -5,7 +5,7 @@ use std::mem::take;
 
 use super::load::{Contents, Found};
 use super::log_file::{Entry, LogFile};
-use super::pending::{Source, PendingSnapshot};
+use super::pending::{PendingSnapshot, Source};
 use super::{Action, Head, Queue, CURRENT, INCOMING, PARTIAL, RETIRED};
 use crate::replication::enrolment::ReplicaId;
 use crate::replication::index::Index;

@@ -69,7 +69,8 @@ fn fault(status: &Status, path: &Link, paths: &[Link]) -> Option<Finding> {
     let cut = is_cut.then(|| {
         format!("Link {} to node {} is silent; check its NICs and cables.", path.link, path.node)
     });
-    let text = links::fault(path, status.mtu).or(cut).or_else(|| links::one_way_fault(path, paths))?;
+    let text =
+        links::fault(path, status.mtu).or(cut).or_else(|| links::one_way_fault(path, paths))?;
     Some(if path.narrow { Verdict::Failure } else { Verdict::Warning }.on("links", text))
 }
 

@@ -18,7 +18,7 @@ use hidra::{Address, BootTime, Delivery, Endpoint, Error, Inbox, Node, Port, Por
 use hidra::{SocketProblem, Status, SteadyTime, Wait};
 use nix::sys::signal::Signal;
 
-use self::confined::{Confined, KillTimer, Ending, SIGNALLED};
+use self::confined::{Confined, Ending, KillTimer, SIGNALLED};
 use self::succession::{announcement, longest_grace, Succession};
 use crate::signals::{child_command, Signals};
 use crate::values::duration;

@@ -71,7 +71,10 @@ impl Succession {
 
     /// Takes in a member's leaving.
     pub fn left(&mut self, member: Address, reason: Gone, now: SteadyTime) {
-        let Some(index) = self.predecessors.iter().position(|&predecessor| predecessor == member) else { return };
+        let Some(index) = self.predecessors.iter().position(|&predecessor| predecessor == member)
+        else {
+            return;
+        };
         self.predecessors.remove(index);
         let grace = self.graces.remove(&member).unwrap_or(self.longest_grace);
         self.awaits_reset |= reason != Gone::Closed;

@@ -77,7 +77,10 @@ fn c4_a_new_serializer_keeps_a_waiting_call_behind_the_one_that_has_begun() {
     assert_eq!(scenario.executions(waiting), []);
     scenario.release(child);
     scenario.outcome(waiting).unwrap();
-    assert_eq!(Vec::from_iter(scenario.effects(1, BANK).iter().map(|it| it.serial)), [begun, waiting]);
+    assert_eq!(
+        Vec::from_iter(scenario.effects(1, BANK).iter().map(|it| it.serial)),
+        [begun, waiting]
+    );
     scenario.end();
 }
 
@@ -92,7 +95,10 @@ fn c6_a_new_replica_has_the_retained_results() {
     scenario.await_status(1, BANK, |it| it.details.is_ready);
     scenario.lose(&[0]);
     let write = scenario.outcome(call).unwrap();
-    assert_eq!((scenario.executions(call), scenario.effects(1, BANK)), (vec![(0, write)], vec![write]));
+    assert_eq!(
+        (scenario.executions(call), scenario.effects(1, BANK)),
+        (vec![(0, write)], vec![write])
+    );
     scenario.end();
 }
 
@@ -101,7 +107,8 @@ fn c6_a_new_replica_whose_serializer_dies_half_way_gets_all_from_the_next() {
     let mut scenario = Scenario::new();
     let write = scenario.ask(CLIENT, BANK, SWAP).unwrap();
     scenario.workload.padding = 3 << 20;
-    scenario.act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, None));
+    scenario
+        .act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, None));
     scenario.await_stage(OTHER_CLIENT, BANK, Stage::Seeding);
     scenario.lose(&[0]);
     assert_eq!(scenario.status(OTHER_CLIENT, BANK).end, 0);

@@ -182,7 +182,10 @@ fn damaged_files_never_pass_for_a_shorter_log_and_are_moved_aside() {
         scenario.disk(1).corrupt(&mut hidra_sim::Rng::with_seed(seed));
         [1, 2].into_iter().for_each(|slot| scenario.spawn(slot));
         scenario.run_for(200 * MS);
-        assert_eq!([1, 2].map(|it| scenario.status(it, BANK).stage), [Stage::Waiting, Stage::Dormant]);
+        assert_eq!(
+            [1, 2].map(|it| scenario.status(it, BANK).stage),
+            [Stage::Waiting, Stage::Dormant]
+        );
         assert!(scenario.status(1, BANK).details.disk_fault.unwrap().contains("damaged"));
         scenario.spawn(0);
         scenario.await_ready(&[0, 1, 2]);
@@ -267,7 +270,8 @@ fn a_restore_moves_older_data_aside_on_every_replica() {
     scenario.ask(CLIENT, BANK, SWAP).unwrap();
     [1, 2].into_iter().for_each(|slot| scenario.kill(slot));
     scenario.act(0, |_, world, it| it.broker.close_replica(it.now(world), NAMES[BANK]));
-    scenario.expect("it closes", |it| it.process(0).unwrap().broker.is_replica_finished(NAMES[BANK]));
+    scenario
+        .expect("it closes", |it| it.process(0).unwrap().broker.is_replica_finished(NAMES[BANK]));
     // One of the others is dormant meanwhile, and one is away.
     scenario.spawn(1);
     scenario.run_for(50 * MS);
@@ -340,7 +344,8 @@ fn an_active_replica_that_diverges_while_it_closes_stores_no_snapshot() {
     scenario.await_execution(second, 3);
     scenario.act(2, |_, world, it| it.broker.close_replica(it.now(world), NAMES[BANK]));
     scenario.release(second);
-    scenario.expect("it closes", |it| it.process(2).unwrap().broker.is_replica_finished(NAMES[BANK]));
+    scenario
+        .expect("it closes", |it| it.process(2).unwrap().broker.is_replica_finished(NAMES[BANK]));
     scenario.kill(2);
     scenario.spawn(2);
     let second = scenario.outcome(second).unwrap();
@@ -352,7 +357,10 @@ fn a_replica_that_retires_or_whose_node_leaves_the_charter_no_longer_counts() {
     let mut scenario = Scenario::new();
     scenario.act(0, |replicas, _, process| replicas.retire(process, BANK));
     scenario.expect("it ends", |it| it.process(0).unwrap().broker.is_replica_finished(NAMES[BANK]));
-    assert_eq!((scenario.folders(0), scenario.status(1, BANK).details.enrolled), (vec![], vec![2, 3]));
+    assert_eq!(
+        (scenario.folders(0), scenario.status(1, BANK).details.enrolled),
+        (vec![], vec![2, 3])
+    );
     scenario.kill(2);
     scenario.act(1, |_, _, process| process.broker.handle_charter(vec![1, 2, 4, 5, 6, 7]));
     scenario.await_status(1, BANK, |it| it.details.enrolled == [2]);
@@ -406,8 +414,9 @@ fn a_nested_call_to_an_absent_object_holds_up_only_the_calls_that_conflict_with_
 #[test]
 fn an_idle_object_writes_nothing_even_while_it_is_read() {
     let mut scenario = Scenario::new();
-    let changes =
-        |scenario: &Scenario| scenario.workload.disks.folders.values().map(|it| it.changes).sum::<u64>();
+    let changes = |scenario: &Scenario| {
+        scenario.workload.disks.folders.values().map(|it| it.changes).sum::<u64>()
+    };
     let before = changes(&scenario);
     scenario.ask(CLIENT, BANK, GET).unwrap();
     scenario.run_for(5_000 * MS);

@@ -45,7 +45,10 @@ fn case_2_a_replicated_client_loses_its_coordinator_before_during_or_after_a_nes
         scenario.run_for(10 * MS);
         [gated, other].into_iter().for_each(|serial| scenario.release(serial));
         let nonce = scenario.outcome(call).unwrap().nonce;
-        assert_eq!(Vec::from_iter(scenario.effects(3, LEDGER).iter().map(|it| it.nonce)), [nonce; 2]);
+        assert_eq!(
+            Vec::from_iter(scenario.effects(3, LEDGER).iter().map(|it| it.nonce)),
+            [nonce; 2]
+        );
         scenario.end();
     }
 }

@@ -70,7 +70,8 @@ fn i3_a_request_that_comes_after_its_result_was_released_does_not_run() {
     scenario.await_status(3, LEDGER, |it| it.retained_results == 0);
     let before = scenario.world.counters(4).messages_received;
     scenario.world.network.heal();
-    scenario.expect("the old request arrives", |it| it.world.counters(4).messages_received > before);
+    scenario
+        .expect("the old request arrives", |it| it.world.counters(4).messages_received > before);
     assert_eq!(scenario.effects(3, LEDGER).len(), 4);
     scenario.end();
 }
@@ -115,7 +116,8 @@ fn i6_an_object_that_is_all_in_the_minority_sleeps_and_wakes_whole() {
     let mut scenario = Scenario::new();
     let write = scenario.ask(CLIENT, BANK, SWAP).unwrap();
     scenario.isolate(&[0, 1, 2]);
-    scenario.act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, None));
+    scenario
+        .act(OTHER_CLIENT, |replicas, world, process| replicas.host(world, process, BANK, None));
     assert_eq!(failure(scenario.ask(CLIENT, BANK, SWAP)), (ErrorKind::Dormant, DidNotRun));
     assert_eq!(scenario.status(OTHER_CLIENT, BANK).stage, Stage::Waiting);
     scenario.world.network.heal();
@@ -202,7 +204,10 @@ fn scenario_13_a_death_between_commit_and_reply_leaves_one_effect_and_its_result
     scenario.await_status(0, BANK, |it| it.commit > end);
     scenario.lose(&[0]);
     let write = scenario.outcome(call).unwrap();
-    assert_eq!((scenario.executions(call), scenario.effects(1, BANK)), (vec![(0, write)], vec![write]));
+    assert_eq!(
+        (scenario.executions(call), scenario.effects(1, BANK)),
+        (vec![(0, write)], vec![write])
+    );
     scenario.end();
 }
 
@@ -219,7 +224,10 @@ fn scenario_14_whoever_dies_at_whatever_point_of_a_write_the_survivors_are_equal
                 false => scenario.kill(victim),
             }
             let write = scenario.outcome(call).unwrap();
-            assert_eq!([scenario.effects(1 - victim, BANK), scenario.effects(2, BANK)], [[write]; 2]);
+            assert_eq!(
+                [scenario.effects(1 - victim, BANK), scenario.effects(2, BANK)],
+                [[write]; 2]
+            );
         }
     }
 }

@@ -34,7 +34,10 @@ fn a_write_is_neither_taken_nor_answered_with_too_few_replicas() {
         scenario.run_for(if is_volatile { 0 } else { 10 * MS });
         scenario.release(call);
         scenario.run_for(100 * MS);
-        assert_eq!(failure(scenario.ask(CLIENT, BANK, ADD)), (ErrorKind::TooFewReplicas, DidNotRun));
+        assert_eq!(
+            failure(scenario.ask(CLIENT, BANK, ADD)),
+            (ErrorKind::TooFewReplicas, DidNotRun)
+        );
         assert!(scenario.ask(CLIENT, BANK, GET).is_ok() && !scenario.is_over(call));
         scenario.spawn(1);
         let write = scenario.outcome(call).unwrap();
@@ -59,8 +62,9 @@ fn a_name_in_use_is_not_created_again() {
 #[test]
 fn an_idle_object_sends_nothing_and_a_volatile_write_costs_six_messages() {
     let mut scenario = Scenario::volatile(Replicas::new(&[0, 1, 2], &[3, 4]));
-    let sent =
-        |scenario: &Scenario| (1..=7).map(|id| scenario.world.counters(id).messages_sent).sum::<u64>();
+    let sent = |scenario: &Scenario| {
+        (1..=7).map(|id| scenario.world.counters(id).messages_sent).sum::<u64>()
+    };
     scenario.ask(CLIENT, BANK, SWAP).unwrap();
     let before = sent(&scenario);
     scenario.ask(CLIENT, BANK, SWAP).unwrap();
@@ -88,7 +92,9 @@ fn a_replica_that_was_never_in_sync_does_not_win_a_tie() {
 #[test]
 fn no_replica_retires_on_the_strength_of_one_that_has_not_heard_that_it_is_in_sync() {
     let mut scenario = Scenario::with(Replicas::new(&[0], &[3, 4]));
-    let is_unconfirmed = |scenario: &Scenario| scenario.process(0).unwrap().broker.is_in_sync_set_unconfirmed(NAMES[BANK]);
+    let is_unconfirmed = |scenario: &Scenario| {
+        scenario.process(0).unwrap().broker.is_in_sync_set_unconfirmed(NAMES[BANK])
+    };
     let is_last = |scenario: &Scenario, leaving: &[_]| {
         scenario.process(0).unwrap().broker.is_last_replica(NAMES[BANK], leaving)
     };
