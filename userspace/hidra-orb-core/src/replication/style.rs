@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Index;
+use super::index::Index;
 use crate::{Error, ErrorKind, Time};
 
 /// How an object is replicated. It is chosen when the object is created. `docs/styles.md` compares
@@ -53,7 +53,7 @@ impl Style {
     }
 
     /// How many records a program's reply may be ahead of the commit.
-    pub(super) fn slack(self) -> Index {
+    pub(super) fn max_loss(self) -> Index {
         match self {
             Self::Asynchronous { max_loss } => max_loss.into(),
             _ => 0,

@@ -2,8 +2,8 @@
 //! is ready, and a measurement prints its samples as one line of JSON.
 
 mod broadcast;
+mod connections;
 mod etcd;
-mod lines;
 mod meter;
 mod objects;
 mod store;

@@ -3,40 +3,15 @@
 use std::mem::take;
 use std::path::PathBuf;
 
-use bytes::Bytes;
-
 use super::log_file::{Entry, LogFile};
-use super::store::{Goal, News, Store};
+use super::pending::{PendingSnapshot, Source};
+use super::store::{Goal, Store, StoreEvent};
 use super::{log_path, snapshot_path, Action, Chunk, Head, ASIDE, CURRENT, INCOMING, PARTIAL};
-use crate::replication::record::Index;
 use crate::Time;
 
 /// What is kept of the log for an absent replica, as multiples of the snapshot and within bounds.
 /// Past that, the snapshot is the cheaper way to bring it back.
 const RETAINED: (u64, u64, u64) = (4, 1 << 20, 64 << 20);
-
-/// Where a snapshot comes from.
-pub enum Source {
-    /// The replica has created the object, whose log ends at `end`.
-    Creation { end: Index, format: u32 },
-    /// It takes one of its own, to shorten its log.
-    Checkpoint { format: u32 },
-    /// The serializer sends it. Its head is known once all has come.
-    Download(Option<Box<Head>>),
-}
-
-pub(super) struct Transfer {
-    generation: u64,
-    source: Source,
-    /// What is in no job yet.
-    chunks: Vec<Bytes>,
-    /// How much has been given, how much of that is in jobs, and how much on the disk.
-    given: u64,
-    planned: u64,
-    written: u64,
-    is_complete: bool,
-    is_staged: bool,
-}
 
 impl Store {
     /// A restart takes several times as long over a byte of the log as over one of the snapshot. With
@@ -46,7 +21,7 @@ impl Store {
     }
 
     pub fn can_checkpoint(&self) -> bool {
-        let is_free = self.transfer.is_none() && self.snapshot_jobs.waiting.is_empty();
+        let is_free = self.pending.is_none() && self.snapshot_jobs.waiting.is_empty();
         is_free && self.has_state() && self.fault.is_none()
     }
 
@@ -64,7 +39,7 @@ impl Store {
             Source::Checkpoint { .. } => self.start_next_log(generation),
             Source::Download(_) => {}
         }
-        self.transfer = Some(Transfer {
+        self.pending = Some(PendingSnapshot {
             generation,
             source,
             chunks: Vec::new(),
@@ -78,22 +53,22 @@ impl Store {
 
     /// Takes the next bytes of the image. The last of a download come with its head.
     pub fn write_snapshot(&mut self, chunk: Chunk, head: Option<Head>) {
-        let Some(transfer) = &mut self.transfer else { return };
-        transfer.given += chunk.bytes.len() as u64;
-        transfer.chunks.push(chunk.bytes);
-        transfer.is_complete = chunk.is_last;
-        if let Source::Download(slot) = &mut transfer.source {
+        let Some(pending) = &mut self.pending else { return };
+        pending.given += chunk.bytes.len() as u64;
+        pending.chunks.push(chunk.bytes);
+        pending.is_complete = chunk.is_last;
+        if let Source::Download(slot) = &mut pending.source {
             *slot = head.map(Box::new);
         }
     }
 
     /// How many bytes of the snapshot are on the disk, and how many are not.
     pub fn snapshot_progress(&self) -> Option<(u64, u64)> {
-        self.transfer.as_ref().map(|it| (it.written, it.given - it.written))
+        self.pending.as_ref().map(|it| (it.written, it.given - it.written))
     }
 
     pub fn abandon_snapshot(&mut self) {
-        let Some(Transfer { source, .. }) = self.transfer.take() else { return };
+        let Some(PendingSnapshot { source, .. }) = self.pending.take() else { return };
         if let Source::Creation { .. } = source {
             (self.entries, self.end) = (Vec::new(), 0);
         }
@@ -101,32 +76,36 @@ impl Store {
     }
 
     pub(super) fn plan_snapshot(&mut self, may_install: bool) {
-        let Some(mut transfer) = self.transfer.take() else { return };
-        let (generation, length) = (transfer.generation, transfer.given);
-        let is_checkpoint = matches!(transfer.source, Source::Checkpoint { .. });
+        let Some(mut pending) = self.pending.take() else { return };
+        let (generation, length) = (pending.generation, pending.given);
+        let is_checkpoint = matches!(pending.source, Source::Checkpoint { .. });
         let may_publish = if is_checkpoint { self.linked == generation } else { may_install };
-        let actions = if !transfer.chunks.is_empty() {
-            transfer.write_chunks()
-        } else if transfer.is_complete && !transfer.is_staged && !is_checkpoint {
-            transfer.is_staged = true;
+        let actions = if !pending.chunks.is_empty() {
+            pending.write_chunks()
+        } else if pending.is_complete && !pending.is_staged && !is_checkpoint {
+            pending.is_staged = true;
             self.stage(generation)
-        } else if transfer.is_complete && may_publish {
+        } else if pending.is_complete && may_publish {
             self.snapshot_bytes = length;
-            let (actions, source) = (self.publish(generation), transfer.source);
+            let (actions, source) = (self.publish(generation), pending.source);
             let goal = Goal::Published { generation, source };
             return self.snapshot_jobs.waiting.push_back((actions, goal));
         } else {
             Vec::new()
         };
-        self.transfer = Some(transfer);
+        self.pending = Some(pending);
         if !actions.is_empty() {
             self.snapshot_jobs.waiting.push_back((actions, Goal::Written { generation, length }));
         }
     }
 
     pub(super) fn written(&mut self, generation: u64, length: u64) {
-        if let Some(transfer) = self.transfer.as_mut().filter(|it| it.generation == generation) {
-            transfer.written = length;
+        if let Some(pending) = self.pending.as_mut().filter(|it| it.generation == generation) {
+            assert!(
+                (pending.written..=pending.planned).contains(&length),
+                "a snapshot must reach the disk in order"
+            );
+            pending.written = length;
         }
     }
 
@@ -135,10 +114,10 @@ impl Store {
         now: Time,
         generation: u64,
         cause: String,
-    ) -> Option<News> {
-        let transfer = self.transfer.as_ref().filter(|it| it.generation == generation)?;
-        let is_creation = matches!(transfer.source, Source::Creation { .. });
-        let is_checkpoint = matches!(transfer.source, Source::Checkpoint { .. });
+    ) -> Option<StoreEvent> {
+        let pending = self.pending.as_ref().filter(|it| it.generation == generation)?;
+        let is_creation = matches!(pending.source, Source::Creation { .. });
+        let is_checkpoint = matches!(pending.source, Source::Checkpoint { .. });
         self.abandon_snapshot();
         // The log is whole without it, so the replica goes on for as long as that has room.
         if is_checkpoint {
@@ -147,10 +126,10 @@ impl Store {
             return None;
         }
         self.fail(now, cause.clone());
-        is_creation.then_some(News::NotCreated(cause))
+        is_creation.then_some(StoreEvent::NotCreated(cause))
     }
 
-    pub(super) fn published(&mut self, generation: u64, source: Source) -> Option<News> {
+    pub(super) fn published(&mut self, generation: u64, source: Source) -> Option<StoreEvent> {
         self.warning = None;
         self.format = match &source {
             Source::Creation { format, .. } | Source::Checkpoint { format } => *format,
@@ -164,7 +143,7 @@ impl Store {
         self.log = Some(LogFile::empty(self.replica, generation));
         (self.stored, self.linked, self.logged_bytes) = (end, generation, 0);
         let head = head.inspect(|_| self.end = end)?;
-        Some(News::Installed(head, snapshot_path(CURRENT, generation)))
+        Some(StoreEvent::Installed(head, snapshot_path(CURRENT, generation)))
     }
 
     /// The next file is on the disk before the last one names it.
@@ -218,23 +197,6 @@ impl Store {
         }
         actions.push(Action::Rename { from: INCOMING.into(), to: CURRENT.into() });
         actions.push(sync(&[".", ".."]));
-        actions
-    }
-}
-
-impl Transfer {
-    /// Each part is synced, so that no sync of a log has to wait for much.
-    fn write_chunks(&mut self) -> Vec<Action> {
-        let mut actions = Vec::new();
-        if self.planned == 0 {
-            actions.extend([Action::MakeFolder(".".into()), Action::Remove(PARTIAL.into())]);
-        }
-        for bytes in take(&mut self.chunks) {
-            let offset = self.planned;
-            self.planned += bytes.len() as u64;
-            actions.push(Action::Write { path: PARTIAL.into(), offset, bytes });
-        }
-        actions.push(Action::Sync(vec![PARTIAL.into()]));
         actions
     }
 }

@@ -5,10 +5,11 @@ use std::mem::take;
 
 use super::load::{Contents, Found};
 use super::log_file::{Entry, LogFile};
-use super::snapshots::{Source, Transfer};
+use super::pending::{PendingSnapshot, Source};
 use super::{Action, Head, Queue, CURRENT, INCOMING, PARTIAL, RETIRED};
 use crate::replication::enrolment::ReplicaId;
-use crate::replication::record::{Index, Record};
+use crate::replication::index::Index;
+use crate::replication::record::Record;
 use crate::{limits, Time};
 
 /// A disk that takes this long over one job counts as failed.
@@ -34,7 +35,7 @@ pub struct Store {
     pub(super) end: Index,
     /// The generation of the last log file that the disk has reached.
     pub(super) linked: u64,
-    pub(super) transfer: Option<Transfer>,
+    pub(super) pending: Option<PendingSnapshot>,
     /// Those that files in `current` may be named by.
     pub(super) generations: Vec<u64>,
     pub(super) last_generation: u64,
@@ -78,7 +79,7 @@ pub(super) enum Goal {
 }
 
 /// What a replica has to act on.
-pub enum News {
+pub enum StoreEvent {
     /// The image that it was sent is now its state on the disk.
     Installed(Box<Head>, std::path::PathBuf),
     /// The first snapshot of a new object could not be written.
@@ -101,7 +102,7 @@ impl Store {
             entries: Vec::new(),
             end: 0,
             linked: 0,
-            transfer: None,
+            pending: None,
             generations: found.generations.clone(),
             last_generation: found.generations.iter().copied().max().unwrap_or(0),
             must_move_aside: found.has_current,
@@ -127,7 +128,7 @@ impl Store {
     }
 
     /// Starts again as a blank replica. The files go aside when others are ready to replace them.
-    pub fn disown(&mut self, replica: ReplicaId) {
+    pub fn start_blank(&mut self, replica: ReplicaId) {
         self.abandon_snapshot();
         self.must_move_aside |= self.log.take().is_some();
         (self.replica, self.stored, self.end) = (replica, 0, 0);
@@ -150,9 +151,10 @@ impl Store {
         self.snapshot_jobs.waiting.push_back((actions, Goal::Deleted));
     }
 
-    pub fn append(&mut self, record: &Record) {
+    pub fn append(&mut self, index: Index, record: &Record) {
         if self.end > 0 {
-            self.end += 1;
+            assert_eq!(index, self.end + 1, "the log on the disk must have no gap");
+            self.end = index;
             self.push_entry(&Entry::Record(record));
         }
     }
@@ -179,7 +181,7 @@ impl Store {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.is_flushed() && self.snapshot_jobs.waiting.is_empty() && self.transfer.is_none()
+        self.is_flushed() && self.snapshot_jobs.waiting.is_empty() && self.pending.is_none()
     }
 
     pub fn has_jobs_under_way(&self) -> bool {
@@ -230,12 +232,16 @@ impl Store {
         now: Time,
         queue: Queue,
         outcome: Result<(), String>,
-    ) -> Option<News> {
+    ) -> Option<StoreEvent> {
         let jobs = self.jobs(queue);
         jobs.began.take()?;
         let (actions, goal) = jobs.waiting.pop_front()?;
         match (goal, outcome) {
             (Goal::Appended { end, linked }, Ok(())) => {
+                assert!(
+                    (self.stored..=self.end).contains(&end),
+                    "the stored log must only grow, and only by records that were appended"
+                );
                 (self.stored, self.linked) = (end, linked);
                 if self.fault.is_none() {
                     self.retry_delay = RETRY_DELAYS.0;
