@@ -10,7 +10,6 @@ use hidra_core::time::Instant;
 use hidra_core::transport::limits;
 use hidra_core::uapi::{Up, MAX_MTU};
 use hidra_core::wire::{Encoding, Plane, Recipient};
-
 use hidra_driver::Platform;
 
 use crate::call::Call;

@@ -5,12 +5,12 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::Node;
 use anyhow::{ensure, Context, Result};
 
 use crate::chaos::install;
 use crate::chaos::load::Load;
 use crate::chaos::session::{Outcome, Session};
+use crate::Node;
 
 const TOTAL: u64 = 1_000_000_000;
 

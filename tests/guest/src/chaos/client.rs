@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use crate::Node;
 use anyhow::Result;
 
 use crate::chaos::history::{Operation, Request};
 use crate::chaos::load::Load;
 use crate::chaos::session::{Outcome, Session};
+use crate::Node;
 
 const CLIENT: &str = "hidra-kv batch";
 /// Only answers count, so the key that was written just before a fault is used again after it.

@@ -4,13 +4,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use crate::{NodeFault, PATIENCE};
 use anyhow::{Context, Result};
 use hidra_lab::Signal;
 
 use crate::chaos::load::Load;
 use crate::chaos::servers::{Servers, DATA_DIR};
 use crate::chaos::NODES;
+use crate::{NodeFault, PATIENCE};
 
 /// A node that is struck again and again stays out for up to so long, with a lease of 2 s.
 const LONGEST_QUARANTINE: Duration = Duration::from_secs(256);

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use crate::eventually;
 use anyhow::Result;
+
+use crate::eventually;
 
 /// So many writes to the store, and so many transfers, show that the objects serve.
 const WRITES: u64 = 30;

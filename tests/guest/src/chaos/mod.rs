@@ -14,13 +14,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Cluster, Timing};
 use anyhow::{bail, ensure, Context, Result};
 use hidra_lab::Lab;
 
 use self::faults::{rollback_script, Fault, PowerCut, FAULTS};
 use self::load::Load;
 use self::servers::Servers;
+use crate::{Cluster, Timing};
 
 const NODES: [usize; 3] = [1, 2, 3];
 const CLIENTS_PER_NODE: usize = 2;

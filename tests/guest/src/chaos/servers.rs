@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{eventually, Cluster, PATIENCE};
 use anyhow::{ensure, Result};
 use hidra_lab::{Process, Signal};
 use serde_json::Value;
 
 use crate::chaos::{install, NODES};
+use crate::{eventually, Cluster, PATIENCE};
 
 /// Where root's replicas store by default.
 pub const DATA_DIR: &str = "/var/lib/hidra/objects";

@@ -4,9 +4,10 @@ use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
-use crate::{eventually, Node, PATIENCE};
 use anyhow::{Context, Result};
 use hidra_lab::Process;
+
+use crate::{eventually, Node, PATIENCE};
 
 /// A client that cannot reach its object leaves the processor to the recovery.
 const REST: Duration = Duration::from_millis(500);

@@ -10,7 +10,6 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use hidra_core::membership::monitor::Monitor;
-
 use hidra_core::uapi::Counters;
 
 use crate::network::{Kind, Packet};

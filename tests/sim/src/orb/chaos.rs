@@ -1,17 +1,15 @@
 //! Whole runs from one seed: processes and machines suffer random faults, and then must recover.
 
-use crate::network::{Conditions, PathFault};
-use crate::network::{Flaw, Weather};
-use crate::{Id, Setup, MS, US};
-use crate::{Id, Setup, MS, US};
 use hidra_core::config::Timing;
 use hidra_core::time::Span;
 use hidra_orb_core::replication::Style;
 
+use crate::network::{Conditions, PathFault};
 use crate::orb::holders::{self, Holders};
 use crate::orb::members::{self, Members};
 use crate::orb::replicas::{self, DiskFault, Replicas, BANK, LEDGER, VAULT};
 use crate::orb::{Cluster, Workload};
+use crate::{Id, Setup, MS, US};
 
 /// One of each.
 pub const STYLES: [Style; 5] = [

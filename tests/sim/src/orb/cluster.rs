@@ -1,9 +1,9 @@
 //! Gives each process its turns, and ends it with its machine or its port.
 
-use crate::{Id, Setup, Time, World, MS};
 use hidra_orb_core::{Event, Interface, Peer};
 
 use crate::orb::{Process, Slot};
+use crate::{Id, Setup, Time, World, MS};
 
 /// How long a condition that must come about may take.
 pub(crate) const PATIENCE: Time = 60_000 * MS;

@@ -7,12 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::{World, MS};
 use hidra_orb_core::{CallId, Completion, Error, Event, Interface, Job, ObjectId, Operation};
 use hidra_orb_core::{Payload, Peer, Request, Selector, Target};
 
 use crate::orb::process::port_of;
 use crate::orb::{Cluster, Workload};
+use crate::{World, MS};
 
 type Process = crate::orb::Process<Task>;
 

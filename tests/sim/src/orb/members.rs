@@ -6,13 +6,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use crate::{Time, World, MS};
 use hidra_broadcast_core::{Change, Event, Member, UNREAD_BYTES, WINDOW_BYTES};
 use hidra_core::uapi;
 use hidra_orb_core::{Interface, Peer, Transport};
 
 use crate::orb::process::peer_of;
 use crate::orb::{Cluster, Workload};
+use crate::{Time, World, MS};
 
 type Process = crate::orb::Process<Task>;
 

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::port::Port;
-use crate::{Id, Time, World, MS};
 use hidra_core::errno::Errno;
 use hidra_core::membership::{Cursor, Owner};
 use hidra_core::time::Instant;
@@ -14,6 +12,9 @@ use hidra_core::uapi::{
 };
 use hidra_orb_core::replication::{Origin, Program};
 use hidra_orb_core::{Broker, Error, Interface, Peer, Refusal, Transport};
+
+use crate::port::Port;
+use crate::{Id, Time, World, MS};
 
 /// A place for one process at a time, on one machine.
 pub type Slot = usize;

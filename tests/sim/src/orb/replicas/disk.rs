@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Component, Path};
 
-use crate::Rng;
 use hidra_orb_core::replication::storage::{Action, Files};
+
+use crate::Rng;
 
 /// A write within so many bytes at a file's start is never torn.
 const SECTOR: usize = 512;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::MS;
 use hidra_orb_core::replication::{Stage, Status, Style};
 
 use super::{child_of, Object, Replicas, Write, BANK, LEDGER, NAMES, OBJECTS, VAULT};
 use super::{ATOMIC_TRANSFER, SWAP, TRANSFER};
 use crate::orb::cluster::PATIENCE;
 use crate::orb::{Cluster, Process};
+use crate::MS;
 
 /// Without faults, an object must wake if it can, and all must drain. Says which objects are left.
 pub fn wind_down(cluster: &mut Cluster<Replicas>) -> [bool; 3] {

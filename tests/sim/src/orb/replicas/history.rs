@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::Time;
 use hidra_orb_core::{Completion, Error};
 use serde::{Deserialize, Serialize};
 
 use super::{Object, ACCOUNT, GET};
+use crate::Time;
 
 /// Names a list of writes. The empty one is 0.
 pub type State = usize;

@@ -10,11 +10,12 @@ mod watch;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::{Id, World, MS};
 use hidra_orb_core::replication::storage::Queue;
 use hidra_orb_core::replication::{Identity, Origin, Program, RecoveredState, Settings, Stage};
 use hidra_orb_core::replication::{Status, Style, Task, TaskId};
 use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
+
+use crate::{Id, World, MS};
 
 pub use self::disk::{Disk, DiskFault};
 pub use self::ending::wind_down;

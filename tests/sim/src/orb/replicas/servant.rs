@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::{World, MS};
 use hidra_orb_core::replication::storage::{state_in, Chunk};
 use hidra_orb_core::replication::{
     Execution, Image, Outcome, Recorder, Replay, SnapshotPurpose, Task, TaskId,
@@ -16,6 +15,7 @@ use super::{
     Action, Object, Process, Replicas, ACCOUNT, ADD, BANK, GET, LEDGER, LOOP, NAMES, SWAP,
 };
 use super::{ATOMIC_TRANSFER, NONDETERMINISTIC_TRANSFER, TRANSFER, VAULT};
+use crate::{World, MS};
 
 /// One replica's servant.
 #[derive(Default)]

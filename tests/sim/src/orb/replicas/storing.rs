@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Id, Rng, Time, World, MS, US};
 use hidra_orb_core::replication::storage::{self, load, Found, Queue};
 use hidra_orb_core::replication::{Stage, Status};
 
 use super::disk::{Disk, DiskFault};
 use super::{Action, Object, Process, Replicas, NAMES, OBJECTS};
 use crate::orb::Slot;
+use crate::{Id, Rng, Time, World, MS, US};
 
 /// The disks of all machines.
 #[derive(Default)]

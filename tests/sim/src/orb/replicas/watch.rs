@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::World;
 use hidra_orb_core::replication::{Index, Stage, Status};
 use hidra_orb_core::Peer;
 
 use super::history::State;
 use crate::orb::process::{may_serve, port_of};
+use crate::World;
 
 /// An index, its epoch and its in-sync set.
 type Place = (Index, u64, Vec<Peer>);

@@ -3,6 +3,8 @@
 use hidra_broadcast_core::{UNREAD_BYTES, WINDOW_BYTES};
 use hidra_sim::chaos::try_seeds;
 use hidra_sim::network::{Kind, Verdict};
+use hidra_sim::orb::members::{wind_down, Item, Members};
+use hidra_sim::orb::{chaos, Cluster, Slot};
 use hidra_sim::{Setup, Time, MS};
 
 /// Slot N is on node N + 1, and slot 0 is the sequencer.

@@ -14,7 +14,6 @@ use std::time::Duration;
 
 use hidra_orb_core::replication::{Stage, Status};
 use hidra_orb_core::{Completion, Error, ErrorKind};
-use hidra_sim::network::{Fate, Kind};
 use hidra_sim::network::{Kind, Verdict};
 use hidra_sim::orb::replicas::{wind_down, Object, Replicas, Write, BANK, LEDGER, NAMES};
 use hidra_sim::orb::{Cluster, Slot};
