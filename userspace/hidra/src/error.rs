@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use crate::{Address, Backend, Endpoint, Gone, NodeAddress, NodeId, NodeSet, MAX_STEP};
 
-/// The result of this crate's calls, and of `hidra-admin`'s.
+/// The result of this crate's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
@@ -288,8 +288,7 @@ pub enum WatchdogProblem {
 
 impl Error {
     /// The meaning that `errno` has for every request.
-    #[doc(hidden)]
-    pub fn general(action: &'static str, errno: Errno) -> Self {
+    pub(crate) fn general(action: &'static str, errno: Errno) -> Self {
         match errno {
             Errno::EPERM | Errno::EACCES => Self::NotPermitted(action),
             Errno::ENOTTY | Errno::E2BIG => Self::Unsupported(action),

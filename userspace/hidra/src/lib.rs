@@ -5,7 +5,8 @@
 //! nodes, and joins groups. A [`Broadcast`] sends to a whole group, in one order. All work alike
 //! whether the kernel module or `hidrad` runs the node; [`Endpoint`] says how it is found.
 //!
-//! The configuration file, keys and starting a node are in the `hidra-admin` crate.
+//! The configuration file, keys and starting a node are behind the default feature `admin`. A program
+//! that only uses a running node can turn it off, and then compiles no TOML parser and no ciphers.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -23,9 +24,12 @@
 //! ```
 
 #![deny(unsafe_code)]
+#![cfg_attr(not(feature = "admin"), allow(dead_code))]
 
 #[macro_use]
 mod abi;
+#[cfg(feature = "admin")]
+mod admin;
 mod broadcast;
 mod counters;
 mod drain;
@@ -38,14 +42,14 @@ mod node;
 mod node_address;
 mod node_set;
 mod port;
-#[doc(hidden)]
-pub mod raw;
 mod status;
 mod step;
 #[allow(unsafe_code)]
 mod sys;
 mod time;
 
+#[cfg(feature = "admin")]
+pub use self::admin::{config, keys, Interface, Started, UpOptions};
 pub use self::broadcast::{Broadcast, BroadcastOptions, Broadcasts, MAX_BROADCAST_BYTES};
 pub use self::counters::Counters;
 pub use self::drain::Drain;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use hidra::config::Config;
 use hidra::Status;
-use hidra_admin::config::Config;
 
 use crate::describe::nodes;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::RangedI64ValueParser;
-use hidra_admin::config::{self, Config};
+use hidra::config::{self, Config};
 pub use hidra_cli::duration;
 
 #[derive(clap::Args)]

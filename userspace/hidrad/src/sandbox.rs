@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
+use hidra::config::{Config, DEFAULT_KEY_FILE};
+use hidra::keys::Keys;
+use hidra::UpOptions;
 use hidra::{BootTime, Endpoint, Node, NodeId, NodeSet, Status, Wait};
-use hidra_admin::config::{Config, DEFAULT_KEY_FILE};
-use hidra_admin::keys::Keys;
-use hidra_admin::{Admin, UpOptions};
 use tempfile::TempDir;
 
 use crate::sys;

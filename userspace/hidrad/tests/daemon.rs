@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hidra::UpOptions;
 use hidra::{Address, Delivery, Endpoint, Error, Gone, Inbox, Node, Port, PortOptions};
 use hidra::{SocketProblem, Wait};
-use hidra_admin::{Admin, UpOptions};
 use hidra_socket::{Header, Stream, DEFERRED, FETCH, MAX_REQUEST_BYTES, NR_MAP};
 use hidra_uapi as uapi;
 use nix::errno::Errno;

@@ -11,13 +11,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
+use hidra::config::Config;
+use hidra::keys::Keys;
+use hidra::UpOptions;
 use hidra::{
     Backend, Broadcast, BroadcastOptions, DownReason, Endpoint, Node, NodeId, Port, PortOptions,
     Status,
 };
-use hidra_admin::config::Config;
-use hidra_admin::keys::Keys;
-use hidra_admin::{Admin, UpOptions};
 use hidra_orb::{Host, Options, Orb};
 use nix::sched::{setns, CloneFlags};
 use tempfile::TempDir;

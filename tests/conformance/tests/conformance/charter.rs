@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hidra::{DownReason, Error, EventKind, Gone, NodeId, NodeSet};
-use hidra_admin::Admin;
 use hidra_conformance::{await_event, until, Chatter, Cluster, Got, Plan, PATIENTLY};
 
 /// Waits until the nodes of `plan` are in one open view, and all run under its charter.

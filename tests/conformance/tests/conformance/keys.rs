@@ -6,9 +6,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
+use hidra::keys::Keys;
 use hidra::{Error, NodeId, State};
-use hidra_admin::keys::Keys;
-use hidra_admin::Admin;
 use hidra_conformance::{until, Chatter, Cluster, Plan, Running};
 use nix::sys::signal::Signal;
 

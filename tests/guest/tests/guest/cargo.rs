@@ -84,6 +84,6 @@ fn the_libraries_can_be_packaged() -> Result<()> {
         home.path(),
         &format!("{cargo} --manifest-path '{REPOSITORY}/Cargo.toml' -p hidra -p hidrad{packages}"),
     )?;
-    assert_eq!(run(home.path(), "ls target/package/*.crate | wc -l")?, "13\n");
+    assert_eq!(run(home.path(), "ls target/package/*.crate | wc -l")?, "12\n");
     Ok(())
 }

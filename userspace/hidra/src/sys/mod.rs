@@ -4,6 +4,8 @@
 //! at memory has a method of its own that takes slices, so a backend need not share an address
 //! space with its caller.
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod daemon;
 mod deadline;
 mod device;

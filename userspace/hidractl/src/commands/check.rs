@@ -3,9 +3,9 @@
 use std::io::ErrorKind;
 
 use anyhow::Result;
+use hidra::config::{Config, NodeConfig};
+use hidra::keys::KeyError;
 use hidra::Error;
-use hidra_admin::config::{Config, NodeConfig};
-use hidra_admin::keys::KeyError;
 use serde::Serialize;
 
 use crate::output::{table, Format};

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hidra_admin::config::{ConfigError, DEFAULT_KEY_FILE};
-use hidra_admin::keys::{KeyError, Keys};
+use hidra::config::{ConfigError, DEFAULT_KEY_FILE};
+use hidra::keys::{KeyError, Keys};
 use serde_json::json;
 
 use crate::output::Format;

@@ -4,10 +4,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{bail, Context, Result};
+use hidra::config::Config;
+use hidra::keys::Keys;
 use hidra::{Backend, BootTime, DownReason, Error, Node, Status};
-use hidra_admin::config::Config;
-use hidra_admin::keys::Keys;
-use hidra_admin::Admin;
 
 use super::status::Report;
 use super::wait;

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{bail, Result};
+use hidra::UpOptions;
 use hidra::{Node, NodeId, State, Status};
-use hidra_admin::{Admin, UpOptions};
 
 use super::status::Report;
 use super::wait;

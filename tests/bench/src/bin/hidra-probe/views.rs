@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hidra::config::Config;
+use hidra::UpOptions;
 use hidra::{BootTime, Event, EventKind, Node, Outcome, StepFlags, Wait};
-use hidra_admin::config::Config;
-use hidra_admin::{Admin, UpOptions};
 use nix::sched::{setns, CloneFlags};
 
 use crate::report;

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use hidra::config::Config;
 use hidra::{Error, Status};
-use hidra_admin::config::Config;
-use hidra_admin::{Interface, UpOptions};
+use hidra::{Interface, UpOptions};
 
 use super::{Finding, Verdict};
 use crate::commands::check::is_denied;

@@ -9,8 +9,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hidra::config::Config;
 use hidra::{Backend, Node};
-use hidra_admin::config::Config;
 use serde::Serialize;
 
 use super::check;

@@ -10,9 +10,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
+use hidra::config::{self, Config, ConfigError, NodeAddress, Preset};
+use hidra::keys::{KeyError, Keys};
 use hidra::{Backend, NodeId, NodeSet, MAX_NODES};
-use hidra_admin::config::{self, Config, ConfigError, NodeAddress, Preset};
-use hidra_admin::keys::{KeyError, Keys};
 
 use super::check;
 use crate::draft::Draft;

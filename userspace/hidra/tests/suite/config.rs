@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use hidra::config::{Config, ConfigError, NodeAddress};
 use hidra::Backend;
-use hidra_admin::config::{Config, ConfigError, NodeAddress};
 
 const SAMPLE: &str = r#"version = 1
 name = "lab"

@@ -1,4 +1,6 @@
-//! The host's interfaces, groups and files.
+//! What starting a node asks of the host: its interfaces, groups, files and watchdog.
+
+pub mod watchdog;
 
 use std::fs::{self, File};
 use std::io;
@@ -9,12 +11,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
-use hidra::NodeAddress;
 use nix::errno::Errno;
 use nix::unistd::Group;
 use nix::{libc, Result};
 
-use crate::Interface;
+use crate::{Interface, NodeAddress};
 
 /// The Ethernet interfaces of this network namespace.
 pub fn interfaces() -> Result<Vec<Interface>> {

@@ -10,13 +10,14 @@ use std::os::unix::fs::{fchown, MetadataExt};
 use std::path::Path;
 use std::str::FromStr;
 
-pub use hidra::KeyError;
-use hidra::{raw, Error, Node};
 use hidra_uapi::{Key, SetKeys, KEY_BYTES, MAX_KEYS};
 use nix::errno::Errno;
 use tempfile::NamedTempFile;
 use zerocopy::{FromZeros, IntoBytes};
 use zeroize::{Zeroize, Zeroizing};
+
+pub use crate::KeyError;
+use crate::{Error, Node};
 
 const MAGIC: &str = "hidra-keys";
 const FILE_VERSION: &str = "1";
@@ -69,7 +70,7 @@ impl Keys {
         self.count
     }
 
-    /// Their public names, as in [`Status::key_ids`](hidra::Status::key_ids).
+    /// Their public names, as in [`Status::key_ids`](crate::Status::key_ids).
     pub fn ids(&self) -> Vec<u32> {
         let ring = hidra_core::wire::Keyring::new(self.to_abi()).unwrap_or_default();
         ring.ids().map(|id| id.0).collect()
@@ -156,9 +157,9 @@ impl Keys {
     }
 }
 
-pub(crate) fn set(node: &Node, keys: &Keys) -> hidra::Result<()> {
+pub(crate) fn set(node: &Node, keys: &Keys) -> crate::Result<()> {
     let mut request = SetKeys::new_zeroed();
-    raw::set_keys(node, &mut request, keys.to_abi()).map_err(|errno| match errno {
+    node.handle.set_keys(&mut request, keys.to_abi()).map_err(|errno| match errno {
         Errno::ENETDOWN => Error::NodeDown,
         // `Keys` rules out the other causes.
         Errno::EINVAL => Error::NoKeys,

@@ -6,15 +6,15 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hidra::WatchdogProblem;
 use hidra_core::charter::Charter;
 use hidra_core::watchdog::Driver;
 use nix::errno::Errno;
 use nix::sys::stat::{major, minor};
 
+use super::state_file::RELEASE_TIME;
 use crate::config::WatchdogConfig;
-use crate::state_file::RELEASE_TIME;
-use crate::sys;
+use crate::sys::admin as sys;
+use crate::WatchdogProblem;
 
 const IPMI: &str = "IPMI";
 const IPMI_NOWAYOUT: &str = "ipmi_watchdog.nowayout";

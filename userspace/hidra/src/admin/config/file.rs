@@ -4,8 +4,6 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hidra::raw::{encode_name, nanos};
-use hidra::{Backend, NodeId};
 use hidra_core::charter::Charter;
 use hidra_core::config::{ConfigError, Timing};
 use hidra_core::time::Span;
@@ -17,6 +15,9 @@ use toml::Spanned;
 use super::nodes::{self, NodeTable, NO_SECOND_ADDRESS};
 use super::{Config, NodeConfig, Preset, WatchdogConfig};
 use super::{DEFAULT_KEY_FILE, DEFAULT_MTU, DEFAULT_STATE_DIR, DEFAULT_WATCHDOG, FILE_VERSION};
+use crate::abi::encode_name;
+use crate::time::nanos;
+use crate::{Backend, NodeId};
 
 /// What is wrong, and with which bytes of the file.
 pub struct ParseError {

@@ -4,20 +4,21 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-use hidra::{raw, Backend, DownReason, Error, Node, NodeId, Result};
-use hidra::{StateProblem, WatchdogProblem};
 use hidra_uapi as uapi;
 use nix::errno::Errno;
 
+use super::local::{self, Interface};
+use super::{state_file, watchdog};
 use crate::config::{Config, NodeConfig, WatchdogConfig};
 use crate::keys::Keys;
-use crate::local::{self, Interface};
-use crate::{state_file, sys, watchdog};
+use crate::sys::admin as sys;
+use crate::{Backend, DownReason, Error, Node, NodeId, Result};
+use crate::{StateProblem, WatchdogProblem};
 
 /// The name of the state file in the configuration's `state_dir`.
 const STATE_FILE: &str = "node.state";
 
-/// What [`up`](crate::Admin::up) may be told beyond the configuration that all nodes share.
+/// What [`up`](crate::Node::up) may be told beyond the configuration that all nodes share.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct UpOptions {
@@ -31,7 +32,7 @@ pub struct UpOptions {
     pub bootstrap: bool,
 }
 
-/// What [`up`](crate::Admin::up) chose.
+/// What [`up`](crate::Node::up) chose.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Started {
@@ -66,12 +67,12 @@ pub fn up(node: &Node, config: &Config, options: &UpOptions) -> Result<Started> 
         request.flags |= uapi::UP_WATCHDOG;
     }
     let keys = keys.as_ref().map_or(&[][..], Keys::to_abi);
-    raw::up(node, request, &config.node_list(), keys, &state).map_err(|it| plan.explain(it))?;
+    node.handle.up(request, &config.node_list(), keys, &state).map_err(|it| plan.explain(it))?;
     Ok(plan.choice())
 }
 
 impl Config {
-    /// What [`up`](crate::Admin::up) would choose on this host, or why no node or NIC fits. It changes nothing.
+    /// What [`up`](crate::Node::up) would choose on this host, or why no node or NIC fits. It changes nothing.
     pub fn locate(&self, options: &UpOptions) -> Result<Started> {
         Ok(Plan::new(self, options, &interfaces()?)?.choice())
     }

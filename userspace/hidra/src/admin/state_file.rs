@@ -6,9 +6,8 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hidra::StateProblem;
-
-use crate::sys;
+use crate::sys::admin as sys;
+use crate::StateProblem;
 
 /// The kernel closes the files of a node that went down a moment later, from a worker.
 pub const RELEASE_TIME: Duration = Duration::from_secs(1);

@@ -1,7 +1,7 @@
 //! The configuration file, which is the same on all nodes.
 //!
 //! ```
-//! let config: hidra_admin::config::Config = r#"
+//! let config: hidra::config::Config = r#"
 //!     version = 1
 //!     name = "lab"
 //!     interface = "eth1"
@@ -11,7 +11,7 @@
 //!     address = "02:00:00:00:00:01"
 //! "#.parse()?;
 //! assert_eq!(config.lease().as_millis(), 250);
-//! # Ok::<(), hidra_admin::config::ConfigError>(())
+//! # Ok::<(), hidra::config::ConfigError>(())
 //! ```
 
 mod address;
@@ -24,15 +24,16 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use hidra::raw::{serialize_nanos, NodeList};
-pub use hidra::{AddressError, NodeAddress};
-use hidra::{Backend, Error, NodeId, NodeSet};
 use hidra_core::config::Timing;
 use hidra_uapi as uapi;
 use serde::Serialize;
 use zerocopy::FromZeros;
 
 use crate::keys::Keys;
+use crate::sys::NodeList;
+use crate::time::serialize_nanos;
+pub use crate::{AddressError, NodeAddress};
+use crate::{Backend, Error, NodeId, NodeSet};
 
 /// Where the file is, unless a program is told otherwise.
 pub const DEFAULT_PATH: &str = "/etc/hidra/hidra.toml";

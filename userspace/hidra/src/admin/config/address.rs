@@ -2,8 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use hidra::NodeAddress;
 use hidra_uapi::LinkAddress;
+
+use crate::NodeAddress;
 
 pub fn to_abi(node: NodeAddress) -> LinkAddress {
     let (mut address, mut udp_port) = ([0; 16], 0);

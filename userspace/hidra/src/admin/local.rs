@@ -1,9 +1,9 @@
 //! Finding out which of the configured nodes this host is.
 
-use hidra::{Error, Result};
-
+use super::UpOptions;
 use crate::config::{Config, NodeAddress, NodeConfig};
-use crate::{sys, UpOptions};
+use crate::sys::admin as sys;
+use crate::{Error, Result};
 
 /// An Ethernet interface of this host.
 #[derive(Clone, Debug, PartialEq, Eq)]

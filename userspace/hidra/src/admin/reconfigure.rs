@@ -1,10 +1,10 @@
 //! Changing the charter of a running cluster.
 
-use hidra::{raw, Error, Node, Result, State};
 use hidra_uapi as uapi;
 use nix::errno::Errno;
 
 use crate::config::Config;
+use crate::{Error, Node, Result, State};
 
 pub fn check_fit(node: &Node, config: &Config) -> Result<()> {
     let (backend, status) = (node.version()?.backend, node.status()?);
@@ -28,7 +28,7 @@ pub fn check_fit(node: &Node, config: &Config) -> Result<()> {
 pub fn propose(node: &Node, config: &Config, flags: u32) -> Result<()> {
     check_fit(node, config)?;
     let mut request = uapi::Reconfigure { flags, ..config.to_reconfigure() };
-    let Err(errno) = raw::reconfigure(node, &mut request, &config.node_list()) else {
+    let Err(errno) = node.handle.reconfigure(&mut request, &config.node_list()) else {
         return Ok(());
     };
     Err(match errno {

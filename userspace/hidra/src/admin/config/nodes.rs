@@ -1,12 +1,12 @@
 //! The `[[node]]` tables, and the rules that they obey together.
 
-use hidra::{NodeId, MAX_NODES};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::address::{collide, is_ipv6};
 use super::file::{parse_error, ParseError};
 use super::{NodeAddress, NodeConfig};
+use crate::{NodeId, MAX_NODES};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{symlink, PermissionsExt};
 
-use hidra_admin::keys::{KeyError, Keys};
+use hidra::keys::{KeyError, Keys};
 
 const OLD: &str = "00112233445566778899aabbccddeeff0123456789abcdeffedcba9876543210";
 const NEW: &str = "c0ffeec0ffeec0ffeec0ffeec0ffeec0ffeec0ffeec0ffeec0ffeec0ffeec0ff";

@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 
+use hidra::config::Config;
+use hidra::keys::Keys;
+use hidra::UpOptions;
 use hidra::{BootTime, Endpoint, Node};
-use hidra_admin::config::Config;
-use hidra_admin::keys::Keys;
-use hidra_admin::{Admin, UpOptions};
 use hidra_socket::{Hello, Stream, DONE, MAGIC, VERSION};
 use hidra_uapi as uapi;
 use nix::errno::Errno;
