@@ -10,7 +10,7 @@ exec 8>lock
 flock 8
 rm -rf tree
 mkdir tree
-cp -r "$REPO"/{Cargo.toml,Cargo.lock,examples,kmod,tests,userspace} tree
+cp -r "$REPO"/{.cargo,Cargo.toml,Cargo.lock,examples,kmod,tests,userspace} tree
 export CARGO_TARGET_DIR=$PWD/target RUST_BACKTRACE=0
 # A mutant differs from the last in two functions.
 export CARGO_INCREMENTAL=1 CARGO_PROFILE_RELEASE_CODEGEN_UNITS=256

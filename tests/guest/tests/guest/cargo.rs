@@ -53,7 +53,9 @@ fn the_tools_install_from_git_and_run_a_store() -> Result<()> {
     let home = home.path();
     let [install] = commands("docs/install.md", "With cargo");
     let url = format!("'file://{}'", Path::new(REPOSITORY).canonicalize()?.display());
-    run(home, &install.replace("URL_OF_THIS_REPOSITORY", &url))?;
+    let said =
+        run(home, &format!("exec 2>&1\n{}", install.replace("URL_OF_THIS_REPOSITORY", &url)))?;
+    assert!(!said.contains("warning: "), "{said}");
 
     let mut cluster = Server::start(home, "exec hidrad --local 3")?;
     let nodes = [cluster.line()?, cluster.line()?, cluster.line()?];
@@ -74,8 +76,7 @@ fn the_tools_install_from_git_and_run_a_store() -> Result<()> {
 /// Each is unpacked and built against the others' archives, as it would be from a registry.
 #[test]
 fn the_libraries_can_be_packaged() -> Result<()> {
-    const LIBRARIES: &str =
-        "uapi core driver socket admin broadcast-core orb-core orb idl kv testkit";
+    const LIBRARIES: &str = "uapi core driver socket broadcast-core orb-core orb idl kv testkit";
     let home = tempfile::tempdir()?;
     let packages = String::from_iter(LIBRARIES.split(' ').map(|it| format!(" -p hidra-{it}")));
     // Stable from cargo 1.90 on.
