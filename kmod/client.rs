@@ -27,7 +27,10 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn attach(node: Arc<LocalNode>, handler: Option<EventHandler>) -> Result<Arc<Self>> {
+    pub(crate) fn attach(
+        node: Arc<LocalNode>,
+        handler: Option<EventHandler<Self>>,
+    ) -> Result<Arc<Self>> {
         let cursor = node.driver().inspect(|it, _| it.newest());
         let client = pin_init!(Self {
             node,
@@ -82,7 +85,7 @@ impl Client {
 struct EventJob {
     client: Arc<Client>,
     cursor: Cursor,
-    handler: EventHandler,
+    handler: EventHandler<Client>,
 }
 
 impl Job for EventJob {
@@ -102,7 +105,7 @@ impl Job for EventJob {
             match next {
                 Some((event, cursor)) => {
                     self.cursor = cursor;
-                    self.handler.call(Arc::as_ptr(&self.client).cast(), &event);
+                    self.handler.call(&self.client, &event);
                 }
                 None => mark.wait(Instant::NEVER),
             }

@@ -27,6 +27,13 @@ pub fn boxed<T>(value: T) -> Result<Boxed<T>, NoMemory> {
     KBox::new(value, flags()).map_err(|_| NoMemory)
 }
 
+impl Aead {
+    /// One that has yet to be given a key.
+    pub fn boxed() -> Result<Boxed<Self>, NoMemory> {
+        boxed(Self::new().ok_or(NoMemory)?)
+    }
+}
+
 /// A vector that grows only when asked to, and fallibly.
 #[derive(Debug)]
 pub struct List<T>(KVVec<T>);

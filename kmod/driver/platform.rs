@@ -22,6 +22,10 @@ pub trait Platform: Sized {
     /// The way to a port's owner.
     type PortOwner: PortOwner;
 
+    /// Whether the platform silences the transport before the machine sleeps. If not, it must report
+    /// each sleep through [`Self::poll_resume`].
+    const IS_WARNED_OF_SLEEP: bool = true;
+
     /// The time on the steady clock.
     fn now(&self) -> Instant;
 
@@ -44,8 +48,8 @@ pub trait Platform: Sized {
     /// Ends the present or the next wait of `waiter`. It must not sleep.
     fn wake(&self, waiter: Waiter);
 
-    /// A fresh session, if the machine has slept since the last call. It is only for a platform that
-    /// gets no warning before a sleep. It is called with the membership's lock.
+    /// A fresh session, if the machine has slept since the last call. It is called with the
+    /// membership's lock.
     fn poll_resume(&self) -> Option<Session> {
         None
     }

@@ -103,6 +103,10 @@ impl<P: Platform> Shared for Access<'_, P> {
     }
 
     fn end<R>(&mut self, action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> R) -> R {
+        // Only catching up reveals a sleep since `begin`.
+        if !P::IS_WARNED_OF_SLEEP {
+            return self.with(action);
+        }
         let mut path = self.driver.0.data_path();
         let now = self.driver.0.now();
         let outcome = action(&mut path.transport, now);

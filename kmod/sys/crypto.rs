@@ -8,8 +8,6 @@ use kernel::bindings;
 use kernel::error::to_result;
 use kernel::prelude::*;
 
-use crate::host::{boxed, Boxed, NoMemory};
-
 extern "C" {
     fn hidra_gcm_key_new() -> *mut c_void;
     fn hidra_hmac_update(context: *mut bindings::hmac_sha256_ctx, data: *const u8, length: usize);
@@ -52,10 +50,10 @@ unsafe impl Sync for Aead {}
 
 impl Aead {
     /// Allocates all that it will need.
-    pub fn boxed() -> Result<Boxed<Self>, NoMemory> {
+    pub(crate) fn new() -> Option<Self> {
         // SAFETY: It only allocates.
-        let key = NonNull::new(unsafe { hidra_gcm_key_new() }).ok_or(NoMemory)?;
-        boxed(Self { key, is_keyed: false })
+        let key = NonNull::new(unsafe { hidra_gcm_key_new() })?;
+        Some(Self { key, is_keyed: false })
     }
 
     /// Replaces the key.

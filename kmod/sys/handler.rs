@@ -2,7 +2,10 @@
 
 //! A function of another module, which is called with events.
 
+use core::marker::PhantomData;
+
 use kernel::prelude::*;
+use kernel::sync::Arc;
 
 use crate::uapi::Event;
 
@@ -21,23 +24,23 @@ extern "C" {
 ///
 /// # Invariants
 ///
-/// It may be called from any thread for as long as this lives.
-pub(crate) struct EventHandler(Callback, *mut c_void);
+/// It may be called from any thread for as long as this lives, with a pointer into any `Arc<C>`.
+pub(crate) struct EventHandler<C>(Callback, *mut c_void, PhantomData<fn(&C)>);
 
 // SAFETY: By the invariant.
-unsafe impl Send for EventHandler {}
+unsafe impl<C> Send for EventHandler<C> {}
 
-impl EventHandler {
+impl<C> EventHandler<C> {
     /// # Safety
     ///
     /// `function` may be called with `context` from any thread, until the result is dropped. It may use
     /// the `client` that [`Self::call`] is given.
     pub(crate) unsafe fn new(function: Callback, context: *mut c_void) -> Self {
-        Self(function, context)
+        Self(function, context, PhantomData)
     }
 
-    pub(crate) fn call(&self, client: *const c_void, event: &Event) {
+    pub(crate) fn call(&self, client: &Arc<C>, event: &Event) {
         // SAFETY: By the invariant.
-        unsafe { hidra_call_handler(self.0, client, event, self.1) };
+        unsafe { hidra_call_handler(self.0, Arc::as_ptr(client).cast(), event, self.1) };
     }
 }

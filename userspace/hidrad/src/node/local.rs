@@ -22,7 +22,8 @@ const SHORTEST_SLEEP_US: u64 = 1000;
 
 pub struct LocalNode {
     membership: Mutex<Membership>,
-    data_path: Mutex<DataPath<Self>>,
+    /// Unlike the standard one this lock is fair in the end, so clients get their turn in a flood.
+    data_path: parking_lot::Mutex<DataPath<Self>>,
     summary: Mutex<Summary>,
     /// How long the machine had slept when `membership` was last used.
     slept_us: AtomicU64,
@@ -36,7 +37,7 @@ impl LocalNode {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
             membership: Mutex::new(Membership::new()?),
-            data_path: Mutex::new(DataPath::new()?),
+            data_path: DataPath::new()?.into(),
             summary: Mutex::default(),
             slept_us: AtomicU64::new(0),
             lease_page: SharedPage::new()?,
@@ -53,6 +54,8 @@ impl Platform for LocalNode {
     type Sockets = Network;
     type PortOwner = PortHandle;
 
+    const IS_WARNED_OF_SLEEP: bool = false;
+
     fn now(&self) -> Instant {
         sys::now()
     }
@@ -66,7 +69,7 @@ impl Platform for LocalNode {
     }
 
     fn data_path(&self) -> impl DerefMut<Target = DataPath<Self>> {
-        lock(&self.data_path)
+        self.data_path.lock()
     }
 
     fn summary(&self) -> impl DerefMut<Target = Summary> {

@@ -179,8 +179,7 @@ fn take_turns(
     let waker = node.waker(waiter);
     loop {
         match turn() {
-            // The lock is not fair, so only this system call gives clients their turn in a flood.
-            Next::Again => waker.wait(sockets, Instant::ZERO),
+            Next::Again => {}
             Next::Wait(deadline) => waker.wait(sockets, deadline),
             Next::Rest(deadline) => waker.wait(&[], deadline),
             Next::End => return,
