@@ -44,7 +44,7 @@ pub(super) fn new(launch: &Launch, files: &Descriptors, disk_bytes: u64) -> io::
         format!("lab_disk_pages={}", disk_bytes / PAGE_BYTES),
         format!("lab_mtu={}", options.mtu.unwrap_or(1500)),
         format!("lab_watchdog={}", u8::from(options.watchdog.is_some())),
-        // Root in the guest could otherwise mount any folder of the host.
+        // The default is the host's root, which a stray mount would then show, and let a test change.
         match files.tree {
             Some(tree) => format!("hostfs=/proc/self/fd/{tree}/. LAB_TREE=1"),
             None => "hostfs=/dev/null".into(),
@@ -56,6 +56,8 @@ pub(super) fn new(launch: &Launch, files: &Descriptors, disk_bytes: u64) -> io::
     // A kernel's command line cannot hold every path, so it names files by descriptor or from here.
     let mut command = Command::new(image.join(Backend::Native.kernel_file()));
     command.current_dir(image).args(args.iter().flat_map(|it| it.split_whitespace()));
+    // Each boot leaves a folder in `.uml` there.
+    command.env("HOME", path::absolute(launch.files.disk.with_file_name("."))?);
     // A list of the host's processes then shows whose kernel it is.
     command.arg0(launch.files.disk.with_extension("linux"));
     Ok(command)

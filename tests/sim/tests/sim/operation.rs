@@ -175,7 +175,7 @@ fn a_new_cluster_waits_for_all_its_nodes() {
 }
 
 #[test]
-fn members_that_all_lose_touch_and_regain_it_keep_their_joined() {
+fn members_that_all_lose_touch_and_regain_it_do_not_join_anew() {
     let mut world = World::formed(Setup::new(3));
     let joined = world.joined(1);
     world.network.partition(&[1, 2], &[2, 3]);
