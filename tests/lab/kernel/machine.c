@@ -10,6 +10,7 @@
 #include <linux/sched/task_stack.h>
 #include <linux/stacktrace.h>
 #include <asm/stacktrace.h>
+#include <smp.h>
 
 #include "lab.h"
 
@@ -21,6 +22,10 @@ struct lab_controls *lab_controls = &unshared;
 
 long long __real_os_nsecs(void);
 long long __wrap_os_nsecs(void);
+void __real_os_local_ipi_enable(void), __real_os_local_ipi_disable(void);
+void __wrap_os_local_ipi_enable(void), __wrap_os_local_ipi_disable(void);
+void __real_smp_send_stop(void);
+void __wrap_smp_send_stop(void);
 void __wrap_machine_restart(char *command);
 void __wrap_save_stack_trace(struct stack_trace *trace);
 
@@ -34,6 +39,29 @@ long long __wrap_os_nsecs(void)
 		now = __real_os_nsecs();
 	} while (frozen != READ_ONCE(lab_controls->frozen_ns));
 	return now - frozen;
+}
+
+/* Each is a system call whenever interrupts go on or off, and a lone processor needs neither. */
+void __wrap_os_local_ipi_enable(void)
+{
+	if (uml_ncpus > 1)
+		__real_os_local_ipi_enable();
+}
+
+void __wrap_os_local_ipi_disable(void)
+{
+	if (uml_ncpus > 1)
+		__real_os_local_ipi_disable();
+}
+
+/* On x86 a panic waits for the other processors to stop, and the module's goodbye relies on that. */
+void __wrap_smp_send_stop(void)
+{
+	long long deadline = __wrap_os_nsecs() + NSEC_PER_SEC;
+
+	__real_smp_send_stop();
+	while (num_online_cpus() > 1 && __wrap_os_nsecs() < deadline)
+		cpu_relax();
 }
 
 /* A guest stays stopped until the lab starts it. */

@@ -3,10 +3,12 @@
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::{io, thread};
 
 use nix::fcntl::{fcntl, FcntlArg, FdFlag};
+use nix::sched::{sched_getaffinity, sched_setaffinity, CpuSet};
 use nix::sys::signal::{killpg, Signal};
 use nix::sys::wait::{waitid, Id, WaitPidFlag};
 use nix::unistd::{getppid, Pid};
@@ -56,6 +58,19 @@ impl Child {
             waitid(Id::Pid(self.pid()), flags)?;
         }
         Ok(())
+    }
+
+    /// Keeps the leader, and all that it starts, on one of the host's processors. They take turns.
+    pub fn pin(&self) -> io::Result<()> {
+        static TURN: AtomicUsize = AtomicUsize::new(0);
+        let allowed = sched_getaffinity(self.pid())?;
+        let allowed =
+            Vec::from_iter((0..CpuSet::count()).filter(|&it| allowed.is_set(it) == Ok(true)));
+        // Labs of other processes should start elsewhere.
+        let turn = TURN.fetch_add(1, Relaxed) + process::id() as usize;
+        let mut chosen = CpuSet::new();
+        chosen.set(allowed[turn % allowed.len()])?;
+        Ok(sched_setaffinity(self.pid(), &chosen)?)
     }
 
     pub fn kill(&self) {

@@ -137,7 +137,7 @@ fn the_verifier_notices_a_lost_repeated_or_damaged_message() -> Result<()> {
             let mut receiver = cluster.node(2).receive(&terms)?;
             let options = format!("{terms} --count 8 --sabotage {sabotage}");
             let _sender = cluster.node(1).send(&[2], &options)?;
-            let failure = receiver.await_total(1, 8).expect_err(sabotage).to_string();
+            let failure = format!("{:#}", receiver.await_total(1, 8).expect_err(sabotage));
             assert!(failure.contains(complaint), "{failure}");
         }
         Ok(())

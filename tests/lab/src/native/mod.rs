@@ -59,8 +59,14 @@ impl Native {
         };
         let controls = Mapping::new(&controls)?;
         let command = command::new(launch, &descriptors, disk.metadata()?.len())?;
+        let child = launch.spawn(command, &descriptors.all())?;
+        // A guest's system call goes from one host process to another and back, which takes five
+        // times as long if it must wake another processor.
+        if options.cpus == 1 {
+            child.pin()?;
+        }
         let shared = Arc::new(Shared {
-            child: launch.spawn(command, &descriptors.all())?,
+            child,
             controls,
             frozen_since: Mutex::new(None),
             watchdog_fired: OnceLock::new(),
