@@ -9,7 +9,7 @@ STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 # User-Mode Linux is an ordinary program, and its loader knows only the relocations of one.
 NATIVE_FLAGS := ARCH=um KRUSTFLAGS="-Crelocation-model=static -Ccode-model=large -Zplt=yes"
 
-.PHONY: demo module native-module debug-module tools packages images lab-image native-image test test-programs lint lint-crates lint-module test-host test-lab test-guests test-shared test-solitary test-emulated test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
+.PHONY: demo module native-module debug-module tools packages images lab-image native-image test test-programs lint lint-crates lint-module test-host test-lab test-guests test-long test-stock test-shared test-solitary test-emulated test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -55,12 +55,14 @@ native-image debug-image: %-image:
 
 images: lab-image native-image
 
-# The crates are built while the kernels are. Most guests' tests wait, so the host's run beside them.
+# The crates are built while the kernels are. Emulated guests would starve among many native ones, so they
+# go first. Most tests on native guests wait, so the host's run beside them.
 test:
 	@scripts/setup/sysroot
 	@$(SUBMAKE) -j4 lint module native-module test-programs
 	@$(SUBMAKE) images
-	@$(SUBMAKE) -j3 --output-sync test-host test-lab test-shared
+	@$(SUBMAKE) -j2 --output-sync test-lab test-stock
+	@$(SUBMAKE) -j2 --output-sync test-host test-shared
 	@$(SUBMAKE) test-solitary
 
 test-programs:
@@ -87,14 +89,20 @@ test-lab:
 	$(TEST) --test lab
 
 # A suite is a module of tests/guest/tests/guest. These have targets of their own.
-OTHER_SUITES := cargo drivers injection install upgrade
+OTHER_SUITES := cargo drivers emulated injection install upgrade
 # These load their guests and must see no view change, so nothing else runs meanwhile.
 SOLITARY_SUITES := flood
 # Each test boots a lab of its own.
 LABS ?= 8
 
 test-guests: images test-programs
-	@$(SUBMAKE) -j1 test-shared test-solitary
+	@$(SUBMAKE) -j1 test-stock test-shared test-solitary
+
+test-long: export HIDRA_LAB_LONG := 1
+test-long: test-guests
+
+test-stock:
+	$(TEST) --test guest -- --test-threads 2 emulated::
 
 test-shared:
 	$(TEST) --test guest -- --test-threads $(LABS) $(patsubst %,--skip %::,$(OTHER_SUITES) $(SOLITARY_SUITES))
@@ -108,7 +116,7 @@ suite-%:
 # All those suites on QEMU and the stock kernel.
 test-emulated: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab
 test-emulated: lab-image test-programs
-	@$(SUBMAKE) -j1 --keep-going test-shared test-solitary LABS=2 SOLITARY_SUITES="flood transport"
+	@$(SUBMAKE) -j1 --keep-going test-stock test-shared test-solitary LABS=2 SOLITARY_SUITES="flood transport"
 
 # It shows each command as it ends, since a guest takes long over some.
 test-install: export RUST_TEST_NOCAPTURE := 1
@@ -154,7 +162,7 @@ ifdef SUITES
 	@$(SUBMAKE) -j1 --keep-going $(SUITES:%=suite-%) LABS=4
 else
 	@$(SUBMAKE) -j1 --keep-going test-shared test-solitary LABS=4 \
-		OTHER_SUITES="emulated $(filter-out injection,$(OTHER_SUITES))"
+		OTHER_SUITES="$(filter-out injection,$(OTHER_SUITES))"
 endif
 
 # Longer than `test` has time for.

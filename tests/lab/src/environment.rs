@@ -29,6 +29,14 @@ pub fn slowdown() -> u32 {
     number("HIDRA_LAB_SLOWDOWN").unwrap_or(1).max(1)
 }
 
+/// How often a test repeats something: `full` times if `HIDRA_LAB_LONG` is 1, and else `short` times.
+pub fn repetitions<T>(short: T, full: T) -> T {
+    match number("HIDRA_LAB_LONG") {
+        None | Some(0) => short,
+        Some(_) => full,
+    }
+}
+
 pub(crate) fn extra_mib() -> u32 {
     number("HIDRA_LAB_EXTRA_MIB").unwrap_or(0)
 }

@@ -29,8 +29,10 @@ pub fn within<T>(
         if began.elapsed() >= timeout {
             return Err(Error::Timeout { what: what.into(), timeout }.into());
         }
-        // Asking takes processor time from what is awaited, so a long wait asks less often.
-        let pause = (began.elapsed() / 10).max(asked.elapsed());
+        // Asking takes processor time from what is awaited. So a long wait asks less often, and a
+        // costly question, such as one that starts a program in a guest, less often still.
+        let (waited, cost) = (began.elapsed(), asked.elapsed());
+        let pause = (30 * cost).clamp(waited / 10, waited / 3).max(cost);
         thread::sleep(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
 }

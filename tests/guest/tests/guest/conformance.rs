@@ -16,7 +16,7 @@ static ONE: Fixture =
 const PATIENCE: Duration = Duration::from_secs(1800);
 
 /// Its tests take turns on the nodes and mostly wait, so several guests share them.
-const SHARDS: usize = 4;
+const SHARDS: usize = 6;
 
 #[test]
 fn the_module_conforms() -> Result<()> {

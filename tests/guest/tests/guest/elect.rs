@@ -6,7 +6,7 @@ use anyhow::{ensure, Context, Result};
 use hidra_guest_tests::{
     eventually, Cluster, Fixture, Node, NodeFault, Observer, Run, Timing, PATIENCE,
 };
-use hidra_lab::{mac_address, Lab, Process, Signal};
+use hidra_lab::{mac_address, repetitions, Lab, Process, Signal};
 
 static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::Default));
 
@@ -23,7 +23,7 @@ enum Fault {
     Terminate,
 }
 
-/// 50 faults. A crash costs a boot, and so has a smaller share.
+/// The 50 faults of a long run. A short one has each twice.
 const FAULTS: [(Fault, usize); 11] = [
     (Fault::Node(NodeFault::Kill), 4),
     (Fault::Node(NodeFault::Isolate), 5),
@@ -147,10 +147,10 @@ impl Election<'_> {
 }
 
 #[test]
-fn runs_never_overlap_across_fifty_faults() -> Result<()> {
-    let mut faults = FAULTS.map(|(fault, times)| vec![fault; times]).concat();
+fn runs_never_overlap_across_mixed_faults() -> Result<()> {
+    let mut faults = FAULTS.map(|(fault, times)| vec![fault; repetitions(2, times)]).concat();
     fastrand::Rng::with_seed(1).shuffle(&mut faults);
-    assert_eq!(faults.len(), 50);
+    assert_eq!(faults.len(), repetitions(22, 50));
     THREE.run(|cluster| {
         let observer = observe(cluster)?;
         let contenders = cluster.nodes().map(|node| Ok((node.id, contend(node, "service")?)));

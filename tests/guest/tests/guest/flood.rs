@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, Context, Result};
 use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Timing};
-use hidra_lab::{Lab, Signal};
+use hidra_lab::{repetitions, Lab, Signal};
 
 static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder().memory_mib(384), Timing::Default));
 
@@ -29,12 +29,12 @@ fn run(scenario: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
 }
 
 #[test]
-fn a_minutes_flood_causes_no_view_change() -> Result<()> {
+fn a_flood_causes_no_view_change() -> Result<()> {
     run(|cluster| {
         let before = cluster.agree_on_all()?;
         let mut mesh = Mesh::start(cluster, "0..1MiB")?;
         let start = Instant::now();
-        while start.elapsed() < Duration::from_secs(60) {
+        while start.elapsed() < Duration::from_secs(repetitions(15, 60)) {
             mesh.await_more(50)?;
             cluster.expect_no_view_change(&before)?;
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Node, Receiver, Timing, PATIENCE};
-use hidra_lab::{Lab, Process, Signal};
+use hidra_lab::{repetitions, Lab, Process, Signal};
 
 /// Node 1 breaks the tie, so it goes on whatever befalls node 2.
 static TWO: Fixture =
@@ -79,12 +79,12 @@ fn only_permitted_users_open_ports_and_a_group_is_one_users() -> Result<()> {
 }
 
 #[test]
-fn twenty_loads_and_unloads_under_data_traffic() -> Result<()> {
-    const CYCLES: u32 = 20;
+fn loads_and_unloads_under_data_traffic() -> Result<()> {
+    let cycles = repetitions(6, 20);
     run(|cluster| {
         let (before, subject) = (cluster.agree_on_all()?, cluster.node(2));
         let mut mesh = Mesh::start(cluster, "0..256KiB")?;
-        for _ in 0..CYCLES {
+        for _ in 0..cycles {
             mesh.await_more(50)?;
             // The node is still up, with messages on their way in both directions.
             drop(mesh.remove(2));
@@ -97,7 +97,7 @@ fn twenty_loads_and_unloads_under_data_traffic() -> Result<()> {
 
         let after = cluster.agree_on_all()?;
         assert_eq!(after.member(1), before.member(1));
-        assert_eq!(after.member(2).incarnation, before.member(2).incarnation + CYCLES);
+        assert_eq!(after.member(2).incarnation, before.member(2).incarnation + cycles);
         Ok(())
     })
 }

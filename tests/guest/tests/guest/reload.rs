@@ -2,11 +2,9 @@
 
 use anyhow::Result;
 use hidra_guest_tests::{eventually, Cluster, Fixture, Node, Timing, PATIENCE};
-use hidra_lab::Lab;
+use hidra_lab::{repetitions, Lab};
 
 static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder().slub_debug(), Timing::Default));
-
-const CYCLES: u32 = 100;
 
 /// How many threads, devices and packet sockets the module has.
 fn traces(node: Node) -> Result<Vec<u32>> {
@@ -17,7 +15,8 @@ fn traces(node: Node) -> Result<Vec<u32>> {
 }
 
 #[test]
-fn a_hundred_loads_and_unloads_under_traffic() -> Result<()> {
+fn loads_and_unloads_under_traffic() -> Result<()> {
+    let count = repetitions(25, 100);
     THREE.run(|cluster| {
         let (talker, subject) = (cluster.node(2), cluster.node(3));
         let before = cluster.agree_on_all()?;
@@ -28,7 +27,7 @@ fn a_hundred_loads_and_unloads_under_traffic() -> Result<()> {
         subject.sh("rmmod hidra")?;
 
         let mut cycles = subject.spawn(&format!(
-            "for cycle in $(seq {CYCLES}); do
+            "for cycle in $(seq {count}); do
                 insmod /lib/modules/hidra.ko
                 hidractl up >/dev/null
                 hidractl wait --members 3 --timeout 60
@@ -36,7 +35,7 @@ fn a_hundred_loads_and_unloads_under_traffic() -> Result<()> {
                 echo $cycle
             done"
         ))?;
-        for cycle in 1..=CYCLES {
+        for cycle in 1..=count {
             assert_eq!(cycles.next_line(PATIENCE)?.text, cycle.to_string());
         }
         cycles.wait(PATIENCE)?.success()?;
@@ -45,7 +44,7 @@ fn a_hundred_loads_and_unloads_under_traffic() -> Result<()> {
             Ok((traces(subject)? == [0; 3]).then_some(()))
         })?;
         let after = cluster.restore()?;
-        assert_eq!(after.member(3).incarnation, before.member(3).incarnation + CYCLES + 1);
+        assert_eq!(after.member(3).incarnation, before.member(3).incarnation + count + 1);
         assert_eq!(after.member(1).incarnation, before.member(1).incarnation);
         subject.await_growth("/rejected_malformed", 10)
     })
