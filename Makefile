@@ -1,6 +1,6 @@
 # Everything runs in a cached toolchain, which the first use installs. See docs/contributing.md.
 # Cargo and Kbuild count their own jobs, and would complain of this make's.
-TOOLCHAIN := env -u MAKEFLAGS scripts/toolchain
+TOOLCHAIN := env -u MAKEFLAGS -u MFLAGS scripts/toolchain
 CARGO := $(TOOLCHAIN) cargo
 TEST := $(CARGO) test --release --workspace
 SUBMAKE = $(MAKE) --no-print-directory
@@ -115,8 +115,8 @@ suite-%:
 
 # All those suites on QEMU and the stock kernel.
 test-emulated: export HIDRA_LAB_IMAGE := $(CURDIR)/target/lab
-test-emulated: lab-image test-programs
-	@$(SUBMAKE) -j1 --keep-going test-stock test-shared test-solitary LABS=2 SOLITARY_SUITES="flood transport"
+test-emulated: images test-programs
+	@$(SUBMAKE) -j1 --keep-going test-lab test-stock test-shared test-solitary LABS=2 SOLITARY_SUITES="flood transport"
 
 # It shows each command as it ends, since a guest takes long over some.
 test-install: export RUST_TEST_NOCAPTURE := 1

@@ -128,13 +128,22 @@ impl Cluster {
             State::Stopped => lab.power_on(id)?,
             _ => lab.resume(id)?,
         }
-        if lab.configure(id)? {
-            lab.sh(id, &format!("{}; sync", self.timing.edit_script(&self.config_file())))?;
-        }
+        let edit = match lab.configure(id)? {
+            true => format!("{}; sync", self.timing.edit_script(&self.config_file())),
+            false => String::new(),
+        };
         let script = format!(
-            "for nic in /sys/class/net/eth[01]; do ip link set ${{nic##*/}} up; done
-            [ -e /dev/hidra ] || insmod /lib/modules/hidra.ko
-            case $(hidractl status --json) in *'\"state\":\"down\"'*) {}; esac",
+            "{edit}
+            for nic in /sys/class/net/eth[01]; do
+                read flags <$nic/flags
+                [ $((flags & 1)) = 1 ] || ip link set ${{nic##*/}} up
+            done
+            if [ -e /dev/hidra ]; then
+                case $(hidractl status --json) in *'\"state\":\"down\"'*) ;; *) exit; esac
+            else
+                insmod /lib/modules/hidra.ko
+            fi
+            exec {}",
             self.node(id).up_command()
         );
         lab.sh(id, &script).map(drop)

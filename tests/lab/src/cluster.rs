@@ -38,7 +38,8 @@ impl Lab {
     /// Writes `/etc/hidra/hidra.toml`, in which guest I is node I, and the key that all guests
     /// share. Says whether it did: a guest that has them on its disk keeps them.
     pub fn configure(&self, node: usize) -> Result<bool> {
-        let print_key = if self.options.insecure { "echo" } else { &format!("base64 {KEY_FILE}") };
+        let print_key =
+            if self.options.insecure { "echo" } else { &format!("exec cat {KEY_FILE}") };
         let script = format!(
             "[ ! -e {CONFIG_FILE} ] || exit 0
             {} >/dev/null
@@ -50,7 +51,8 @@ impl Lab {
             return Ok(!own_key.is_empty());
         }
         let key = self.key.lock().unwrap().get_or_insert(own_key).clone();
-        self.sh(node, &format!("echo '{key}' | base64 -d >{KEY_FILE}; sync"))?;
+        let script = format!(r#"printf %s "$1" >{KEY_FILE}; exec sync"#);
+        self.exec(node, &["sh", "-ec", &script, "configure", &key])?.success()?;
         Ok(true)
     }
 

@@ -7,7 +7,8 @@ use anyhow::{ensure, Result};
 use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, NodeFault, Timing, PATIENCE};
 use hidra_lab::{read_capture, Backend, Builder, Lab, Link, ETHERNET_HEADER_BYTES};
 
-static GUARDED: Fixture = Fixture(|| Cluster::boot(emulated().watchdog(), Timing::PATIENT));
+static GUARDED: Fixture =
+    Fixture(|| Cluster::boot(emulated().nodes(2).watchdog(), Timing::PATIENT));
 static TWO_LINKS: Fixture = Fixture(|| Cluster::boot(emulated().two_links(), Timing::PATIENT));
 
 fn emulated() -> Builder {
@@ -48,8 +49,8 @@ fn a_machine_whose_watchdog_runs_does_not_sleep_and_is_reset_when_cut_off() -> R
         assert_eq!(cluster.agree_on_all()?.view, view);
 
         // Its watchdog is also the one that hypervisors offer.
-        cluster.node(3).suffer(NodeFault::Isolate)?;
-        Ok(cluster.lab().await_watchdog_reset(3, PATIENCE).map(drop)?)
+        cluster.node(2).suffer(NodeFault::Isolate)?;
+        Ok(cluster.lab().await_watchdog_reset(2, PATIENCE).map(drop)?)
     })
 }
 

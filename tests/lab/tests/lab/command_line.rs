@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use anyhow::Result;
+use hidra_lab::Backend;
 use tempfile::TempDir;
 
 /// A lab's folder. Dropping it takes the lab down, since the supervisor is detached.
@@ -51,16 +52,11 @@ fn processes_using(folder: &Path) -> Result<usize> {
 }
 
 #[test]
-fn a_native_session_from_up_to_down() -> Result<()> {
-    a_session_from_up_to_down(&["up", "2", "--bare", "--native"])
-}
-
-#[test]
-fn an_emulated_session_from_up_to_down() -> Result<()> {
-    a_session_from_up_to_down(&["up", "2", "--bare"])
-}
-
-fn a_session_from_up_to_down(up: &[&str]) -> Result<()> {
+fn a_session_from_up_to_down() -> Result<()> {
+    let up: &[&str] = match Backend::of(&hidra_lab::image()) {
+        Backend::Native => &["up", "2", "--bare", "--native"],
+        Backend::Emulated => &["up", "2", "--bare"],
+    };
     let lab = Session(TempDir::with_prefix("lab with spaces.")?);
     lab.refuses(&["exec", "1", "--", "true"], "no lab is up");
     lab.refuses(&["up", "0"], "1 to 128 guests");

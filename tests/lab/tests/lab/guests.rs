@@ -1,4 +1,4 @@
-//! The lab itself, on two bare guests of each backend.
+//! The lab itself, on two bare guests.
 
 use std::env;
 use std::io::Write;
@@ -10,23 +10,13 @@ use hidra_lab::{
     protocol::Terminal, until, Backend, Builder, Error, Lab, Link, Signal, State, PATIENCE,
 };
 
-fn bare(backend: Backend) -> Builder {
-    Lab::builder().backend(backend).nodes(2).bare()
-}
-
-#[test]
-fn native_guests() -> Result<()> {
-    bare_guests(Backend::Native)
-}
-
-#[test]
-fn emulated_guests() -> Result<()> {
-    bare_guests(Backend::Emulated)
+fn native() -> Builder {
+    Lab::builder().backend(Backend::Native).nodes(1).bare()
 }
 
 #[test]
 fn a_native_disk_loses_what_was_written_and_not_flushed() -> Result<()> {
-    let lab = bare(Backend::Native).nodes(1).boot()?;
+    let lab = native().boot()?;
     // Direct writes pass the page cache by. Blocks this far in are free in a new file system.
     let write = |block, flags| {
         let dd =
@@ -62,13 +52,15 @@ fn a_native_guest_runs_the_programs_of_a_tree_and_cannot_change_it() -> Result<(
 
 #[test]
 fn a_native_guest_without_a_tree_sees_no_file_of_the_host() -> Result<()> {
-    let lab = bare(Backend::Native).nodes(1).boot()?;
+    let lab = native().boot()?;
     assert_eq!(lab.sh(1, "mkdir host; mount -t hostfs none host || true; ls host/")?, "");
     Ok(lab.finish()?)
 }
 
-fn bare_guests(backend: Backend) -> Result<()> {
-    let lab = bare(backend).mtu(9000).two_links().watchdog().slub_debug().boot()?;
+#[test]
+fn bare_guests() -> Result<()> {
+    let lab =
+        Lab::builder().nodes(2).bare().mtu(9000).two_links().watchdog().slub_debug().boot()?;
     the_image_has_its_tools(&lab)?;
     commands_report_output_and_status(&lab)?;
     processes_stream_and_take_signals(&lab)?;

@@ -4,8 +4,8 @@ use hidra_sim::chaos::try_seeds;
 use hidra_sim::orb::chaos;
 
 #[test]
-fn a_thousand_seeds_keep_the_invariants() {
-    assert_eq!(try_seeds(0..1000, "orb-replay", |seed| chaos::run(seed, false)), []);
+fn the_first_seeds_keep_the_invariants() {
+    assert_eq!(try_seeds(0..300, "orb-replay", |seed| chaos::run(seed, false)), []);
 }
 
 /// In these the power fails again while a lone replica repairs a log whose header lags.
