@@ -38,7 +38,8 @@ native-module:
 
 debug-module:
 	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/native-kernel debug); \
-		scripts/build-module "$$kernel/build" target/module-debug $(NATIVE_FLAGS) CC=clang'
+		scripts/build-module "$$kernel/build" target/module-debug $(NATIVE_FLAGS) CC=clang \
+		KCFLAGS=-Wno-null-pointer-arithmetic'
 
 # What the guests boot: on QEMU, natively, and natively with the debug kernel. The module and the crates
 # each keep about one processor busy.
@@ -159,9 +160,9 @@ test-debug: export HIDRA_SCAN_FOR_LEAKS := 1
 test-debug: export HIDRA_LAB_KERNEL_ARGS += slub_debug=Z,kmalloc-*
 test-debug: debug-image test-programs
 ifdef SUITES
-	@$(SUBMAKE) -j1 --keep-going $(SUITES:%=suite-%) LABS=4
+	@$(SUBMAKE) -j1 --keep-going $(SUITES:%=suite-%) LABS=6
 else
-	@$(SUBMAKE) -j1 --keep-going test-shared test-solitary LABS=4 \
+	@$(SUBMAKE) -j1 --keep-going test-shared test-solitary LABS=6 \
 		OTHER_SUITES="$(filter-out injection,$(OTHER_SUITES))"
 endif
 
