@@ -166,6 +166,9 @@ impl Cluster {
                 "exec 2>&1; hidractl status; hidractl links; hidractl history | tail -n 30";
             let text = node.run(script).map_or_else(|error| error.to_string(), |it| it.stdout);
             eprintln!("--- {}, node {} ---\n{text}", self.config_file(), node.id);
+            let console = self.lab.console(node.guest()).unwrap_or_default();
+            let lines = Vec::from_iter(console.lines());
+            eprintln!("{}", lines[lines.len().saturating_sub(10)..].join("\n"));
         }
     }
 

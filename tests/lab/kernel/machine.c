@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Has the clock, a reboot and a panic behave as on the lab's QEMU guests. The linker sends each
- * call of a function F to __wrap_F, so the kernel's own source needs no patch.
+ * call of a function F to __wrap_F.
  */
 
 #include <linux/moduleparam.h>

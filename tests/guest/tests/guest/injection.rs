@@ -11,20 +11,20 @@ const INJECTORS: [&str; 3] = ["failslab", "fail_page_alloc", "fail_usercopy"];
 /// More failures than any test sees. The kernel counts down from it.
 const BUDGET: u64 = 1_000_000;
 
-/// Has each injector fail so many in a hundred of what marked threads ask for in the module's code.
+/// Has each injector fail so many in a hundred of what marked threads ask for in modules' code.
 fn inject(node: Node, percentages: [u32; 3]) -> Result<()> {
     let mut script = "modprobe veth
-        set -- $(grep '^hidra ' /proc/modules)
+        set -- $(grep ' _etext$' /proc/kallsyms)
         grep -q debugfs /proc/mounts || mount -t debugfs debugfs /sys/kernel/debug
         cd /sys/kernel/debug
         echo 0 | tee failslab/ignore-gfp-wait fail_page_alloc/ignore-gfp-* fail_page_alloc/min-order"
         .to_owned();
     for (injector, percentage) in INJECTORS.iter().zip(percentages) {
-        // That line of /proc/modules has the module's size second, and its address sixth.
+        // Modules are loaded somewhere past the end of the kernel's code, and each time elsewhere.
         script += &format!(
             "
             cd /sys/kernel/debug/{injector}
-            echo $6 >require-start; echo $(($6 + $2)) >require-end
+            echo 0x$1 >require-start; echo $((0x$1 + (1 << 40))) >require-end
             echo 0 >verbose; echo 1 >task-filter; echo {BUDGET} >times
             echo {percentage} >probability"
         );

@@ -145,7 +145,7 @@ fn an_older_file_changes_no_charter_unasked() -> Result<()> {
     THREE.run(|cluster| {
         let node = cluster.node(2);
         node.sh(&format!("cp {CONFIG} /etc/hidra/old.toml"))?;
-        cluster.amend(1, "s/^heartbeat = .*/heartbeat = \"100ms\"/")?;
+        cluster.amend(1, "s/^heartbeat = .*/heartbeat = \"125ms\"/")?;
         let charter = node.status()?.charter;
         let reload = "hidractl reload --config /etc/hidra/old.toml";
         node.refuses(reload, &["old copy", "--revert"])?;
