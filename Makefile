@@ -56,8 +56,8 @@ native-image debug-image: %-image:
 
 images: lab-image native-image
 
-# The crates are built while the kernels are. Emulated guests would starve among many native ones, so they
-# go first. Most tests on native guests wait, so the host's run beside them.
+# The crates are built while the kernels are. An emulated guest is costly even while it waits, so those go
+# first, two labs at a time. Most tests on native guests wait, so the host's run beside them.
 test:
 	@scripts/setup/sysroot
 	@$(SUBMAKE) -j4 lint module native-module test-programs
@@ -103,7 +103,7 @@ test-long: export HIDRA_LAB_LONG := 1
 test-long: test-guests
 
 test-stock:
-	$(TEST) --test guest -- --test-threads 2 emulated::
+	$(TEST) --test guest -- --test-threads 1 emulated::
 
 test-shared:
 	$(TEST) --test guest -- --test-threads $(LABS) $(patsubst %,--skip %::,$(OTHER_SUITES) $(SOLITARY_SUITES))

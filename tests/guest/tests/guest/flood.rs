@@ -118,7 +118,8 @@ fn a_slow_node_that_keeps_restarting_harms_nobody_else() -> Result<()> {
             tc qdisc add dev eth0 root tbf rate 4mbit burst 4kb latency 50ms")?;
         let mut mesh = Mesh::start(cluster, "2KiB..64KiB")?;
 
-        for restart in 0..10 {
+        let restarts = repetitions(4, 10);
+        for restart in 0..restarts {
             let is_abrupt = restart % 2 == 1;
             if is_abrupt {
                 cluster.lab().switch().partition(&[&[1], &steady])?;
@@ -134,7 +135,7 @@ fn a_slow_node_that_keeps_restarting_harms_nobody_else() -> Result<()> {
         let shaper = slow.sh("tc -s qdisc show dev eth0; tc qdisc delete dev eth0 root")?;
         assert!(shaper.contains("tbf") && !shaper.contains("overlimits 0"), "{shaper}");
         let after = cluster.agree_on_all()?;
-        assert_eq!(after.member(1).incarnation, before.member(1).incarnation + 10);
+        assert_eq!(after.member(1).incarnation, before.member(1).incarnation + restarts);
         for id in steady {
             if after.member(id) != before.member(id) {
                 bail!("node {id} was excluded: {before:?}, then {after:?}");

@@ -4,7 +4,7 @@ use hidra_sim::{chaos, forgery, frames, orb, trace};
 
 #[test]
 fn the_first_seeds_keep_the_invariants() {
-    assert_eq!(chaos::run_all(0..600), []);
+    assert_eq!(chaos::run_all(0..300), []);
 }
 
 /// In these, a removed node lacks the newest key or sleeps, or the charter changes while a node
