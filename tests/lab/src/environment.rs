@@ -37,7 +37,8 @@ pub fn repetitions<T>(short: T, full: T) -> T {
     }
 }
 
-pub(crate) fn extra_mib() -> u32 {
+/// The memory that each guest gets beyond what its test asks for, which is for the kernel's detectors.
+pub fn extra_mib() -> u32 {
     number("HIDRA_LAB_EXTRA_MIB").unwrap_or(0)
 }
 

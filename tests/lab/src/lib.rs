@@ -27,7 +27,7 @@ pub use builder::{Builder, Preset, Watchdog};
 pub use cargo::Built;
 pub use cluster::WATCHDOG_TIMEOUT;
 pub use console::KernelWarning;
-pub use environment::{image, repetitions, slowdown};
+pub use environment::{extra_mib, image, repetitions, slowdown};
 pub use error::{Error, Result};
 pub use guest::State;
 pub use lab::Lab;

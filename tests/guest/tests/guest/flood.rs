@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, Context, Result};
 use hidra_guest_tests::{eventually, Cluster, Fixture, Mesh, Timing};
-use hidra_lab::{repetitions, Lab, Signal};
+use hidra_lab::{extra_mib, repetitions, Lab, Signal};
 
 static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder().memory_mib(384), Timing::Default));
 
@@ -72,7 +72,8 @@ fn flood_a_port_that_is_never_read(cluster: &Cluster, sizes: &str) -> Result<()>
         })?;
         let unread = target.counter("/inbound_bytes")?;
         let memory = target.kernel_memory()?.total.saturating_sub(idle_memory);
-        if unread > PORT_BOUND || memory > ROUNDED_PORT_BOUND {
+        // The debug kernel pads each buffer, and keeps freed ones for a while.
+        if unread > PORT_BOUND || memory > ROUNDED_PORT_BOUND + u64::from(extra_mib()) * MIB {
             bail!("{unread} unread bytes of size {sizes} take {memory} of the kernel's memory");
         }
         if is_held {
