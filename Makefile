@@ -158,6 +158,8 @@ test-debug: export HIDRA_LAB_EXTRA_MIB := 256
 test-debug: export HIDRA_SCAN_FOR_LEAKS := 1
 # A cache with checks has no sheaves, whose stale pointers would hide a leak from kmemleak.
 test-debug: export HIDRA_LAB_KERNEL_ARGS += slub_debug=Z,kmalloc-*
+# KASAN gives freed memory back only when an allocation may sleep, and that of a frame never may.
+test-debug: export HIDRA_LAB_KERNEL_ARGS += sysctl.vm.min_free_kbytes=24576
 test-debug: debug-image test-programs
 ifdef SUITES
 	@$(SUBMAKE) -j1 --keep-going $(SUITES:%=suite-%) LABS=6

@@ -163,7 +163,7 @@ impl Cluster {
     pub fn dump(&self) {
         for node in self.nodes().take(5) {
             let script =
-                "exec 2>&1; hidractl status; hidractl links; hidractl history | tail -n 30";
+                "exec 2>&1; hidractl status; hidractl links; hidractl stats; hidractl history | tail -n 30";
             let text = node.run(script).map_or_else(|error| error.to_string(), |it| it.stdout);
             eprintln!("--- {}, node {} ---\n{text}", self.config_file(), node.id);
             let console = self.lab.console(node.guest()).unwrap_or_default();
