@@ -12,13 +12,15 @@ use crate::setup::keys;
 use crate::Outcomes;
 
 pub fn run(input: &[u8]) -> Outcomes {
+    // libFuzzer copies what it sees compared into later inputs, and a whole sealed frame would rightly open.
+    let cluster = crc32c(0, input);
     let mut input = Input(input);
     let rings: [&[u8]; 4] = [&[], &[1], &[2], &[1, 2]];
     let mut end = |number| {
         let me = Identity { id: NodeId::new(number).unwrap(), incarnation: 1 };
         let keys = Keyring::new(&keys(input.pick(&rings))).unwrap();
         let (plane, session) = (input.pick(&[Plane::Control, Plane::Data]), [input.byte(); 12]);
-        let session_params = SessionParams { cluster: 7, me, session, versions: VERSIONS, keys };
+        let session_params = SessionParams { cluster, me, session, versions: VERSIONS, keys };
         (plane, FrameCodec::new(plane, session_params).unwrap())
     };
     let ((sent_on, mut sender), (taken_on, mut receiver)) = (end(1), end(2));
