@@ -56,7 +56,9 @@ impl Node<'_> {
 
     /// Takes its watchdog's driver away from the device.
     pub fn remove_watchdog(&self) -> Result<()> {
-        self.sh("cd -P /sys/class/watchdog/watchdog0/device; echo ${PWD##*/} >driver/unbind")
-            .map(drop)
+        // The driver of QEMU's does not link the watchdog to its device, so go by the drivers' names.
+        let script = r#"cd /sys/bus/pci/drivers/i6300* || cd /sys/bus/platform/drivers/lab-watchdog
+            for it in 0000:* lab-*; do [ ! -e "$it" ] || echo "$it" >unbind; done"#;
+        self.sh(script).map(drop)
     }
 }
