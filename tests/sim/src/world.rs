@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use hidra_core::link::Link;
-use hidra_core::membership::stable::RECORD_BYTES;
+use hidra_core::membership::stable::{Record, RECORD_BYTES};
 use hidra_core::membership::{Membership, Owner};
 use hidra_core::transport::Transport;
 use hidra_core::uapi::{self, Event, StepComplete, StepRegister};
@@ -133,6 +133,16 @@ impl World {
         self.crash(id);
         self.machine(id).disk.file.clear();
         self.checks.wiped(id);
+    }
+
+    /// Cuts the machine's power, and leaves its state file as the first release would have.
+    pub fn crash_before_upgrade(&mut self, id: Id) {
+        self.crash(id);
+        let (disk, mut record) = (&mut self.machine(id).disk, Box::new([0; RECORD_BYTES]));
+        let stored = Record::load(&disk.file).unwrap().unwrap();
+        Record { charter_history: None, ..stored }.store(&mut record);
+        disk.writing = Some(record);
+        disk.finish();
     }
 
     /// Adds a machine with a copy of this one's disk and id, and returns its number.

@@ -190,6 +190,13 @@ impl Monitor {
                 *charters = CharterState { pending: kept.pending.filter(|_| kept.bound), ..kept };
             }
         }
+        let mut charter_history = past.and_then(|past| past.charter_history).unwrap_or_default();
+        if past.is_some_and(|past| past.charter_history.is_none())
+            && charters.current.generation > 0
+        {
+            // The first release kept no history, and this node's file may have missed a change.
+            charter_history.note(charter);
+        }
         let hold = charters.hold().max(past.map(|past| past.hold).unwrap_or_default());
         Ok(boxed(Self {
             me: Identity { id, incarnation: last_run.checked_add(1).ok_or(Errno::Damaged)? },
@@ -207,7 +214,7 @@ impl Monitor {
             lease: Lease::default(),
             acked_leases: AckedLeases::default(),
             extension: Extension::default(),
-            charter_history: past.and_then(|past| past.charter_history).unwrap_or_default(),
+            charter_history,
             barrier: Barrier::COMMITTED,
             next_step: 0,
             silence: PerNode::boxed()?,

@@ -61,6 +61,18 @@ fn an_older_charter_is_refused_also_edited_and_after_a_restart() {
 }
 
 #[test]
+fn a_file_that_was_outdated_before_the_upgrade_is_refused() {
+    let mut world = World::formed(Setup::new(3));
+    let old = world.charter();
+    world.reconfigure(1, &old.clone().with(3, 2)).unwrap();
+    world.run_for(4 * world.lease());
+    world.crash_before_upgrade(2);
+    world.start(2);
+    world.await_view(&ALL);
+    assert_eq!(world.reconfigure_with(2, &old, uapi::RECONFIGURE_FORWARD_ONLY), Err(Errno::Stale));
+}
+
+#[test]
 fn a_node_in_quarantine_is_told_for_how_long() {
     let mut world = World::formed(Setup::keyed(3));
     for _ in 0..5 {
