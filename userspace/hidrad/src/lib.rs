@@ -19,6 +19,7 @@ mod client;
 mod error;
 mod local_cluster;
 mod node;
+mod reverts;
 mod sandbox;
 mod server;
 #[allow(unsafe_code)]

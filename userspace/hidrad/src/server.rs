@@ -20,7 +20,7 @@ use sd_notify::NotifyState;
 
 use crate::client::{self, ConnectionCounts};
 use crate::node::Instance;
-use crate::sys;
+use crate::{reverts, sys};
 
 /// How long to leave new clients waiting when descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -31,7 +31,14 @@ pub fn run(path: &Path) -> Result<()> {
     // A core dump would hold the keys.
     prctl::set_dumpable(false)?;
     let daemon = Daemon::start(path)?;
+    let node = daemon.node.clone();
+    let watching = reverts::watch(move || node.handle_revert());
     note!("listening on {}", path.display());
+    if let Err(error) = watching {
+        note!(
+            "it cannot notice a reverted virtual machine, since it cannot read /dev/kmsg: {error}"
+        );
+    }
     sd_notify::notify(false, &[NotifyState::Ready]).context("cannot tell systemd")?;
 
     stop.wait()?;

@@ -104,6 +104,14 @@ fn a_reverted_guest_stops_and_comes_back_without_a_vote() -> Result<()> {
     let cluster = Cluster::boot(emulated(), Timing::PATIENT)?;
     let (lab, node) = (cluster.lab(), cluster.node(3));
     node.install("serves")?;
+    let on_daemon = |command: &str| {
+        format!("cd /tmp; HIDRA_SOCKET=hidrad.sock HIDRA_CONFIG=hidra.toml exec {command}")
+    };
+    let daemon_status = || node.sh(&on_daemon("hidractl status --json"));
+    node.sh(&on_daemon("hidractl init --name alone 127.0.0.1:7400"))?;
+    let mut daemon = node.spawn(&on_daemon("hidrad 2>&1"))?;
+    daemon.next_line(PATIENCE)?;
+    node.sh(&on_daemon("hidractl up --node 1 --state hidrad.state"))?;
     lab.snapshot(3)?;
     cluster.agree_on_all()?;
     node.await_growth("/sent/echo", 20)?;
@@ -114,6 +122,9 @@ fn a_reverted_guest_stops_and_comes_back_without_a_vote() -> Result<()> {
     eventually("the new generation id", has_heard)?;
     assert!(node.sh("hidractl status")?.contains("went back to a snapshot"));
     assert_eq!(node.sh("serves")?, "0\n");
+    eventually("hidrad to stop", || Ok(daemon_status()?.contains("reverted").then_some(())))?;
+    node.run(&on_daemon("hidractl up --node 1 --state hidrad.state"))?;
+    assert!(daemon_status()?.contains(r#""voter":false"#));
 
     node.run("hidractl up")?;
     assert!(node.sh("hidractl status --json")?.contains(r#""voter":false"#));

@@ -146,6 +146,11 @@ impl Instance {
         self.node.wake(Waiter::Readers);
     }
 
+    /// The machine runs on from a copy of its memory, so the node stops and gives up its vote.
+    pub fn handle_revert(&self) {
+        self.node.driver().change(|it, now| it.handle_revert(now));
+    }
+
     /// Sends no more frames, not even a goodbye.
     pub fn mute(&self) {
         if let Some(network) = lock(&self.threads).network.upgrade() {
