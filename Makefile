@@ -9,7 +9,7 @@ STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 # User-Mode Linux is an ordinary program, and its loader knows only the relocations of one.
 NATIVE_FLAGS := ARCH=um KRUSTFLAGS="-Crelocation-model=static -Ccode-model=large -Zplt=yes"
 
-.PHONY: demo module native-module debug-module tools packages images lab-image native-image test test-programs lint lint-crates lint-module test-host test-lab test-guests test-long test-stock test-shared test-solitary test-emulated test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
+.PHONY: demo module native-module bench-module debug-module tools packages images lab-image native-image test test-programs lint lint-crates lint-module test-host test-lab test-guests test-long test-stock test-shared test-solitary test-emulated test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -32,9 +32,9 @@ packages: TOOLS := hidractl hidrad hidra-kv hidra-idl
 packages: tools
 	@$(TOOLCHAIN) scripts/packages $(TOOLS)
 
-native-module:
-	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/native-kernel); \
-		scripts/build-module "$$kernel/build" target/module-native $(NATIVE_FLAGS)'
+native-module bench-module: %-module:
+	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/native-kernel $*); \
+		scripts/build-module "$$kernel/build" target/module-$* $(NATIVE_FLAGS)'
 
 debug-module:
 	@$(TOOLCHAIN) bash -ec 'kernel=$$(scripts/setup/native-kernel debug); \
@@ -194,12 +194,12 @@ chaos: native-image
 	@$(CARGO) run --quiet --release --bin chaos -- $(OPERATIONS:%=--operations %) \
 		$(FAULTS:%=--faults %) $(POWER_CUTS:%=--power-cuts %) $(SEED:%=--seed %) $(SABOTAGE:%=--sabotage %)
 
-# ONLY names the benchmarks to run, with commas between them.
+# ONLY names the benchmarks to run, with commas between them. PAIRS sets how many turns each contender has.
 bench: TOOLS += hidra-bench hidra-probe
 bench:
 	@scripts/setup/sysroot
-	@$(SUBMAKE) -j2 module tools TOOLS="$(TOOLS)"
-	@$(TOOLCHAIN) scripts/bench $(ONLY:%=--only %)
+	@$(SUBMAKE) -j2 module bench-module tools TOOLS="$(TOOLS)"
+	@$(TOOLCHAIN) scripts/bench $(ONLY:%=--only %) $(PAIRS:%=--pairs %)
 
 # ONLY names the parts to run, likewise. KEYS, OVERWRITES and OBJECTS set their sizes.
 endurance:

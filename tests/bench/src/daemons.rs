@@ -1,65 +1,81 @@
-//! Three `hidrad`s on loopback.
+//! `hidrad`s on one machine's loopback.
 
-use std::io::{BufRead, BufReader, Write};
 use std::net::Ipv4Addr;
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::Instant;
+use std::path::Path;
 
-use anyhow::{ensure, Context, Result};
-use hidra_lab::Line;
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+use crate::guests::Guests;
+use crate::host;
 use crate::row::Platform;
-use crate::site::{Program, Site, NODES};
+use crate::site::{Program, Site};
 
 const UDP_PORT: u16 = 7400;
+const TMPFS: &str = "/dev/shm";
 
-pub struct Native {
-    daemons: Vec<Box<dyn Program>>,
-    folder: TempDir,
+enum Machine {
+    /// With the site's folder.
+    Host(TempDir),
+    Guest(Box<Guests>),
 }
 
-impl Native {
-    pub fn start() -> Result<Self> {
-        let parent = std::env::var("HIDRA_BENCH_DIR").unwrap_or("/dev/shm".into());
-        let folder = TempDir::with_prefix_in("hidra-bench.", &parent)
-            .with_context(|| format!("cannot make a folder in {parent}; check HIDRA_BENCH_DIR"))?;
-        let mut site = Self { daemons: Vec::new(), folder };
-        let addresses = NODES.map(|node| format!("{}:{UDP_PORT}", site.address(node))).join(" ");
-        let config = "--config hidra.toml";
+pub struct Daemons {
+    size: usize,
+    programs: Vec<Box<dyn Program>>,
+    machine: Machine,
+}
+
+impl Daemons {
+    /// On this machine, with all files on a tmpfs.
+    pub fn start(size: usize) -> Result<Self> {
+        Self::start_in(Path::new(TMPFS), size)
+    }
+
+    /// With all files below `parent`.
+    pub fn start_in(parent: &Path, size: usize) -> Result<Self> {
+        let folder = TempDir::with_prefix_in("hidra-bench.", parent)
+            .with_context(|| format!("cannot make a folder in {}", parent.display()))?;
+        Self::start_on(Machine::Host(folder), size)
+    }
+
+    /// All on the first guest.
+    pub fn start_within(guests: Guests, size: usize) -> Result<Self> {
+        guests.0.sh(1, "ip link set lo up")?;
+        Self::start_on(Machine::Guest(Box::new(guests)), size)
+    }
+
+    fn start_on(machine: Machine, size: usize) -> Result<Self> {
+        let mut site = Self { size, programs: Vec::new(), machine };
+        let addresses = (1..=size).map(|node| format!("{}:{UDP_PORT}", site.address(node)));
+        let (addresses, config) = (Vec::from_iter(addresses).join(" "), "--config hidra.toml");
         site.run(
             1,
             &format!("hidractl init {config} --name bench --insecure --mtu 9000 {addresses}"),
         )?;
-        for node in NODES {
+        for node in 1..=size {
             let daemon = site.serve(node, "hidrad 2>&1")?;
-            site.daemons.push(daemon);
+            site.programs.push(daemon);
             site.run(node, &format!("hidractl up {config} --node {node} --state {node}.state"))?;
         }
-        NODES
-            .iter()
-            .try_for_each(|&node| site.run(node, "hidractl wait --members 3 --timeout 60"))?;
+        let wait = format!("hidractl wait --members {size} --timeout 60");
+        (1..=size).try_for_each(|node| site.run(node, &wait))?;
         Ok(site)
     }
 
-    fn command(&self, node: usize, script: &str) -> Command {
-        let mut command = Command::new("setpriv");
-        command.args(["--pdeathsig", "KILL", "sh", "-ec", script]).current_dir(&self.folder);
-        command.env("HIDRA_SOCKET", self.folder.path().join(format!("{node}.sock")));
-        command.env("HIDRA_DATA_DIR", self.folder.path().join(format!("{node}.objects")));
-        command
-    }
-
-    fn run(&self, node: usize, script: &str) -> Result<()> {
-        let output = self.command(node, script).output()?;
-        ensure!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(())
+    fn run(&self, node: usize, command: &str) -> Result<()> {
+        let script = format!("said=$({command} 2>&1) || {{ echo \"$said\" >&2; exit 1; }}; echo");
+        self.spawn(node, &script)?.next_line().map(drop).with_context(|| command.to_owned())
     }
 }
 
-impl Site for Native {
+impl Site for Daemons {
     fn platform(&self) -> Platform {
         Platform::Native
+    }
+
+    fn size(&self) -> usize {
+        self.size
     }
 
     /// All of 127/8 is loopback, and with addresses of its own a run is in nobody's way.
@@ -69,40 +85,12 @@ impl Site for Native {
     }
 
     fn spawn(&self, node: usize, script: &str) -> Result<Box<dyn Program>> {
-        let mut child =
-            self.command(node, script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let output = BufReader::new(child.stdout.take().context("it has no output")?);
-        Ok(Box::new(Local { child, output }))
-    }
-}
-
-struct Local {
-    child: Child,
-    output: BufReader<ChildStdout>,
-}
-
-impl Program for Local {
-    fn next_line(&mut self) -> Result<Line> {
-        let text = (&mut self.output).lines().next().context("a program has ended")??;
-        Ok(Line { text, arrived: Instant::now() })
-    }
-
-    fn write_line(&mut self) -> Result<()> {
-        Ok(self.child.stdin.as_mut().context("its input has ended")?.write_all(b"\n")?)
-    }
-
-    fn end_input(&mut self) {
-        self.child.stdin = None;
-    }
-
-    fn kill(mut self: Box<Self>) -> Result<()> {
-        self.child.kill()?;
-        Ok(self.child.wait().map(drop)?)
-    }
-}
-
-impl Drop for Local {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        let script = format!(
+            "export HIDRA_SOCKET=$PWD/{node}.sock HIDRA_DATA_DIR=$PWD/{node}.objects\n{script}"
+        );
+        match &self.machine {
+            Machine::Host(folder) => host::spawn(folder.path(), &script),
+            Machine::Guest(guests) => guests.spawn(1, &script),
+        }
     }
 }

@@ -1,10 +1,10 @@
-//! Emulated guests, with the module and the peers.
+//! Guests with the module and the peers. They are emulated, unless a row asks for native ones.
 
 use std::io::Write;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use hidra_lab::{Builder, Lab, Line, Process, Signal};
+use hidra_lab::{Backend, Builder, Lab, Line, Process, Signal};
 
 use crate::row::Platform;
 use crate::site::{Program, Site, PATIENCE};
@@ -18,6 +18,10 @@ impl Guests {
     /// The peers protect nothing by default, so HIDRA has no key either.
     pub fn builder() -> Builder {
         Lab::builder().memory_mib(MEMORY_MIB).insecure()
+    }
+
+    pub fn natively(builder: Builder) -> Result<Builder> {
+        Ok(builder.image(std::env::var("HIDRA_BENCH_NATIVE_IMAGE").context("run `make bench`")?))
     }
 
     pub fn boot(builder: Builder) -> Result<Self> {
@@ -37,7 +41,14 @@ impl Guests {
 
 impl Site for Guests {
     fn platform(&self) -> Platform {
-        Platform::Emulated
+        match self.0.backend() {
+            Backend::Emulated => Platform::Emulated,
+            Backend::Native => Platform::Native,
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.0.nodes().count()
     }
 
     fn address(&self, node: usize) -> Ipv4Addr {

@@ -2,14 +2,18 @@
 
 mod chart;
 mod corosync;
+mod daemons;
 mod guests;
-mod native;
+mod host;
 mod results;
 mod row;
 mod rows;
 mod site;
+mod stores;
+mod turns;
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 
 use anyhow::{ensure, Context, Result};
 use clap::Parser;
@@ -25,10 +29,14 @@ struct Cli {
     /// The benchmarks to run [default: all]
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
+    /// How many turns each contender takes
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    pairs: u16,
 }
 
 fn main() -> Result<()> {
-    let Cli { output, only } = Cli::parse();
+    let Cli { output, only, pairs } = Cli::parse();
+    turns::PAIRS.store(pairs.into(), Ordering::Relaxed);
     let names = Vec::from_iter(BENCHMARKS.iter().map(|(name, _)| *name));
     for name in &only {
         ensure!(names.contains(&&**name), "{name:?} is none of {}", names.join(", "));

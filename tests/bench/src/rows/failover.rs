@@ -19,7 +19,7 @@ const LOADED_TIME: Duration = Duration::from_secs(600);
 const FASTEST_TOTEM: &str = "transport: udpu\ntoken: 130\ntoken_coefficient: 0";
 
 pub fn by_default(name: &str) -> Result<Vec<Row>> {
-    compare(name, &Guests::boot(Guests::builder())?, "", 1.0 / 20.0)
+    compare(name, &Guests::boot(Guests::builder())?, "", 1.0 / 30.0)
 }
 
 pub fn fast(name: &str) -> Result<Vec<Row>> {

@@ -28,7 +28,7 @@ pub fn idle(name: &str) -> Result<Vec<Row>> {
     cluster.lab().on_each(|node| cluster.lab().sh(node, "rmmod hidra"))?;
     let freed = loaded.iter().zip(memory()?).map(|(&with, without)| with as f64 - without as f64);
     let memory = Series::new("code and data", freed.map(|bytes| bytes / 1048576.0).collect());
-    ensure!(memory.p99 < MOST_MIB, "an idle node takes {} MiB", memory.p99);
+    ensure!(memory.most < MOST_MIB, "an idle node takes {} MiB", memory.most);
     Ok(vec![
         Row::new(&format!("{name}-cpu"), "% of a processor", Emulated, processor),
         Row::new(&format!("{name}-memory"), "MiB", Emulated, memory),

@@ -1,6 +1,7 @@
 //! The benchmarks. Each starts its own nodes, and yields one row or a few.
 
 mod broadcast;
+mod counts;
 mod failover;
 mod footprint;
 mod objects;
@@ -21,6 +22,14 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("round-trip", transport::round_trip),
     ("small-messages", transport::small_messages),
     ("bulk", transport::bulk),
+    ("bulk-keyed", transport::bulk_keyed),
+    ("round-trip-native", transport::round_trip),
+    ("small-messages-native", transport::small_messages),
+    ("bulk-native", transport::bulk),
+    ("bulk-keyed-native", transport::bulk_keyed),
+    ("round-trip-keyed", transport::round_trip_keyed),
+    ("counts", counts::of_transport),
+    ("store-counts", counts::of_store),
     ("write-latency", store::write_latency),
     ("write-rate", store::write_rate),
     ("read-rate", store::read_rate),
@@ -28,13 +37,17 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("write-latency-native", store::write_latency),
     ("write-rate-native", store::write_rate),
     ("read-rate-native", store::read_rate),
+    ("write-rate-disk", store::write_rate_on_disk),
+    ("read-rate-lease", store::read_rate_on_lease),
+    ("many-keys", store::many_keys),
+    ("many-clients", store::many_clients),
+    ("five-replicas", store::five_replicas),
     ("process-failover-native", store::process_failover),
     ("broadcast", broadcast::rate),
     ("styles", store::styles),
     ("styles-native", store::styles),
     ("idle", footprint::idle),
     ("view-change", scale::view_changes),
-    ("encryption", transport::encryption),
     ("loss", transport::loss),
     ("compatible", objects::compatible),
     ("objects", objects::many),

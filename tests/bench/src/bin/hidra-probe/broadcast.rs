@@ -1,4 +1,4 @@
-//! A member that floods its group. `programs/cpg.c` does the same on Corosync.
+//! A member that sends to its group as fast as it may. `programs/cpg.c` does the same on Corosync.
 
 use std::sync::Arc;
 use std::thread;
@@ -8,15 +8,12 @@ use anyhow::Result;
 use hidra::{Broadcast, BroadcastOptions, Delivery, Wait};
 
 use crate::meter::Meter;
-use crate::report;
 
 const MEMBERS: usize = 3;
-/// CPG delivers in bursts, which a usual round is too short to even out.
-const STRETCH: u32 = 5;
 const MESSAGE: [u8; 64] = [0; 64];
 
-/// Prints how many messages a second it delivers once all have joined, and goes on until it is killed.
-pub fn flood() -> Result<()> {
+/// Reports how many messages a second it delivers once all have joined, and goes on until it is killed.
+pub fn flood(mut meter: Meter) -> Result<()> {
     let options = BroadcastOptions::default().patience(Duration::from_secs(60));
     let group = Arc::new(Broadcast::join_with("bench", options)?);
     let count = |is_wanted: fn(&Delivery) -> bool| {
@@ -26,12 +23,12 @@ pub fn flood() -> Result<()> {
     while members < MEMBERS {
         members += count(|it| matches!(it, Delivery::Joined { .. }))?;
     }
+
     let sender = group.clone();
     thread::spawn(move || while sender.send(&MESSAGE, Wait::Forever).is_ok() {});
-    let (mut meter, messages) =
-        (Meter::stretched(STRETCH), || count(|it| matches!(it, Delivery::Message { .. })));
-    while meter.add(messages()?) {}
-    report(&meter.per_second)?;
+    let messages = || count(|it| matches!(it, Delivery::Message { .. }));
+    while meter.add(messages()? as f64) {}
+    meter.report()?;
     loop {
         messages()?;
     }

@@ -20,7 +20,10 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub enum Protocol {
     Hidra,
     Tcp,
+    /// A stream, which keeps no boundaries.
     Tipc,
+    /// `SOCK_SEQPACKET`, which does.
+    TipcPackets,
     /// Bare Ethernet frames, which nothing repeats.
     Raw,
 }
@@ -30,6 +33,11 @@ pub trait Connection {
     fn send(&mut self, message: &[u8], count: usize) -> Result<()>;
     /// Waits for bytes, and says how many came.
     fn receive(&mut self) -> Result<usize>;
+
+    /// The one and then the other, in as few calls as it can.
+    fn send_and_receive(&mut self, message: &[u8]) -> Result<usize> {
+        self.send(message, 1).and_then(|()| self.receive())
+    }
 }
 
 impl Protocol {
@@ -39,9 +47,10 @@ impl Protocol {
             Self::Hidra => return Ok(Box::new(HidraConnection::open(is_server)?)),
             Self::Raw => return Ok(Box::new(RawConnection::open(is_server)?)),
             Self::Tcp => SocketAddrV4::new(Ipv4Addr::new(10, 0, 0, SERVER), SERVICE).into(),
-            Self::Tipc => tipc_service(),
+            Self::Tipc | Self::TipcPackets => tipc_service(),
         };
-        let mut socket = Socket::new(server.domain(), Type::STREAM, None)?;
+        let kind = if self == Self::TipcPackets { Type::SEQPACKET } else { Type::STREAM };
+        let mut socket = Socket::new(server.domain(), kind, None)?;
         if is_server {
             socket.set_reuse_address(true)?;
             socket.bind(&server)?;
@@ -59,7 +68,7 @@ impl Protocol {
         if self == Self::Tcp {
             socket.set_tcp_nodelay(is_prompt)?;
         }
-        Ok(Box::new(StreamConnection { socket, buffer: vec![0; BUFFER_BYTES] }))
+        Ok(Box::new(SocketConnection { socket, buffer: vec![0; BUFFER_BYTES] }))
     }
 }
 
@@ -99,12 +108,12 @@ impl Connection for HidraConnection {
     }
 }
 
-struct StreamConnection {
+struct SocketConnection {
     socket: Socket,
     buffer: Vec<u8>,
 }
 
-impl Connection for StreamConnection {
+impl Connection for SocketConnection {
     fn send(&mut self, message: &[u8], count: usize) -> Result<()> {
         if count == 1 {
             return Ok(self.socket.write_all(message)?);

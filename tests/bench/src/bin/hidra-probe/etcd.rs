@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use prost::Message;
 use tokio::runtime::Runtime;
 
-use crate::store::{Client, KEY, VALUE};
+use crate::store::Client;
 
 /// A write that went to a dead leader is never answered, so it is made again after this.
 const RETRY: Duration = Duration::from_millis(100);
@@ -58,7 +58,6 @@ pub struct Etcd {
 
 pub struct EtcdCall {
     response: ResponseFuture,
-    is_read: bool,
 }
 
 impl Etcd {
@@ -106,28 +105,27 @@ async fn answer<T: Message + Default>(response: ResponseFuture) -> Result<T> {
 impl Client for Etcd {
     type Pending = EtcdCall;
 
-    fn begin_write(&mut self) -> Result<EtcdCall> {
-        let request = Put { key: KEY.into(), value: VALUE.into() };
-        Ok(EtcdCall { response: self.begin("KV/Put", &request)?, is_read: false })
+    fn begin_write(&mut self, key: &str, value: &str) -> Result<EtcdCall> {
+        let request = Put { key: key.into(), value: value.into() };
+        Ok(EtcdCall { response: self.begin("KV/Put", &request)? })
     }
 
-    fn begin_read(&mut self) -> Result<EtcdCall> {
-        let request = Put { key: KEY.into(), value: String::new() };
-        Ok(EtcdCall { response: self.begin("KV/Range", &request)?, is_read: true })
+    fn begin_read(&mut self, key: &str) -> Result<EtcdCall> {
+        let request = Put { key: key.into(), value: String::new() };
+        Ok(EtcdCall { response: self.begin("KV/Range", &request)? })
     }
 
-    fn finish(&mut self, EtcdCall { response, is_read }: EtcdCall) -> Result<()> {
-        let RangeResponse { pairs } = self.runtime.block_on(answer(response))?;
-        let values = pairs.iter().map(|pair| &pair.value);
-        ensure!(!is_read || values.eq([VALUE]), "a read has the wrong value");
-        Ok(())
+    fn finish(&mut self, EtcdCall { response }: EtcdCall) -> Result<Option<String>> {
+        let RangeResponse { mut pairs } = self.runtime.block_on(answer(response))?;
+        Ok(pairs.pop().map(|pair| pair.value))
     }
 
-    fn write_persistently(&mut self) -> Result<()> {
+    fn write_persistently(&mut self, key: &str, value: &str) -> Result<()> {
         // An earlier attempt still counts, since on guests a write can outlast the time to retry.
         let mut attempts = tokio::task::JoinSet::new();
         loop {
-            attempts.spawn_on(answer::<()>(self.begin_write()?.response), self.runtime.handle());
+            let attempt = answer::<()>(self.begin_write(key, value)?.response);
+            attempts.spawn_on(attempt, self.runtime.handle());
             let next = async { tokio::time::timeout(RETRY, attempts.join_next()).await };
             if let Ok(Some(Ok(Ok(())))) = self.runtime.block_on(next) {
                 return Ok(());

@@ -1,5 +1,5 @@
 //! `hidra-probe`: the benchmark's programs, which run on the nodes. A server prints a line once it
-//! is ready, and a measurement prints its samples as one line of JSON.
+//! is ready, and a measurement prints its report as one line of JSON.
 
 mod broadcast;
 mod connections;
@@ -10,21 +10,33 @@ mod store;
 mod streams;
 mod views;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Parser;
 
+use crate::meter::Meter;
+
 #[derive(Parser)]
+struct Cli {
+    /// How many milliseconds a measurement takes, after its warm-up
+    #[arg(long, default_value_t = 500)]
+    turn: u64,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Messages between two guests
     Stream(streams::Args),
     /// A client of `hidra-kv`
-    #[command(subcommand)]
-    Kv(store::Load),
+    Kv(store::Args),
     /// A client of one member of etcd
     Etcd {
         address: std::net::SocketAddr,
-        #[command(subcommand)]
-        load: store::Load,
+        #[command(flatten)]
+        args: store::Args,
     },
     /// Many objects, and slow ones
     #[command(subcommand)]
@@ -38,12 +50,14 @@ enum Command {
 }
 
 fn main() -> Result<()> {
-    match Command::parse() {
-        Command::Stream(args) => streams::run(&args),
-        Command::Kv(load) => load.run(&mut store::Kv::connect()?),
-        Command::Etcd { address, load } => load.run(&mut etcd::Etcd::connect(address)?),
-        Command::Objects(command) => command.run(),
-        Command::Broadcast => broadcast::flood(),
+    let Cli { turn, command } = Cli::parse();
+    let meter = Meter::new(Duration::from_millis(turn));
+    match command {
+        Command::Stream(args) => streams::run(&args, meter),
+        Command::Kv(args) => args.run(store::Kv::connect()?, meter),
+        Command::Etcd { address, args } => args.run(etcd::Etcd::connect(address)?, meter),
+        Command::Objects(command) => command.run(meter),
+        Command::Broadcast => broadcast::flood(meter),
         Command::Step => views::take_steps(),
         Command::Views(args) => views::time_goodbyes(&args),
     }

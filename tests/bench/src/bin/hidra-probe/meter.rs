@@ -1,76 +1,91 @@
-//! Turning work into samples.
+//! Measuring one turn.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde_json::json;
 
-/// What happens in this time is not counted, since the emulator is still translating code.
-const WARM_UP: Duration = Duration::from_millis(500);
-const INTERVAL: Duration = Duration::from_millis(100);
-/// How long one round of a measurement takes.
-pub const ROUND: Duration = Duration::from_secs(2);
+use crate::report;
 
-/// Measures a rate, in each interval.
+/// A warm-up of this part of the turn comes first, in which the emulator translates code.
+const WARM_UP_PARTS: u32 = 3;
+
+/// Counts operations. It prints a line when the warm-up is over, and then the turn's report.
 pub struct Meter {
-    /// How many times longer than usual the warm-up, the intervals and the round are.
-    stretch: u32,
-    /// When the first work was done, and when the present interval began.
-    times: Option<(Instant, Instant)>,
-    amount: usize,
-    pub per_second: Vec<f64>,
-}
-
-impl Default for Meter {
-    fn default() -> Self {
-        Self::stretched(1)
-    }
+    length: Duration,
+    first: Option<Instant>,
+    /// When the warm-up ended, and the operations until then.
+    began: Option<(Instant, f64)>,
+    operations: f64,
+    latencies: Vec<f64>,
 }
 
 impl Meter {
-    pub fn stretched(stretch: u32) -> Self {
-        Self { stretch, times: None, amount: 0, per_second: Vec::new() }
+    pub fn new(length: Duration) -> Self {
+        Self { length, first: None, began: None, operations: 0.0, latencies: Vec::new() }
     }
 
-    /// Counts work, and says whether the round goes on.
-    pub fn add(&mut self, amount: usize) -> bool {
-        let now = Instant::now();
-        let (first, began) = self.times.get_or_insert((now, now));
-        self.amount += amount;
-        if now - *began >= INTERVAL * self.stretch {
-            let rate = std::mem::take(&mut self.amount) as f64 / (now - *began).as_secs_f64();
-            self.per_second.extend((*began - *first >= WARM_UP * self.stretch).then_some(rate));
-            *began = now;
+    /// Counts work, and says whether the turn goes on.
+    pub fn add(&mut self, operations: f64) -> bool {
+        self.add_at(Instant::now(), operations)
+    }
+
+    fn add_at(&mut self, now: Instant, operations: f64) -> bool {
+        self.operations += operations;
+        if let Some((began, _)) = self.began {
+            return now - began < self.length;
+        } else if now - *self.first.get_or_insert(now) >= self.length / WARM_UP_PARTS {
+            println!("measuring");
+            self.began = Some((Instant::now(), self.operations));
         }
-        now - *first < ROUND * self.stretch
+        true
     }
-}
 
-/// Keeps so many calls in flight for a round, and returns how many ended a second.
-pub fn rates<C, T>(
-    client: &mut C,
-    in_flight: usize,
-    mut begin: impl FnMut(&mut C) -> Result<T>,
-    mut finish: impl FnMut(&mut C, T) -> Result<()>,
-) -> Result<Vec<f64>> {
-    let calls = (0..in_flight).map(|_| begin(client));
-    let (mut calls, mut meter) = (calls.collect::<Result<VecDeque<_>>>()?, Meter::default());
-    while let Some(call) = calls.pop_front() {
-        finish(client, call)?;
-        if meter.add(1) {
+    /// Its figure is the median latency in microseconds if any were taken, and else the rate.
+    pub fn report(mut self) -> Result<()> {
+        let (began, before) = self.began.expect("the turn is over");
+        let per_second = (self.operations - before) / began.elapsed().as_secs_f64();
+        self.latencies.sort_by(f64::total_cmp);
+        let latency = |percent: usize| self.latencies.get(self.latencies.len() * percent / 100);
+        report(&json!({
+            "figure": latency(50).unwrap_or(&per_second),
+            "p99": latency(99),
+            "per_second": per_second,
+            "operations": self.operations,
+        }))
+    }
+
+    /// Keeps so many calls in flight for a turn.
+    pub fn rate<C, T>(
+        mut self,
+        client: &mut C,
+        in_flight: usize,
+        mut begin: impl FnMut(&mut C) -> Result<T>,
+        mut finish: impl FnMut(&mut C, T) -> Result<()>,
+    ) -> Result<()> {
+        let mut calls = (0..in_flight).map(|_| begin(client)).collect::<Result<VecDeque<_>>>()?;
+        while let Some(call) = calls.pop_front() {
+            finish(client, call)?;
+            if !self.add(1.0) {
+                break;
+            }
             calls.push_back(begin(client)?);
         }
+        self.report()?;
+        calls.into_iter().try_for_each(|call| finish(client, call))
     }
-    Ok(meter.per_second)
-}
 
-/// Repeats `action` for a round, and returns how many microseconds it took each time.
-pub fn latencies(mut action: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
-    let (first, mut samples) = (Instant::now(), Vec::new());
-    while first.elapsed() < ROUND || samples.is_empty() {
-        let began = Instant::now();
-        action()?;
-        samples.extend((began - first >= WARM_UP).then(|| began.elapsed().as_secs_f64() * 1e6));
+    /// Repeats `action` for a turn, one at a time.
+    pub fn latency(mut self, mut action: impl FnMut() -> Result<()>) -> Result<()> {
+        loop {
+            let before = Instant::now();
+            action()?;
+            let now = Instant::now();
+            self.latencies.extend(self.began.map(|_| (now - before).as_secs_f64() * 1e6));
+            if !self.add_at(now, 1.0) {
+                return self.report();
+            }
+        }
     }
-    Ok(samples)
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use hidra::Node;
 use hidra_orb::{Call, Draft, Host, Options, Orb, Reference, Replicated, Start};
 
-use crate::meter;
+use crate::meter::Meter;
 use crate::report;
 
 hidra_orb::include_idl!("tally");
@@ -28,6 +28,8 @@ pub enum Command {
         count: usize,
         #[arg(long)]
         create: bool,
+        #[arg(long)]
+        volatile: bool,
     },
     /// Print the writes a second to them all in turn, and then the frames that a second's idleness
     /// costs. On a line of input, write once to each, and print a line
@@ -76,14 +78,14 @@ impl Tally for Draft<Count> {
 }
 
 impl Command {
-    pub fn run(&self) -> Result<()> {
+    pub fn run(&self, meter: Meter) -> Result<()> {
         match *self {
-            Self::Host { count, create } => host(count, create),
-            Self::Calls { count } => call_all(&resolve(count)?),
+            Self::Host { count, create, volatile } => host(count, create, volatile),
+            Self::Calls { count } => call_all(&resolve(count)?, meter),
             Self::Slow { compatible } => {
                 let add = if compatible { AsyncTally::add_together } else { AsyncTally::add_alone };
                 let tally = resolve(1)?.remove(0);
-                report(&rates(SLOW_IN_FLIGHT, std::iter::repeat_with(|| add(&tally, SLOW_MS)))?)
+                rate(meter, SLOW_IN_FLIGHT, std::iter::repeat_with(|| add(&tally, SLOW_MS)))
             }
         }
     }
@@ -93,9 +95,10 @@ fn name(number: usize) -> String {
     format!("tally-{number}")
 }
 
-fn host(count: usize, is_new: bool) -> Result<()> {
+fn host(count: usize, is_new: bool, is_volatile: bool) -> Result<()> {
     let host = Host::open_with(Options::default().check_in(Duration::from_secs(30)))?;
     let start = || if is_new { Start::create(Count(0)) } else { Start::join() };
+    let start = || if is_volatile { start().volatile() } else { start() };
     let replicas =
         (0..count).map(|it| host.replicate_by_updates::<TallyRef, _>(&name(it), start()));
     let replicas = replicas.collect::<Result<Vec<_>, _>>()?;
@@ -109,10 +112,10 @@ fn resolve(count: usize) -> Result<Vec<AsyncTally>> {
     (0..count).map(|it| Ok(orb.resolve::<TallyRef>(&name(it))?.to_async())).collect()
 }
 
-fn call_all(objects: &[AsyncTally]) -> Result<()> {
+fn call_all(objects: &[AsyncTally], meter: Meter) -> Result<()> {
     let once_each = || Vec::from_iter(objects.iter().map(|it| it.add())).into_iter();
     once_each().try_for_each(Call::wait)?;
-    report(&rates(IN_FLIGHT, objects.iter().cycle().map(|it| it.add()))?)?;
+    rate(meter, IN_FLIGHT, objects.iter().cycle().map(|it| it.add()))?;
 
     let node = Node::open()?;
     let frames = || node.counters().map(|it| it.data_frames_sent + it.data_frames_received);
@@ -128,6 +131,6 @@ fn call_all(objects: &[AsyncTally]) -> Result<()> {
     Ok(())
 }
 
-fn rates(in_flight: usize, mut calls: impl Iterator<Item = Call<()>>) -> Result<Vec<f64>> {
-    meter::rates(&mut calls, in_flight, |it| it.next().context("no calls"), |_, it| Ok(it.wait()?))
+fn rate(meter: Meter, in_flight: usize, mut calls: impl Iterator<Item = Call<()>>) -> Result<()> {
+    meter.rate(&mut calls, in_flight, |it| it.next().context("no calls"), |_, it| Ok(it.wait()?))
 }

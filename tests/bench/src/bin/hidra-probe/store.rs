@@ -8,13 +8,9 @@ use anyhow::{ensure, Result};
 use hidra_kv::StoreRef;
 use hidra_orb::{Call, CallError, Orb, Reference};
 
-use crate::meter::{latencies, rates};
+use crate::meter::Meter;
 use crate::report;
 
-/// All calls are about one key, so all writes conflict.
-pub const KEY: &str = "benchmark";
-pub const VALUE: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
-const IN_FLIGHT: usize = 64;
 /// So many writes come before a fault, and after it.
 const MARGIN: usize = 20;
 
@@ -22,26 +18,39 @@ pub trait Client {
     /// A call that is under way.
     type Pending;
 
-    fn begin_write(&mut self) -> Result<Self::Pending>;
-    fn begin_read(&mut self) -> Result<Self::Pending>;
-    /// Waits for a call's answer, and checks it.
-    fn finish(&mut self, call: Self::Pending) -> Result<()>;
+    fn begin_write(&mut self, key: &str, value: &str) -> Result<Self::Pending>;
+
+    fn begin_read(&mut self, key: &str) -> Result<Self::Pending>;
+
+    /// Waits for a call's answer, which for a read is the value.
+    fn finish(&mut self, call: Self::Pending) -> Result<Option<String>>;
 
     /// Does all that a client must to get a write through a failure.
-    fn write_persistently(&mut self) -> Result<()> {
-        self.write()
+    fn write_persistently(&mut self, key: &str, value: &str) -> Result<()> {
+        self.begin_write(key, value).and_then(|call| self.finish(call)).map(drop)
     }
 
     /// Whether the server on this node puts the writes in order.
     fn is_beside_leader(&mut self) -> Result<bool>;
-
-    fn write(&mut self) -> Result<()> {
-        self.begin_write().and_then(|call| self.finish(call))
-    }
 }
 
-#[derive(clap::Subcommand)]
-pub enum Load {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Each call is about a random one of so many keys. With one, all writes conflict
+    #[arg(long, default_value_t = 1)]
+    keys: usize,
+    #[arg(long, default_value_t = 64)]
+    value_bytes: usize,
+    /// How many calls are under way at once, for a rate
+    #[arg(long, default_value_t = 64)]
+    in_flight: usize,
+    load: Load,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Load {
+    /// Write each key, and print a line
+    Fill,
     /// Microseconds for each write, one at a time
     WriteLatency,
     /// Writes a second
@@ -54,28 +63,52 @@ pub enum Load {
     Leads,
 }
 
-impl Load {
-    pub fn run<C: Client>(&self, client: &mut C) -> Result<()> {
-        client.write_persistently()?;
-        match self {
-            Self::WriteLatency => report(&latencies(|| client.write())?),
-            Self::WriteRate => report(&rates(client, IN_FLIGHT, C::begin_write, C::finish)?),
-            Self::ReadRate => report(&rates(client, IN_FLIGHT, C::begin_read, C::finish)?),
-            Self::Gap => report(&[longest_gap(client)?.as_secs_f64() * 1e3]),
-            Self::Leads => report(&client.is_beside_leader()?),
+impl Args {
+    pub fn run<C: Client>(&self, mut client: C, meter: Meter) -> Result<()> {
+        let keys = Vec::from_iter((0..self.keys).map(|number| format!("key{number:06}")));
+        let (value, client) = (&"v".repeat(self.value_bytes), &mut client);
+        let any_key = || &keys[fastrand::usize(..keys.len())];
+        let write = |it: &mut C| it.begin_write(any_key(), value);
+        client.write_persistently(&keys[0], value)?;
+        match self.load {
+            Load::Fill => {
+                for some in keys.chunks(self.in_flight) {
+                    let calls = Vec::from_iter(some.iter().map(|it| client.begin_write(it, value)));
+                    calls.into_iter().try_for_each(|call| client.finish(call?).map(drop))?;
+                }
+                report(&keys.len())
+            }
+            Load::WriteLatency => {
+                meter.latency(|| write(client).and_then(|call| client.finish(call)).map(drop))
+            }
+            Load::WriteRate => {
+                meter.rate(client, self.in_flight, write, |it, call| it.finish(call).map(drop))
+            }
+            Load::ReadRate => {
+                let check = |it: &mut C, call| {
+                    ensure!(it.finish(call)?.as_ref() == Some(value), "a read has the wrong value");
+                    Ok(())
+                };
+                meter.rate(client, self.in_flight, |it| it.begin_read(any_key()), check)
+            }
+            Load::Gap => {
+                let gap = longest_gap(|| client.write_persistently(any_key(), value))?;
+                report(&[gap.as_secs_f64() * 1e3])
+            }
+            Load::Leads => report(&client.is_beside_leader()?),
         }
     }
 }
 
-fn longest_gap(client: &mut impl Client) -> Result<Duration> {
+fn longest_gap(mut write: impl FnMut() -> Result<()>) -> Result<Duration> {
     let (end, has_ended) = mpsc::channel();
     thread::spawn(move || end.send(io::stdin().lines().count()));
-    (0..MARGIN).try_for_each(|_| client.write_persistently())?;
+    (0..MARGIN).try_for_each(|_| write())?;
     println!("ready");
     let (mut last, mut longest) = (Instant::now(), Duration::ZERO);
     let before_the_end = std::iter::from_fn(|| has_ended.try_recv().is_err().then_some(0));
     for _ in before_the_end.chain(0..MARGIN) {
-        client.write_persistently()?;
+        write()?;
         (longest, last) = (longest.max(last.elapsed()), Instant::now());
     }
     Ok(longest)
@@ -101,20 +134,19 @@ impl Kv {
 impl Client for Kv {
     type Pending = KvCall;
 
-    fn begin_write(&mut self) -> Result<KvCall> {
-        Ok(KvCall::Write(self.store.put(KEY, VALUE)))
+    fn begin_write(&mut self, key: &str, value: &str) -> Result<KvCall> {
+        Ok(KvCall::Write(self.store.put(key, value)))
     }
 
-    fn begin_read(&mut self) -> Result<KvCall> {
-        Ok(KvCall::Read(self.store.get(KEY)))
+    fn begin_read(&mut self, key: &str) -> Result<KvCall> {
+        Ok(KvCall::Read(self.store.get(key)))
     }
 
-    fn finish(&mut self, call: KvCall) -> Result<()> {
-        match call {
-            KvCall::Write(call) => call.wait()?,
-            KvCall::Read(call) => ensure!(call.wait()? == VALUE, "a read has the wrong value"),
-        }
-        Ok(())
+    fn finish(&mut self, call: KvCall) -> Result<Option<String>> {
+        Ok(match call {
+            KvCall::Write(call) => call.wait().map(|()| None)?,
+            KvCall::Read(call) => Some(call.wait()?),
+        })
     }
 
     fn is_beside_leader(&mut self) -> Result<bool> {

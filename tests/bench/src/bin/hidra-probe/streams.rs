@@ -3,8 +3,7 @@
 use anyhow::Result;
 
 use crate::connections::{Connection, Protocol};
-use crate::meter::{latencies, Meter};
-use crate::report;
+use crate::meter::Meter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,32 +24,36 @@ enum Role {
     Echo,
     /// Send, until it is killed
     Source,
-    /// Count the bytes that come in each second
+    /// Count the messages that come in each second
     Sink,
 }
 
-pub fn run(&Args { role, protocol, bytes, batch }: &Args) -> Result<()> {
+pub fn run(&Args { role, protocol, bytes, batch }: &Args, mut meter: Meter) -> Result<()> {
     let is_server = matches!(role, Role::Echo | Role::Sink);
     let mut connection = protocol.open(is_server, matches!(role, Role::Ping | Role::Echo))?;
     let message = Vec::from_iter((0..bytes).map(|place| place as u8));
     match role {
-        Role::Ping => report(&latencies(|| {
-            connection.send(&message, 1)?;
-            receive_whole(&mut *connection, bytes)
-        })?),
-        Role::Echo => loop {
+        Role::Ping => meter.latency(|| exchange(&mut *connection, &message)),
+        Role::Echo => {
             receive_whole(&mut *connection, bytes)?;
-            connection.send(&message, 1)?;
-        },
+            loop {
+                exchange(&mut *connection, &message)?;
+            }
+        }
         Role::Source => loop {
             connection.send(&message, batch)?;
         },
         Role::Sink => {
-            let mut meter = Meter::default();
-            while meter.add(connection.receive()?) {}
-            report(&meter.per_second)
+            while meter.add(connection.receive()? as f64 / bytes as f64) {}
+            meter.report()
         }
     }
+}
+
+/// Sends a message, and waits for one of the same size.
+fn exchange(connection: &mut dyn Connection, message: &[u8]) -> Result<()> {
+    let received = connection.send_and_receive(message)?;
+    receive_whole(connection, message.len() - received)
 }
 
 fn receive_whole(connection: &mut dyn Connection, mut bytes: usize) -> Result<()> {
