@@ -169,35 +169,56 @@ impl Descriptor<Ioctl> for OpenFile {
         timeout_ns: &mut u64,
         mut attempt: impl FnMut(&mut Ioctl) -> Result<T, Errno>,
     ) -> Result<T> {
+        let (readers, now) = (&self.node().data_readers, sys::now());
         // `FOREVER` saturates to `NEVER`.
-        let deadline =
-            if call.may_block { sys::now().plus(Span(*timeout_ns)) } else { Instant::ZERO };
+        let deadline = if call.may_block { now.plus(Span(*timeout_ns)) } else { Instant::ZERO };
+        readers.enter(now);
         loop {
             let mark = self.changed.mark();
-            match attempt(call) {
-                Err(Errno::WouldBlock) if sys::now() < deadline => {}
+            let outcome = attempt(call);
+            self.read_sockets();
+            match outcome {
+                Err(Errno::WouldBlock) if now < deadline => {}
                 outcome => return Ok(outcome?),
             }
-            loop {
-                if current!().signal_pending() {
-                    // If no handler runs, as after a stop, the call starts again with what is left.
-                    if deadline != Instant::NEVER {
-                        *timeout_ns = deadline.since(sys::now()).0;
-                    }
-                    return Err(ERESTARTNOHAND);
-                }
-                // Frames that are for other ports end no wait.
-                if !mark.is_current() || sys::now() >= deadline {
-                    break;
-                }
-                mark.wait_in_pool(&self.node().data_readers.programs, deadline);
-                self.node().driver().receive_data();
+            // Frames that are for other ports end no wait.
+            while mark.is_current() {
+                self.check_wait(deadline, timeout_ns)?;
+                mark.wait_in_pool(&readers.programs, deadline);
+                self.read_sockets();
             }
+            // A busy port may change for ever and give this caller nothing.
+            if let Err(error) = self.check_wait(deadline, timeout_ns) {
+                let last_error =
+                    |errno: Errno| if errno == Errno::WouldBlock { error } else { errno.into() };
+                return attempt(call).map_err(last_error);
+            }
+            readers.enter(sys::now());
         }
     }
 }
 
 impl OpenFile {
+    /// Takes in the frames that were left to this caller.
+    fn read_sockets(&self) {
+        if self.node().data_readers.leave() {
+            self.node().driver().receive_data();
+        }
+    }
+
+    /// Fails if a wait has to end, for a signal or because its time is over.
+    fn check_wait(&self, deadline: Instant, timeout_ns: &mut u64) -> Result {
+        let left = (deadline != Instant::NEVER).then(|| deadline.since(sys::now()).0);
+        if left == Some(0) {
+            return Err(Errno::WouldBlock.into());
+        } else if current!().signal_pending() {
+            // If no handler runs, as after a stop, the call starts again with what is left.
+            *timeout_ns = left.unwrap_or(*timeout_ns);
+            return Err(ERESTARTNOHAND);
+        }
+        Ok(())
+    }
+
     fn next_event(&self, cursor: Cursor) -> Option<(Event, Cursor)> {
         self.node().driver().inspect(|it, now| it.peek(now, self.owner, cursor))
     }

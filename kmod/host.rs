@@ -6,8 +6,10 @@ use core::ops::{Deref, DerefMut};
 
 use kernel::alloc::Flags;
 use kernel::prelude::*;
+use kernel::sync::{Arc, UniqueArc};
 use kernel::uaccess::UserSlice;
 
+use crate::sys::extend_within_capacity;
 pub use crate::sys::{crc32c, hmac_sha256, wipe, Aead};
 
 /// An allocation failed.
@@ -27,10 +29,26 @@ pub fn boxed<T>(value: T) -> Result<Boxed<T>, NoMemory> {
     KBox::new(value, flags()).map_err(|_| NoMemory)
 }
 
+/// A value on the heap that is freed with its last clone.
+pub type Counted<T> = Arc<T>;
+
+/// One that can still be changed. Making it a [`Counted`] cannot fail.
+pub type Unique<T> = UniqueArc<T>;
+
+/// Moves `value` to the heap, to be shared later.
+pub fn unique<T>(value: T) -> Result<Unique<T>, NoMemory> {
+    UniqueArc::new(value, flags()).map_err(|_| NoMemory)
+}
+
 impl Aead {
     /// One that has yet to be given a key.
     pub fn boxed() -> Result<Boxed<Self>, NoMemory> {
-        boxed(Self::new().ok_or(NoMemory)?)
+        boxed(Self::new(false).ok_or(NoMemory)?)
+    }
+
+    /// The same, for many large frames. It may sleep.
+    pub fn for_data() -> Result<Boxed<Self>, NoMemory> {
+        boxed(Self::new(true).ok_or(NoMemory)?)
     }
 }
 
@@ -55,6 +73,16 @@ impl<T> List<T> {
         self.0.push_within_capacity(item).map_err(|_| NoMemory)
     }
 
+    /// How many more items fit without allocating.
+    pub fn room(&self) -> usize {
+        self.0.capacity().saturating_sub(self.0.len())
+    }
+
+    /// Drops all items, and keeps their room.
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
     /// Takes the last item.
     pub fn pop(&mut self) -> Option<T> {
         self.0.pop()
@@ -68,8 +96,12 @@ impl<T> List<T> {
 
 impl List<u8> {
     /// Appends `bytes`, allocating if no room was reserved.
+    #[inline(always)]
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), NoMemory> {
-        self.0.extend_from_slice(bytes, flags()).map_err(|_| NoMemory)
+        if self.room() < bytes.len() {
+            self.reserve(bytes.len())?;
+        }
+        extend_within_capacity(&mut self.0, bytes).then_some(()).ok_or(NoMemory)
     }
 
     /// Appends a caller's bytes.

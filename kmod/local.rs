@@ -5,8 +5,8 @@
 use core::ops::DerefMut;
 
 use kernel::prelude::*;
-use kernel::sync::atomic::{Atomic, Relaxed};
-use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, SpinLock, SpinLockGuard};
+use kernel::sync::atomic::{Atomic, Full, Relaxed};
+use kernel::sync::{new_mutex, new_spinlock, Arc, Mutex, MutexGuard, SpinLock, SpinLockGuard};
 
 use crate::clocks::Clocks;
 use crate::driver::{DataPath, Platform, Summary, Waiter};
@@ -24,6 +24,7 @@ pub(crate) struct LocalNode {
     /// A spinlock, so that a program preempted in a request cannot delay a heartbeat.
     #[pin]
     membership: SpinLock<Membership>,
+    has_changed: Atomic<bool>,
     #[pin]
     data_path: Mutex<DataPath<Self>>,
     #[pin]
@@ -48,6 +49,7 @@ pub(crate) struct LocalNode {
 impl Platform for LocalNode {
     type Sockets = Network;
     type PortOwner = PortHandle;
+    type DataPathGuard<'a> = MutexGuard<'a, DataPath<Self>>;
 
     fn now(&self) -> Instant {
         sys::now()
@@ -61,7 +63,15 @@ impl Platform for LocalNode {
         self.membership.lock()
     }
 
-    fn data_path(&self) -> impl DerefMut<Target = DataPath<Self>> {
+    fn note_change(&self) {
+        self.has_changed.xchg(true, Full);
+    }
+
+    fn take_change(&self) -> bool {
+        self.has_changed.xchg(false, Full)
+    }
+
+    fn data_path(&self) -> Self::DataPathGuard<'_> {
         self.data_path.lock()
     }
 
@@ -87,6 +97,7 @@ impl LocalNode {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let node = try_pin_init!(Self {
             membership <- new_spinlock!(Membership::new()?),
+            has_changed: Atomic::new(false),
             data_path <- new_mutex!(DataPath::new()?),
             summary <- new_spinlock!(Summary::default()),
             network <- new_spinlock!(None),

@@ -59,17 +59,25 @@ struct Hidra {
     _sleep: sys::Notifier<power::PowerEvents>,
     _reverts: sys::Notifier<power::PowerEvents>,
     _nodes: sys::Notifier<power::PowerEvents>,
+    _bursts: sys::Segmentation,
 }
 
 impl kernel::Module for Hidra {
     fn init(_: &'static ThisModule) -> Result<Self> {
+        let bursts = sys::Segmentation::register(network::DATA_SOCKET.ethertype)?;
         let namespaces = Arc::new(sys::Namespaces::watch()?, GFP_KERNEL)?;
         let sleep = sys::Notifier::on_sleep(power::PowerEvents(namespaces.clone()))?;
         let reverts = sys::Notifier::on_revert(power::PowerEvents(namespaces.clone()))?;
         let nodes = sys::Notifier::on_reboot(power::PowerEvents(namespaces))?;
         // Anyone may read the view. Each request that changes something checks its caller.
         let device = sys::MiscDevice::register::<device::OpenFile>(c"hidra", 0o666)?;
-        Ok(Self { _device: device, _sleep: sleep, _reverts: reverts, _nodes: nodes })
+        Ok(Self {
+            _device: device,
+            _sleep: sleep,
+            _reverts: reverts,
+            _nodes: nodes,
+            _bursts: bursts,
+        })
     }
 }
 

@@ -13,15 +13,16 @@ use kernel::sync::atomic::{Atomic, Relaxed};
 use kernel::sync::Arc;
 
 use crate::addresses::{AddressBook, Addresses, BROADCAST};
-use crate::driver::Sockets;
+use crate::driver::{ReceivedFrame, Sockets};
 use crate::link::Link;
 use crate::node::{NodeId, NodeSet};
 use crate::sys::{
-    self, Interface, Mac, Net, Notifier, OnInterface, PacketSocket, Panicking, SocketOptions,
-    SpareFrame, Waker,
+    self, Frame, FrameChain, Interface, Mac, Net, Notifier, OnInterface, PacketSocket, Panicking,
+    SocketOptions, SpareFrame, Waker,
 };
+use crate::transport::Burst;
 use crate::uapi::{Up, MAX_LINKS};
-use crate::wire::{Plane, Transmit};
+use crate::wire::{Transmit, HEADER_BYTES};
 
 const CONTROL_SOCKET: SocketOptions = SocketOptions {
     // The first of the two that IEEE 802 leaves for local use.
@@ -33,7 +34,7 @@ const CONTROL_SOCKET: SocketOptions = SocketOptions {
     priority: 7,
 };
 
-const DATA_SOCKET: SocketOptions = SocketOptions {
+pub(crate) const DATA_SOCKET: SocketOptions = SocketOptions {
     ethertype: 0x88b6,
     receive_bytes: 8 << 20,
     send_bytes: 4 << 20,
@@ -72,13 +73,6 @@ impl Nic {
             data: PacketSocket::open(net, &DATA_SOCKET, data)?,
             book: AddressBook::new()?,
         })
-    }
-
-    fn socket(&self, plane: Plane) -> &PacketSocket {
-        match plane {
-            Plane::Control => &self.control,
-            Plane::Data => &self.data,
-        }
     }
 
     fn bind(&self, index: c_int) -> Result {
@@ -149,10 +143,11 @@ impl Deref for Network {
 
 impl Sockets for Network {
     type Source = Mac;
+    type Frame = Frame;
 
-    fn send(&self, plane: Plane, transmit: &Transmit, frame: &[u8]) -> u64 {
+    fn send_control(&self, transmit: &Transmit, frame: &[u8]) -> u64 {
         let failures = |nic: &Nic| {
-            let (socket, index) = (nic.socket(plane), nic.index.load(Relaxed));
+            let (socket, index) = (&nic.control, nic.index.load(Relaxed));
             let fails = |&to: &Mac| socket.send(index, to, frame).is_err();
             match transmit.to {
                 _ if transmit.needs_broadcast => fails(&BROADCAST).into(),
@@ -166,17 +161,40 @@ impl Sockets for Network {
         self.chosen(transmit).map(failures).fold(0, u64::saturating_add)
     }
 
-    fn receive<'a>(
-        &self,
-        plane: Plane,
-        link: Link,
-        buffer: &'a mut [u8],
-    ) -> Option<(&'a mut [u8], Mac)> {
-        self.on(link)?.socket(plane).receive(buffer)
+    fn receive_control<'a>(&self, link: Link, buffer: &'a mut [u8]) -> Option<(&'a mut [u8], Mac)> {
+        self.on(link)?.control.receive(buffer)
     }
 
     fn learn(&self, link: Link, node: NodeId, source: Mac) {
         self.on(link).inspect(|nic| nic.book.learn(node, source));
+    }
+
+    fn send_data(&self, link: Link, burst: &mut Burst) -> u64 {
+        let Some(nic) = self.on(link) else { return 0 };
+        let (mut chain, frames) = (FrameChain::default(), burst.frames());
+        let add = |&place: &usize| {
+            let length = u16::try_from(burst.frame_bytes(place));
+            length.is_ok_and(|length| chain.push(length, |room| burst.seal(place, room)))
+        };
+        let built = (0..frames).take_while(add).count();
+        let to = nic.book.find(burst.to).unwrap_or(BROADCAST);
+        let is_taken = nic.data.send_chain(nic.index.load(Relaxed), to, chain);
+        frames.saturating_sub(if is_taken { built } else { 0 }) as u64
+    }
+
+    fn receive_data(&self, link: Link, limit: usize, take: impl FnMut(Frame)) -> usize {
+        let next = || self.on(link)?.data.receive_in_place(HEADER_BYTES);
+        core::iter::from_fn(next).take(limit).map(take).count()
+    }
+}
+
+impl ReceivedFrame for Frame {
+    fn bytes(&self) -> &[u8] {
+        self.bytes()
+    }
+
+    fn make_whole(&mut self) -> Option<&mut [u8]> {
+        self.make_whole()
     }
 }
 

@@ -20,6 +20,17 @@ pub fn boxed<T>(value: T) -> Result<Boxed<T>, NoMemory> {
     Ok(Box::new(value))
 }
 
+/// A value on the heap that is freed with its last clone.
+pub type Counted<T> = std::sync::Arc<T>;
+
+/// One that can still be changed. Making it a [`Counted`] cannot fail.
+pub type Unique<T> = Box<T>;
+
+/// Moves `value` to the heap, to be shared later.
+pub fn unique<T>(value: T) -> Result<Unique<T>, NoMemory> {
+    boxed(value)
+}
+
 /// A vector that grows only when asked to, and fallibly.
 #[derive(Debug)]
 pub struct List<T>(Vec<T>);
@@ -43,6 +54,16 @@ impl<T> List<T> {
         }
         self.0.push(item);
         Ok(())
+    }
+
+    /// How many more items fit without allocating.
+    pub fn room(&self) -> usize {
+        self.0.capacity().saturating_sub(self.0.len())
+    }
+
+    /// Drops all items, and keeps their room.
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 
     /// Takes the last item.
@@ -101,27 +122,35 @@ impl Aead {
         boxed(Self(Aes256Gcm::new(&Default::default())))
     }
 
+    /// The same, for many large frames. In the kernel, it may sleep.
+    pub fn for_data() -> Result<Boxed<Self>, NoMemory> {
+        Self::boxed()
+    }
+
     /// Replaces the key.
     pub fn set_key(&mut self, key: &[u8; 32]) {
         self.0 = Aes256Gcm::new(key.into());
     }
 
-    /// Encrypts `payload` in place, and returns the tag of it and `header`.
-    pub fn seal(&self, nonce: &[u8; 12], header: &[u8], payload: &mut [u8]) -> [u8; 16] {
-        // It fails only beyond 64 GiB.
-        self.0.encrypt_in_place_detached(nonce.into(), header, payload).unwrap_or_default().into()
+    /// Encrypts a frame in place, but for its first `header_bytes`. Its last 16 become the tag of all.
+    pub fn seal(&mut self, nonce: &[u8; 12], header_bytes: usize, frame: &mut [u8]) -> bool {
+        parts(header_bytes, frame).is_some_and(|(header, payload, tag)| {
+            let made = self.0.encrypt_in_place_detached(nonce.into(), header, payload);
+            made.map(|it| *tag = it.into()).is_ok()
+        })
     }
 
-    /// Decrypts `payload` in place, and says whether `tag` is right. If not, `payload` is spoilt.
-    pub fn open(
-        &self,
-        nonce: &[u8; 12],
-        header: &[u8],
-        payload: &mut [u8],
-        tag: &[u8; 16],
-    ) -> bool {
-        self.0.decrypt_in_place_detached(nonce.into(), header, payload, tag.into()).is_ok()
+    /// Decrypts such a frame in place, and says whether its tag is right. If not, it is spoilt.
+    pub fn open(&mut self, nonce: &[u8; 12], header_bytes: usize, frame: &mut [u8]) -> bool {
+        parts(header_bytes, frame).is_some_and(|(header, payload, tag)| {
+            self.0.decrypt_in_place_detached(nonce.into(), header, payload, (&*tag).into()).is_ok()
+        })
     }
+}
+
+fn parts(header_bytes: usize, frame: &mut [u8]) -> Option<(&[u8], &mut [u8], &mut [u8; 16])> {
+    let (header, rest) = frame.split_at_mut_checked(header_bytes)?;
+    rest.split_last_chunk_mut().map(|(payload, tag)| (&*header, payload, tag))
 }
 
 /// The HMAC-SHA256 of `parts`, joined.

@@ -2,11 +2,11 @@
 //! never waits for memory, a disk or a program.
 
 use super::platform::{Next, Platform};
-use super::sockets::{receive_batch, Sockets};
+use super::sockets::Sockets;
 use crate::host::{List, NoMemory};
+use crate::link::Link;
 use crate::time::{Instant, Span};
 use crate::uapi::MAX_MTU;
-use crate::wire::Plane;
 
 /// After so many frames the thread rests, so that a flood cannot take the processor.
 const BURST_FRAMES: usize = 256;
@@ -41,9 +41,24 @@ impl<P: Platform> Heartbeat<P> {
     /// Takes in the frames that wait, and says whether it is time for a rest.
     fn receive(&mut self, node: &P) -> bool {
         let Self { sockets, buffer, allowance } = self;
-        let taken = receive_batch(sockets, Plane::Control, *allowance, buffer, |link, frame| {
-            node.driver().update(|it, now| it.handle_frame(now, link, frame))
-        });
+        // The links take turns, so that a flood on one does not hide the other. A socket found empty is
+        // not asked again, since its next frame ends the thread's wait.
+        let (mut links, mut taken) = (Link::BOTH.map(Some), 0usize);
+        while taken < *allowance && links.iter().any(Option::is_some) {
+            for place in &mut links {
+                *place = place.filter(|&link| {
+                    let Some((frame, source)) = sockets.receive_control(link, buffer) else {
+                        return false;
+                    };
+                    let sender = node.driver().update(|it, now| it.handle_frame(now, link, frame));
+                    if let Some(sender) = sender {
+                        sockets.learn(link, sender, source);
+                    }
+                    taken = taken.saturating_add(1);
+                    true
+                });
+            }
+        }
         let is_flooded = taken >= *allowance;
         *allowance = if is_flooded { BURST_FRAMES } else { allowance.saturating_sub(taken) };
         is_flooded
@@ -61,7 +76,7 @@ impl<P: Platform> Heartbeat<P> {
                 Err(deadline) => return deadline,
             };
             let frame = self.buffer.get(..transmit.length);
-            let failures = frame.map_or(1, |it| self.sockets.send(Plane::Control, &transmit, it));
+            let failures = frame.map_or(1, |it| self.sockets.send_control(&transmit, it));
             if failures > 0 {
                 node.driver().inspect(|it, _| it.handle_send_failures(failures));
             }

@@ -29,6 +29,7 @@ use hidra_core::{clocks, errno, host, link, membership, node, time, transport, u
 mod arguments;
 mod data_path;
 mod heartbeat;
+mod intake;
 mod monitor;
 mod platform;
 mod port;
@@ -41,5 +42,5 @@ pub use self::heartbeat::Heartbeat;
 pub use self::platform::{DataPath, Driver, Next, Platform, PortOwner, Summary, Waiter};
 pub use self::port::Port;
 pub use self::requests::{answer, Descriptor};
-pub use self::sockets::Sockets;
+pub use self::sockets::{ReceivedFrame, Sockets};
 pub use self::state_file::{StateFile, StateWriter};

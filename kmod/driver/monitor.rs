@@ -23,6 +23,7 @@ impl<P: Platform> Driver<'_, P> {
         membership.handle_clocks(clocks);
         self.notice_resume(&mut membership, clocks.now);
         let outcome = action(&mut membership, clocks.now);
+        self.0.note_change();
         // Under the lock, so that no frame can report a lease given up that the page still shows.
         self.0.publish_lease(membership.poll_lease());
         let (has_events, has_record) = (membership.take_wakeup(), membership.is_writer_due());
@@ -98,6 +99,7 @@ impl<P: Platform> Driver<'_, P> {
             Ok(()) => membership.handle_wake(now, session),
             Err(_) => membership.stop(now, uapi::DOWN_SHUTDOWN),
         }
+        self.0.note_change();
         self.0.publish_lease(membership.poll_lease());
         self.0.wake(Waiter::Monitor);
     }

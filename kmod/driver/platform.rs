@@ -2,16 +2,14 @@
 
 use core::ops::DerefMut;
 
+use super::intake::Intake;
 use super::sockets::Sockets;
 use crate::clocks::Clocks;
-use crate::host::{List, NoMemory};
+use crate::host::NoMemory;
 use crate::membership::Membership;
 use crate::time::Instant;
 use crate::transport::{PortState, Stats, Transport};
 use crate::wire::Session;
-
-/// The room for frames that are built together, and then sent together. Each loop then runs warm.
-const BURST_BYTES: usize = 56 << 10;
 
 /// One node's clock, locks, threads and lease page.
 ///
@@ -21,10 +19,10 @@ pub trait Platform: Sized {
     type Sockets: Sockets;
     /// The way to a port's owner.
     type PortOwner: PortOwner;
-
-    /// Whether the platform silences the transport before the machine sleeps. If not, it must report
-    /// each sleep through [`Self::poll_resume`].
-    const IS_WARNED_OF_SLEEP: bool = true;
+    /// A hold of the transport's lock.
+    type DataPathGuard<'a>: DerefMut<Target = DataPath<Self>>
+    where
+        Self: 'a;
 
     /// The time on the steady clock.
     fn now(&self) -> Instant;
@@ -36,8 +34,15 @@ pub trait Platform: Sized {
     /// program can delay a heartbeat. It may be a spinlock.
     fn membership(&self) -> impl DerefMut<Target = Membership>;
 
+    /// Notes that the membership may have changed. It must not sleep.
+    fn note_change(&self);
+
+    /// Whether that was noted since the last call. The transport leaves the membership's lock alone if not,
+    /// so a platform that learns of a sleep only through [`Self::poll_resume`] must always say yes.
+    fn take_change(&self) -> bool;
+
     /// Takes the transport's lock, whose holder may sleep.
-    fn data_path(&self) -> impl DerefMut<Target = DataPath<Self>>;
+    fn data_path(&self) -> Self::DataPathGuard<'_>;
 
     /// Takes the summary's lock, which may be a spinlock too.
     fn summary(&self) -> impl DerefMut<Target = Summary>;
@@ -104,7 +109,11 @@ pub trait PortOwner: Clone {
 pub struct DataPath<P: Platform> {
     pub(super) transport: Transport<P::PortOwner>,
     pub(super) sockets: Option<P::Sockets>,
-    pub(super) buffer: List<u8>,
+    pub(super) intake: Intake<<P::Sockets as Sockets>::Frame>,
+    /// How many threads are sending, each with a clone of the sockets.
+    pub(super) bursts_under_way: usize,
+    /// Whether frames came or went since the last turn of the transport's thread.
+    pub(super) was_busy: bool,
     /// When the transport's thread wakes by itself.
     pub(super) alarm: Instant,
     pub(super) node_is_up: bool,
@@ -116,7 +125,9 @@ impl<P: Platform> DataPath<P> {
         Ok(Self {
             transport: Transport::new()?,
             sockets: None,
-            buffer: List::zeroed(BURST_BYTES)?,
+            intake: Intake::new()?,
+            bursts_under_way: 0,
+            was_busy: false,
             alarm: Instant::NEVER,
             node_is_up: false,
         })

@@ -1,6 +1,6 @@
 //! A program's hold on its port.
 
-use super::platform::{DataPath, Driver, Platform, PortOwner};
+use super::platform::{Driver, Platform, PortOwner};
 use crate::errno::Errno;
 use crate::time::Instant;
 use crate::transport::{Caller, PortState, Shared, Transport};
@@ -22,6 +22,11 @@ impl<P: Platform> Port<P> {
     ) -> Result<Self, Errno> {
         node.driver().transport(|it, now| it.open(now, request, caller, owner.clone()))?;
         Ok(Self { number: request.address.port, owner })
+    }
+
+    /// Its own number.
+    pub fn number(&self) -> u32 {
+        self.number
     }
 
     /// The way to its owner.
@@ -68,8 +73,8 @@ pub(super) struct Access<'a, P: Platform> {
     port: &'a Port<P>,
 }
 
-impl<P: Platform> Access<'_, P> {
-    fn conclude(&self, path: &mut DataPath<P>, now: Instant) {
+impl<'a, P: Platform> Access<'a, P> {
+    fn leave(&self, path: P::DataPathGuard<'a>, now: Instant) {
         // What an owner does itself causes no wake-up.
         if P::PortOwner::KEEPS_STATE {
             if let Some(state) = path.transport.state(self.port.number) {
@@ -77,7 +82,7 @@ impl<P: Platform> Access<'_, P> {
                 self.port.owner.notify(state);
             }
         }
-        self.driver.conclude(path, now);
+        self.driver.leave(path, now);
     }
 }
 
@@ -85,32 +90,18 @@ impl<P: Platform> Shared for Access<'_, P> {
     type Token = P::PortOwner;
 
     fn with<R>(&mut self, action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> R) -> R {
-        let mut path = self.driver.0.data_path();
-        let now = self.driver.catch_up(&mut path);
+        let (mut path, now) = self.driver.enter();
         let outcome = action(&mut path.transport, now);
-        self.conclude(&mut path, now);
+        self.leave(path, now);
         outcome
     }
 
-    /// If this leaves anything to do, the transport's thread is due anyway.
+    /// What this leaves to do concerns only its own port, or else the transport's thread is due anyway.
     fn begin<R>(
         &mut self,
         action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> Result<R, Errno>,
     ) -> Result<R, Errno> {
-        let mut path = self.driver.0.data_path();
-        let now = self.driver.catch_up(&mut path);
-        action(&mut path.transport, now).inspect_err(|_| self.conclude(&mut path, now))
-    }
-
-    fn end<R>(&mut self, action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> R) -> R {
-        // Only catching up reveals a sleep since `begin`.
-        if !P::IS_WARNED_OF_SLEEP {
-            return self.with(action);
-        }
-        let mut path = self.driver.0.data_path();
-        let now = self.driver.0.now();
-        let outcome = action(&mut path.transport, now);
-        self.conclude(&mut path, now);
-        outcome
+        let (mut path, now) = self.driver.enter();
+        action(&mut path.transport, now).inspect_err(|_| self.leave(path, now))
     }
 }

@@ -163,7 +163,9 @@ pub fn answer<C: Call, D: Descriptor<C>>(descriptor: &D, call: &mut C) -> Outcom
             require_port_user(node, call)?;
             descriptor.open_port(request, call.caller())
         }),
-        uapi::NR_PORT_CLOSE..=uapi::NR_GROUP_LEAVE => answer_on_port(descriptor, call),
+        uapi::NR_PORT_CLOSE..=uapi::NR_GROUP_LEAVE | uapi::NR_PORT_EXCHANGE => {
+            answer_on_port(descriptor, call)
+        }
         _ => Err(Errno::UnknownRequest.into()),
     }
 }
@@ -172,21 +174,20 @@ fn answer_on_port<C: Call>(descriptor: &impl Descriptor<C>, call: &mut C) -> Out
     let (node, port) = (descriptor.node(), descriptor.port().ok_or(Errno::NoPort)?);
     let (mut access, number) = (port.on(node), port.number);
     match call.number() {
-        uapi::NR_PORT_SEND => call.serve(|request: &mut uapi::PortSend, call| {
-            request.sent = 0;
-            let messages = read_batch(call, request)?;
-            let send = |call: &mut C| transport::send(&mut access, call, number, &messages);
-            request.sent = descriptor.blocking(call, &mut request.timeout_ns, send)?;
-            Ok(())
-        }),
-        uapi::NR_PORT_RECEIVE => call.serve(|request: &mut uapi::PortReceive, call| {
-            let mut timeout_ns = request.timeout_ns;
-            let outcome = descriptor.blocking_receive(call, &mut timeout_ns, |call| {
-                let _turn = descriptor.receiving();
-                transport::receive(&mut access, call, number, request)
-            });
-            request.timeout_ns = timeout_ns;
-            outcome
+        uapi::NR_PORT_SEND => call.serve(|request, call| send(descriptor, port, call, request)),
+        uapi::NR_PORT_RECEIVE => {
+            call.serve(|request, call| receive(descriptor, port, call, request))
+        }
+        uapi::NR_PORT_EXCHANGE => call.serve(|request: &mut uapi::PortExchange, call| {
+            (request.receive.count, request.receive.length) = (0, 0);
+            if request.send.count > 0 {
+                send(descriptor, port, call, &mut request.send)?;
+                if request.send.sent < request.send.count {
+                    return Ok(());
+                }
+                request.send.count = 0;
+            }
+            receive(descriptor, port, call, &mut request.receive)
         }),
         uapi::NR_PORT_WATCH => call.serve(|request: &mut uapi::PortWatch, call| {
             let asked = *request;
@@ -205,6 +206,34 @@ fn answer_on_port<C: Call>(descriptor: &impl Descriptor<C>, call: &mut C) -> Out
         }
         _ => Err(Errno::UnknownRequest.into()),
     }
+}
+
+fn send<C: Call, D: Descriptor<C>>(
+    descriptor: &D,
+    port: &Port<D::Platform>,
+    call: &mut C,
+    request: &mut uapi::PortSend,
+) -> Outcome<C> {
+    request.sent = 0;
+    let (mut access, messages) = (port.on(descriptor.node()), read_batch(call, request)?);
+    let attempt = |call: &mut C| transport::send(&mut access, call, port.number, &messages);
+    request.sent = descriptor.blocking(call, &mut request.timeout_ns, attempt)?;
+    Ok(())
+}
+
+fn receive<C: Call, D: Descriptor<C>>(
+    descriptor: &D,
+    port: &Port<D::Platform>,
+    call: &mut C,
+    request: &mut uapi::PortReceive,
+) -> Outcome<C> {
+    let (mut access, mut timeout_ns) = (port.on(descriptor.node()), request.timeout_ns);
+    let outcome = descriptor.blocking_receive(call, &mut timeout_ns, |call| {
+        let _turn = descriptor.receiving();
+        transport::receive(&mut access, call, port.number, request)
+    });
+    request.timeout_ns = timeout_ns;
+    outcome
 }
 
 fn list_links(

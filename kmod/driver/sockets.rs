@@ -2,53 +2,54 @@
 
 use crate::link::Link;
 use crate::node::NodeId;
-use crate::wire::{Plane, Transmit};
+use crate::transport::Burst;
+use crate::wire::Transmit;
 
-/// A socket for each plane on each link, so that no control frame waits behind data. None ever blocks.
-pub trait Sockets {
-    /// Where a frame came from.
+/// A socket for each plane on each link, so that no control frame waits behind data. None waits for the
+/// network. Clones share them.
+pub trait Sockets: Clone {
+    /// Where a control frame came from.
     type Source;
+    /// A data frame that has arrived.
+    type Frame: ReceivedFrame;
 
-    /// Sends `frame` as `transmit` says. Returns how many of its copies were refused.
-    fn send(&self, plane: Plane, transmit: &Transmit, frame: &[u8]) -> u64;
+    /// Sends a control frame as `transmit` says. Returns how many of its copies were refused.
+    fn send_control(&self, transmit: &Transmit, frame: &[u8]) -> u64;
 
-    /// Takes a frame that waits, cut to the size of `buffer`.
-    fn receive<'a>(
+    /// Takes a control frame that waits, cut to the size of `buffer`.
+    fn receive_control<'a>(
         &self,
-        plane: Plane,
         link: Link,
         buffer: &'a mut [u8],
     ) -> Option<(&'a mut [u8], Self::Source)>;
 
     /// Hears that a frame from `source` was proven to be this node's.
     fn learn(&self, _link: Link, _node: NodeId, _source: Self::Source) {}
+
+    /// Seals the frames of a burst and sends them on one link. Returns how many were refused. It may
+    /// wait for memory.
+    fn send_data(&self, link: Link, burst: &mut Burst) -> u64;
+
+    /// Gives `take` up to `limit` of the data frames that wait, and returns how many.
+    fn receive_data(&self, link: Link, limit: usize, take: impl FnMut(Self::Frame)) -> usize;
 }
 
-/// Gives `take` the frames that wait until it has had about `limit`, and returns how many it had. The
-/// links take turns, so that a flood on one does not hide the other. `take` names a frame's sender,
-/// if that is proven.
-pub(super) fn receive_batch(
-    sockets: &impl Sockets,
-    plane: Plane,
-    limit: usize,
-    buffer: &mut [u8],
-    mut take: impl FnMut(Link, &mut [u8]) -> Option<NodeId>,
-) -> usize {
-    // A socket found empty is not asked again, since its next frame ends the thread's wait.
-    let (mut links, mut count) = (Link::BOTH.map(Some), 0usize);
-    while count < limit && links.iter().any(Option::is_some) {
-        for place in &mut links {
-            *place = place.filter(|&link| {
-                let Some((frame, source)) = sockets.receive(plane, link, buffer) else {
-                    return false;
-                };
-                if let Some(sender) = take(link, frame) {
-                    sockets.learn(link, sender, source);
-                }
-                count = count.saturating_add(1);
-                true
-            });
-        }
+/// A frame in the buffer that the network put it in.
+pub trait ReceivedFrame {
+    /// Its header at least, and all of it after [`Self::make_whole`].
+    fn bytes(&self) -> &[u8];
+
+    /// All of it, to be changed in place. That can fail for lack of memory.
+    fn make_whole(&mut self) -> Option<&mut [u8]>;
+}
+
+#[cfg(not(MODULE))]
+impl ReceivedFrame for Vec<u8> {
+    fn bytes(&self) -> &[u8] {
+        self
     }
-    count
+
+    fn make_whole(&mut self) -> Option<&mut [u8]> {
+        Some(self)
+    }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The kernel's crypto library, which works in any context, and its random numbers.
+//! The kernel's ciphers and hashes, and its random numbers.
 
 use core::ptr::NonNull;
 
@@ -9,35 +9,26 @@ use kernel::error::to_result;
 use kernel::prelude::*;
 
 extern "C" {
-    fn hidra_gcm_key_new() -> *mut c_void;
+    fn hidra_gcm_new(is_for_data: bool) -> *mut c_void;
+    fn hidra_gcm_free(key: *mut c_void);
     fn hidra_hmac_update(context: *mut bindings::hmac_sha256_ctx, data: *const u8, length: usize);
     fn hidra_wipe(secret: *mut u8, length: usize);
     fn hidra_gcm_set_key(key: *mut c_void, secret: *const u8) -> bool;
-    fn hidra_gcm_seal(
-        key: *const c_void,
-        nonce: *const u8,
-        header: *const u8,
+    fn hidra_gcm_crypt(
+        key: *mut c_void,
+        seals: bool,
+        nonce: &[u8; 12],
         header_length: usize,
-        payload: *mut u8,
+        frame: *mut u8,
         length: usize,
-        tag: *mut u8,
-    );
-    fn hidra_gcm_open(
-        key: *const c_void,
-        nonce: *const u8,
-        header: *const u8,
-        header_length: usize,
-        payload: *mut u8,
-        length: usize,
-        tag: *const u8,
     ) -> bool;
 }
 
-/// AES-256-GCM. Until it has a key it opens nothing, and seals only zeros.
+/// AES-256-GCM. Until it has a key it opens and seals nothing.
 ///
 /// # Invariants
 ///
-/// It owns `key`, the library's struct on the heap, which has been prepared if `is_keyed`.
+/// It owns `key`, a struct on the heap, which has been prepared if `is_keyed`.
 pub struct Aead {
     key: NonNull<c_void>,
     is_keyed: bool,
@@ -49,10 +40,10 @@ unsafe impl Send for Aead {}
 unsafe impl Sync for Aead {}
 
 impl Aead {
-    /// Allocates all that it will need.
-    pub(crate) fn new() -> Option<Self> {
+    /// Allocates all that it will need. Only one that is not for data may be used in any context.
+    pub(crate) fn new(is_for_data: bool) -> Option<Self> {
         // SAFETY: It only allocates.
-        let key = NonNull::new(unsafe { hidra_gcm_key_new() })?;
+        let key = NonNull::new(unsafe { hidra_gcm_new(is_for_data) })?;
         Some(Self { key, is_keyed: false })
     }
 
@@ -62,40 +53,27 @@ impl Aead {
         self.is_keyed = unsafe { hidra_gcm_set_key(self.key.as_ptr(), key.as_ptr()) };
     }
 
-    /// Encrypts `payload` in place. The tag covers `header` too.
-    pub fn seal(&self, nonce: &[u8; 12], header: &[u8], payload: &mut [u8]) -> [u8; 16] {
-        let mut tag = [0; 16];
-        if !self.is_keyed {
-            payload.fill(0);
-            return tag;
-        }
-        let (key, data, length) = (self.key.as_ptr(), payload.as_mut_ptr(), payload.len());
-        let (nonce, head) = (nonce.as_ptr(), header.as_ptr());
-        // SAFETY: The key is prepared, nonce and tag have their sizes, and the rest their lengths.
-        unsafe { hidra_gcm_seal(key, nonce, head, header.len(), data, length, tag.as_mut_ptr()) };
-        tag
+    /// Encrypts a frame in place, but for its first `header_bytes`. Its last 16 become the tag of all.
+    pub fn seal(&mut self, nonce: &[u8; 12], header_bytes: usize, frame: &mut [u8]) -> bool {
+        self.crypt(true, nonce, header_bytes, frame)
     }
 
-    /// Decrypts `payload` in place, and says whether the tag is right. If not, the payload is lost.
-    pub fn open(
-        &self,
-        nonce: &[u8; 12],
-        header: &[u8],
-        payload: &mut [u8],
-        tag: &[u8; 16],
-    ) -> bool {
-        let (key, data, length) = (self.key.as_ptr(), payload.as_mut_ptr(), payload.len());
-        let (nonce, head, tag) = (nonce.as_ptr(), header.as_ptr(), tag.as_ptr());
-        // SAFETY: As in `seal`.
-        let open = || unsafe { hidra_gcm_open(key, nonce, head, header.len(), data, length, tag) };
-        self.is_keyed && open()
+    /// Decrypts such a frame in place, and says whether its tag is right. If not, it is spoilt.
+    pub fn open(&mut self, nonce: &[u8; 12], header_bytes: usize, frame: &mut [u8]) -> bool {
+        self.crypt(false, nonce, header_bytes, frame)
+    }
+
+    fn crypt(&mut self, seals: bool, nonce: &[u8; 12], header: usize, frame: &mut [u8]) -> bool {
+        let (key, start, length) = (self.key.as_ptr(), frame.as_mut_ptr(), frame.len());
+        // SAFETY: The key is prepared, and the call checks that header and tag lie within the frame.
+        self.is_keyed && unsafe { hidra_gcm_crypt(key, seals, nonce, header, start, length) }
     }
 }
 
 impl Drop for Aead {
     fn drop(&mut self) {
         // SAFETY: The allocation is ours.
-        unsafe { bindings::kfree_sensitive(self.key.as_ptr()) };
+        unsafe { hidra_gcm_free(self.key.as_ptr()) };
     }
 }
 

@@ -5,6 +5,7 @@
 mod caller;
 mod crypto;
 mod file;
+mod frames;
 mod handler;
 mod interface;
 mod misc;
@@ -24,6 +25,7 @@ pub(crate) use self::caller::*;
 pub(crate) use self::crypto::random;
 pub use self::crypto::{hmac_sha256, wipe, Aead};
 pub(crate) use self::file::PlainFile;
+pub(crate) use self::frames::{Frame, FrameChain, Segmentation};
 pub(crate) use self::handler::{Callback, EventHandler};
 pub(crate) use self::interface::{Interface, SpareFrame};
 pub(crate) use self::misc::{FileOperations, MiscDevice, Poller};
@@ -59,6 +61,18 @@ pub(crate) fn clocks() -> Clocks {
 /// The error with a number. Linux 7.2 has names for only the lowest.
 pub(crate) fn error(number: u32) -> Error {
     Error::from_errno((number as c_int).wrapping_neg())
+}
+
+/// Appends `bytes` with one copy, if there is room. The vector's own way takes a byte at a time.
+#[inline(always)]
+pub(crate) fn extend_within_capacity(vector: &mut KVVec<u8>, bytes: &[u8]) -> bool {
+    let Some(room) = vector.spare_capacity_mut().get_mut(..bytes.len()) else { return false };
+    // SAFETY: The room is as long as the bytes, and is initialised before it counts.
+    unsafe {
+        core::ptr::copy_nonoverlapping(bytes.as_ptr(), room.as_mut_ptr().cast(), bytes.len());
+        vector.inc_len(bytes.len());
+    }
+    true
 }
 
 /// Continues the CRC-32C `previous` (0 at first) over `bytes`.

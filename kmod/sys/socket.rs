@@ -9,7 +9,7 @@ use kernel::error::to_result;
 use kernel::prelude::*;
 use kernel::sync::Arc;
 
-use super::{Net, Panicking, SpareFrame};
+use super::{Frame, FrameChain, Net, Panicking, SpareFrame};
 
 #[allow(improper_ctypes)]
 extern "C" {
@@ -103,6 +103,18 @@ impl PacketSocket {
         to_result(unsafe {
             bindings::kernel_sendmsg(self.socket, &mut header, &mut part, 1, frame.len())
         })
+    }
+
+    /// Says whether the interface took the frames.
+    pub(crate) fn send_chain(&self, ifindex: c_int, to: Mac, frames: FrameChain) -> bool {
+        // SAFETY: The socket is live.
+        unsafe { frames.send(self.socket, &self.address(ifindex, to)) }
+    }
+
+    /// Takes a waiting frame as it is, with `header_bytes` of it at hand.
+    pub(crate) fn receive_in_place(&self, header_bytes: usize) -> Option<Frame> {
+        // SAFETY: The socket is live.
+        unsafe { Frame::receive(self.socket, header_bytes) }
     }
 
     /// Sends past the socket and the interface's queue, whose locks may never be released.

@@ -66,6 +66,7 @@ requests! {
     GroupLeave => NR_GROUP_LEAVE,
     PortList => NR_PORT_LIST,
     GroupList => NR_GROUP_LIST,
+    PortExchange => NR_PORT_EXCHANGE,
     LinkList => NR_LINK_LIST,
     SetKeys => NR_SET_KEYS,
     Reconfigure => NR_RECONFIGURE,

@@ -32,10 +32,16 @@ pub const NR_PORT_LIST: u32 = 24;
 /// The number of `GroupList`.
 pub const NR_GROUP_LIST: u32 = 25;
 
+/// The number of `PortExchange`.
+pub const NR_PORT_EXCHANGE: u32 = 26;
+
 /// The largest message: 16 MiB.
 pub const MAX_MESSAGE_BYTES: u32 = 16777216;
 /// The most messages or deliveries that one request moves.
 pub const MAX_BATCH: u32 = 256;
+/// Small messages to one address are *packed* if each starts so many bytes after the last one ends.
+/// `PortSend` then copies them at once, which is quicker. It ignores what is between them.
+pub const PACKED_GAP: u32 = 2;
 /// The highest service number. Ports' own numbers are above it.
 pub const MAX_SERVICE: u32 = 65535;
 /// The most ports on a node, but for the reserve.
@@ -202,6 +208,18 @@ pub struct PortReceive {
     pub count: u32,
     /// Out: the bytes used.
     pub length: u32,
+}
+
+/// A `PortSend`, and if that accepts all its messages a `PortReceive`, in one request. Once they are
+/// accepted `send.count` becomes 0, which means that there is nothing to send. So an error is the
+/// receiving's if that is 0, and the request can then be repeated as it is.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
+pub struct PortExchange {
+    /// What to send.
+    pub send: PortSend,
+    /// Where to receive.
+    pub receive: PortReceive,
 }
 
 /// Waits until `address` is known to be open, and asks for a `DELIVERY_GONE` when it goes.

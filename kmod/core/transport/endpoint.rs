@@ -1,26 +1,22 @@
 //! The transport of a node that is a member. It lasts exactly as long as the node's `joined`.
 
-use super::cipher::CipherContext;
 use super::groups::Groups;
 use super::inbox::Charge;
 use super::limits::NODE_FLOWS;
 use super::peer::Peer;
 use super::ports::Ports;
 use super::{Fault, Settings, Stats, RETRY_DELAY};
-use crate::host::{boxed, Boxed, NoMemory};
+use crate::host::{boxed, Boxed, List, NoMemory, Unique};
 use crate::link::Link;
-use crate::membership::count;
 use crate::node::{NodeId, NodeSet, PerNode};
 use crate::time::{Instant, Span};
 use crate::uapi::Address;
 use crate::view::View;
 use crate::wire::data::{Record, Segment};
-use crate::wire::{Header, Reader, Transmit, Writer};
+use crate::wire::{Header, Reader};
 
 /// How often idle flows give back their credit, while any has some to give.
 const SWEEP_PERIOD: Span = Span::millis(250);
-/// The most segments that go from this node to itself in one call.
-const LOCAL_BURST: usize = 128;
 /// A channel is reported as stalled after so many leases, and no sooner than [`MIN_STALL`]. That is
 /// long, since the peer's transport is no real-time thread.
 const STALL_LEASES: u64 = 16;
@@ -33,11 +29,13 @@ pub(super) struct Endpoint {
     pub(super) view: Boxed<View>,
     pub(super) groups: Groups,
     /// A member has none until there is something to send.
-    peers: Boxed<PerNode<Option<Boxed<Peer>>>>,
+    pub(super) peers: Boxed<PerNode<Option<Boxed<Peer>>>>,
     /// The peers that may have a frame to send.
-    due: NodeSet,
+    pub(super) due: NodeSet,
     /// The peer that sent last, so that they take turns.
-    last_served: NodeId,
+    pub(super) last_served: NodeId,
+    /// For the next segment that has records of its own.
+    pub(super) spare_records: Option<Unique<List<u8>>>,
     pub(super) stalled: Option<NodeId>,
     /// No timer runs out before this.
     pub(super) deadline: Instant,
@@ -54,6 +52,7 @@ impl Endpoint {
             peers: PerNode::boxed()?,
             due: NodeSet::EMPTY,
             last_served: settings.me.id,
+            spare_records: None,
             stalled: None,
             deadline: Instant::NEVER,
             sweep_at: Instant::NEVER,
@@ -164,7 +163,7 @@ impl Endpoint {
         }
     }
 
-    fn handle_segment<T>(
+    pub(super) fn handle_segment<T>(
         &mut self,
         now: Instant,
         id: NodeId,
@@ -175,6 +174,7 @@ impl Endpoint {
         let patience = self.patience();
         let peer = self.peer(id)?;
         peer.sender.handle_ack(now, segment.ack);
+        peer.outflows.release(|sequence| peer.sender.is_acknowledged(sequence), ports);
         if segment.payload.is_some_and(|payload| peer.receiver.is_past(payload)) {
             peer.link_selector.suspect_one_way();
         }
@@ -206,75 +206,6 @@ impl Endpoint {
         });
         // Polling the peers brings their own deadlines back.
         (self.stalled, self.deadline, self.due) = (stalled, self.sweep_at, self.view.members);
-    }
-
-    /// The next frame for another node. Those for this one are taken in on the way.
-    pub(super) fn poll_transmit<T>(
-        &mut self,
-        now: Instant,
-        buffer: &mut [u8],
-        cipher: &mut CipherContext,
-        ports: &mut Ports<T>,
-        stats: &mut Stats,
-    ) -> Option<Transmit> {
-        let frame = buffer.get_mut(..self.settings.mtu)?;
-        let mut local_segments = 0..LOCAL_BURST;
-        loop {
-            match self.groups.advance(&self.view, ports) {
-                Ok(owed) => self.due = self.due | owed,
-                Err(NoMemory) => self.retry_soon(now),
-            }
-            let id = self.due.after(self.last_served).or(self.due.first())?;
-            self.last_served = id;
-            if id == self.settings.me.id && local_segments.next().is_none() {
-                // The driver's timer goes on with it, after others have had the lock.
-                (self.due, self.deadline) = (self.due.without(id), now);
-                continue;
-            }
-            match self.poll_peer(now, id, frame, cipher, ports, stats) {
-                Some(Transmit { length, .. }) if id == self.settings.me.id => {
-                    if let Some(Ok(segment)) = frame.get(..length).map(|body| Reader(body).get()) {
-                        // Whatever fails is sent again, as on any channel.
-                        let _ = self.handle_segment(now, id, segment, ports, stats);
-                    }
-                }
-                Some(transmit) => return Some(transmit),
-                None => self.due = self.due.without(id),
-            }
-        }
-    }
-
-    /// Builds the peer's next frame, without a header if the peer is this node.
-    fn poll_peer<T>(
-        &mut self,
-        now: Instant,
-        id: NodeId,
-        frame: &mut [u8],
-        cipher: &mut CipherContext,
-        ports: &mut Ports<T>,
-        stats: &mut Stats,
-    ) -> Option<Transmit> {
-        let made = !self.groups.owes(id) || self.peer(id).is_ok();
-        let peer = self.peers[id].as_deref_mut();
-        if !made || peer.is_some_and(|peer| peer.pack(now, frame, &mut self.groups, ports).is_err())
-        {
-            self.retry_soon(now);
-        }
-        let peer = self.peers[id].as_deref_mut()?;
-        let frame_limits = (self.view.number(), self.settings.mtu);
-        let Some((segment, via)) = peer.poll(now, frame_limits, cipher.links, stats) else {
-            self.deadline = self.deadline.min(peer.deadline());
-            return None;
-        };
-        let length = if id == self.settings.me.id {
-            let mut writer = Writer::new(frame);
-            writer.put(&segment);
-            writer.finish()?.len()
-        } else {
-            count(Some(&mut stats.frames_sent));
-            cipher.seal(id, frame, |writer| writer.put(&segment))?
-        };
-        Some(Transmit { to: Some(id), needs_broadcast: false, via, length })
     }
 
     /// Takes in the rest of a peer's next segment. Each record takes effect whole or not at all.
@@ -379,7 +310,7 @@ impl Endpoint {
         self.settings.timing.lease().times(STALL_LEASES).max(MIN_STALL)
     }
 
-    fn retry_soon(&mut self, now: Instant) {
+    pub(super) fn retry_soon(&mut self, now: Instant) {
         self.deadline = self.deadline.min(now.plus(RETRY_DELAY));
     }
 

@@ -11,6 +11,9 @@ use crate::queue::Queue;
 use crate::uapi::{self, Address, Delivery};
 use crate::wire::data::Flow;
 
+/// The most that a buffer of small messages is made larger than it has to be at first.
+const GATHERED_BYTES: usize = 32 << 10;
+
 /// A delivery of `kind` about `address`, with nothing else set.
 pub(super) fn delivery(kind: u32, address: Address, reason: u32) -> Delivery {
     Delivery { kind, address, reason, ..Delivery::new_zeroed() }
@@ -32,7 +35,10 @@ pub(super) fn begin_message(
 
 /// Pads the message at the end of `buffer`.
 pub(super) fn end_message(buffer: &mut List<u8>) -> Result<(), NoMemory> {
-    buffer.append([0; 7].get(..buffer.len().wrapping_neg() % 8).unwrap_or_default())
+    match buffer.len().wrapping_neg() % 8 {
+        0 => Ok(()),
+        padding => buffer.append([0; 7].get(..padding).unwrap_or_default()),
+    }
 }
 
 /// Where messages came from, and what the unread ones cost.
@@ -49,6 +55,8 @@ pub(super) enum Entry {
         charge: Charge,
         buffer: List<u8>,
         read: usize,
+        /// Whether they are small, so that more of their flow may join them.
+        is_bundle: bool,
     },
     Notice(Delivery),
 }
@@ -125,8 +133,41 @@ impl Inbox {
         charge: Charge,
         buffer: List<u8>,
     ) -> Result<(), NoMemory> {
-        self.entries.push(Entry::Messages { charge, buffer, read: 0 })?;
+        self.entries.push(Entry::Messages { charge, buffer, read: 0, is_bundle: false })?;
         self.unread = self.unread.saturating_add(charge.cost);
+        Ok(())
+    }
+
+    /// Has `fill` append small messages that take `size` bytes. A flow's messages gather in buffers
+    /// that double in size, so that a reader takes many with one copy.
+    pub(super) fn push_bundle(
+        &mut self,
+        more: Charge,
+        size: usize,
+        fill: impl FnOnce(&mut List<u8>) -> Result<(), NoMemory>,
+    ) -> Result<(), NoMemory> {
+        let mut capacity = size;
+        match self.entries.get_mut(self.entries.len().wrapping_sub(1)) {
+            // An empty buffer is with a reader.
+            Some(Entry::Messages { charge, buffer, is_bundle: true, .. })
+                if (charge.node, charge.flow) == (more.node, more.flow) && !buffer.is_empty() =>
+            {
+                if buffer.room() >= size {
+                    fill(buffer)?;
+                    charge.cost = charge.cost.saturating_add(more.cost);
+                    self.unread = self.unread.saturating_add(more.cost);
+                    return Ok(());
+                }
+                let grown = buffer.len().saturating_add(1).checked_next_power_of_two();
+                capacity = size.max(grown.unwrap_or(0).min(GATHERED_BYTES));
+            }
+            _ => {}
+        }
+        let mut buffer = List::default();
+        buffer.reserve(capacity)?;
+        fill(&mut buffer)?;
+        self.entries.push(Entry::Messages { charge: more, buffer, read: 0, is_bundle: true })?;
+        self.unread = self.unread.saturating_add(more.cost);
         Ok(())
     }
 
@@ -166,7 +207,7 @@ impl Inbox {
     pub(super) fn end_read(&mut self, pending: PendingRead, portion: Portion) -> Option<Charge> {
         let (freed, finished) = match (self.entries.get_mut(0)?, pending) {
             (
-                Entry::Messages { charge, buffer, read },
+                Entry::Messages { charge, buffer, read, .. },
                 PendingRead::Messages { buffer: being_read, .. },
             ) if buffer.is_empty() => {
                 (*buffer, *read) = (being_read, read.saturating_add(portion.bytes));
@@ -201,18 +242,25 @@ impl Inbox {
             }
             _ => true,
         });
-        // A port that closed must not seem to have said all that it had to say.
-        for place in (0..self.entries.len()).take_while(|_| self.unread < before) {
+        if self.unread < before {
+            self.blame_departure(from.get());
+        }
+        before.saturating_sub(self.unread)
+    }
+
+    /// Messages from `node` were dropped, so a port there that closed must not seem to have said all that
+    /// it had to say.
+    pub(super) fn blame_departure(&mut self, node: u32) {
+        for place in 0..self.entries.len() {
             match self.entries.get_mut(place) {
                 Some(Entry::Notice(Delivery {
                     kind: uapi::DELIVERY_GONE,
                     address,
                     reason,
                     ..
-                })) if address.node == from.get() => *reason = uapi::GONE_NODE_LEFT,
+                })) if address.node == node => *reason = uapi::GONE_NODE_LEFT,
                 _ => {}
             }
         }
-        before.saturating_sub(self.unread)
     }
 }

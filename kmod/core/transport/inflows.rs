@@ -109,18 +109,17 @@ impl Inflows {
         let credit = inflow.credit.checked_sub(total).filter(|_| count > 0 && inflow.missing == 0);
         let credit = credit.ok_or(Fault::Violation)?;
 
-        let (mut reader, mut buffer) = (Reader(bundle), List::default());
-        buffer.reserve(size)?;
-        while let Ok(message) = reader.get::<&[u8]>() {
-            begin_message(
-                &mut buffer,
-                Address { port: flow.from, ..self.remote },
-                message.len() as u32,
-            )?;
-            buffer.append(message)?;
-            end_message(&mut buffer)?;
-        }
-        ports.deliver(inflow.port, Charge { node: self.node, flow, cost: total }, buffer)?;
+        let (from, mut reader) = (Address { port: flow.from, ..self.remote }, Reader(bundle));
+        let fill = |buffer: &mut List<u8>| {
+            while let Ok(message) = reader.get::<&[u8]>() {
+                begin_message(buffer, from, message.len() as u32)?;
+                buffer.append(message)?;
+                end_message(buffer)?;
+            }
+            Ok(())
+        };
+        let charge = Charge { node: self.node, flow, cost: total };
+        ports.deliver(inflow.port, charge, |inbox| inbox.push_bundle(charge, size, fill))?;
         (inflow.credit, inflow.queued) = (credit, inflow.queued.saturating_add(total));
         Ok(count)
     }
@@ -154,7 +153,8 @@ impl Inflows {
         }
         end_message(&mut inflow.partial)?;
         let charge = Charge { node: self.node, flow, cost: cost(length) };
-        ports.deliver(inflow.port, charge, core::mem::take(&mut inflow.partial))?;
+        let message = core::mem::take(&mut inflow.partial);
+        ports.deliver(inflow.port, charge, |inbox| inbox.push_messages(charge, message))?;
         Ok(1)
     }
 

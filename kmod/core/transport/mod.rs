@@ -4,11 +4,12 @@
 //! address that it sends to, with credit of their own, and the protocol of the groups.
 //!
 //! A driver keeps the [`Transport`] under a lock that may sleep, apart from the membership. With
-//! the lock held it calls [`Transport::observe`] and [`Transport::handle_timeout`], does what it
-//! came for, and then drains [`Transport::poll_transmit`] and [`Transport::poll_wakeup`]. It
-//! delivers the wakeups before it sends the frames, so that a port's page says that it is fenced
-//! before any frame does.
+//! the lock held it calls [`Transport::observe`] if the membership has changed, and
+//! [`Transport::handle_timeout`], does what it came for, and then drains [`Transport::poll_burst`] and
+//! [`Transport::poll_wakeup`]. It delivers the wakeups before it sends a burst, so that a port's page
+//! says that it is fenced before any frame does. It needs no lock to seal, send or open frames.
 
+mod burst;
 mod channel;
 mod cipher;
 mod endpoint;
@@ -16,27 +17,34 @@ mod groups;
 mod inbox;
 mod inflows;
 pub mod limits;
+mod loans;
 mod outflows;
 mod peer;
 mod ports;
+mod records;
 mod requests;
+mod send_buffer;
+mod sending;
 mod shares;
 mod transfer;
 
+pub use self::burst::{Burst, BURST_FRAMES};
+pub use self::channel::ACK_DELAY;
 use self::cipher::CipherContext;
+pub use self::cipher::{Opened, Opener};
 use self::endpoint::Endpoint;
 use self::ports::Ports;
 pub use self::ports::{Caller, PortState};
 pub use self::transfer::{receive, send, Memory, Shared};
 use crate::config::Timing;
-use crate::host::{boxed, Boxed, NoMemory};
+use crate::host::{boxed, Boxed, List, NoMemory};
 use crate::link::Link;
 use crate::membership::{count, counter_of, Membership};
-use crate::node::{Identity, NodeSet};
+use crate::node::{Identity, NodeId, NodeSet};
 use crate::time::{Instant, Span};
-use crate::uapi::Counters;
+use crate::uapi::{Counters, MAX_MTU};
 use crate::view::View;
-use crate::wire::{Frame, Malformed, Rejection, Transmit};
+use crate::wire::{claimed_sender, Malformed, Rejection};
 
 /// How soon what failed for lack of memory is tried again.
 const RETRY_DELAY: Span = Span::millis(10);
@@ -118,11 +126,15 @@ impl Stats {
 pub struct Transport<T> {
     ports: Ports<T>,
     cipher: Boxed<CipherContext>,
+    /// Room for one frame.
+    scratch: List<u8>,
     endpoint: Option<Endpoint>,
     /// The membership as last observed, and whether that is yet to be acted on.
     settings: Option<Settings>,
     view: Boxed<View>,
     behind: bool,
+    /// The stalled channel that the membership was last told of.
+    reported_stall: Option<NodeId>,
     flows_started: u64,
     stats: Stats,
 }
@@ -133,10 +145,12 @@ impl<T> Transport<T> {
         Ok(Self {
             ports: Ports::new(),
             cipher: boxed(CipherContext::new()?)?,
+            scratch: List::zeroed(MAX_MTU as usize)?,
             endpoint: None,
             settings: None,
             view: boxed(View::default())?,
             behind: false,
+            reported_stall: None,
             flows_started: 0,
             stats: Stats::default(),
         })
@@ -148,6 +162,7 @@ impl<T> Transport<T> {
         if let Some(endpoint) = &self.endpoint {
             membership.handle_stall(endpoint.view.number(), endpoint.stalled);
         }
+        self.reported_stall = self.stalled();
         let Some(run) = membership.run() else { return };
         self.cipher.follow(run);
         let monitor = &run.monitor;
@@ -172,8 +187,14 @@ impl<T> Transport<T> {
         }
     }
 
+    /// Whether [`Self::observe`] has something to tell the membership.
+    pub fn has_report(&self) -> bool {
+        self.stalled() != self.reported_stall || !self.cipher.unproven.is_empty()
+    }
+
     /// Acts on what was observed, and on the passing of time. It is cheap when nothing is due.
     pub fn handle_timeout(&mut self, now: Instant) {
+        self.cipher.wipe_stale_ciphers();
         if self.behind {
             self.behind = self.catch_up(now).is_err();
         }
@@ -185,22 +206,43 @@ impl<T> Transport<T> {
         }
     }
 
-    /// Acts on a data frame, which it decrypts in place.
-    pub fn handle_frame(&mut self, now: Instant, link: Link, bytes: &mut [u8]) {
-        if let Err(rejection) = self.take_in(now, link, bytes) {
+    /// Whose opener a data frame needs. Those of strangers share this node's own.
+    pub fn opener_for(&self, frame: &[u8]) -> Option<NodeId> {
+        let Endpoint { view, settings, .. } = self.endpoint.as_ref()?;
+        claimed_sender(frame).filter(|&id| view.members.contains(id)).or(Some(settings.me.id))
+    }
+
+    /// The peers whose openers are lent.
+    pub fn being_opened(&self) -> NodeSet {
+        self.cipher.being_opened()
+    }
+
+    /// Lends the opener of any other peer.
+    pub fn lend_opener(&mut self, peer: NodeId) -> Result<Boxed<Opener>, NoMemory> {
+        self.cipher.lend_opener(peer)
+    }
+
+    /// Takes it back.
+    pub fn take_back_opener(&mut self, opener: Boxed<Opener>) {
+        self.cipher.take_back_opener(opener);
+    }
+
+    /// Acts on a data frame that has been through its opener.
+    pub fn handle_frame(&mut self, now: Instant, link: Link, opened: Opened, bytes: &[u8]) {
+        if let Err(rejection) = self.take_in(now, link, opened, bytes) {
             count(self.stats.rejected.get_mut(rejection as usize));
         }
     }
 
-    /// Builds the next frame to send in `buffer`, which holds `MAX_MTU` bytes.
-    pub fn poll_transmit(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Transmit> {
-        self.endpoint.as_mut()?.poll_transmit(
-            now,
-            buffer,
-            &mut self.cipher,
-            &mut self.ports,
-            &mut self.stats,
-        )
+    /// The next frames to send. Their peer gets no more until [`Self::take_back_burst`].
+    pub fn poll_burst(&mut self, now: Instant) -> Option<Boxed<Burst>> {
+        let Self { endpoint, scratch, cipher, ports, stats, .. } = self;
+        endpoint.as_mut()?.poll_burst(now, scratch, cipher, ports, stats)
+    }
+
+    /// Takes back a burst that was sent, or lost. [`Self::poll_burst`] is then due.
+    pub fn take_back_burst(&mut self, burst: Boxed<Burst>) {
+        self.cipher.take_back_burst(burst);
     }
 
     /// The next port whose owner is to be woken.
@@ -227,10 +269,20 @@ impl<T> Transport<T> {
         self.ports.committed()
     }
 
-    fn take_in(&mut self, now: Instant, link: Link, bytes: &mut [u8]) -> Result<(), Rejection> {
+    fn stalled(&self) -> Option<NodeId> {
+        self.endpoint.as_ref()?.stalled
+    }
+
+    fn take_in(
+        &mut self,
+        now: Instant,
+        link: Link,
+        opened: Opened,
+        bytes: &[u8],
+    ) -> Result<(), Rejection> {
         let Some(endpoint) = &mut self.endpoint else { return Ok(()) };
-        let Frame { header, mut body } = self.cipher.open(bytes)?;
-        let segment = body.get()?;
+        let Some(header) = self.cipher.admit(opened)? else { return Ok(()) };
+        let segment = header.body_of(bytes)?.get()?;
         count(Some(&mut self.stats.frames_received));
         if !endpoint.view.lists(header.sender) {
             return Err(Rejection::Replayed);

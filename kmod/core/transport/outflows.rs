@@ -6,24 +6,14 @@
 use super::inbox::delivery;
 use super::limits::{BASE_WINDOW, FULL_WINDOW, RESERVE_PARTS};
 use super::ports::Ports;
+use super::records::Packer;
+use super::send_buffer::SendBuffer;
 use super::shares;
 use crate::errno::Errno;
-use crate::host::List;
 use crate::map::Map;
 use crate::queue::Queue;
 use crate::uapi::{self, Address};
-use crate::wire::data::{Flow, Record, RECORD_HEADER_BYTES};
-use crate::wire::{Reader, Writer};
-
-/// A fragment smaller than this waits for the next segment.
-const MIN_FRAGMENT: usize = 64;
-
-/// One large message, or several small ones, each after its 16-bit length.
-pub(super) struct SendBuffer {
-    pub(super) bytes: List<u8>,
-    pub(super) bundled: bool,
-    pub(super) cost: usize,
-}
+use crate::wire::data::{Flow, Record};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -50,6 +40,8 @@ struct Outflow {
     is_reserved: bool,
     stage: Stage,
     credit: usize,
+    /// What its port has been lent beyond that.
+    lent: usize,
     credit_request: CreditRequest,
     buffers: Queue<SendBuffer>,
     /// How much of the first buffer is sent.
@@ -69,6 +61,15 @@ pub(super) struct Outflows {
     ready: Queue<Flow>,
     /// The bytes that wait.
     backlog: usize,
+    pinned: Queue<Pinned>,
+}
+
+/// A buffer that is sent, and stays charged to its port while segments refer to it.
+struct Pinned {
+    /// The sequence number of the last of them.
+    until: u32,
+    port: u32,
+    cost: usize,
 }
 
 /// The error for sending to a port that is gone for `reason`.
@@ -121,6 +122,11 @@ impl Outflows {
         shares::room(caller, limit, pool().count(), 1, own) > 0
     }
 
+    /// Whether the flow has nothing that waits to be sent.
+    pub(super) fn is_idle(&self, flow: Flow) -> bool {
+        self.flows.get(flow).is_some_and(|it| !it.is_ready)
+    }
+
     /// Starts a flow.
     pub(super) fn open(
         &mut self,
@@ -138,6 +144,7 @@ impl Outflows {
             is_reserved,
             stage: Stage::OpenDue,
             credit: 0,
+            lent: 0,
             credit_request: CreditRequest::None,
             buffers: Queue::default(),
             sent: 0,
@@ -189,31 +196,73 @@ impl Outflows {
         }
     }
 
-    /// Queues a buffer for which `spent` was set aside, and gives back the rest.
-    pub(super) fn submit<T>(
+    /// Gives back credit that was set aside and is not needed. It fails if the flow has ended.
+    pub(super) fn refund<T>(
         &mut self,
         flow: Flow,
         serial: u64,
-        spent: usize,
-        buffer: Option<SendBuffer>,
+        unspent: usize,
         ports: &mut Ports<T>,
     ) -> Result<(), Errno> {
         let outflow =
             self.flows.get_mut(flow).filter(|it| it.serial == serial).ok_or(Errno::PortClosed)?;
-        outflow.credit = outflow.credit.saturating_add(spent);
+        outflow.credit = outflow.credit.saturating_add(unspent);
         if matches!(outflow.credit_request, CreditRequest::Want(_) | CreditRequest::Wanted(_)) {
             // Another thread asked while this one held credit that the receiver counted as unspent.
             outflow.credit_request = CreditRequest::None;
             ports.unblock(flow.from);
         }
-        if let Some(buffer) = buffer {
-            let (cost, length) = (buffer.cost, buffer.bytes.len());
-            outflow.buffers.push(buffer)?;
-            outflow.credit = outflow.credit.saturating_sub(cost);
-            self.backlog = self.backlog.saturating_add(length);
-            self.schedule(flow);
-        }
         Ok(())
+    }
+
+    /// Queues a buffer that has been paid for.
+    pub(super) fn submit(&mut self, flow: Flow, buffer: SendBuffer) -> Result<(), Errno> {
+        let (outflow, length) = (self.flows.get_mut(flow), buffer.bytes.len());
+        outflow.ok_or(Errno::PortClosed)?.buffers.push(buffer)?;
+        self.backlog = self.backlog.saturating_add(length);
+        self.schedule(flow);
+        Ok(())
+    }
+
+    /// Lends up to `most` of an open flow's credit, unless a sender is waiting for more.
+    pub(super) fn lend(&mut self, flow: Flow, most: usize) -> Option<usize> {
+        let outflow = self.flows.get_mut(flow).filter(|it| it.stage == Stage::Open)?;
+        let is_free = outflow.credit_request == CreditRequest::None;
+        let amount = if is_free { outflow.credit.min(most) } else { 0 };
+        outflow.lent = outflow.lent.saturating_add(amount);
+        self.spend(flow, amount);
+        Some(amount)
+    }
+
+    /// Sets some of what was lent aside for messages, and returns the flow's serial.
+    pub(super) fn spend_loan(&mut self, flow: Flow, cost: usize) -> Option<u64> {
+        let outflow = self.flows.get_mut(flow)?;
+        (outflow.lent, outflow.used) = (outflow.lent.checked_sub(cost)?, true);
+        Some(outflow.serial)
+    }
+
+    pub(super) fn repay(&mut self, flow: Flow, amount: usize) {
+        let Some(outflow) = self.flows.get_mut(flow) else { return };
+        outflow.credit = outflow.credit.saturating_add(amount.min(outflow.lent));
+        outflow.lent = outflow.lent.saturating_sub(amount);
+        if outflow.closing {
+            outflow.enqueue(flow, &mut self.ready);
+        }
+    }
+
+    pub(super) fn cancel_loans(&mut self, flow: Flow) {
+        self.repay(flow, usize::MAX);
+    }
+
+    /// Ends the charges for the buffers that no segment refers to any more.
+    pub(super) fn release<T>(
+        &mut self,
+        is_acknowledged: impl Fn(u32) -> bool,
+        ports: &mut Ports<T>,
+    ) {
+        while self.pinned.get(0).is_some_and(|it| is_acknowledged(it.until)) {
+            self.pinned.pop().inspect(|it| ports.recharge_outbound(it.port, it.cost, 0));
+        }
     }
 
     pub(super) fn handle_grant<T>(&mut self, flow: Flow, credit: usize, ports: &mut Ports<T>) {
@@ -257,6 +306,7 @@ impl Outflows {
         for (flow, outflow) in self.flows.iter() {
             outflow.abandon(flow, remote, uapi::GONE_NODE_LEFT, ports);
         }
+        self.pinned.iter().for_each(|it| ports.recharge_outbound(it.port, it.cost, 0));
     }
 
     /// Ends the flows of a port, after what they hold.
@@ -295,17 +345,29 @@ impl Outflows {
         again
     }
 
-    /// Fills a segment. Says whether a flow has ended.
-    pub(super) fn write<T>(&mut self, writer: &mut Writer<'_>, ports: &mut Ports<T>) -> bool {
+    /// Fills the segment with this `sequence` number. Says whether a flow has ended.
+    pub(super) fn write<T>(
+        &mut self,
+        packer: &mut Packer<'_>,
+        sequence: u32,
+        ports: &mut Ports<T>,
+    ) -> bool {
         let mut ended = false;
         while let Some(flow) = self.ready.pop() {
             let Some(outflow) = self.flows.get_mut(flow) else { continue };
             outflow.is_ready = false;
-            if !outflow.write(flow, writer, &mut self.backlog, ports) {
+            // A buffer that fits in one segment counts among the frames that are kept.
+            let retire = |buffer: SendBuffer, was_split: bool| {
+                let (port, cost) = (flow.from, buffer.cost);
+                if !was_split || self.pinned.push(Pinned { until: sequence, port, cost }).is_err() {
+                    ports.recharge_outbound(port, cost, 0);
+                }
+            };
+            if !outflow.write(flow, packer, &mut self.backlog, retire) {
                 outflow.enqueue(flow, &mut self.ready);
                 break;
             }
-            if outflow.closing {
+            if outflow.is_ending() {
                 self.flows.remove(flow);
                 ended = true;
             }
@@ -352,33 +414,39 @@ impl Outflow {
         ports.unblock(flow.from);
     }
 
-    /// Writes the flow's records, and says whether all of it fitted.
-    fn write<T>(
+    /// Whether its port is gone, and can have accepted no more messages.
+    fn is_ending(&self) -> bool {
+        self.closing && self.lent == 0
+    }
+
+    /// Writes the flow's records, and says whether all of it fitted. `retire` gets each buffer that is
+    /// sent, and whether earlier segments have parts of it.
+    fn write(
         &mut self,
         flow: Flow,
-        writer: &mut Writer<'_>,
+        packer: &mut Packer<'_>,
         backlog: &mut usize,
-        ports: &mut Ports<T>,
+        mut retire: impl FnMut(SendBuffer, bool),
     ) -> bool {
         if self.stage == Stage::OpenDue {
-            if !writer.try_put(&Record::Open { flow }) {
+            if !packer.writer().try_put(&Record::Open { flow }) {
                 return false;
             }
             self.stage = Stage::OpenSent;
         }
         while let Some(buffer) = self.buffers.get(0) {
-            let Some(written) = buffer.write(self.sent, flow, writer) else { return false };
-            *backlog = backlog.saturating_sub(written);
-            self.sent = self.sent.saturating_add(written);
-            if self.sent >= buffer.bytes.len() {
-                ports.recharge_outbound(flow.from, buffer.cost, 0);
-                self.buffers.pop();
+            let Some(part) = buffer.part(self.sent, flow, packer.room()) else { return false };
+            let (range, length) = (part.range.clone(), buffer.bytes.len());
+            packer.push(part);
+            (*backlog, self.sent) = (backlog.saturating_sub(range.len()), range.end);
+            if self.sent >= length {
+                self.buffers.pop().into_iter().for_each(|it| retire(it, range.start > 0));
                 self.sent = 0;
             }
         }
         self.buffers.shrink(16);
         let (record, credit_request) = match self.credit_request {
-            _ if self.closing => (Record::Close { flow }, CreditRequest::None),
+            _ if self.is_ending() => (Record::Close { flow }, CreditRequest::None),
             CreditRequest::Want(credit) => {
                 (Record::Want { flow, credit: credit as u32 }, CreditRequest::Wanted(credit))
             }
@@ -387,33 +455,10 @@ impl Outflow {
             }
             CreditRequest::None | CreditRequest::Wanted(_) => return true,
         };
-        let fitted = writer.try_put(&record);
+        let fitted = packer.writer().try_put(&record);
         if fitted {
             self.credit_request = credit_request;
         }
         fitted
-    }
-}
-
-impl SendBuffer {
-    /// Writes one record of the bytes after `sent`, and returns how many it holds.
-    fn write(&self, sent: usize, flow: Flow, writer: &mut Writer<'_>) -> Option<usize> {
-        let (rest, room) =
-            (self.bytes.get(sent..)?, writer.room().checked_sub(RECORD_HEADER_BYTES)?);
-        let mut part = rest.get(..room).unwrap_or(rest);
-        if self.bundled {
-            let mut whole = Reader(part);
-            let mut length = 0;
-            while whole.get::<&[u8]>().is_ok() {
-                length = part.len().saturating_sub(whole.0.len());
-            }
-            part = part.get(..length).filter(|part| !part.is_empty())?;
-            writer.put(&Record::Messages { flow, bundle: part });
-        } else if part.len() >= rest.len().min(MIN_FRAGMENT) {
-            writer.put(&Record::Fragment { flow, total: self.bytes.len() as u32, bytes: part });
-        } else {
-            return None;
-        }
-        Some(part.len())
     }
 }

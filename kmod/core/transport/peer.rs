@@ -5,15 +5,15 @@ use super::groups::Groups;
 use super::inflows::Inflows;
 use super::outflows::Outflows;
 use super::ports::Ports;
+use super::records::{Packer, Records};
 use super::Stats;
-use crate::host::{List, NoMemory};
+use crate::host::{unique, List, NoMemory, Unique};
 use crate::link::Links;
 use crate::membership::count;
 use crate::node::NodeId;
 use crate::time::{Instant, Span};
 use crate::uapi::Address;
 use crate::wire::data::{Segment, OVERHEAD_BYTES};
-use crate::wire::Writer;
 
 pub(super) struct Peer {
     pub(super) id: NodeId,
@@ -46,11 +46,13 @@ impl Peer {
     }
 
     /// Makes a segment of the records that wait, if the channel can take one. Credit and groups go
-    /// first, so that bulk data delays neither. `frame` is scratch space of the largest frame's size.
+    /// first, so that bulk data delays neither. `frame` is scratch space of the largest frame's size,
+    /// and `spare` keeps a buffer that the last segment did not need.
     pub(super) fn pack<T>(
         &mut self,
         now: Instant,
         frame: &mut [u8],
+        spare: &mut Option<Unique<List<u8>>>,
         groups: &mut Groups,
         ports: &mut Ports<T>,
     ) -> Result<(), NoMemory> {
@@ -63,44 +65,58 @@ impl Peer {
             return Ok(());
         }
         // Writing records uses them up, so all memory is found first.
-        let mut records = List::default();
-        records.reserve(scratch.len())?;
+        let mut copy = spare.take().map_or_else(|| unique(List::default()), Ok)?;
+        copy.reserve(scratch.len())?;
         self.sender.reserve()?;
 
-        let mut writer = Writer::new(scratch);
-        self.inflows.write(&mut writer, |port| self.outflows.is_draining(port));
-        groups.write(self.id, &mut writer);
-        if self.outflows.write(&mut writer, ports) {
-            self.inflows.retry_resets();
-            self.inflows.write(&mut writer, |port| self.outflows.is_draining(port));
+        let mut packer = Packer::new(scratch);
+        if has_control {
+            self.inflows.write(packer.writer(), |port| self.outflows.is_draining(port));
+            groups.write(self.id, packer.writer());
         }
-        match writer.finish() {
-            Some(written @ [_, ..]) => {
-                records.append(written).and_then(|()| self.sender.push(now, records))
-            }
-            _ => Ok(()),
+        if self.outflows.write(&mut packer, self.sender.next(), ports) {
+            self.inflows.retry_resets();
+            self.inflows.write(packer.writer(), |port| self.outflows.is_draining(port));
+        }
+        let (written, last) = packer.finish();
+        let mut records = Records { copied: None, last };
+        if written.is_empty() {
+            *spare = Some(copy);
+        } else {
+            copy.append(written)?;
+            records.copied = Some(copy.into());
+        }
+        match records.len() {
+            0 => Ok(()),
+            _ => self.sender.push(now, records),
         }
     }
 
-    /// The next frame's body, and its links.
-    pub(super) fn poll(
+    /// Whether a segment or an acknowledgement is due.
+    pub(super) fn has_frame(&self, now: Instant) -> bool {
+        self.sender.has_due() || now >= self.receiver.deadline()
+    }
+
+    /// The body of the frame that is due, the records that complete it, and its links.
+    pub(super) fn next_frame(
         &mut self,
         now: Instant,
         (view, mtu): (u32, usize),
         links: Links,
         stats: &mut Stats,
-    ) -> Option<(Segment<'_>, Links)> {
-        let (payload, attempt) = self.sender.poll(now, self.outflows.backlog() >= mtu).unzip();
-        if payload.is_none() && now < self.receiver.deadline() {
-            return None;
-        }
+    ) -> (Segment<'static>, Records, Links) {
+        let (payload, records, attempt) =
+            match self.sender.poll(now, self.outflows.backlog() >= mtu) {
+                Some((payload, records, attempt)) => (Some(payload), records, attempt),
+                None => (None, Records::default(), Attempt::First),
+            };
         let segment = Segment { view, since: self.since, ack: self.receiver.take_ack(), payload };
-        if self.is_remote && attempt.is_some_and(|it| it != Attempt::First) {
+        if self.is_remote && attempt != Attempt::First {
             count(Some(&mut stats.retransmissions));
-            let switched = attempt == Some(Attempt::Elsewhere) && self.link_selector.switch(links);
+            let switched = attempt == Attempt::Elsewhere && self.link_selector.switch(links);
             count(switched.then_some(&mut stats.link_switches));
         }
-        Some((segment, self.link_selector.route(payload.is_some(), links)))
+        (segment, records, self.link_selector.route(payload.is_some(), links))
     }
 
     pub(super) fn deadline(&self) -> Instant {

@@ -1,17 +1,17 @@
 //! Sending and receiving. A program's memory may fault for as long as the program likes, so it is
 //! only touched between two holds of the transport's lock.
 
-use zerocopy::IntoBytes;
-
 use super::inbox::{PendingRead, Portion};
-use super::limits::{cost, SMALL_MESSAGE};
-use super::outflows::SendBuffer;
+use super::limits::cost;
 use super::requests::Route;
+use super::send_buffer::{leading_run, SendBuffer};
 use super::Transport;
 use crate::errno::Errno;
 use crate::host::List;
+use crate::node::NodeId;
 use crate::time::Instant;
 use crate::uapi::{self, Outgoing, PortReceive};
+use crate::wire::data::Flow;
 
 /// A driver's transport, behind its lock.
 pub trait Shared {
@@ -21,17 +21,12 @@ pub trait Shared {
     /// Runs `action` with the lock held, and does all that a driver does before and after.
     fn with<R>(&mut self, action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> R) -> R;
 
-    /// The first hold of a request. If it succeeds, [`Self::end`] follows, so a driver may leave
-    /// until then what it does after.
+    /// The same, but if `action` succeeds another hold follows, so a driver may leave until then what it
+    /// does after.
     fn begin<R>(
         &mut self,
         action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> Result<R, Errno>,
     ) -> Result<R, Errno> {
-        self.with(action)
-    }
-
-    /// A later hold, for which a driver may skip what it does before.
-    fn end<R>(&mut self, action: impl FnOnce(&mut Transport<Self::Token>, Instant) -> R) -> R {
         self.with(action)
     }
 }
@@ -63,8 +58,8 @@ pub fn send(
     while let Some(rest @ [_, ..]) = messages.get(sent..) {
         let outcome =
             node.begin(|transport, now| transport.admit(now, port, rest)).and_then(|permit| {
-                let packed = pack(memory, rest.get(..permit.count).unwrap_or_default());
-                node.end(|transport, now| transport.submit(now, permit, packed))
+                let copied = SendBuffer::copy(memory, rest.get(..permit.count).unwrap_or_default());
+                node.with(|transport, now| transport.submit(now, permit, copied))
             });
         match outcome {
             Ok(count) => sent = sent.saturating_add(count),
@@ -106,50 +101,13 @@ pub fn receive(
         request.count = request.count.saturating_add(portion.count);
         request.length = request.length.saturating_add(portion.bytes as u32);
         let more = request.count < limit && portion.bytes == pending.bytes().len();
-        next = node.end(|transport, now| {
+        let read_on = |transport: &mut Transport<_>, now| {
             transport.end_read(now, port, pending, portion);
-            more.then(|| transport.ports.begin_read(port).ok()).flatten()
-        });
+            more.then(|| transport.ports.begin_read(port)).unwrap_or(Err(Errno::WouldBlock))
+        };
+        next = node.begin(read_on).ok();
     }
     Ok(())
-}
-
-fn is_small(message: &Outgoing) -> bool {
-    message.length as usize <= SMALL_MESSAGE
-}
-
-/// Copies one large message or some small ones, or as many as come before a fault.
-fn pack(memory: &mut impl Memory, mut messages: &[Outgoing]) -> Result<(SendBuffer, usize), Errno> {
-    loop {
-        let mut count = 0;
-        match try_pack(memory, messages, &mut count) {
-            Ok(buffer) => return Ok((buffer, count)),
-            Err(errno) if count == 0 => return Err(errno),
-            // Afresh, or the buffer would keep room that nobody is charged for.
-            Err(_) => messages = messages.get(..count).unwrap_or_default(),
-        }
-    }
-}
-
-fn try_pack(
-    memory: &mut impl Memory,
-    messages: &[Outgoing],
-    count: &mut usize,
-) -> Result<SendBuffer, Errno> {
-    let bundled = messages.first().is_some_and(is_small);
-    let prefix = if bundled { size_of::<u16>() } else { 0 };
-    let sizes = messages.iter().map(|it| prefix.saturating_add(it.length as usize));
-    let mut buffer = SendBuffer { bytes: List::default(), bundled, cost: 0 };
-    buffer.bytes.reserve(sizes.fold(0, usize::saturating_add))?;
-    for message in messages {
-        if bundled {
-            buffer.bytes.append(&(message.length as u16).to_be_bytes())?;
-        }
-        memory.read(message.data, message.length as usize, &mut buffer.bytes)?;
-        buffer.cost = buffer.cost.saturating_add(cost(message.length as usize));
-        *count = count.saturating_add(1);
-    }
-    Ok(buffer)
 }
 
 impl<T> Transport<T> {
@@ -171,55 +129,69 @@ impl<T> Transport<T> {
         }
         let route = self.route(now, port, first.to)?;
         let outflows = &mut self.endpoint.as_mut().ok_or(Errno::Fenced)?.peer(route.node)?.outflows;
-        let mut permit = Permit { route, count: 1, cost: cost(first.length as usize) };
-        if route.credit < permit.cost {
-            outflows.want(route.flow, permit.cost);
+        let least = cost(first.length as usize);
+        if route.credit < least {
+            outflows.want(route.flow, least);
             return Err(Errno::WouldBlock);
         }
-        let budget = self.ports.outbound_room(port, permit.cost).min(route.credit);
-        if budget < permit.cost {
+        let budget = self.ports.outbound_room(port, least).min(route.credit);
+        let (run @ [_, ..], cost) = leading_run(messages, budget) else {
             return Err(Errno::WouldBlock);
-        }
-        let joins = |it: &&Outgoing| {
-            is_small(first) && is_small(it) && it.to.as_bytes() == first.to.as_bytes()
         };
-        for message in messages.iter().skip(1).take_while(joins) {
-            let cost = permit.cost.saturating_add(cost(message.length as usize));
-            if cost > budget {
-                break;
-            }
-            (permit.count, permit.cost) = (permit.count.saturating_add(1), cost);
-        }
-        outflows.spend(route.flow, permit.cost);
-        self.ports.recharge_outbound(port, 0, permit.cost);
-        Ok(permit)
+        outflows.spend(route.flow, cost);
+        self.ports.recharge_outbound(port, 0, cost);
+        Ok(Permit { route, count: run.len(), cost })
     }
 
-    /// Queues a buffer of so many messages, and gives back what is left of the permit.
+    /// Queues a buffer if its port may still send, and returns how many messages it has.
     fn submit(
         &mut self,
         now: Instant,
-        permit: Permit,
-        packed: Result<(SendBuffer, usize), Errno>,
+        Permit { route: Route { node, flow, serial, .. }, cost, .. }: Permit,
+        copied: Result<SendBuffer, Errno>,
     ) -> Result<usize, Errno> {
-        let Route { node, flow, serial, .. } = permit.route;
-        let count = packed.as_ref().map(|&(_, count)| count).map_err(|&errno| errno);
-        let buffer = packed.ok().map(|(buffer, _)| buffer);
-        let cost = buffer.as_ref().map_or(0, |buffer| buffer.cost);
-        let outcome = self.ports.usable_port(now, flow.from).map(drop).and_then(|()| {
-            let endpoint = self.endpoint.as_mut().ok_or(Errno::Fenced)?;
-            // Credit may come back here, after the last sweep found none.
-            endpoint.sweep_later(now);
-            let peer = endpoint.known_peer(node).ok_or(Errno::NodeGone)?;
-            peer.outflows.submit(flow, serial, permit.cost, buffer, &mut self.ports)
-        });
-        self.ports.recharge_outbound(flow.from, permit.cost, outcome.map_or(0, |()| cost));
-        let count = outcome.and(count)?;
-        self.stats.messages_sent = self.stats.messages_sent.wrapping_add(count as u64);
-        Ok(count)
+        let usable = self.ports.usable_port(now, flow.from).map(drop);
+        usable.and(self.enqueue(now, (node, flow, serial), cost, usable.and(copied)))
     }
 
-    fn end_read(&mut self, now: Instant, port: u32, pending: PendingRead, portion: Portion) {
+    /// Queues a buffer, and gives back the rest of the credit and memory that were `set_aside` for it.
+    pub(super) fn enqueue(
+        &mut self,
+        now: Instant,
+        (node, flow, serial): (NodeId, Flow, u64),
+        set_aside: usize,
+        copied: Result<SendBuffer, Errno>,
+    ) -> Result<usize, Errno> {
+        let Self { endpoint, ports, stats, .. } = self;
+        let mut queued = 0;
+        let outcome = endpoint.as_mut().ok_or(Errno::Fenced).and_then(|endpoint| {
+            // Credit may come back here, after the last sweep found none.
+            endpoint.sweep_later(now);
+            let outflows = &mut endpoint.known_peer(node).ok_or(Errno::NodeGone)?.outflows;
+            outflows.refund(flow, serial, set_aside, ports)?;
+            let buffer = copied?;
+            let (count, cost) = (buffer.count, buffer.cost);
+            let is_delivered = endpoint.deliver_directly((node, flow), &buffer, ports, stats);
+            let outflows = &mut endpoint.known_peer(node).ok_or(Errno::NodeGone)?.outflows;
+            if !is_delivered {
+                outflows.submit(flow, buffer)?;
+                queued = cost;
+            }
+            outflows.spend(flow, cost);
+            stats.messages_sent = stats.messages_sent.wrapping_add(count as u64);
+            Ok(count)
+        });
+        ports.recharge_outbound(flow.from, set_aside, queued);
+        outcome
+    }
+
+    pub(super) fn end_read(
+        &mut self,
+        now: Instant,
+        port: u32,
+        pending: PendingRead,
+        portion: Portion,
+    ) {
         if let (Some(charge), Some(endpoint)) =
             (self.ports.end_read(port, pending, portion), &mut self.endpoint)
         {

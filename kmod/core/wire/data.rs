@@ -144,6 +144,18 @@ struct_fields! {
     GroupMember { name, node, joined, port, ticket }
 }
 
+impl Segment<'_> {
+    /// Its size on the wire, without its records.
+    pub fn header_bytes(&self) -> usize {
+        match (self.ack.kept != 0, self.payload.is_some()) {
+            (false, false) => 17,
+            (false, true) => 25,
+            (true, false) => 33,
+            (true, true) => 41,
+        }
+    }
+}
+
 impl<'a> Field<'a> for Segment<'a> {
     fn write(&self, writer: &mut Writer<'_>) {
         let Ack { next, latest, kept } = self.ack;

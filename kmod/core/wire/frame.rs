@@ -18,9 +18,9 @@
 use super::codec::struct_fields;
 use super::keys::{Ciphers, KeyId, Keyring, Origin, Session};
 use super::{Malformed, Reader, Writer};
-use crate::host::{crc32c, Boxed, NoMemory};
+use crate::host::{crc32c, NoMemory};
 use crate::link::Links;
-use crate::node::{Identity, NodeId, PerNode};
+use crate::node::{Identity, NodeId};
 use crate::uapi::MAX_MTU;
 
 /// The wire versions that this release speaks.
@@ -29,6 +29,8 @@ pub const VERSIONS: Versions = Versions { oldest: 1, newest: 2 };
 pub const HEADER_BYTES: usize = 37;
 /// The size of what follows the body.
 pub const TAG_BYTES: usize = 16;
+
+const SENDER_OFFSET: usize = 11;
 
 /// One node, or all if `None`.
 pub type Recipient = Option<NodeId>;
@@ -144,6 +146,12 @@ impl Header {
         Encoding { version: self.version, key: self.key }
     }
 
+    /// The body of the frame that starts with it.
+    pub fn body_of<'a>(&self, frame: &'a [u8]) -> Result<Reader<'a>, Malformed> {
+        let end = usize::from(self.length).saturating_sub(TAG_BYTES);
+        frame.get(HEADER_BYTES..end).map(Reader).ok_or(Malformed)
+    }
+
     fn origin(&self) -> Origin {
         Origin { key: self.key, sender: self.sender.id, session: self.session }
     }
@@ -196,21 +204,26 @@ impl SessionParams {
     }
 }
 
-/// Seals this node's frames of one plane, and opens those of others. A session must not have two
-/// of one plane, since their nonces would repeat.
+/// Seals this node's frames of one plane, and opens those of others. No two frames of a session may
+/// have the same plane, recipient and counter, since that is their nonce.
 pub struct FrameCodec {
     plane: Plane,
     session_params: SessionParams,
     ciphers: Ciphers,
-    /// The last counter that each node was sent. The control plane, which broadcasts, has one for
-    /// all, in this node's own place. They never go back, even for a new session.
-    counters: Boxed<PerNode<u64>>,
+    /// The last counter that [`Self::seal`] used. It never goes back, even for a new session.
+    counter: u64,
 }
 
 impl FrameCodec {
     /// One that has sealed nothing yet.
     pub fn new(plane: Plane, session_params: SessionParams) -> Result<Self, NoMemory> {
-        Ok(Self { plane, session_params, ciphers: Ciphers::new()?, counters: PerNode::boxed()? })
+        Ok(Self { plane, session_params, ciphers: Ciphers::new()?, counter: 0 })
+    }
+
+    /// One for the data that goes to one peer, or comes from one.
+    pub fn for_one_peer(session_params: SessionParams) -> Result<Self, NoMemory> {
+        let ciphers = Ciphers::for_one_peer(&session_params.keys)?;
+        Ok(Self { plane: Plane::Data, session_params, ciphers, counter: 0 })
     }
 
     /// Who it seals for.
@@ -228,34 +241,41 @@ impl FrameCodec {
     pub fn seal(
         &mut self,
         to: Recipient,
-        Encoding { version, key }: Encoding,
+        encoding: Encoding,
         buffer: &mut [u8],
         body: impl FnOnce(&mut Writer<'_>),
     ) -> Option<usize> {
-        if !self.session_params.versions.range().contains(&version) {
+        let counter = self.counter.checked_add(1)?;
+        self.seal_numbered(to, (encoding, counter), buffer, body)
+            .inspect(|_| self.counter = counter)
+    }
+
+    /// The same, for a caller that keeps the counters itself.
+    pub fn seal_numbered(
+        &mut self,
+        to: Recipient,
+        (Encoding { version, key }, counter): (Encoding, u64),
+        buffer: &mut [u8],
+        body: impl FnOnce(&mut Writer<'_>),
+    ) -> Option<usize> {
+        let SessionParams { cluster, me, session, versions, ref keys } = self.session_params;
+        if !versions.range().contains(&version) {
             return None;
         }
-        let (head, rest) = buffer.split_at_mut_checked(HEADER_BYTES)?;
-        let mut writer = Writer::new(rest);
+        let mut writer = Writer::new(buffer.get_mut(HEADER_BYTES..)?);
         body(&mut writer);
         writer.put(&[0; TAG_BYTES]);
-        let sealed = writer.finish()?;
-        let length = u16::try_from(sealed.len().checked_add(HEADER_BYTES)?).ok()?;
-        let (payload, tag) = sealed.split_last_chunk_mut()?;
-
-        let SessionParams { cluster, me, session, ref keys, .. } = self.session_params;
-        let last = &mut self.counters[to.filter(|_| self.plane == Plane::Data).unwrap_or(me.id)];
-        *last = last.checked_add(1)?;
-        let header =
-            Header { version, length, cluster, key, sender: me, to, session, counter: *last };
-        Writer::new(head).put(&header);
-        *tag = if keys.is_empty() {
-            checksum(head, payload)
-        } else {
-            let cipher = self.ciphers.get(keys, header.origin(), me.id)?;
-            cipher.seal(&header.nonce(self.plane), head, payload)
-        };
-        Some(length.into())
+        let length = u16::try_from(writer.finish()?.len().checked_add(HEADER_BYTES)?).ok()?;
+        let frame = buffer.get_mut(..length.into())?;
+        let header = Header { version, length, cluster, key, sender: me, to, session, counter };
+        Writer::new(frame).put(&header);
+        if keys.is_empty() {
+            let (covered, tag) = frame.split_last_chunk_mut()?;
+            *tag = checksum(covered);
+            return Some(frame.len());
+        }
+        let cipher = self.ciphers.get(keys, header.origin(), me.id)?;
+        cipher.seal(&header.nonce(self.plane), HEADER_BYTES, frame).then_some(frame.len())
     }
 
     /// Checks that `bytes` are an intact frame from a peer to this node, and decrypts them.
@@ -265,12 +285,10 @@ impl FrameCodec {
             return Err(Rejection::Version);
         }
         let header: Header = Reader(bytes).get()?;
-        let whole = bytes.get_mut(..header.length.into()).filter(|it| it.len() <= MAX_MTU as usize);
-        let (head, rest) =
-            whole.and_then(|it| it.split_at_mut_checked(HEADER_BYTES)).ok_or(Malformed)?;
-        let (payload, tag) = rest.split_last_chunk_mut().ok_or(Malformed)?;
-
-        if header.key == KeyId::NONE && *tag != checksum(head, payload) {
+        let frame = bytes.get_mut(..header.length.into()).ok_or(Malformed)?;
+        let is_whole = (HEADER_BYTES + TAG_BYTES..=MAX_MTU as usize).contains(&frame.len());
+        let (covered, tag) = frame.split_last_chunk().filter(|_| is_whole).ok_or(Malformed)?;
+        if header.key == KeyId::NONE && *tag != checksum(covered) {
             return Err(Rejection::Malformed);
         } else if header.cluster != cluster {
             return Err(Rejection::OtherCluster);
@@ -281,13 +299,19 @@ impl FrameCodec {
         }
         let is_authentic = keys.is_empty()
             || (self.ciphers.get(keys, header.origin(), me.id))
-                .is_some_and(|cipher| cipher.open(&header.nonce(self.plane), head, payload, tag));
-        is_authentic.then_some(Frame { header, body: Reader(payload) }).ok_or(Rejection::Forged)
+                .is_some_and(|cipher| cipher.open(&header.nonce(self.plane), HEADER_BYTES, frame));
+        let body = header.body_of(frame)?;
+        is_authentic.then_some(Frame { header, body }).ok_or(Rejection::Forged)
     }
 }
 
-fn checksum(head: &[u8], payload: &[u8]) -> [u8; TAG_BYTES] {
+/// The node that a frame claims to come from, before anything is checked.
+pub fn claimed_sender(frame: &[u8]) -> Option<NodeId> {
+    NodeId::new((*frame.get(SENDER_OFFSET)?).into())
+}
+
+fn checksum(covered: &[u8]) -> [u8; TAG_BYTES] {
     let mut tag = [0; TAG_BYTES];
-    Writer::new(&mut tag).put(&crc32c(crc32c(0, head), payload));
+    Writer::new(&mut tag).put(&crc32c(0, covered));
     tag
 }

@@ -97,12 +97,18 @@ impl Ciphers {
         List::filled(Self::SHARED_SLOTS.saturating_add(1), || Ok((None, Aead::boxed()?))).map(Self)
     }
 
+    /// One slot, for the data of one peer in one direction. Without `keys` it needs none.
+    pub(super) fn for_one_peer(keys: &Keyring) -> Result<Self, NoMemory> {
+        List::filled((!keys.is_empty()).into(), || Ok((None, Aead::for_data()?))).map(Self)
+    }
+
     /// The cipher of `origin`, if `keys` has its key.
-    pub(super) fn get(&mut self, keys: &Keyring, origin: Origin, me: NodeId) -> Option<&Aead> {
+    pub(super) fn get(&mut self, keys: &Keyring, origin: Origin, me: NodeId) -> Option<&mut Aead> {
         let secret = keys.secret(origin.key)?;
         let shared = origin.sender.index() % Self::SHARED_SLOTS;
-        let (cached, cipher) =
-            self.0.get_mut(if origin.sender == me { Self::SHARED_SLOTS } else { shared })?;
+        let slot = if origin.sender == me { Self::SHARED_SLOTS } else { shared };
+        let slot = slot.min(self.0.len().saturating_sub(1));
+        let (cached, cipher) = self.0.get_mut(slot)?;
         if cached.replace(origin) != Some(origin) {
             let sender = origin.sender.get().to_be_bytes();
             let mut key = hmac_sha256(secret, &[b"hidra frames", &sender, &origin.session]);

@@ -11,7 +11,7 @@ pub mod probe;
 pub use charter::CHARTER_BYTES;
 pub use codec::{Field, Malformed, Reader, ValueRef, Writer};
 pub use frame::{
-    Encoding, Frame, FrameCodec, Header, Plane, Recipient, Rejection, SessionParams, Transmit,
-    Versions, HEADER_BYTES, TAG_BYTES, VERSIONS,
+    claimed_sender, Encoding, Frame, FrameCodec, Header, Plane, Recipient, Rejection,
+    SessionParams, Transmit, Versions, HEADER_BYTES, TAG_BYTES, VERSIONS,
 };
 pub use keys::{KeyId, Keyring, Session};

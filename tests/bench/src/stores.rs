@@ -66,7 +66,7 @@ impl<'a> Store<'a> {
             "{wipe}
             exec etcd --name {node} --initial-cluster {members} --log-level fatal \
                 --listen-client-urls {client} --advertise-client-urls {client} \
-                --listen-peer-urls {peer} --initial-advertise-peer-urls {peer}"
+                --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} 2>>{node}.log"
         )
     }
 

@@ -1,16 +1,16 @@
 //! The driver's platform, in memory and on one thread. Time passes only when a script says so.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::ops::DerefMut;
 use std::rc::Rc;
 
 use hidra_core::clocks::Clocks;
 use hidra_core::errno::Errno;
-use hidra_core::link::Link;
+use hidra_core::link::{Link, Links};
 use hidra_core::membership::Membership;
 use hidra_core::time::Instant;
-use hidra_core::transport::PortState;
+use hidra_core::transport::{Burst, PortState};
 use hidra_core::wire::{Plane, Transmit};
 use hidra_driver::{DataPath, Platform, PortOwner, Sockets, StateFile, Summary, Waiter};
 
@@ -18,6 +18,7 @@ use hidra_driver::{DataPath, Platform, PortOwner, Sockets, StateFile, Summary, W
 pub struct Machine {
     pub now: Cell<Instant>,
     membership: RefCell<Membership>,
+    has_changed: Cell<bool>,
     data_path: RefCell<DataPath<Self>>,
     summary: RefCell<Summary>,
     pub lease_page: Cell<[u64; 4]>,
@@ -30,6 +31,7 @@ impl Machine {
         Self {
             now: now.into(),
             membership: Membership::new().unwrap().into(),
+            has_changed: Cell::default(),
             data_path: DataPath::new().unwrap().into(),
             summary: RefCell::default(),
             lease_page: Cell::default(),
@@ -41,6 +43,7 @@ impl Machine {
 impl Platform for Machine {
     type Sockets = Nic;
     type PortOwner = Nobody;
+    type DataPathGuard<'a> = RefMut<'a, DataPath<Self>>;
 
     fn now(&self) -> Instant {
         self.now.get()
@@ -54,7 +57,15 @@ impl Platform for Machine {
         self.membership.borrow_mut()
     }
 
-    fn data_path(&self) -> impl DerefMut<Target = DataPath<Self>> {
+    fn note_change(&self) {
+        self.has_changed.set(true);
+    }
+
+    fn take_change(&self) -> bool {
+        self.has_changed.take()
+    }
+
+    fn data_path(&self) -> Self::DataPathGuard<'_> {
         self.data_path.borrow_mut()
     }
 
@@ -102,6 +113,16 @@ impl Nic {
         self.0.borrow().arrived[index(plane)].iter().any(|queue| !queue.is_empty())
     }
 
+    fn send(&self, plane: Plane, transmit: Transmit, frame: Vec<u8>) {
+        let sent = &mut self.0.borrow_mut().sent;
+        assert!(sent.len() < crate::SPIN, "a node sends without end");
+        sent.push((plane, transmit, frame));
+    }
+
+    fn receive(&self, plane: Plane, link: Link) -> Option<Vec<u8>> {
+        self.0.borrow_mut().arrived[index(plane)][link.index()].pop_front()
+    }
+
     pub fn take_sent(&self) -> Vec<(Plane, Transmit, Vec<u8>)> {
         std::mem::take(&mut self.0.borrow_mut().sent)
     }
@@ -113,24 +134,32 @@ pub fn index(plane: Plane) -> usize {
 
 impl Sockets for Nic {
     type Source = ();
+    type Frame = Vec<u8>;
 
-    fn send(&self, plane: Plane, transmit: &Transmit, frame: &[u8]) -> u64 {
-        let sent = &mut self.0.borrow_mut().sent;
-        assert!(sent.len() < crate::SPIN, "a node sends without end");
-        sent.push((plane, *transmit, frame.into()));
+    fn send_control(&self, transmit: &Transmit, frame: &[u8]) -> u64 {
+        self.send(Plane::Control, *transmit, frame.into());
         0
     }
 
-    fn receive<'a>(
-        &self,
-        plane: Plane,
-        link: Link,
-        buffer: &'a mut [u8],
-    ) -> Option<(&'a mut [u8], ())> {
-        let frame = self.0.borrow_mut().arrived[index(plane)][link.index()].pop_front()?;
+    fn receive_control<'a>(&self, link: Link, buffer: &'a mut [u8]) -> Option<(&'a mut [u8], ())> {
+        let frame = self.receive(Plane::Control, link)?;
         let room = &mut buffer[..frame.len()];
         room.copy_from_slice(&frame);
         Some((room, ()))
+    }
+
+    fn send_data(&self, link: Link, burst: &mut Burst) -> u64 {
+        for place in 0..burst.frames() {
+            let (to, via, length) = (Some(burst.to), Links::of(link), burst.frame_bytes(place));
+            let mut frame = vec![0; length];
+            assert!(burst.seal(place, &mut frame), "a frame does not have the size that it claims");
+            self.send(Plane::Data, Transmit { to, needs_broadcast: false, via, length }, frame);
+        }
+        0
+    }
+
+    fn receive_data(&self, link: Link, limit: usize, take: impl FnMut(Vec<u8>)) -> usize {
+        std::iter::from_fn(|| self.receive(Plane::Data, link)).take(limit).map(take).count()
     }
 }
 

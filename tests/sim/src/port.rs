@@ -2,9 +2,11 @@
 
 use hidra_core::errno::Errno;
 use hidra_core::host::List;
+use hidra_core::link::Link;
 use hidra_core::time::Instant;
 use hidra_core::transport::{self, Caller, Memory, Shared, Transport};
 use hidra_core::uapi::{self, Address, Delivery, Outgoing, PortOpen, PortReceive};
+use hidra_core::wire::Transmit;
 use zerocopy::{FromBytes, FromZeros};
 
 use crate::allocator::failing;
@@ -85,13 +87,15 @@ impl World {
         to: impl IntoIterator<Item = Port>,
         messages: &[Vec<u8>],
     ) -> Result<u32, Errno> {
-        let outgoing = |(place, (bytes, to)): (usize, (&Vec<u8>, Port))| Outgoing {
-            to: to.into(),
-            length: bytes.len() as u32,
-            data: place as u64,
-        };
-        let outgoing: Vec<_> = messages.iter().zip(to).enumerate().map(outgoing).collect();
-        let mut memory = Buffers { messages, received: Vec::new() };
+        // Half of all batches are packed.
+        let gap = usize::from(self.rng.bool()) * uapi::PACKED_GAP as usize;
+        let (mut memory, mut outgoing) = (Buffers::default(), Vec::new());
+        for (bytes, to) in messages.iter().zip(to) {
+            let (length, data) = (bytes.len() as u32, memory.sent.len() as u64);
+            outgoing.push(Outgoing { to: to.into(), length, data });
+            memory.sent.extend(bytes);
+            memory.sent.resize(memory.sent.len() + gap, 0xff);
+        }
         transport::send(&mut Locking(self, from.node), &mut memory, from.number, &outgoing)
     }
 
@@ -102,7 +106,7 @@ impl World {
         capacity: u32,
     ) -> Result<Vec<(Delivery, Vec<u8>)>, Errno> {
         let mut request = PortReceive { capacity, ..PortReceive::new_zeroed() };
-        let mut memory = Buffers { messages: &[], received: Vec::new() };
+        let mut memory = Buffers::default();
         match transport::receive(
             &mut Locking(self, port.node),
             &mut memory,
@@ -132,13 +136,17 @@ impl World {
         loop {
             self.deliver_wakeups(id, memory);
             let failures = self.draw_failures();
-            let Some(transmit) =
-                failing(failures, || memory.transport.poll_transmit(now, &mut buffer))
-            else {
+            let Some(mut burst) = failing(failures, || memory.transport.poll_burst(now)) else {
                 break;
             };
-            assert!(transmit.length <= memory.mtu as usize);
-            self.transmit(id, Kind::Data, transmit, &buffer);
+            self.deliver_wakeups(id, memory);
+            for place in 0..burst.frames() {
+                let (to, via, length) = (Some(burst.to), burst.via, burst.frame_bytes(place));
+                assert!(length <= memory.mtu as usize && burst.seal(place, &mut buffer[..length]));
+                let transmit = Transmit { to, needs_broadcast: false, via, length };
+                self.transmit(id, Kind::Data, transmit, &buffer);
+            }
+            memory.transport.take_back_burst(burst);
         }
         self.frame_buffer = buffer;
         self.deliver_wakeups(id, memory);
@@ -167,6 +175,20 @@ impl World {
     }
 }
 
+/// Does what a driver does with a data frame.
+pub(crate) fn take_in(
+    transport: &mut Transport<Token>,
+    now: Instant,
+    link: Link,
+    bytes: &mut [u8],
+) {
+    if let Some(Ok(mut opener)) = transport.opener_for(bytes).map(|it| transport.lend_opener(it)) {
+        let opened = opener.open(bytes);
+        transport.take_back_opener(opener);
+        transport.handle_frame(now, link, opened, bytes);
+    }
+}
+
 /// One machine's transport, behind a lock that others may get between two holds.
 struct Locking<'a>(&'a mut World, Id);
 
@@ -183,15 +205,16 @@ impl Shared for Locking<'_> {
     }
 }
 
-/// A program's memory. A message's address is its place.
-struct Buffers<'a> {
-    messages: &'a [Vec<u8>],
+/// A program's memory.
+#[derive(Default)]
+struct Buffers {
+    sent: Vec<u8>,
     received: Vec<u8>,
 }
 
-impl Memory for Buffers<'_> {
-    fn read(&mut self, address: u64, _: usize, buffer: &mut List<u8>) -> Result<(), Errno> {
-        Ok(buffer.append(&self.messages[address as usize])?)
+impl Memory for Buffers {
+    fn read(&mut self, address: u64, length: usize, buffer: &mut List<u8>) -> Result<(), Errno> {
+        Ok(buffer.append(&self.sent[address as usize..][..length])?)
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Errno> {

@@ -18,7 +18,7 @@ use crate::checks::{replays, Checks};
 use crate::clock::Clock;
 use crate::machine::{Machine, Memory};
 use crate::network::{Kind, Network, Packet};
-use crate::port::Token;
+use crate::port::{take_in, Token};
 use crate::trace::{self, Action};
 use crate::{Id, Program, Setup, Time, MS};
 
@@ -309,7 +309,7 @@ impl World {
         let counters = is_guarded.then(|| memory.counters(self.now));
         let before = memory.membership.monitor().filter(|_| checked).cloned();
         failing(failures, || match packet.kind {
-            Kind::Data => memory.transport.handle_frame(now, packet.link, bytes),
+            Kind::Data => take_in(&mut memory.transport, now, packet.link, bytes),
             _ => drop(memory.membership.handle_frame(now, packet.link, bytes)),
         });
         if let (Some(before), Some(after)) = (&before, memory.membership.monitor()) {

@@ -20,10 +20,13 @@
 //! | `PortSend` | The `Outgoing` array follows, then the bytes of some messages. `data` is an offset into those, or else [`DEFERRED`] and the message's index. |
 //! | `PortReceive`, `PortList`, `GroupList`, `LinkList` | The output comes in [`STORE`] frames. |
 //!
+//! A port's client can also ask for [`rings`], through which most messages then pass.
+//!
 //! The daemon never waits, so a timeout or a signal has nothing to cancel. A client waits on the
 //! readiness descriptor for input. A `PortSend` or `PortWatch` with a timeout that fails with
 //! `EAGAIN` passes a *retry pipe*, which hangs up when it is worth trying again.
 
+pub mod rings;
 mod stream;
 
 use zerocopy_derive::{FromBytes, Immutable, IntoBytes};
@@ -51,6 +54,10 @@ pub const DEFERRED: u64 = 1 << 63;
 pub const NR_READ: u32 = 256;
 /// A request for the descriptor of a page. Its struct is a `MAP_*` number.
 pub const NR_MAP: u32 = 257;
+
+/// A request for a port's [`rings`]. Its struct is a number: 0 makes them and passes their file, and then
+/// 1 passes the socket on which a byte wakes the daemon.
+pub const NR_RINGS: u32 = 258;
 
 /// From the daemon: the end of a request.
 pub const DONE: u32 = 512;

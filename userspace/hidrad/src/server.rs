@@ -60,7 +60,7 @@ pub struct Daemon {
 impl Daemon {
     /// Listens at `path` for a node that is down. It raises the process's limit on open files.
     pub fn start(path: &Path) -> Result<Self> {
-        // A port takes up to six descriptors, and the usual soft limit is 1024.
+        // A port takes up to seven descriptors, and the usual soft limit is 1024.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 

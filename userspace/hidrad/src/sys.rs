@@ -3,7 +3,7 @@
 use std::io;
 use std::net::UdpSocket;
 use std::num::NonZeroUsize;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -79,6 +79,12 @@ impl Waker {
     }
 }
 
+impl AsFd for Waker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 /// A page that starts with `WORDS` 64-bit words. Whoever is given its descriptor can only read it.
 pub struct SharedPage<const WORDS: usize> {
     file: OwnedFd,
@@ -117,6 +123,12 @@ impl<const WORDS: usize> SharedPage<WORDS> {
         for (word, value) in words.iter().zip(values).rev() {
             word.store(value, Ordering::Release);
         }
+    }
+
+    /// The words that were last stored.
+    pub fn read(&self) -> [u64; WORDS] {
+        // SAFETY: As in `publish`.
+        unsafe { self.words.as_ref() }.each_ref().map(|word| word.load(Ordering::Acquire))
     }
 
     /// A descriptor for a client to map.

@@ -16,4 +16,4 @@ const WINDOW: u32 = u128::BITS;
 const FIRST_SEQUENCE: u32 = u32::MAX - 20;
 /// How long an acknowledgement waits for a reply to ride on. It spans many round trips, so that a
 /// conversation seldom needs the driver's timer.
-const ACK_DELAY: Span = Span::millis(8);
+pub const ACK_DELAY: Span = Span::millis(8);

@@ -45,6 +45,11 @@ impl Receiver {
         (payload.sequence.wrapping_sub(self.ack.next) as i32) < 0
     }
 
+    /// Whether all segments before `sequence` have been taken in.
+    pub(crate) fn has_reached(&self, sequence: u32) -> bool {
+        self.ack.next == sequence
+    }
+
     /// Moves past the next segment, and returns the one after it if that came early.
     pub(crate) fn advance(&mut self) -> Option<List<u8>> {
         self.ack.next = self.ack.next.wrapping_add(1);

@@ -2,9 +2,10 @@
 
 use super::congestion::CongestionControl;
 use super::{FIRST_SEQUENCE, WINDOW};
-use crate::host::{List, NoMemory};
+use crate::host::NoMemory;
 use crate::queue::Queue;
 use crate::time::{Instant, Span};
+use crate::transport::records::Records;
 use crate::wire::data::{Ack, Payload};
 
 /// A segment is lost once one sent so many transmissions later has arrived.
@@ -36,7 +37,7 @@ pub(crate) enum Attempt {
 }
 
 struct Unacknowledged {
-    records: List<u8>,
+    records: Records,
     state: SegmentState,
     /// Its latest transmission, or 0.
     transmission: u64,
@@ -94,7 +95,11 @@ impl Sender {
         self.segments.reserve(1)
     }
 
-    pub(crate) fn push(&mut self, now: Instant, records: List<u8>) -> Result<(), NoMemory> {
+    pub(in super::super) fn push(
+        &mut self,
+        now: Instant,
+        records: Records,
+    ) -> Result<(), NoMemory> {
         if self.segments.is_empty() {
             self.progress_at = now;
         }
@@ -110,9 +115,29 @@ impl Sender {
         Ok(())
     }
 
-    /// The next segment to send. `has_more` says that the records for a full one wait behind it.
-    pub(crate) fn poll(&mut self, now: Instant, has_more: bool) -> Option<(Payload<'_>, Attempt)> {
-        if self.due == 0 || (self.in_flight >= self.congestion.window() && !self.probe) {
+    /// The sequence number of the next new segment.
+    pub(crate) fn next(&self) -> u32 {
+        self.first.wrapping_add(self.segments.len() as u32)
+    }
+
+    /// Whether a segment that was pushed has been acknowledged.
+    pub(crate) fn is_acknowledged(&self, sequence: u32) -> bool {
+        sequence.wrapping_sub(self.first) as usize >= self.segments.len()
+    }
+
+    /// Whether [`Self::poll`] has a segment.
+    pub(crate) fn has_due(&self) -> bool {
+        self.due > 0 && (self.in_flight < self.congestion.window() || self.probe)
+    }
+
+    /// The next segment to send, whose records stand beside its payload.
+    /// `has_more` says that the records for a full one wait behind it.
+    pub(in super::super) fn poll(
+        &mut self,
+        now: Instant,
+        has_more: bool,
+    ) -> Option<(Payload<'static>, Records, Attempt)> {
+        if !self.has_due() {
             return None;
         }
         let last = self.segments.len().checked_sub(1)?;
@@ -153,7 +178,8 @@ impl Sender {
         }
         let (sequence, transmission) =
             (self.first.wrapping_add(place as u32), self.transmissions as u32);
-        Some((Payload { sequence, transmission, is_followed, records: &segment.records }, attempt))
+        let payload = Payload { sequence, transmission, is_followed, records: &[] };
+        Some((payload, segment.records.clone(), attempt))
     }
 
     pub(crate) fn handle_ack(&mut self, now: Instant, ack: Ack) {

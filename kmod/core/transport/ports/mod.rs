@@ -7,7 +7,7 @@ use super::inbox::{delivery, Charge, Inbox, PendingRead, Portion};
 use super::limits;
 use super::shares::{Claim, PoolSizes, Shares};
 use crate::errno::Errno;
-use crate::host::{boxed, Boxed, List, NoMemory};
+use crate::host::{boxed, Boxed, NoMemory};
 use crate::map::Map;
 use crate::node::NodeId;
 use crate::queue::Queue;
@@ -240,10 +240,10 @@ impl<T> Ports<T> {
         &mut self,
         number: u32,
         charge: Charge,
-        buffer: List<u8>,
+        push: impl FnOnce(&mut Inbox) -> Result<(), NoMemory>,
     ) -> Result<(), NoMemory> {
         if let Some(port) = self.open_port(number) {
-            port.inbox.push_messages(charge, buffer)?;
+            push(&mut port.inbox)?;
             self.unread = self.unread.saturating_add(charge.cost);
             self.queue_wakeup(number);
         }

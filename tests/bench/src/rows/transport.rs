@@ -27,7 +27,7 @@ pub fn boot(name: &str, builder: Builder) -> Result<Guests> {
 /// Likewise, and both HIDRA and TIPC encrypt.
 fn boot_keyed(name: &str) -> Result<Guests> {
     let guests = boot(name, Lab::builder().memory_mib(MEMORY_MIB))?;
-    let set_key = format!("tipc node set key {TIPC_KEY} algname 'gcm(aes)' cluster");
+    let set_key = format!("tipc node set key {TIPC_KEY} algname 'gcm(aes)'");
     guests.0.on_each(|node| guests.0.sh(node, &set_key))?;
     Ok(guests)
 }

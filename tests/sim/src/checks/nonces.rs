@@ -42,11 +42,9 @@ impl Nonces {
 /// Whether the frame was really sealed with the key and the nonce that its header implies.
 fn is_true(header: &Header, prefix: [u8; 2], frame: &[u8]) -> bool {
     let nonce = [&prefix[..], &[0; 2], &header.counter.to_be_bytes()].concat().try_into().unwrap();
-    let (head, rest) = frame.split_at(HEADER_BYTES);
-    let (payload, tag) = rest.split_last_chunk().unwrap();
     let (sender, mut cipher) = (header.sender.id.get().to_be_bytes(), Aead::boxed().unwrap());
     (1..=u8::MAX).any(|key| {
         cipher.set_key(&hmac_sha256(&[key; 32], &[b"hidra frames", &sender, &header.session]));
-        cipher.open(&nonce, head, &mut payload.to_vec(), tag)
+        cipher.open(&nonce, HEADER_BYTES, &mut frame.to_vec())
     })
 }

@@ -78,7 +78,7 @@ impl Default for Inbox {
 }
 
 /// The deliveries of one call, in order. They have left the port, so any not looked at are lost.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Deliveries<'a>(&'a [u8]);
 

@@ -134,6 +134,10 @@ impl Port {
             Errno::EINVAL => Error::Unsupported("open such a port"),
             _ => port_error("open a port", errno),
         })?;
+        handle.prepare_port().map_err(|errno| match errno {
+            Errno::ENOTTY => Error::Unsupported("share memory with a port"),
+            _ => port_error("open a port", errno),
+        })?;
         Ok(Self {
             address: Address::from_abi(opened.address),
             node_lease: Lease::map(&handle)?,
@@ -170,7 +174,7 @@ impl Port {
     /// concerns the first.
     pub fn send_many(&self, messages: &[Message], wait: Wait) -> Result<usize> {
         let Some(first) = messages.first() else { return Ok(0) };
-        let sent = self.handle.send(messages, wait.to_abi());
+        let sent = self.handle.send(messages, wait.to_abi(), &|| self.current_view());
         sent.map_err(|errno| peer_error("send", first.to(), errno))
     }
 
@@ -178,12 +182,35 @@ impl Port {
     /// [`Error::TimedOut`] if there is none.
     pub fn receive<'a>(&self, inbox: &'a mut Inbox, wait: Wait) -> Result<Deliveries<'a>> {
         loop {
-            match self.handle.receive(inbox.room(), wait.to_abi()) {
+            match self.handle.receive(inbox.room(), wait.to_abi(), &|| self.current_view()) {
                 Ok(Received::Bytes(length)) => return Ok(inbox.deliveries(length)),
                 Ok(Received::Needs(length)) => *inbox = Inbox::with_capacity(length),
                 Err(errno) => return Err(port_error("receive", errno)),
             }
         }
+    }
+
+    /// Sends a message and then receives, as for a request and its reply. That takes one system call.
+    /// Each of the two may wait as `wait` says. An error means that nothing was sent: if receiving
+    /// fails or times out there are no deliveries, and [`receive`](Self::receive) can go on.
+    pub fn send_and_receive<'a>(
+        &self,
+        to: Address,
+        bytes: &[u8],
+        inbox: &'a mut Inbox,
+        wait: Wait,
+    ) -> Result<Deliveries<'a>> {
+        let (message, view) = (Message::new(to, bytes), || self.current_view());
+        let exchanged = self.handle.exchange(&message, inbox.room(), wait.to_abi(), &view);
+        let length = match exchanged.map_err(|errno| peer_error("send", to, errno))? {
+            Ok(Received::Bytes(length)) => length,
+            Ok(Received::Needs(length)) => {
+                *inbox = Inbox::with_capacity(length);
+                return Ok(self.receive(inbox, Wait::Never).unwrap_or_default());
+            }
+            Err(_) => 0,
+        };
+        Ok(inbox.deliveries(length))
     }
 
     /// Waits until `address` is known to be open, and asks for a [`Delivery::Gone`] when it goes.
@@ -242,6 +269,13 @@ impl Port {
     /// This makes no system call.
     pub fn may_serve(&self) -> bool {
         self.lease().is_some_and(|lease| lease.may_serve())
+    }
+
+    fn current_view(&self) -> Option<u32> {
+        let valid_until_ns = self.page.load(offset_of!(uapi::PortPage, valid_until_ns));
+        let is_valid = valid_until_ns == uapi::FOREVER
+            || BootTime::now() < BootTime::from_nanos(valid_until_ns);
+        is_valid.then(|| self.node_lease.read().view)
     }
 }
 

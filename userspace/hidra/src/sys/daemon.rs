@@ -7,9 +7,10 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use hidra_socket::rings::SharedRings;
 use hidra_socket::{self as socket, Header, Hello, Stream};
 use hidra_uapi::{self as uapi, Plain, Request};
 use nix::errno::Errno;
@@ -17,7 +18,8 @@ use nix::Result;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
-use super::{capped, whole_list, Flat, Message, NodeList, Page, Received};
+use super::rings::PortRings;
+use super::{capped, whole_list, CurrentView, Flat, Message, NodeList, Page, Received};
 use crate::BootTime;
 
 /// How long a new connection waits for the daemon's `Hello`.
@@ -38,6 +40,23 @@ struct Connection {
     stream: Stream,
     /// A request was cut short. The socket stays open, since closing it would report our death.
     is_broken: bool,
+    rings: Option<PortRings>,
+}
+
+impl Connection {
+    fn ask(&mut self, number: u32, request: &mut impl Plain, memory: Memory) -> Answer {
+        let answer = match self.is_broken {
+            true => None,
+            false => exchange(&mut self.stream, number, request.as_mut_bytes(), memory).ok(),
+        };
+        self.is_broken = answer.is_none();
+        let outcome = Err(Errno::ECONNRESET);
+        answer.unwrap_or(Answer { outcome, descriptor: None, was_interrupted: false })
+    }
+
+    fn rings(&self) -> Option<&PortRings> {
+        self.rings.as_ref().filter(|_| !self.is_broken)
+    }
 }
 
 /// What the addresses in a request stand for.
@@ -93,19 +112,24 @@ impl Daemon {
         } else if !(before..=BootTime::now()).contains(&BootTime::from_nanos(hello.now_ns)) {
             return Err(Errno::EXDEV);
         }
-        let connection = Mutex::new(Connection { stream, is_broken: false });
+        let connection = Mutex::new(Connection { stream, is_broken: false, rings: None });
         Ok(Self { connection, readiness: answer.into_descriptor()? })
     }
 
+    fn connection(&self) -> MutexGuard<'_, Connection> {
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn ask(&self, number: u32, request: &mut impl Plain, memory: Memory) -> Answer {
-        let connection = &mut *self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        let answer = match connection.is_broken {
-            true => None,
-            false => exchange(&mut connection.stream, number, request.as_mut_bytes(), memory).ok(),
-        };
-        connection.is_broken = answer.is_none();
-        let outcome = Err(Errno::ECONNRESET);
-        answer.unwrap_or(Answer { outcome, descriptor: None, was_interrupted: false })
+        self.connection().ask(number, request, memory)
+    }
+
+    pub fn open_rings(&self) -> Result<()> {
+        let ask = |mut part: u32| self.ask(socket::NR_RINGS, &mut part, Memory::default());
+        let rings = SharedRings::map(ask(0).into_descriptor()?)?;
+        let waker = ask(1).into_descriptor()?;
+        self.connection().rings = Some(PortRings { rings, waker });
+        Ok(())
     }
 
     pub fn call<R: Flat>(&self, mut request: R) -> Result<R> {
@@ -150,8 +174,16 @@ impl Daemon {
         Page::map(self.ask(socket::NR_MAP, &mut number, Memory::default()).into_descriptor()?, 0)
     }
 
-    pub fn send(&self, messages: &[Message], timeout_ns: u64) -> Result<usize> {
+    pub fn send(&self, messages: &[Message], timeout_ns: u64, view: CurrentView) -> Result<usize> {
         let messages = &messages[..messages.len().min(uapi::MAX_BATCH as usize)];
+        let mut connection = self.connection();
+        match connection.rings().map_or(Ok(0), |rings| rings.send(messages, view)) {
+            Ok(0) => drop(connection),
+            outcome => {
+                connection.is_broken |= outcome == Err(Errno::ECONNRESET);
+                return outcome;
+            }
+        }
         let (mut table, mut inline, mut offset) = (Vec::new(), Vec::new(), 0);
         for (message, index) in messages.iter().zip(0..) {
             let mut data = socket::DEFERRED | index;
@@ -174,14 +206,41 @@ impl Daemon {
         with_retries(timeout_ns, || self.ask(uapi::NR_PORT_WATCH, &mut request, Memory::default()))
     }
 
-    pub fn receive(&self, buffer: &mut [u8], timeout_ns: u64) -> Result<Received> {
-        let (capacity, deadline) = (capped(buffer.len()), Deadline::after(timeout_ns));
-        let mut request = uapi::PortReceive { capacity, ..FromZeros::new_zeroed() };
-        let outcome = deadline.when_readable(self.as_fd(), || {
+    pub fn receive(
+        &self,
+        buffer: &mut [u8],
+        timeout_ns: u64,
+        view: CurrentView,
+    ) -> Result<Received> {
+        let deadline = Deadline::after(timeout_ns);
+        deadline.when_readable(self.as_fd(), || {
+            let mut connection = self.connection();
+            let received = Self::try_receive(&mut connection, buffer, deadline, view);
+            connection.rings().inspect(|rings| rings.update_readiness(self.as_fd()));
+            received
+        })
+    }
+
+    fn try_receive(
+        connection: &mut Connection,
+        buffer: &mut [u8],
+        deadline: Deadline,
+        view: CurrentView,
+    ) -> Result<Received> {
+        loop {
+            if let Some(received) = connection.rings().and_then(|it| it.receive(buffer, view)) {
+                return Ok(received);
+            }
+            let capacity = capped(buffer.len());
+            let mut request = uapi::PortReceive { capacity, ..FromZeros::new_zeroed() };
             let memory = Memory { output: buffer, ..Memory::default() };
-            self.ask(uapi::NR_PORT_RECEIVE, &mut request, memory).within(deadline)
-        });
-        Received::from_abi(&request, outcome)
+            let answer = connection.ask(uapi::NR_PORT_RECEIVE, &mut request, memory);
+            // The daemon gives out nothing while the ring has earlier messages.
+            let is_in_ring = connection.rings().is_some_and(|it| it.rings.has_messages());
+            if answer.outcome != Err(Errno::EAGAIN) || !is_in_ring {
+                return Received::from_abi(&request, answer.within(deadline));
+            }
+        }
     }
 
     pub fn ports(&self) -> Result<Vec<uapi::PortEntry>> {

@@ -12,6 +12,7 @@ use nix::{libc, Result};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::deadline::Deadline;
+use super::packing::packed;
 use super::{capped, whole_list, Flat, Message, NodeList, Page, Received};
 
 /// Where the module's device is.
@@ -77,24 +78,38 @@ impl Device {
 
     /// Makes the `PortSend` request, and returns how many messages were accepted.
     pub fn send(&self, messages: &[Message], timeout_ns: u64) -> Result<usize> {
-        let count = capped(messages.len()).min(uapi::MAX_BATCH);
-        let messages = messages.as_ptr() as u64;
-        let mut request = uapi::PortSend { messages, timeout_ns, count, sent: 0 };
-        // SAFETY: A `Message` is an `Outgoing` whose bytes are borrowed, and all are only read.
-        unsafe { self.ioctl(&mut request) }.map(|()| request.sent as usize)
+        let messages = &messages[..messages.len().min(uapi::MAX_BATCH as usize)];
+        packed(messages, |table| {
+            let (messages, count) = (table as u64, capped(messages.len()));
+            let mut request = uapi::PortSend { messages, timeout_ns, count, sent: 0 };
+            // SAFETY: The table has an entry for each message, whose bytes are borrowed. All are only read.
+            unsafe { self.ioctl(&mut request) }.map(|()| request.sent as usize)
+        })
     }
 
     /// Makes the `PortReceive` request.
     pub fn receive(&self, buffer: &mut [u8], timeout_ns: u64) -> Result<Received> {
-        let mut request = uapi::PortReceive {
-            buffer: buffer.as_mut_ptr() as u64,
-            capacity: capped(buffer.len()),
-            timeout_ns,
-            ..FromZeros::new_zeroed()
-        };
+        let mut request = receiving(buffer, timeout_ns);
         // SAFETY: `buffer` has room for `capacity` bytes, and is borrowed exclusively.
         let outcome = unsafe { self.ioctl(&mut request) };
         Received::from_abi(&request, outcome)
+    }
+
+    /// Makes the `PortExchange` request. The outer error is the sending's.
+    pub fn exchange(
+        &self,
+        message: &Message,
+        buffer: &mut [u8],
+        timeout_ns: u64,
+    ) -> Result<Result<Received>> {
+        let messages = std::ptr::from_ref(message) as u64;
+        let send = uapi::PortSend { messages, timeout_ns, count: 1, sent: 0 };
+        let mut request = uapi::PortExchange { send, receive: receiving(buffer, timeout_ns) };
+        // SAFETY: A `Message` is an `Outgoing` whose bytes are borrowed, and `buffer` is as in `receive`.
+        match unsafe { self.ioctl(&mut request) } {
+            Err(errno) if request.send.count > 0 => Err(errno),
+            outcome => Ok(Received::from_abi(&request.receive, outcome)),
+        }
     }
 
     /// Makes the `PortList` request.
@@ -146,6 +161,11 @@ impl Device {
         let page_size = unistd::sysconf(SysconfVar::PAGE_SIZE)?.ok_or(Errno::EINVAL)?;
         Page::map(&self.0, libc::off_t::from(number) * page_size as libc::off_t)
     }
+}
+
+fn receiving(buffer: &mut [u8], timeout_ns: u64) -> uapi::PortReceive {
+    let (buffer, capacity) = (buffer.as_mut_ptr() as u64, capped(buffer.len()));
+    uapi::PortReceive { buffer, capacity, timeout_ns, ..FromZeros::new_zeroed() }
 }
 
 impl AsFd for Device {

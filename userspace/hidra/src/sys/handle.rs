@@ -9,7 +9,7 @@ use nix::Result;
 
 use super::daemon::Daemon;
 use super::device::Device;
-use super::{Flat, Message, NodeList, Page, Received};
+use super::{CurrentView, Flat, Message, NodeList, Page, Received};
 use crate::{Backend, Endpoint};
 
 /// A connection to a node. [`Device`] documents the requests.
@@ -55,6 +55,48 @@ impl Handle {
         }
     }
 
+    /// Readies one that has just become a port.
+    pub fn prepare_port(&self) -> Result<()> {
+        match self {
+            Self::Device(_) => Ok(()),
+            Self::Daemon(daemon) => daemon.open_rings(),
+        }
+    }
+
+    pub fn send(&self, messages: &[Message], timeout_ns: u64, view: CurrentView) -> Result<usize> {
+        match self {
+            Self::Device(device) => device.send(messages, timeout_ns),
+            Self::Daemon(daemon) => daemon.send(messages, timeout_ns, view),
+        }
+    }
+
+    pub fn receive(
+        &self,
+        buffer: &mut [u8],
+        timeout_ns: u64,
+        view: CurrentView,
+    ) -> Result<Received> {
+        match self {
+            Self::Device(device) => device.receive(buffer, timeout_ns),
+            Self::Daemon(daemon) => daemon.receive(buffer, timeout_ns, view),
+        }
+    }
+
+    /// Sends, and then receives. The outer error is the sending's.
+    pub fn exchange(
+        &self,
+        message: &Message,
+        buffer: &mut [u8],
+        timeout_ns: u64,
+        view: CurrentView,
+    ) -> Result<Result<Received>> {
+        match self {
+            Self::Device(device) => device.exchange(message, buffer, timeout_ns),
+            Self::Daemon(daemon) => (daemon.send(&[*message], timeout_ns, view))
+                .map(|_| daemon.receive(buffer, timeout_ns, view)),
+        }
+    }
+
     on_either! {
         fn call<R: Flat>(request: R) -> R;
         fn up(up: uapi::Up, node_list: &NodeList, keys: &[uapi::Key], state: &File) -> ();
@@ -63,8 +105,6 @@ impl Handle {
         fn links() -> Vec<uapi::LinkEntry>;
         fn read_event(timeout_ns: u64) -> uapi::Event;
         fn map(number: u32) -> Page;
-        fn send(messages: &[Message], timeout_ns: u64) -> usize;
-        fn receive(buffer: &mut [u8], timeout_ns: u64) -> Received;
         fn watch(request: uapi::PortWatch) -> ();
         fn ports() -> Vec<uapi::PortEntry>;
         fn group_members(name: [u8; uapi::NAME_BYTES]) -> Vec<uapi::GroupEntry>;

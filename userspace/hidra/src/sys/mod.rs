@@ -11,7 +11,9 @@ mod deadline;
 mod device;
 mod handle;
 mod host;
+mod packing;
 mod page;
+mod rings;
 
 use std::marker::PhantomData;
 
@@ -98,6 +100,9 @@ impl<'a> Message<'a> {
         unsafe { std::slice::from_raw_parts(self.0.data as *const u8, self.0.length as usize) }
     }
 }
+
+/// Gives the number of the node's latest view, unless the port is fenced or has missed a check-in.
+pub type CurrentView<'a> = &'a dyn Fn() -> Option<u32>;
 
 /// What `PortReceive` did with a buffer.
 pub enum Received {

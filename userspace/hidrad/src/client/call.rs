@@ -7,8 +7,9 @@ use hidra_core::errno::Errno as Refusal;
 use hidra_core::host::List;
 use hidra_core::transport::{Caller, Memory};
 use hidra_socket::{Header, Stream, DEFERRED, DONE, FETCH, MAX_REQUEST_BYTES, STORE};
-use hidra_uapi::{Plain, PortSend, Request};
+use hidra_uapi::{Address, Outgoing, Plain, PortSend, Request, NR_PORT_SEND};
 use nix::errno::Errno;
+use zerocopy::FromBytes;
 
 use super::peer::Peer;
 use crate::error::{Error, Result};
@@ -24,6 +25,8 @@ pub struct Call<'a> {
     argument: &'a mut [u8],
     /// What is left of the bytes that followed the struct.
     rest: &'a [u8],
+    /// All of those.
+    arrays: &'a [u8],
     stream: &'a mut Stream,
     /// A frame was cut short, so no later one would be understood.
     failure: Option<io::Error>,
@@ -51,6 +54,7 @@ impl<'a> Call<'a> {
             peer,
             argument,
             rest,
+            arrays: rest,
             stream,
             failure: None,
         })
@@ -70,6 +74,14 @@ impl<'a> Call<'a> {
         let outcome = answer(&mut request, self);
         self.argument[..known].copy_from_slice(&request.as_bytes()[..known]);
         outcome
+    }
+
+    /// Where the messages went that the request has sent.
+    pub fn addresses(&self) -> impl Iterator<Item = Address> + 'a {
+        let request = PortSend::read_from_prefix(self.argument).ok();
+        let count = request.filter(|_| self.number == NR_PORT_SEND).map_or(0, |it| it.0.sent);
+        let table = self.arrays.chunks_exact(size_of::<Outgoing>()).take(count as usize);
+        table.filter_map(|entry| Some(Outgoing::read_from_bytes(entry).ok()?.to))
     }
 
     /// Sends the answer.

@@ -1,5 +1,6 @@
 //! The node, as a platform of the driver.
 
+use std::mem::offset_of;
 use std::ops::DerefMut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,11 +9,11 @@ use hidra::SteadyTime;
 use hidra_core::clocks::Clocks;
 use hidra_core::membership::Membership;
 use hidra_core::time::Instant;
-use hidra_core::transport::PortState;
 use hidra_core::wire::Session;
-use hidra_driver::{DataPath, Platform, PortOwner, Summary, Waiter};
+use hidra_driver::{DataPath, Platform, Summary, Waiter};
+use hidra_uapi::LeasePage;
 
-use super::readiness::Readiness;
+use super::mailbox::{Mailboxes, PortHandle};
 use super::sockets::Network;
 use crate::error::Result;
 use crate::sys::{self, lock, SharedPage, Waker};
@@ -28,8 +29,10 @@ pub struct LocalNode {
     /// How long the machine had slept when `membership` was last used.
     slept_us: AtomicU64,
     pub lease_page: SharedPage<4>,
-    /// In the order of [`Waiter`].
-    wakers: [Waker; 4],
+    pub mailboxes: Arc<Mailboxes>,
+    readers: Waker,
+    monitor: Waker,
+    state_writer: Waker,
 }
 
 impl LocalNode {
@@ -41,20 +44,32 @@ impl LocalNode {
             summary: Mutex::default(),
             slept_us: AtomicU64::new(0),
             lease_page: SharedPage::new()?,
-            wakers: [Waker::new()?, Waker::new()?, Waker::new()?, Waker::new()?],
+            mailboxes: Mailboxes::new()?,
+            readers: Waker::new()?,
+            monitor: Waker::new()?,
+            state_writer: Waker::new()?,
         })
     }
 
     pub(super) fn waker(&self, waiter: Waiter) -> &Waker {
-        &self.wakers[waiter as usize]
+        match waiter {
+            Waiter::Readers => &self.readers,
+            Waiter::Monitor => &self.monitor,
+            Waiter::Transport => &self.mailboxes.waker,
+            Waiter::StateWriter => &self.state_writer,
+        }
+    }
+
+    /// The view that the lease page shows.
+    pub(super) fn view(&self) -> u32 {
+        self.lease_page.read()[offset_of!(LeasePage, view) / size_of::<u64>()] as u32
     }
 }
 
 impl Platform for LocalNode {
     type Sockets = Network;
     type PortOwner = PortHandle;
-
-    const IS_WARNED_OF_SLEEP: bool = false;
+    type DataPathGuard<'a> = parking_lot::MutexGuard<'a, DataPath<Self>>;
 
     fn now(&self) -> Instant {
         sys::now()
@@ -68,7 +83,14 @@ impl Platform for LocalNode {
         lock(&self.membership)
     }
 
-    fn data_path(&self) -> impl DerefMut<Target = DataPath<Self>> {
+    fn note_change(&self) {}
+
+    /// The transport has to look each time anyway, to notice a sleep.
+    fn take_change(&self) -> bool {
+        true
+    }
+
+    fn data_path(&self) -> Self::DataPathGuard<'_> {
         self.data_path.lock()
     }
 
@@ -91,24 +113,5 @@ impl Platform for LocalNode {
         let before = self.slept_us.swap(slept_us, Ordering::Relaxed);
         (slept_us > before + SHORTEST_SLEEP_US)
             .then(|| sys::random().expect("Linux has random numbers"))
-    }
-}
-
-/// What a port shares with its client.
-#[derive(Clone)]
-pub struct PortHandle {
-    pub readiness: Arc<Readiness>,
-    pub page: Arc<SharedPage<1>>,
-}
-
-impl PortOwner for PortHandle {
-    const KEEPS_STATE: bool = true;
-
-    fn publish(&self, valid_until_ns: u64) {
-        self.page.publish([valid_until_ns]);
-    }
-
-    fn notify(&self, state: PortState) {
-        self.readiness.show(state.readable, state.writable);
     }
 }

@@ -1,10 +1,11 @@
 //! The node, and the threads that take the driver's turns.
 //!
-//! Locks are taken in this order: `threads`, `readers` or the transport's, a `Readiness`'s, the
+//! Locks are taken in this order: `threads`, a mailbox's, `readers` or the transport's, a `Readiness`'s, the
 //! membership's. None is held while a client's socket is read or written.
 
 mod addresses;
 mod local;
+mod mailbox;
 mod readers;
 mod readiness;
 mod sockets;
@@ -25,7 +26,8 @@ use hidra_uapi::{self as uapi, Key};
 use nix::errno::Errno;
 
 use self::addresses::Addresses;
-pub use self::local::{LocalNode, PortHandle};
+pub use self::local::LocalNode;
+pub use self::mailbox::{Mailbox, PortHandle};
 use self::readers::Readers;
 pub use self::readiness::Readiness;
 use self::sockets::{Network, WeakNetwork};
@@ -93,6 +95,7 @@ impl Instance {
         let params = RunParams { up, nodes: &nodes.entries, keys, session, versions: VERSIONS };
         let (mut writer, mut run) = StateWriter::load(node, PlainFile::new(state)?, &params)?;
         let network = Network::open(&addresses)?;
+        node.mailboxes.watch(network.receivers(Plane::Data))?;
         let mut heartbeat = Heartbeat::new(network.clone())?;
         writer.record_start(node, &mut run)?;
         node.driver().start(up, run, |_, _| ());
@@ -104,9 +107,8 @@ impl Instance {
                 take_turns(node, Waiter::StateWriter, &[], || writer.turn(node));
             }),
             self.spawn("hidrad-data", move |node| {
-                node.driver().connect_transport(data.clone());
-                let sockets = data.receivers(Plane::Data);
-                take_turns(node, Waiter::Transport, sockets, || node.driver().transport_turn());
+                node.driver().connect_transport(data);
+                node.mailboxes.take_turns(node);
             }),
             self.spawn("hidrad-monitor", move |node| {
                 sys::become_real_time();

@@ -57,6 +57,11 @@ impl Readiness {
         (shown.readable, shown.writable) = (readable, writable);
     }
 
+    /// For a client with rings, which takes the byte back itself.
+    pub fn make_readable(&self) {
+        set_in_flight(&self.ours, &self.theirs, &[0]);
+    }
+
     /// A descriptor that hangs up as soon as it is writable, and stays so.
     pub fn waiter(&self) -> Result<OwnedFd> {
         let mut shown = lock(&self.shown);

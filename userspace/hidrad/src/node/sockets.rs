@@ -1,11 +1,17 @@
 //! The node's UDP sockets.
 
+use std::cell::RefCell;
+use std::io::{IoSlice, IoSliceMut};
 use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, Weak};
 
 use hidra_core::link::Link;
+use hidra_core::transport::Burst;
 use hidra_core::wire::{Plane, Transmit};
-use nix::sys::socket::{setsockopt, sockopt};
+use hidra_uapi::MAX_MTU;
+use nix::sys::socket::{recvmmsg, sendmmsg, setsockopt, sockopt};
+use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrStorage};
 use nix::Result;
 
 use super::addresses::{Addresses, Endpoint};
@@ -23,6 +29,15 @@ struct Options {
 const CONTROL: Options = Options { port_offset: 0, bytes_per_peer: 256 << 10, priority: 6 };
 /// A full window of jumbo frames takes 2 MiB of the kernel's memory.
 const DATA: Options = Options { port_offset: 1, bytes_per_peer: 2 << 20, priority: 0 };
+
+/// The most data frames that one system call receives.
+const RECEIVED_AT_ONCE: usize = 16;
+
+thread_local! {
+    /// Room for so many.
+    static ROOM: RefCell<Vec<[u8; MAX_MTU as usize]>> =
+        RefCell::new(vec![[0; MAX_MTU as usize]; RECEIVED_AT_ONCE]);
+}
 
 impl Options {
     fn address_of(&self, Endpoint { address, .. }: &Endpoint) -> SocketAddr {
@@ -82,10 +97,11 @@ impl Network {
 impl hidra_driver::Sockets for Network {
     /// A node is only ever sought at its configured address.
     type Source = ();
+    type Frame = Vec<u8>;
 
     /// A frame for a node whose address is unknown counts as refused.
-    fn send(&self, plane: Plane, &Transmit { to, via, .. }: &Transmit, frame: &[u8]) -> u64 {
-        let PlaneSockets { options, senders, .. } = self.of(plane);
+    fn send_control(&self, &Transmit { to, via, .. }: &Transmit, frame: &[u8]) -> u64 {
+        let PlaneSockets { options, senders, .. } = self.of(Plane::Control);
         let senders = lock(senders).clone();
         let (mut is_lost, mut refused) = (to.is_some(), 0);
         for Sender { to: endpoint, socket } in senders.iter() {
@@ -97,14 +113,47 @@ impl hidra_driver::Sockets for Network {
         refused + u64::from(is_lost)
     }
 
-    fn receive<'a>(
-        &self,
-        plane: Plane,
-        link: Link,
-        buffer: &'a mut [u8],
-    ) -> Option<(&'a mut [u8], ())> {
-        let length = self.receivers(plane).get(link.index())?.recv(buffer).ok()?;
+    fn receive_control<'a>(&self, link: Link, buffer: &'a mut [u8]) -> Option<(&'a mut [u8], ())> {
+        let length = self.receivers(Plane::Control).get(link.index())?.recv(buffer).ok()?;
         Some((&mut buffer[..length], ()))
+    }
+
+    fn send_data(&self, link: Link, burst: &mut Burst) -> u64 {
+        let (PlaneSockets { options, senders, .. }, count) = (self.of(Plane::Data), burst.frames());
+        let senders = lock(senders).clone();
+        let sender = senders.iter().find(|it| (it.to.link, it.to.node) == (link, burst.to.get()));
+        let Some(Sender { to, socket }) = sender else { return count as u64 };
+
+        let mut bytes = vec![0; (0..count).map(|place| burst.frame_bytes(place)).sum()];
+        let (mut room, mut frames) = (&mut bytes[..], Vec::with_capacity(count));
+        for place in 0..count {
+            let frame;
+            (frame, room) = room.split_at_mut(burst.frame_bytes(place));
+            frames.extend(burst.seal(place, frame).then(|| [IoSlice::new(frame)]));
+        }
+        let addresses = vec![Some(SockaddrStorage::from(options.address_of(to))); frames.len()];
+        let (socket, mut headers) = (socket.as_raw_fd(), MultiHeaders::preallocate(count, None));
+        let sent = sendmmsg(socket, &mut headers, &frames, addresses, [], MsgFlags::empty());
+        (count - sent.map_or(0, Iterator::count)) as u64
+    }
+
+    fn receive_data(&self, link: Link, limit: usize, mut take: impl FnMut(Vec<u8>)) -> usize {
+        let Some(socket) = self.receivers(Plane::Data).get(link.index()) else { return 0 };
+        let mut count = 0;
+        ROOM.with_borrow_mut(|room| loop {
+            let wanted = RECEIVED_AT_ONCE.min(limit - count);
+            let mut parts =
+                Vec::from_iter(room[..wanted].iter_mut().map(|it| [IoSliceMut::new(it)]));
+            let mut headers = MultiHeaders::<()>::preallocate(wanted, None);
+            let flags = MsgFlags::MSG_DONTWAIT;
+            let datagrams = recvmmsg(socket.as_raw_fd(), &mut headers, &mut parts, flags, None);
+            let frames = datagrams.into_iter().flatten().map(|it| it.iovs().next().map(Vec::from));
+            let received = frames.map(|frame| take(frame.unwrap_or_default())).count();
+            count += received;
+            if received < wanted || count == limit {
+                return count;
+            }
+        })
     }
 }
 

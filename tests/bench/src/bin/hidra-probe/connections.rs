@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 
 use anyhow::{bail, Result};
-use hidra::{Address, Delivery, Inbox, Message, Port, PortOptions, Wait};
+use hidra::{Address, Deliveries, Delivery, Inbox, Message, Port, PortOptions, Wait};
 use nix::libc;
 use nix::sys::socket::{sendmmsg, MsgFlags, MultiHeaders};
 use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
@@ -99,13 +99,23 @@ impl Connection for HidraConnection {
     }
 
     fn receive(&mut self) -> Result<usize> {
-        let mut total = 0;
-        for delivery in self.port.receive(&mut self.inbox, Wait::Forever)? {
-            let Delivery::Message { from, bytes } = delivery else { bail!("{delivery:?}") };
-            (self.peer, total) = (from, total + bytes.len());
-        }
-        Ok(total)
+        count(self.port.receive(&mut self.inbox, Wait::Forever)?, &mut self.peer)
     }
+
+    fn send_and_receive(&mut self, message: &[u8]) -> Result<usize> {
+        let Self { port, inbox, peer } = self;
+        count(port.send_and_receive(*peer, message, inbox, Wait::Forever)?, peer)
+    }
+}
+
+/// The bytes of some messages, whose sender becomes the `peer`.
+fn count(deliveries: Deliveries, peer: &mut Address) -> Result<usize> {
+    let mut total = 0;
+    for delivery in deliveries {
+        let Delivery::Message { from, bytes } = delivery else { bail!("{delivery:?}") };
+        (*peer, total) = (from, total + bytes.len());
+    }
+    Ok(total)
 }
 
 struct SocketConnection {
