@@ -65,7 +65,7 @@ impl Args {
         if self.volatile {
             start = start.volatile();
         }
-        Ok(if self.lease_reads { start.lease_reads() } else { start })
+        Ok(if self.lease_reads { start.lease_reads() } else { start }.nonblocking())
     }
 }
 

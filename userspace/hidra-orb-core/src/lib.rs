@@ -9,6 +9,8 @@ mod adapter;
 mod address;
 mod broker;
 mod calls;
+mod deadlines;
+mod deque_map;
 mod error;
 mod interface;
 pub mod limits;
@@ -22,8 +24,10 @@ pub use self::adapter::{Job, JobId};
 pub use self::address::{
     group_of, name_in, retiring_group_of, ObjectId, Peer, Target, MAX_NAME_BYTES,
 };
-pub use self::broker::{Broker, Event, Refusal, Request, Transport};
+pub use self::broker::{Broker, Delivery, Event, Failure, NodeEvent, Platform, Readiness};
+pub use self::broker::{RebuildStep, Refusal, Request, Transport};
 pub use self::calls::CallId;
+pub use self::deque_map::DequeMap;
 pub use self::error::{Completion, Error, ErrorKind};
 pub use self::interface::{Interface, Operation};
 pub use self::wire::{Ancestor, Payload, Selector};

@@ -4,6 +4,8 @@ const MIB: usize = 1 << 20;
 
 /// The transport's largest message.
 pub const MESSAGE_BYTES: usize = 16 * MIB;
+/// A message takes more calls or replies only while they cost less than this.
+pub const BATCH_BYTES: usize = 64 << 10;
 /// The most unanswered calls that an ORB may have made.
 pub const CALLS: usize = 65_536;
 /// With this much waiting to be sent to a peer, no call is made to it or taken from it.

@@ -20,11 +20,8 @@ pub enum Kind {
     Notice,
     Call(Target),
     Oneway(Target),
-    /// One attempt of a call to a replicated object.
-    Query {
-        instance: u64,
-        call: CallId,
-    },
+    /// Calls to a replicated object, whose ids lie between these two.
+    Queries { instance: u64, first: CallId, last: CallId },
 }
 
 pub struct Outgoing {
@@ -42,7 +39,7 @@ impl Outgoing {
     pub fn needs(&self) -> impl Iterator<Item = Target> + '_ {
         let target = match self.kind {
             Kind::Call(target) | Kind::Oneway(target) => Some(target),
-            Kind::Notice | Kind::Query { .. } => None,
+            Kind::Notice | Kind::Queries { .. } => None,
         };
         self.references.iter().copied().chain(target)
     }
@@ -50,7 +47,7 @@ impl Outgoing {
     fn window_cost(&self) -> usize {
         match self.kind {
             Kind::Oneway(_) => oneway_cost(self.bytes.len()),
-            Kind::Notice | Kind::Call(_) | Kind::Query { .. } => 0,
+            Kind::Notice | Kind::Call(_) | Kind::Queries { .. } => 0,
         }
     }
 }
@@ -72,12 +69,15 @@ struct PeerQueue {
     window: usize,
     /// Whether the peer's end is sure to be noticed.
     is_watched: bool,
+    /// Whether it has been told that this ORB takes batches, and whether it is known to.
+    knows_of_batches: bool,
+    takes_batches: bool,
 }
 
 impl PeerQueue {
     fn set_for(&mut self, kind: Kind) -> &mut BTreeSet<MessageId> {
         match kind {
-            Kind::Notice | Kind::Query { .. } => &mut self.notices,
+            Kind::Notice | Kind::Queries { .. } => &mut self.notices,
             Kind::Call(_) | Kind::Oneway(_) => &mut self.calls,
         }
     }
@@ -114,31 +114,33 @@ impl Outbox {
     }
 
     /// Queues a message that has no references.
-    pub fn post(&mut self, to: Peer, kind: Kind, message: &Message) -> MessageId {
-        let (message_id, (references, unconfirmed)) = (self.next_message_id(), Default::default());
-        self.push(
-            message_id,
-            Outgoing { to, kind, bytes: message.encode(), references, unconfirmed },
-        );
-        message_id
+    pub fn post(&mut self, message_id: MessageId, to: Peer, kind: Kind, bytes: Vec<u8>) {
+        let (references, unconfirmed) = Default::default();
+        self.push(message_id, Outgoing { to, kind, bytes, references, unconfirmed });
     }
 
     pub fn notify(&mut self, to: Peer, message: &Message) {
-        self.post(to, Kind::Notice, message);
+        self.notify_bytes(to, message.encode());
     }
 
     pub fn notify_bytes(&mut self, to: Peer, bytes: Vec<u8>) {
         let message_id = self.next_message_id();
-        self.push(
-            message_id,
-            Outgoing {
-                to,
-                kind: Kind::Notice,
-                bytes,
-                references: Vec::new(),
-                unconfirmed: Default::default(),
-            },
-        );
+        self.post(message_id, to, Kind::Notice, bytes);
+    }
+
+    /// Tells a client that it may send batches, unless it knows.
+    pub fn offer_batches(&mut self, client: Peer) {
+        if !std::mem::replace(&mut self.queues.entry(client).or_default().knows_of_batches, true) {
+            self.notify(client, &Message::TakesBatches);
+        }
+    }
+
+    pub fn handle_takes_batches(&mut self, peer: Peer) {
+        self.queues.entry(peer).and_modify(|queue| queue.takes_batches = true);
+    }
+
+    pub fn takes_batches(&self, peer: Peer) -> bool {
+        self.queues.get(&peer).is_some_and(|queue| queue.takes_batches)
     }
 
     /// Makes sure that the peer's end will be noticed.

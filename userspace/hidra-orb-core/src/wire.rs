@@ -9,6 +9,8 @@ use crate::replication::{GroupMessage, Identity, Query, Reply};
 use crate::{CallId, Error, JobId, ObjectId, Peer, Target};
 
 const VERSION: u8 = 1;
+/// Most messages fit in this.
+const USUAL_BYTES: usize = 128;
 
 /// Arguments or a result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,12 +103,20 @@ pub enum Message {
     ForeignGroupMessage { name: String, stamp: u64, tags: (u8, u8) },
     /// Between the members of a name's group. The sender has seen its changes up to `stamp`.
     GroupMessage { name: String, stamp: u64, message: GroupMessage },
+    /// The sender reads `Queries`. A replica's ORB tells each client once.
+    TakesBatches,
+    /// Several queries, in order. Their sender reads `Replies`.
+    Queries { object: Identity, queries: Vec<Query> },
+    /// Several replies, in order.
+    Replies { object: Identity, replies: Vec<Reply> },
 }
 
 impl Message {
     /// Its bytes.
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![VERSION]).expect("a message has a known length")
+        let mut bytes = Vec::with_capacity(USUAL_BYTES);
+        bytes.push(VERSION);
+        postcard::to_extend(self, bytes).expect("a message has a known length")
     }
 
     /// The message in `bytes`, if this release knows it.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::marshal::{Format, Values};
 use crate::replica::nested_call;
-use crate::runtime::Answer;
+use crate::runtime::{Answer, OpenCall};
 use crate::{Completion, Error, ErrorKind, Object, Orb, Result};
 
 /// How a call to an operation with a `raises` clause can fail.
@@ -71,7 +71,7 @@ impl<E: Serialize + DeserializeOwned> Failure for CallError<E> {
 #[must_use = "the call's outcome is lost unless it is awaited"]
 pub struct Call<T, E = Error> {
     /// A call that could not start has only its error.
-    progress: Result<(Option<Orb>, oneshot::Receiver<Answer>)>,
+    progress: Result<(Option<OpenCall>, oneshot::Receiver<Answer>)>,
     read: fn(Option<&Orb>, Values) -> Result<T, E>,
 }
 
@@ -94,15 +94,20 @@ impl<T, E: From<Error>> Call<T, E> {
                 let _ = known.send(outcome.map(|it| Values { bytes: it.into(), objects: vec![] }));
                 return Ok((None, answer));
             }
-            let (orb, payload) = (object.orb()?, arguments.take_payload());
-            Ok((Some(orb.clone()), orb.runtime().call(object, selector, is_oneway, payload)?))
+            let (call, answer) = object.orb()?.call(object, selector, is_oneway, arguments.take_payload())?; Ok((Some(call), answer))
         });
         Self { progress, read }
     }
 
     /// Blocks until the call is over.
     pub fn wait(self) -> Result<T, E> {
-        pollster::block_on(self)
+        let (call, answer) = self.progress?;
+        let orb = call.as_ref().map(|call| &call.0);
+        let answer = answer.try_recv().ok().or_else(|| match orb?.runtime().become_reader() {
+            Some(reader) => reader.block_on(answer, None)?.ok(),
+            None => pollster::block_on(answer).ok(),
+        });
+        (self.read)(orb, answer.ok_or_else(unanswered)??)
     }
 }
 
@@ -111,12 +116,12 @@ impl<T, E: From<Error>> Future for Call<T, E> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let read = self.read;
-        let (orb, answer) = self.progress.as_mut().map_err(|error| error.clone())?;
+        let (call, answer) = self.progress.as_mut().map_err(|error| error.clone())?; let orb = call.as_ref().map(|call| &call.0);
         let Poll::Ready(answer) = Pin::new(answer).poll(context) else {
             orb.iter().for_each(|orb| orb.runtime().release_calls());
             return Poll::Pending;
         };
-        Poll::Ready(read(orb.as_ref(), answer.map_err(|_| unanswered())??))
+        Poll::Ready(read(orb, answer.map_err(|_| unanswered())??))
     }
 }
 

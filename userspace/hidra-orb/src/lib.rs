@@ -43,7 +43,7 @@ pub use self::replica::{atomically, draw, Draft, Earlier, Host, Replica, Replica
 pub use self::replica::{
     Availability, Digest, ReplicaRole, ReplicaStatus, Replicas, SNAPSHOT_MAGIC,
 };
-pub use self::runtime::{this, REBUILD_STEP};
+pub use self::runtime::{this, EventLoop, REBUILD_STEP};
 pub use self::servant::Skeleton;
 pub use self::values::{Array, BoundExceeded, BoundedString, BoundedVec};
 

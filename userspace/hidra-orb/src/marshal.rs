@@ -13,6 +13,9 @@ use crate::object::Patience;
 use crate::subject::Subject;
 use crate::{Error, Object, Orb};
 
+/// Most values fit in this.
+pub const USUAL_BYTES: usize = 128;
+
 /// How values are written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -75,7 +78,7 @@ impl Values {
         let bytes = TABLE.set(&table, || match format {
             Format::Json => serde_json::to_vec(value).map_err(|error| error.to_string()),
             // Postcard drops the words of an error, and nothing else can fail.
-            Format::Postcard => postcard::to_stdvec(value).map_err(|_| {
+            Format::Postcard => postcard::to_extend(value, Vec::with_capacity(USUAL_BYTES)).map_err(|_| {
                 "a value is nested too deeply, or refers to a plain object that is another Orb's, or in a replicated call".into()
             }),
         })?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hidra::Address;
 
 use crate::object::Patience;
-use crate::runtime::{address_of, Runtime, ShutdownGuard};
+use crate::runtime::{address_of, failed, EventLoop, Runtime, ShutdownGuard};
 use crate::servant::Exported;
 use crate::{Object, Options, Reference, Result, Skeleton};
 
@@ -25,7 +25,14 @@ impl Orb {
 
     /// Like [`open`](Self::open), with settings.
     pub fn open_with(options: Options) -> hidra::Result<Self> {
-        Runtime::start(options)
+        let (orb, event_loop) = Runtime::start(options, false)?;
+        event_loop.spawn().map(|()| orb).map_err(failed)
+    }
+
+    /// Like [`open_with`](Self::open_with), but the program runs the event loop, as a task of its async
+    /// runtime for example. Servants still run on the ORB's threads.
+    pub fn open_driven(options: Options) -> hidra::Result<(Self, EventLoop)> {
+        Runtime::start(options, true)
     }
 
     /// The address of its port.

@@ -10,7 +10,7 @@ use crate::site::{Program, Site, NODES};
 use crate::turns::{in_turn, Turn};
 
 /// How many objects there are, and how they are kept.
-const CASES: [(usize, &str); 3] = [(100, ""), (10_000, ""), (10_000, "--volatile")];
+const CASES: [(usize, &str); 4] = [(100, ""), (100, "--blocking"), (10_000, ""), (10_000, "--volatile")];
 
 fn host(site: &dyn Site, count: usize, options: &str) -> Result<Vec<Box<dyn Program>>> {
     let host = |node| {
@@ -22,7 +22,7 @@ fn host(site: &dyn Site, count: usize, options: &str) -> Result<Vec<Box<dyn Prog
 
 pub fn compatible(name: &str) -> Result<Vec<Row>> {
     let site = Daemons::start(NODES.len())?;
-    let _hosts = host(&site, 1, "")?;
+    let _hosts = host(&site, 1, "--blocking")?;
     let contenders = [("compatible", "objects slow --compatible"), ("conflicting", "objects slow")];
     let [compatible, conflicting] = in_turn(contenders, |it| site.probe(2, it))?;
     Ok(vec![Row::new(name, "writes/s", Platform::Native, compatible).beside(conflicting)])

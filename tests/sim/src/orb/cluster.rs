@@ -1,6 +1,7 @@
 //! Gives each process its turns, and ends it with its machine or its port.
 
-use hidra_orb_core::{Event, Interface, Peer};
+use hidra_orb_core::replication::{Execution, ExecutionResult, Servants};
+use hidra_orb_core::{Error, Event, Interface, Peer};
 
 use crate::orb::{Process, Slot};
 use crate::{Id, Setup, Time, World, MS};
@@ -24,6 +25,10 @@ pub trait Workload {
     fn handle(&mut self, world: &mut World, process: &mut Process<Self::Task>, event: Event);
     /// The time of one of its tasks has come.
     fn run(&mut self, world: &mut World, process: &mut Process<Self::Task>, task: Self::Task);
+    /// The servants of a slot's nonblocking replicas.
+    fn servants(&mut self, _: Slot) -> impl Servants + '_ {
+        NoServants
+    }
     /// It has read from its port.
     fn after_receive(&mut self, _: &mut World, _: &mut Process<Self::Task>) {}
     /// It has had a turn.
@@ -44,6 +49,18 @@ pub trait Workload {
     fn forget(&mut self, _: &mut World, _: Slot) {}
     /// A machine has lost its power, after its programs have died.
     fn lose_power(&mut self, _: &mut World, _: Id) {}
+}
+
+struct NoServants;
+
+impl Servants for NoServants {
+    fn execute(&mut self, name: &str, _: Execution) -> ExecutionResult {
+        panic!("{name} has no nonblocking replica")
+    }
+
+    fn apply(&mut self, name: &str, _: u32, _: &[u8]) -> Result<(), Error> {
+        panic!("{name} has no nonblocking replica")
+    }
 }
 
 /// A world with processes on it.
@@ -182,13 +199,12 @@ impl<W: Workload> Cluster<W> {
                 workload.run(world, process, task);
             }
             process.flush(world);
-            let Some(has_read) = process.receive(world) else {
+            let Some(has_read) = process.drive(world, &mut workload.servants(slot)) else {
                 process.is_fenced = true;
                 workload.handle_fenced(world, process);
                 return self.close_port(slot);
             };
             workload.after_receive(world, process);
-            process.do_step(world);
             process.flush(world);
             is_busy = has_read;
             while let Some(event) = process.broker.poll_event() {

@@ -7,6 +7,7 @@ pub mod chaos;
 mod cluster;
 pub mod holders;
 pub mod members;
+mod platform;
 mod process;
 pub mod replicas;
 

@@ -53,7 +53,7 @@ impl Broker {
     }
 
     /// Ends every call that this ORB has made.
-    pub fn abandon_calls(&mut self, kind: ErrorKind, message: &str) {
+    pub(super) fn abandon_calls(&mut self, kind: ErrorKind, message: &str) {
         self.calls.to(|_| true).into_iter().for_each(|call| self.fail(call, kind, message));
         self.replicate(|it, post| it.abandon_calls(post, kind, message));
     }

@@ -26,7 +26,7 @@ impl Broker {
 
     /// Whether the counts have been rebuilt for a view. `members` are its nodes, each with the
     /// view in which it joined.
-    pub fn is_rebuilt(&self, view: u32, members: &[(u32, u32)]) -> bool {
+    pub(super) fn is_rebuilt(&self, view: u32, members: &[(u32, u32)]) -> bool {
         self.exports.is_rebuilt(|it| it.joined <= view && !members.contains(&(it.node, it.joined)))
     }
 

@@ -1,10 +1,11 @@
 //! One ORB's whole protocol.
 //!
-//! After any input a driver calls [`Broker::flush`], drains [`Broker::poll_event`], and sets its
-//! timer by [`Broker::deadline`].
+//! Input from the port, the node and the clock comes through [`Broker::drive`]. After any other, a
+//! driver calls [`Broker::flush`]. It then drains [`Broker::poll_event`].
 
 mod client;
 mod counting;
+mod event_loop;
 mod replicas;
 mod sending;
 mod server;
@@ -12,6 +13,8 @@ mod server;
 use std::collections::{BTreeSet, VecDeque};
 
 pub use self::client::Request;
+use self::event_loop::EventLoop;
+pub use self::event_loop::{Delivery, Failure, NodeEvent, Platform, Readiness, RebuildStep};
 use self::sending::Stalls;
 pub use self::sending::{Refusal, Transport};
 use crate::adapter::Adapter;
@@ -19,7 +22,7 @@ use crate::calls::Calls;
 use crate::outbox::Outbox;
 use crate::references::{ExportTable, ImportTable};
 use crate::replication::storage::{Action, Queue};
-use crate::replication::{NestedCall, Outcome, Replication, Task, TaskId};
+use crate::replication::{NestedCall, Outcome, Replication, Servants, Task, TaskId};
 use crate::wire::Message;
 use crate::{CallId, Error, Interface, Job, ObjectId, Payload, Peer, Time};
 
@@ -58,7 +61,7 @@ pub struct Broker {
     nested_calls: VecDeque<NestedCall>,
     outbox: Outbox,
     stalls: Stalls,
-    is_draining: bool,
+    event_loop: EventLoop,
     events: VecDeque<Event>,
 }
 
@@ -79,26 +82,26 @@ impl Broker {
             nested_calls: VecDeque::new(),
             outbox: Outbox::default(),
             stalls: Stalls::default(),
-            is_draining: false,
+            event_loop: EventLoop::default(),
             events: VecDeque::new(),
         }
     }
 
     /// Acts on a message that the port has received.
-    pub fn handle_message(&mut self, now: Time, from: Peer, bytes: &[u8]) {
-        self.now = now;
+    fn handle_message(&mut self, from: Peer, bytes: &[u8], servants: &mut dyn Servants) {
         match Message::decode(bytes) {
-            Some(Message::Call(invocation)) => self.handle_call(now, from, invocation, bytes.len()),
+            Some(Message::Call(invocation)) => self.handle_call(self.now, from, invocation, bytes.len()),
             Some(Message::Reply { call, outcome }) => self.handle_reply(from, call, outcome),
             Some(Message::Consumed { cost }) => self.outbox.release_window(from, cost as usize),
+            Some(Message::TakesBatches) => self.outbox.handle_takes_batches(from),
             Some(Message::Ended { peer }) if from == self.me => self.handle_gone(peer),
             Some(
                 it @ (Message::Query { .. }
-                | Message::Replicated { .. }
+                | Message::Queries { .. } | Message::Replicated { .. } | Message::Replies { .. }
                 | Message::GroupMessage { .. }
                 | Message::ForeignGroupMessage { .. }),
             ) => {
-                self.replicate(|replication, cx| replication.handle_message(cx, from, it));
+                self.replicate(|replication, cx| replication.handle_message(cx, from, it, servants));
             }
             Some(message) => self.handle_count(from, message),
             None => {}
@@ -106,7 +109,7 @@ impl Broker {
     }
 
     /// Acts on the end of a peer, all of whose messages have been handled.
-    pub fn handle_gone(&mut self, peer: Peer) {
+    fn handle_gone(&mut self, peer: Peer) {
         self.drop_queue(peer);
         self.fail_calls_to(peer);
         self.forget_peer(peer);
@@ -114,16 +117,10 @@ impl Broker {
     }
 
     /// Acts on the passing of time.
-    pub fn handle_timeout(&mut self, now: Time) {
+    fn handle_timeout(&mut self, now: Time) {
         self.expire_calls(now);
         self.replication.handle_timeout(now);
         self.outbox.retry(self.stalls.take_due(now));
-    }
-
-    /// When [`Self::handle_timeout`] is next needed.
-    pub fn deadline(&self) -> Option<Time> {
-        let call = self.calls.earliest().map(|(time, _)| time);
-        [call, self.stalls.retry_at(), self.replication.deadline()].into_iter().flatten().min()
     }
 
     /// The next thing to act on.

@@ -196,26 +196,6 @@ impl Broker {
         self.with_replica(name, |replica, _| replica.audit())?
     }
 
-    /// Acts on a port's joining a group. Memberships that are not the broker's are ignored.
-    pub fn handle_joined(&mut self, membership: u32, peer: Peer, stamp: u64) {
-        self.replicate(|it, cx| it.handle_joined(cx, membership, peer, stamp));
-    }
-
-    /// Acts on its leaving one.
-    pub fn handle_left(&mut self, membership: u32, peer: Peer, stamp: u64) {
-        self.replicate(|it, cx| it.handle_left(cx, membership, peer, stamp));
-    }
-
-    /// Notes that a peer which is about to be reported gone may still live, on another port.
-    pub fn handle_fenced(&mut self, peer: Peer) {
-        self.replication.handle_fenced(peer);
-    }
-
-    /// Acts on the opening of a view, or the return of the lease.
-    pub fn handle_lease(&mut self) {
-        self.replication.handle_lease();
-    }
-
     pub(super) fn replicate<R>(
         &mut self,
         input: impl FnOnce(&mut Replication, &mut Context) -> R,

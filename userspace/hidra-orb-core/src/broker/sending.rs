@@ -78,7 +78,7 @@ impl Stalls {
 impl Broker {
     /// Sends all that can be sent.
     pub fn flush(&mut self, now: Time, transport: &mut impl Transport) {
-        self.now = now;
+        (self.now, self.event_loop.held_since) = (now, None);
         self.replicate(|it, cx| it.advance(cx, transport));
         while let batch @ &[(peer, _), ..] = &self.outbox.next_batch()[..] {
             let messages =
@@ -97,13 +97,13 @@ impl Broker {
         }
     }
 
-    /// Whether [`Self::handle_writable`] is wanted.
+    /// Whether a turn is wanted when the port becomes writable.
     pub fn is_blocked(&self) -> bool {
         !self.stalls.blocked.is_empty()
     }
 
     /// Acts on the port's becoming writable.
-    pub fn handle_writable(&mut self) {
+    pub(super) fn handle_writable(&mut self) {
         self.outbox.retry(take(&mut self.stalls.blocked));
     }
 
@@ -142,8 +142,8 @@ impl Broker {
         outgoing.needs().for_each(|target| self.release(target));
         match outgoing.kind {
             Kind::Oneway(_) => self.conclude(CallId(message_id), Ok(Payload::default())),
-            Kind::Query { instance, call } => {
-                self.replicate(|it, cx| it.handle_sent(cx, instance, call))
+            Kind::Queries { instance, first, last } => {
+                self.replicate(|it, cx| it.handle_sent(cx, instance, message_id, first..=last))
             }
             Kind::Notice | Kind::Call(_) => {}
         }

@@ -29,11 +29,6 @@ impl Broker {
         self.release(Target { owner: self.me, object });
     }
 
-    /// Refuses all calls from now on.
-    pub fn drain(&mut self) {
-        self.is_draining = true;
-    }
-
     pub(super) fn handle_call(&mut self, now: Time, from: Peer, call: Invocation, length: usize) {
         let Invocation { object, selector, expects, arguments } = call;
         let (response, deadline, call_chain) = match expects {
@@ -74,7 +69,7 @@ impl Broker {
     }
 
     fn welcome(&self, caller: Peer) -> Result<(), Error> {
-        if self.is_draining {
+        if self.is_draining() {
             Err(Error::refused(ErrorKind::Gone, "the object's process is shutting down"))
         } else if self.outbox.is_backlogged(caller) {
             Err(Error::refused(ErrorKind::Busy, "too many replies to this process are waiting"))

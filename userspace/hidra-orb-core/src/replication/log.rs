@@ -71,6 +71,11 @@ impl Log {
         index + self.batch_after(index).len() as Index == self.end()
     }
 
+    /// The index before the first record.
+    pub fn start(&self) -> Index {
+        self.start
+    }
+
     /// The index of the last record.
     pub fn end(&self) -> Index {
         self.start + self.records.len() as Index

@@ -12,7 +12,7 @@ use super::record::{Child, Effect, Identity, InSyncReplica, Invocation, Lineage}
 use super::record::{Outcome, Phase, Record, RequestId, Rerun, Session, Step};
 use super::settings::Settings;
 use super::style::Style;
-use crate::Peer;
+use crate::{DequeMap, Peer};
 
 /// More than the records that a forced recovery can lose.
 const FORK_GAP: u64 = 1 << 40;
@@ -21,7 +21,7 @@ const FORK_GAP: u64 = 1 << 40;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Retained {
     floor: u64,
-    results: BTreeMap<u64, Outcome>,
+    results: DequeMap<u64, Outcome>,
 }
 
 /// An invocation that has made a nested call, and so must be completed.
@@ -186,7 +186,7 @@ impl Metadata {
         match self.sessions.get(&request_id.session) {
             Some(retained) if request_id.sequence < retained.floor => Lookup::Forgotten,
             Some(Retained { results, .. }) => {
-                results.get(&request_id.sequence).map_or(Lookup::Unknown, Lookup::Recorded)
+                results.get(request_id.sequence).map_or(Lookup::Unknown, Lookup::Recorded)
             }
             None => Lookup::Unknown,
         }
@@ -270,9 +270,7 @@ impl Metadata {
     fn raise_floor(&mut self, session: &Session, floor: u64) -> &mut Retained {
         let retained = self.sessions.entry(session.clone()).or_default();
         retained.floor = retained.floor.max(floor);
-        while let Some(result) = retained.results.first_entry().filter(|it| *it.key() < floor) {
-            drop(result.remove());
-        }
+        while retained.results.first().is_some_and(|(sequence, _)| sequence < floor) { retained.results.pop_first(); }
         retained
     }
 }

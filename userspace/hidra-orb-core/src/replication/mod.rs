@@ -19,6 +19,7 @@ mod origin;
 mod record;
 mod recorder;
 mod replica;
+mod replicas;
 #[cfg(test)]
 mod samples;
 mod serializer;
@@ -31,6 +32,7 @@ mod timers;
 mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 
 use self::client::{CallPurpose, Route};
 pub(crate) use self::context::{Context, NestedCall};
@@ -40,26 +42,28 @@ pub use self::record::{ExecutionResult, Identity, Invocation, Lineage, Outcome, 
 pub use self::recorder::{Recorder, Replay};
 pub(crate) use self::replica::Replica;
 pub use self::settings::{Program, Settings};
-pub use self::state::{Execution, Image, SnapshotPurpose, Task, TaskId};
+pub use self::state::{Execution, Image, Servants, SnapshotPurpose, Task, TaskId};
 pub use self::status::{name_nodes, Details, Stage, Status};
 pub use self::style::Style;
+use self::replicas::{Handle, Replicas};
 use self::timers::Timers;
 use self::wire::Absence;
 pub use self::wire::LogPosition;
 pub(crate) use self::wire::{GroupMessage, MemberStatus, Query, Reply};
+use crate::outbox::MessageId;
 use crate::wire::Message;
 use crate::{CallId, Error, ErrorKind, Peer, Time, Transport};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
-    Replica(String),
+    Replica(Handle),
     /// By the object's instance.
     Route(u64),
 }
 
 #[derive(Default)]
 pub(crate) struct Replication {
-    replicas: BTreeMap<String, Replica>,
+    replicas: Replicas,
     routes: BTreeMap<u64, Route>,
     memberships: BTreeMap<u32, Part>,
     /// The memberships that have served a search, and are to be left.
@@ -77,26 +81,28 @@ impl Replication {
         transport: &mut dyn Transport,
     ) {
         replica.advance_membership(cx, transport);
-        self.timers.wake(Part::Replica(name.into()));
-        self.memberships.extend(replica.membership.map(|it| (it, Part::Replica(name.into()))));
-        self.replicas.insert(name.into(), replica);
+        let membership = replica.membership;
+        let part = Part::Replica(self.replicas.insert(name, replica));
+        self.timers.wake(part);
+        self.memberships.extend(membership.map(|it| (it, part)));
     }
 
     pub fn replica(&self, name: &str) -> Option<&Replica> {
-        self.replicas.get(name)
+        self.replicas.get(self.replicas.find(name)?)
     }
 
     /// A replica that is about to be given an input.
     pub fn replica_mut(&mut self, name: &str) -> Option<&mut Replica> {
-        self.replicas.get_mut(name).inspect(|_| self.timers.wake(Part::Replica(name.into())))
+        self.wake_replica(self.replicas.find(name)?)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.replicas.keys().map(String::as_str)
+        self.replicas.iter().map(|(_, replica)| replica.name())
     }
 
+    /// It has left its group by then, so no membership leads to its handle.
     pub fn remove_if_finished(&mut self, name: &str) -> Option<Replica> {
-        self.replicas.get(name).filter(|it| it.is_finished())?;
+        self.replica(name).filter(|it| it.is_finished())?;
         self.replicas.remove(name)
     }
 
@@ -114,17 +120,18 @@ impl Replication {
         Ok(route.call(cx, CallPurpose::Program { invocation, is_oneway }, deadline, false))
     }
 
-    pub fn handle_message(&mut self, cx: &mut Context, from: Peer, message: Message) {
+    pub fn handle_message(&mut self, cx: &mut Context, from: Peer, message: Message, servants: &mut dyn Servants) {
         match message {
-            Message::Query { object, query } => match self.replica_mut(&object.name) {
-                Some(replica) => replica.handle_query(cx, from, object, query),
-                None => cx.reply(from, object, query.refusal(Absence::Blank)),
-            },
-            Message::Replicated { object, reply } => {
-                if let Some(route) = self.known_route(object.instance) {
-                    route.handle_reply(cx, from, reply);
-                }
+            Message::Query { object, query } => {
+                cx.outbox.offer_batches(from);
+                self.handle_queries(cx, (from, &object), [query], servants);
             }
+            Message::Queries { object, queries } => {
+                cx.outbox.handle_takes_batches(from);
+                self.handle_queries(cx, (from, &object), queries, servants);
+            }
+            Message::Replicated { object, reply } => self.handle_replies(cx, (from, &object), [reply]),
+            Message::Replies { object, replies } => self.handle_replies(cx, (from, &object), replies),
             Message::GroupMessage { name, stamp, message } => {
                 match (self.replica_mut(&name), message) {
                     (Some(replica), message) => {
@@ -146,14 +153,16 @@ impl Replication {
         }
     }
 
-    pub fn handle_sent(&mut self, cx: &mut Context, instance: u64, call: CallId) {
-        self.routes.get_mut(&instance).into_iter().for_each(|route| route.handle_sent(cx, call));
+    pub fn handle_sent(&mut self, cx: &mut Context, instance: u64, message_id: MessageId, calls: RangeInclusive<CallId>) {
+        if let Some(route) = self.routes.get_mut(&instance) {
+            route.handle_sent(cx, message_id, calls);
+        }
     }
 
     pub fn handle_gone(&mut self, cx: &mut Context, peer: Peer) {
-        for (name, replica) in &mut self.replicas {
+        for (handle, replica) in self.replicas.iter_mut() {
             if replica.handle_gone(peer) {
-                self.timers.wake(Part::Replica(name.clone()));
+                self.timers.wake(Part::Replica(handle));
             }
         }
         for (&instance, route) in &mut self.routes {
@@ -168,9 +177,9 @@ impl Replication {
     }
 
     pub fn handle_joined(&mut self, cx: &mut Context, membership: u32, peer: Peer, stamp: u64) {
-        match self.memberships.get(&membership).cloned() {
-            Some(Part::Replica(name)) => {
-                self.replica_mut(&name)
+        match self.memberships.get(&membership).copied() {
+            Some(Part::Replica(handle)) => {
+                self.wake_replica(handle)
                     .into_iter()
                     .for_each(|it| it.handle_joined(cx, peer, stamp));
             }
@@ -186,8 +195,8 @@ impl Replication {
     }
 
     pub fn handle_left(&mut self, cx: &mut Context, membership: u32, peer: Peer, stamp: u64) {
-        if let Some(Part::Replica(name)) = self.memberships.get(&membership).cloned() {
-            self.replica_mut(&name).into_iter().for_each(|it| it.handle_left(cx, peer, stamp));
+        if let Some(Part::Replica(handle)) = self.memberships.get(&membership).copied() {
+            self.wake_replica(handle).into_iter().for_each(|it| it.handle_left(cx, peer, stamp));
         }
     }
 
@@ -198,15 +207,18 @@ impl Replication {
     /// Wakes the replicas that wait for the lease.
     pub fn handle_lease(&mut self) {
         let waiting = self.replicas.iter().filter(|(_, replica)| replica.awaits_lease());
-        waiting.for_each(|(name, _)| self.timers.wake(Part::Replica(name.clone())));
+        waiting.for_each(|(handle, _)| self.timers.wake(Part::Replica(handle)));
     }
 
     pub fn wake_replicas(&mut self) {
-        self.replicas.keys().for_each(|name| self.timers.wake(Part::Replica(name.clone())));
+        self.replicas.iter().for_each(|(handle, _)| self.timers.wake(Part::Replica(handle)));
     }
 
     pub fn abandon_calls(&mut self, cx: &mut Context, kind: ErrorKind, message: &str) {
-        self.routes.values_mut().for_each(|route| route.abandon(cx, kind, message));
+        for (&instance, route) in self.routes.iter_mut().filter(|(_, route)| !route.is_idle()) {
+            route.abandon(cx, kind, message);
+            self.timers.wake(Part::Route(instance));
+        }
     }
 
     pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) {
@@ -216,19 +228,19 @@ impl Replication {
                 self.route_nested_call(cx, nested_call);
             }
             let Some(part) = self.timers.next_due() else { return };
-            let deadline = match &part {
-                Part::Replica(name) => self.replicas.get_mut(name).and_then(|replica| {
+            let deadline = match part {
+                Part::Replica(handle) => self.replicas.get_mut(handle).and_then(|replica| {
                     let membership = replica.membership;
                     replica.advance(cx, transport);
                     if replica.membership != membership {
                         membership.and_then(|left| self.memberships.remove(&left));
-                        self.memberships.extend(replica.membership.map(|it| (it, part.clone())));
+                        self.memberships.extend(replica.membership.map(|it| (it, part)));
                     }
                     replica.deadline()
                 }),
-                Part::Route(instance) => self.routes.get_mut(instance).and_then(|route| {
+                Part::Route(instance) => self.routes.get_mut(&instance).and_then(|route| {
                     self.memberships
-                        .extend(route.advance(cx, transport).map(|it| (it, part.clone())));
+                        .extend(route.advance(cx, transport).map(|it| (it, part)));
                     route.deadline()
                 }),
             };
@@ -243,6 +255,26 @@ impl Replication {
     /// Whether no call to a replicated object is under way.
     pub fn is_idle(&self) -> bool {
         self.routes.values().all(Route::is_idle)
+    }
+
+    fn handle_queries(&mut self, cx: &mut Context, (from, object): (Peer, &Identity), queries: impl IntoIterator<Item = Query>, servants: &mut dyn Servants) {
+        let mut replica = self.replica_mut(&object.name);
+        for query in queries {
+            match &mut replica {
+                Some(replica) => replica.handle_query(cx, (from, object), query, servants),
+                None => cx.reply(from, object.clone(), query.refusal(Absence::Blank)),
+            }
+        }
+    }
+
+    fn handle_replies(&mut self, cx: &mut Context, (from, object): (Peer, &Identity), replies: impl IntoIterator<Item = Reply>) {
+        if let Some(route) = self.known_route(object.instance) {
+            replies.into_iter().for_each(|reply| route.handle_reply(cx, from, reply));
+        }
+    }
+
+    fn wake_replica(&mut self, handle: Handle) -> Option<&mut Replica> {
+        self.replicas.get_mut(handle).inspect(|_| self.timers.wake(Part::Replica(handle)))
     }
 
     fn route_nested_call(&mut self, cx: &mut Context, nested_call: NestedCall) {

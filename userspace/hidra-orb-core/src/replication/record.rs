@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::enrolment::{Enrolment, ReplicaId};
-use crate::{Error, Peer, Selector};
+use crate::{limits, Completion, Error, ErrorKind, Peer, Selector};
 
 /// A result or an exception, as the servant wrote it, or else a system error.
 pub type Outcome = Result<Bytes, Error>;
@@ -145,10 +145,18 @@ impl ExecutionResult {
         Self { outcome: Err(error), update: None, draws: Vec::new() }
     }
 
-    /// The size of its largest part.
-    pub(super) fn largest_bytes(&self) -> usize {
+    /// Itself, or a failure if it is too large to send. Only a style that `reruns` needs the draws.
+    pub(super) fn within_limits(mut self, reruns: bool) -> Self {
+        if !reruns {
+            self.draws.clear();
+        }
         let update = self.update.as_ref().map_or(0, Bytes::len);
-        outcome_bytes(&self.outcome).max(update).max(draw_bytes(&self.draws))
+        let largest = outcome_bytes(&self.outcome).max(update).max(draw_bytes(&self.draws));
+        if largest > limits::REPLICATED_BYTES {
+            let message = "the result, the update or what was drawn exceeds 4 MiB";
+            return Self::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
+        }
+        self
     }
 
     pub(super) fn digest(&self) -> u64 {

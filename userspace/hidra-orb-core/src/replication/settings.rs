@@ -27,6 +27,8 @@ pub struct Program {
     pub oldest_format: u32,
     /// Whether it answers reads on the lease alone.
     pub trusts_lease: bool,
+    /// Whether its operations and updates never block, so that the event loop can run them.
+    pub is_nonblocking: bool,
     /// It takes no snapshot of its own accord until it has logged so much.
     pub checkpoint_bytes: u64,
 }

@@ -16,7 +16,7 @@ impl<K> Default for Timers<K> {
     }
 }
 
-impl<K: Ord + Clone> Timers<K> {
+impl<K: Ord + Copy> Timers<K> {
     pub fn wake(&mut self, key: K) {
         self.due.insert(key);
     }
@@ -25,18 +25,18 @@ impl<K: Ord + Clone> Timers<K> {
         if self.alarms.get(&key).copied() == time {
             return;
         } else if let Some(old) = self.alarms.remove(&key) {
-            self.by_time.remove(&(old, key.clone()));
+            self.by_time.remove(&(old, key));
         }
         if let Some(time) = time {
-            self.alarms.insert(key.clone(), time);
+            self.alarms.insert(key, time);
             self.by_time.insert((time, key));
         }
     }
 
     /// Wakes those whose alarms have gone off.
     pub fn handle_timeout(&mut self, now: Time) {
-        while let Some((_, key)) = self.by_time.first().filter(|it| it.0 <= now).cloned() {
-            self.set_alarm(key.clone(), None);
+        while let Some((_, key)) = self.by_time.first().filter(|it| it.0 <= now).copied() {
+            self.set_alarm(key, None);
             self.wake(key);
         }
     }

@@ -8,7 +8,7 @@ use hidra_orb_core::{group_of, ObjectId, Peer};
 use super::claims::ClaimResult;
 use super::not_bound;
 use crate::root::Named;
-use crate::runtime::{node_error, Runtime};
+use crate::runtime::{node_error, now, Runtime};
 use crate::subject::Subject;
 use crate::{Completion, Error, ErrorKind, Interface, Result};
 
@@ -140,7 +140,12 @@ impl Runtime {
         verdict: oneshot::Receiver<ClaimResult>,
         completion: Completion,
     ) -> Result<ClaimResult> {
-        verdict.recv_timeout(self.options.timeout).map_err(|_| {
+        let timeout = self.options.timeout;
+        let verdict = match self.become_reader() {
+            Some(reader) => reader.block_on(verdict, now().checked_add(timeout)).and_then(Result::ok),
+            None => verdict.recv_timeout(timeout).ok(),
+        };
+        verdict.ok_or_else(|| {
             match self.with(|state| self.check_may_call(state)) {
                 Err(error) => Error::new(error.kind(), completion, error.message()),
                 Ok(()) => {

@@ -29,6 +29,9 @@ const FREED_BYTES: u64 = 4 << 20;
 /// A job, and the ORB that is to hear of its end.
 type Submitted = (DiskJob, Orb);
 
+/// The file that was written last. The next job opens it anew, and so notices if it has vanished.
+type RecentFile = Option<(PathBuf, File)>;
+
 /// The replicas' folders of one node.
 pub struct Disk {
     root: PathBuf,
@@ -117,7 +120,7 @@ impl Folder {
         self.path.join(path).components().collect()
     }
 
-    fn perform(&self, action: &Action) -> Result<(), String> {
+    fn perform(&self, action: &Action, recent: &mut RecentFile) -> Result<(), String> {
         let (Action::MakeFolder(path)
         | Action::Write { path, .. }
         | Action::Truncate(path, _)
@@ -126,13 +129,17 @@ impl Folder {
         else {
             return Ok(());
         };
-        let path = self.join(path);
+        let (path, open) = (self.join(path), recent.take());
         let perform = || match action {
             Action::MakeFolder(_) if path.is_dir() => Ok(()),
             Action::MakeFolder(_) => DirBuilder::new().mode(FOLDER_MODE).create(&path),
             // If a file has vanished, one that began with a hole would only look like it.
             Action::Write { offset, bytes, .. } => {
-                writable().create(*offset == 0).open(&path)?.write_all_at(bytes, *offset)
+                let file = match open.filter(|it| it.0 == path) {
+                    Some((_, file)) => file,
+                    None => writable().create(*offset == 0).open(&path)?,
+                };
+                recent.insert((path.clone(), file)).1.write_all_at(bytes, *offset)
             }
             Action::Truncate(_, length) => writable().open(&path)?.set_len(*length),
             Action::Rename { to, .. } if self.join(to).try_exists()? => Ok(()),
@@ -144,9 +151,9 @@ impl Folder {
         perform().map_err(|error| format!("cannot write {}: {error}", path.display()))
     }
 
-    fn sync(&self, path: &Path) -> Result<(), String> {
+    fn sync(&self, path: &Path, recent: &RecentFile) -> Result<(), String> {
         let path = self.join(path);
-        let synced = File::open(&path).and_then(|file| file.sync_data());
+        let synced = match recent { Some((open, file)) if *open == path => file.sync_data(), _ => File::open(&path).and_then(|file| file.sync_data()), };
         synced.map_err(|error| format!("cannot sync {}: {error}", path.display()))
     }
 }
@@ -205,14 +212,14 @@ fn work(root: &File, queue: &Receiver<Submitted>) {
 fn perform_together(root: &File, jobs: &[DiskJob]) -> Vec<Result<(), String>> {
     let is_sync = |action: &Action| matches!(action, Action::Sync(_));
     let mut steps = Vec::from_iter(jobs.iter().map(|job| job.actions.split_inclusive(is_sync)));
-    let mut outcomes = vec![Ok(()); jobs.len()];
+    let (mut outcomes, mut recent) = (vec![Ok(()); jobs.len()], None);
     loop {
         let mut syncs = Vec::new();
         for (index, job) in jobs.iter().enumerate() {
             let Some(step) = steps[index].next().filter(|_| outcomes[index].is_ok()) else {
                 continue;
             };
-            outcomes[index] = step.iter().try_for_each(|action| job.folder.perform(action));
+            outcomes[index] = step.iter().try_for_each(|action| job.folder.perform(action, &mut recent));
             if let Some(Action::Sync(paths)) = step.last() {
                 syncs.extend(paths.iter().map(|path| (index, path)));
             }
@@ -230,7 +237,7 @@ fn perform_together(root: &File, jobs: &[DiskJob]) -> Vec<Result<(), String>> {
             let is_synced =
                 synced_device.is_some() && device(folder.join(path).metadata()) == synced_device;
             if outcomes[index].is_ok() && !is_synced {
-                outcomes[index] = folder.sync(path);
+                outcomes[index] = folder.sync(path, &recent);
             }
         }
     }

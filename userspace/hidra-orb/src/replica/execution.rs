@@ -10,11 +10,17 @@ use serde::Serialize;
 use super::machine::{decode, encode};
 use crate::{Error, ErrorKind, Object, Orb};
 
-/// The operation that a thread is running.
-pub struct Executing {
+/// The task on whose behalf nested calls are made.
+pub struct Caller {
     pub orb: Orb,
     pub name: String,
     pub task: TaskId,
+}
+
+/// The operation that a thread is running.
+pub struct Executing {
+    /// One that runs as it arrives has no task, and its recorder refuses all calls.
+    pub caller: Option<Caller>,
     pub recorder: RefCell<Recorder>,
 }
 
@@ -64,7 +70,8 @@ impl Executing {
         match replay {
             Replay::Known(outcome) => outcome,
             Replay::New(step) => {
-                let outcome = self.orb.runtime().nest(&self.name, self.task, step);
+                let Caller { orb, name, task } = self.caller.as_ref().expect("it may call");
+ let outcome = orb.runtime().nest(name, *task, step);
                 self.recorder.borrow_mut().answered(&outcome);
                 outcome
             }

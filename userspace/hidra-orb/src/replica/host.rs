@@ -123,8 +123,8 @@ impl Host {
     ) -> Result<Replica> {
         check_name(name)?;
         let (interface, oldest_format, format) = machine.kind();
-        let (trusts_lease, checkpoint_bytes) = (start.trusts_lease, limits::CHECKPOINT_BYTES);
-        let program = Program { interface, format, oldest_format, trusts_lease, checkpoint_bytes };
+        let Start { trusts_lease, is_nonblocking, .. } = start;
+ let checkpoint_bytes = limits::CHECKPOINT_BYTES; let program = Program { interface, format, oldest_format, trusts_lease, is_nonblocking, checkpoint_bytes };
         let saved = start.snapshot.as_ref().map(|file| snapshot::read(&program, &*machine, file));
         let saved = saved.transpose().map_err(|it| Error::refused(ErrorKind::BadValue, it))?;
         let (settings, lineage) = saved.clone().flatten().unzip();
@@ -183,7 +183,7 @@ impl Drop for Host {
 impl Shared {
     /// The present ORB. If that has been fenced, it waits a while for the next.
     fn open_orb(&self) -> Result<Orb> {
-        let has_ended = |orb: &Orb| orb.runtime().state.lock().check_open().is_err();
+        let has_ended = |orb: &Orb| orb.runtime().has_ended();
         let mut orb = self.orb.lock();
         self.moved.wait_while_for(
             &mut orb,

@@ -19,7 +19,7 @@ impl Runtime {
         self.await_state(|state| !has_ended(state, name) || is_finished(state, name));
         let state = self.state.lock();
         let message = format!("this process already has a replica of {name:?}");
-        state.check_open()?;
+        state.broker.check_open()?;
         is_finished(&state, name)
             .then_some(())
             .ok_or(Error::refused(ErrorKind::AlreadyBound, message))
@@ -27,7 +27,7 @@ impl Runtime {
 
     pub(super) fn host(&self, name: &str, hosted: Hosted, origin: Origin) -> Result<()> {
         let former = self.with(|state| {
-            state.check_open()?;
+            state.broker.check_open()?;
             state.broker.take_recovered(name);
             let is_free = state.broker.replica_status(name).is_none();
             let outcome = state.broker.host(name, hosted.program, origin, &mut PortTransport(self));
@@ -178,7 +178,7 @@ impl Runtime {
             let Some((Stage::Ended(outcome), recovered)) = taken else { continue };
             next.with(|state| {
                 let goes_on = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed);
-                let ending = (!goes_on).then_some(outcome).or(state.check_open().err().map(Err));
+                let ending = (!goes_on).then_some(outcome).or(state.broker.check_open().err().map(Err));
                 state.broker.rehost(
                     &name,
                     hosted.program,
@@ -205,14 +205,14 @@ fn retire(state: &mut State, name: &str, leaving: &[Peer]) -> Result<()> {
         let message = format!("{name:?} is dormant, and may need this replica to wake");
         return Err(Error::refused(ErrorKind::Dormant, message));
     }
-    state.check_open()?;
+    state.broker.check_open()?;
     state.broker.retire_replica(name)
 }
 
 /// One that has just moved on looks as it did when its port ended.
 fn stage(state: &State, name: &str) -> Stage {
     let status = state.broker.replica_status(name);
-    status.map_or_else(|| Stage::Ended(state.check_open()), |status| status.stage)
+    status.map_or_else(|| Stage::Ended(state.broker.check_open()), |status| status.stage)
 }
 
 fn has_ended(state: &State, name: &str) -> bool {

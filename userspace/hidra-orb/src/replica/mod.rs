@@ -22,6 +22,6 @@ pub use self::host::{Host, Replica};
 pub use self::inspect::{Availability, Digest, ReplicaRole, ReplicaStatus, Replicas};
 pub use self::snapshot::MAGIC as SNAPSHOT_MAGIC;
 pub use self::start::Start;
-pub use self::tasks::{BoundTask, Hosting, Report, TaskKind};
+pub use self::tasks::{BoundTask, Hosted, Hosting};
 pub use self::transaction::atomically;
 pub use self::updates::{Draft, Earlier, Replicated};

@@ -94,7 +94,7 @@ mod tests {
         interface: &crate::Interface::OBJECT,
         format: 0,
         oldest_format: 0,
-        trusts_lease: false,
+        trusts_lease: false, is_nonblocking: false,
         checkpoint_bytes: 0,
     };
 

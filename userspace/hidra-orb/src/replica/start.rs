@@ -12,6 +12,7 @@ pub struct Start<S> {
     pub(super) snapshot: Option<Vec<u8>>,
     pub(super) is_volatile: bool,
     pub(super) trusts_lease: bool,
+    pub(super) is_nonblocking: bool,
     min_replicas: Option<usize>,
     style: Option<Style>,
 }
@@ -24,7 +25,7 @@ impl<S> Start<S> {
             state: None,
             snapshot: None,
             is_volatile: false,
-            trusts_lease: false,
+            trusts_lease: false, is_nonblocking: false,
             min_replicas: None,
             style: None,
         }
@@ -63,6 +64,12 @@ impl<S> Start<S> {
     /// stale on a virtual machine that was frozen together with its clock.
     pub fn lease_reads(self) -> Self {
         Self { trusts_lease: true, ..self }
+    }
+
+    /// This replica's operations and updates take microseconds and never wait, so they run in the event
+    /// loop and need no other thread. They may make no calls. One that blocks holds up all of its host.
+    pub fn nonblocking(self) -> Self {
+        Self { is_nonblocking: true, ..self }
     }
 
     /// What was asked for, and otherwise what was `saved`.

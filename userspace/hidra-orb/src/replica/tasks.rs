@@ -15,12 +15,15 @@ use hidra_orb_core::replication::{Task, TaskId};
 use hidra_orb_core::{Broker, Time};
 
 use super::disk::{DiskJob, Folder};
-use super::execution::{Executing, EXECUTING};
+use super::execution::{Caller, Executing, EXECUTING};
 use super::machine::Machine;
 use crate::marshal::{Format, Values};
 use crate::runtime::{now, panicked, Runtime};
 use crate::servant::Request;
 use crate::{Completion, Error, ErrorKind, Orb, Result};
+
+/// More updates than this take too long for the event loop, as after a restart.
+const MOST_INLINE_UPDATES: usize = 4096;
 
 /// What an ORB keeps for its replicas.
 #[derive(Default)]
@@ -49,10 +52,6 @@ pub struct BoundTask {
     hosted: Arc<Hosted>,
 }
 
-/// Tasks of one kind take about as long as each other: they have one interface, and run one
-/// operation or else apply updates.
-pub type TaskKind = (usize, Option<usize>);
-
 /// What the broker has yet to hear of a task.
 pub struct Report {
     name: String,
@@ -76,24 +75,20 @@ impl Hosting {
 }
 
 impl BoundTask {
-    /// One that handles a whole state has none.
-    pub fn kind(&self) -> Option<TaskKind> {
-        let interface = std::ptr::from_ref(self.hosted.program.interface).addr();
-        match &self.task {
-            Task::Execute(execution) => Some((interface, Some(execution.operation))),
-            Task::Apply(..) => Some((interface, None)),
-            Task::Capture(_) | Task::Restore(..) => None,
-        }
+    pub fn may_block(&self) -> bool {
+        let is_small = match &self.task {
+            Task::Execute(_) => true,
+            Task::Apply(_, updates) => updates.len() <= MOST_INLINE_UPDATES,
+            Task::Capture(_) | Task::Restore(..) => false,
+        };
+        !(is_small && self.hosted.program.is_nonblocking)
     }
 
     pub fn perform(self, orb: &Orb) -> Option<Report> {
         let Self { name, id, task, hosted } = self;
-        let machine = &*hosted.machine;
         let ending = match task {
-            Task::Execute(it) => Ending::Executed(execute(orb, (&name, id), machine, it)),
-            Task::Apply(format, updates) => Ending::Finished(guarded(|| {
-                updates.iter().try_for_each(|it| machine.apply(format, it))
-            })),
+            Task::Execute(execution) => { let caller = Caller { orb: orb.clone(), name: name.clone(), task: id }; Ending::Executed(hosted.execute(execution, Some(caller))) }
+            Task::Apply(format, updates) => Ending::Finished(updates.iter().try_for_each(|it| hosted.apply(format, it))),
             Task::Restore(format, image) => {
                 Ending::Finished(guarded(|| hosted.restore(format, image)))
             }
@@ -107,6 +102,24 @@ impl BoundTask {
 }
 
 impl Hosted {
+    /// A failed execution has no update, so it has changed nothing here.
+    pub(crate) fn execute(&self, execution: Execution, caller: Option<Caller>) -> ExecutionResult {
+        let Execution { operation, is_json, arguments, format, recorder } = execution;
+        let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
+        let request = Request { orb: None, operation, format: Format::of(is_json), arguments };
+        let executing = Executing { caller, recorder: recorder.into() };
+        let executed = guarded(|| EXECUTING.set(&executing, || self.machine.execute(&request, format)));
+        let recorder = executing.recorder.into_inner();
+        match executed.and_then(|(response, update)| Ok((response.0?.bytes, update))) {
+            Ok((result, update)) => recorder.close(Ok(result.into()), update.map(Into::into)),
+            Err(error) => recorder.close(Err(error), None),
+        }
+    }
+
+    pub(crate) fn apply(&self, format: u32, update: &[u8]) -> Result<()> {
+        guarded(|| self.machine.apply(format, update))
+    }
+
     fn restore(&self, format: u32, image: Image) -> Result<(), String> {
         let image = match image {
             Image::Held(bytes) => bytes,
@@ -148,27 +161,7 @@ impl Runtime {
             resume_unwind(Box::new("this execution is void"));
         }
         nested?;
-        self.preempt_this_thread();
         self.workers.while_blocked(|| answer.recv()).expect("the broker answers each nested call")
-    }
-}
-
-/// A failed execution has no update, so it has changed nothing here.
-fn execute(
-    orb: &Orb,
-    (name, task): (&str, TaskId),
-    machine: &dyn Machine,
-    Execution { operation, is_json, arguments, format, recorder }: Execution,
-) -> ExecutionResult {
-    let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
-    let request = Request { orb: None, operation, format: Format::of(is_json), arguments };
-    let executing =
-        Executing { orb: orb.clone(), name: name.into(), task, recorder: recorder.into() };
-    let executed = guarded(|| EXECUTING.set(&executing, || machine.execute(&request, format)));
-    let recorder = executing.recorder.into_inner();
-    match executed.and_then(|(response, update)| Ok((response.0?.bytes, update))) {
-        Ok((result, update)) => recorder.close(Ok(result.into()), update.map(Into::into)),
-        Err(error) => recorder.close(Err(error), None),
     }
 }
 

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::Serialize;
 
 use super::machine::{check_spent, decode, decode_next, encode, Capture, Machine, NO_STATE};
+use crate::marshal::USUAL_BYTES;
 use crate::servant::{Request, Response, Servant};
 use crate::{Completion, Error, ErrorKind, Interface, Skeleton};
 
@@ -164,7 +165,7 @@ impl<S: Replicated> Machine for ByUpdates<S> {
             let error = Error::new(ErrorKind::Unsupported, Completion::MayHaveRun, message);
             return Ok((Response(Err(error)), None));
         }
-        Ok((response, Some(encode(&updates, Vec::new())?)))
+        Ok((response, Some(encode(&updates, Vec::with_capacity(USUAL_BYTES))?)))
     }
 
     fn apply(&self, format: u32, bytes: &[u8]) -> Result<(), String> {

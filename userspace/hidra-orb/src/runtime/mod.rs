@@ -1,49 +1,50 @@
 //! Drives a broker over a port.
 //!
-//! Any thread that has an input for the broker takes the lock, and sends what results without
-//! waiting. The reader waits for the port, and the poller for the node and the timer. Code of the
-//! program's never runs with the lock held, since even dropping a reference needs it.
+//! One event loop waits for the port, the node and the timer. Any other thread that has an input for
+//! the broker takes the lock, and sends what results without waiting. Only a nonblocking replica's
+//! code runs with the lock held, since even dropping a reference needs it.
 
-mod inline;
+mod calling;
+mod descriptor;
+mod event_loop;
 mod lifecycle;
-mod poller;
+mod platform;
 mod pool;
 mod reader;
+mod tasks;
 mod transport;
 mod worker;
 
 use std::collections::HashMap;
+use std::io;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::time::Duration;
 
-use hidra::{BootTime, Endpoint, Node, Port, PortOptions, Registration, StepFlags};
+use hidra::{BootTime, Endpoint, Inbox, Node, Port, PortOptions, Registration, StepFlags};
 use hidra_orb_core::replication::Outcome;
-use hidra_orb_core::{Broker, CallId, Event, Job, ObjectId, Payload, Peer, Request};
-use hidra_orb_core::{Selector, Target, Time};
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use hidra_orb_core::{Broker, CallId, DequeMap, Event, Job, ObjectId, Payload, Peer, Target, Time};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use self::inline::InlineTasks;
-use self::lifecycle::Phase;
+pub use self::calling::OpenCall;
+use self::descriptor::{Descriptor, Interest};
+pub use self::event_loop::EventLoop;
 use self::pool::Pool;
+use self::reader::ReaderWaker;
+use self::tasks::Tasks;
 pub use self::transport::{address_of, node_error, peer_of, PortTransport};
 pub use self::worker::{panicked, this};
 use crate::marshal::Values;
 use crate::naming::Claims;
-use crate::object::Patience;
-use crate::replica::{BoundTask, DiskJob, Hosting};
+use crate::replica::{DiskJob, Hosting};
 use crate::root::{self, Root};
 use crate::servant::Serve;
-use crate::{Error, ErrorKind, Interface, Object, Options, Orb, Result};
+use crate::{Error, ErrorKind, Interface, Options, Orb, Result};
 
 /// The reconfiguration step in which ORBs rebuild their reference counts.
 pub const REBUILD_STEP: u32 = 100;
 /// A stopped process delays each view by this much. A late rebuild only collects later.
 const REBUILD_DEADLINE: Duration = Duration::from_millis(50);
-/// With so many calls unanswered, the next ones are held back so that they leave together: when a
-/// caller waits, when anything else is sent, or when the poller next looks.
-const CALLS_BEFORE_HOLDING: usize = 8;
 /// The root's calls wait only for a change of the groups.
 const ROOT_WORKERS: usize = 4;
 
@@ -69,8 +70,11 @@ pub struct Runtime {
     pub state: Mutex<State>,
     /// The view has opened, the ORB has ended, or a replica has news.
     pub status_changed: Condvar,
-    /// Wakes the poller.
-    waker: EventFd,
+    descriptor: Descriptor,
+    /// Whether the program runs the event loop.
+    is_driven: bool,
+    reader_waker: Arc<ReaderWaker>,
+    open_calls: AtomicUsize,
     step: OnceLock<Option<Registration>>,
     pub workers: Pool,
     /// The root's calls have threads of their own, so that busy servants delay no lookup.
@@ -82,14 +86,14 @@ pub struct State {
     pub claims: Claims,
     pub hosting: Hosting,
     servants: HashMap<ObjectId, Arc<dyn Serve>>,
-    callers: HashMap<CallId, oneshot::Sender<Answer>>,
-    phase: Phase,
-    /// How long the node may be without a lease before calls fail.
-    grace: Duration,
-    /// When the first of the calls was made that are being held.
-    held_since: Option<Time>,
-    inline: InlineTasks,
-    poll: poller::PollState,
+    callers: DequeMap<CallId, oneshot::Sender<Answer>>,
+    /// It is out while its deliveries are handled.
+    inbox: Option<Inbox>,
+    interest: Interest,
+    /// Whether a waiting caller reads the port.
+    has_reader: bool,
+    tasks: Tasks,
+    effects: Vec<Effect>,
 }
 
 /// What is left to do once the lock is released.
@@ -97,11 +101,14 @@ enum Effect {
     Run(Arc<dyn Serve>, Job),
     Answer(oneshot::Sender<Answer>, Result<Payload>),
     Retire(Arc<dyn Serve>),
-    Perform(BoundTask),
     Store(DiskJob),
-    StartRunner,
+    StartWorker,
     Resume(oneshot::Sender<Outcome>, Outcome),
     Announce,
+}
+
+pub fn failed(error: io::Error) -> hidra::Error {
+    hidra::Error::System { action: "start the ORB", error }
 }
 
 pub fn now() -> Time {
@@ -109,8 +116,7 @@ pub fn now() -> Time {
 }
 
 impl Runtime {
-    pub fn start(options: Options) -> hidra::Result<Orb> {
-        let failed = |error: io::Error| hidra::Error::System { action: "start the ORB", error };
+    pub fn start(options: Options, is_driven: bool) -> hidra::Result<(Orb, EventLoop)> {
         let endpoint = options.endpoint.clone().map_or_else(Endpoint::find, Ok)?;
         let node = Node::open_at(&endpoint)?;
         let is_service = options.is_service || options.data_dir.is_some();
@@ -121,20 +127,18 @@ impl Runtime {
         let (me, seed) =
             (peer_of(port.address()), getrandom::u64().map_err(|it| failed(it.into()))?);
         let (mut broker, status) = (Broker::new(me, &root::INTERFACE, seed), node.status()?);
-        broker.handle_charter(status.configured.iter().collect());
+        broker.handle_node_event(platform::charter(&status));
+ options.check_in.into_iter().for_each(|period| broker.check_in_within(period));
+ let (descriptor, mut interest) = Descriptor::new(&port, &node).map_err(|it| failed(it.into()))?;
+ descriptor.set_alarm(&mut interest, broker.deadline());
         let state = State {
             broker,
             claims: Claims::default(),
             hosting: Hosting::default(),
             servants: HashMap::from([(ObjectId::ROOT, Arc::new(Root) as _)]),
-            callers: HashMap::new(),
-            phase: Phase::Serving,
-            grace: lifecycle::grace(&status),
-            held_since: None,
-            inline: InlineTasks::default(),
-            poll: poller::PollState::default(),
+callers: DequeMap::default(), inbox: None, interest, has_reader: false, tasks: Tasks::default(), effects: Vec::new(),
         };
-        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|it| failed(it.into()))?;
+        let reader_waker = ReaderWaker::new().map_err(|it| failed(it.into()))?;
         let workers = Pool::start("orb-worker", options.threads).map_err(failed)?;
         let root_workers = Pool::start("orb", ROOT_WORKERS).map_err(failed)?;
         let keeper = Arc::new_cyclic(|keeper| {
@@ -147,16 +151,13 @@ impl Runtime {
                 keeper: keeper.clone(),
                 state: Mutex::new(state),
                 status_changed: Condvar::new(),
-                waker,
+descriptor, is_driven, reader_waker, open_calls: AtomicUsize::new(0),
                 step: OnceLock::new(),
                 root_workers,
             }))
         });
-        let runtime = keeper.0.clone();
-        let poller = thread::Builder::new().name("orb-pump".into());
-        poller.spawn(move || runtime.run_poller()).map_err(failed)?;
-        keeper.0.clone().start_reader().map_err(failed)?;
-        Ok(Orb(keeper))
+        let event_loop = EventLoop(keeper.0.clone());
+        Ok((Orb(keeper), event_loop))
     }
 
     /// Gives the broker an input, and carries out all that follows from it.
@@ -167,33 +168,41 @@ impl Runtime {
         outcome
     }
 
-    /// Sends the calls that are being held.
-    pub fn release_calls(&self) {
-        let state = self.state.lock();
-        if state.held_since.is_some() {
-            self.settle(state);
+    /// Carries out all that follows from the inputs that the broker has had.
+    pub fn settle<'a>(&'a self, mut state: MutexGuard<'a, State>) {
+        loop {
+            // Even after the end, the replicas' servants have to catch up with their logs.
+            state.broker.flush(now(), &mut PortTransport(self));
+            state.collect_events();
+            if state.tasks.inline.is_empty() {
+                return self.dispatch(state);
+            }
+            while let Some(task) = state.tasks.inline.pop_front() {
+                self.dispatch(state);
+                let Some(report) = self.orb().map(|orb| task.perform(&orb)) else { return };
+                state = self.state.lock();
+                report.into_iter().for_each(|report| report.give_to(&mut state.broker, now()));
+                state.collect_events();
+            }
         }
     }
 
-    /// Carries out all that follows from the inputs that the broker has had.
-    pub fn settle(&self, mut state: MutexGuard<State>) {
-        state.held_since = None;
-        // Even after the end, the replicas' servants have to catch up with their logs.
-        state.broker.flush(now(), &mut PortTransport(self));
-        self.dispatch(state, |_| ());
-    }
-
-    /// Acts on the broker's events, and sends nothing. `last` runs before the lock is let go.
-    fn dispatch<R>(&self, mut state: MutexGuard<State>, last: impl FnOnce(&mut State) -> R) -> R {
-        let mut effects = Vec::from_iter(std::iter::from_fn(|| state.next_effect()));
-        effects.extend(state.inline.request_runner().then_some(Effect::StartRunner));
-        let outcome = last(&mut state);
-        self.wake_poller_if_needed(&mut state);
+    /// Lets go of the lock, and acts on the events that were collected.
+    fn dispatch(&self, mut state: MutexGuard<State>) {
+        let mut effects = std::mem::take(&mut state.effects);
+        effects.extend(state.tasks.request_worker().then_some(Effect::StartWorker));
+        self.update_interest(&mut state);
         drop(state);
         if let Some(orb) = effects.first().and_then(|_| self.orb()) {
             effects.into_iter().for_each(|effect| self.carry_out(&orb, effect));
         }
-        outcome
+    }
+
+    fn update_interest(&self, State { broker, interest, has_reader, .. }: &mut State) {
+        let deadline = if broker.ending().is_some() { Time::ZERO } else { broker.deadline() };
+        self.descriptor.set_alarm(interest, deadline);
+        let reads = self.is_driven || !*has_reader;
+        self.descriptor.watch_port(interest, &self.port, [reads, broker.is_blocked()]);
     }
 
     /// A handle, unless the program has dropped its last.
@@ -203,7 +212,7 @@ impl Runtime {
 
     pub fn export(&self, interface: &'static Interface, servant: Arc<dyn Serve>) -> Result<Target> {
         self.with(|state| {
-            state.check_open()?;
+            state.broker.check_open()?;
             // A user who may not register one gets the same rebuild, and the view does not wait.
             let register =
                 || self.node.register_step(REBUILD_STEP, REBUILD_DEADLINE, StepFlags::empty());
@@ -220,45 +229,6 @@ impl Runtime {
         self.state.lock().broker.acquire(object).ok_or_else(absent)
     }
 
-    pub fn call(
-        &self,
-        object: &Object,
-        selector: Selector,
-        is_oneway: bool,
-        arguments: Payload,
-    ) -> Result<oneshot::Receiver<Answer>> {
-        let timeout = match object.patience {
-            Patience::Usual => self.options.timeout,
-            Patience::Timeout(timeout) => timeout,
-            Patience::Deadline(deadline) => deadline.saturating_duration_since(Instant::now()),
-        };
-        let (now, (caller, answer)) = (now(), oneshot::channel());
-        let deadline = now.saturating_add(timeout);
-        let mut state = self.state.lock();
-        self.check_may_call(&state)?;
-        let call = match (object.target(), object.identity()) {
-            (Some(target), _) => {
-                let ancestors = worker::call_chain();
-                let request =
-                    Request { target, selector, arguments, is_oneway, deadline, ancestors };
-                state.broker.call(now, request)
-            }
-            (None, identity) => {
-                let identity = identity.expect("a nil reference has no ORB");
-                let operation = (selector, arguments.bytes.into());
-                state.broker.call_replicated(now, identity, operation, is_oneway, deadline)
-            }
-        };
-        let answer = call.map(|call| state.callers.insert(call, caller)).map(|_| answer);
-        if is_oneway || state.callers.len() <= CALLS_BEFORE_HOLDING {
-            self.settle(state);
-        } else {
-            state.held_since.get_or_insert(now);
-            self.dispatch(state, |_| ());
-        }
-        answer
-    }
-
     fn carry_out(&self, orb: &Orb, effect: Effect) {
         match effect {
             Effect::Run(servant, job) => self.assign(orb.clone(), servant, job),
@@ -267,9 +237,8 @@ impl Runtime {
                 let _ = caller.send(outcome.map(|result| Values::adopt(orb, result)));
             }
             Effect::Retire(servant) => self.workers.execute(move || servant.handle_unreferenced()),
-            Effect::Perform(task) => self.assign_task(orb.clone(), task),
             Effect::Store(job) => job.submit(orb.clone()),
-            Effect::StartRunner => self.start_runner(orb.clone()),
+            Effect::StartWorker => { let orb = orb.clone(); self.workers.execute(move || orb.runtime().work(&orb)); }
             Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),
             Effect::Announce => _ = self.status_changed.notify_all(),
         }
@@ -277,22 +246,26 @@ impl Runtime {
 }
 
 impl State {
-    fn next_effect(&mut self) -> Option<Effect> {
-        // An ORB that has ended has no servants.
-        std::iter::from_fn(|| self.broker.poll_event()).find_map(|event| match event {
-            Event::Run(job) => Some(Effect::Run(self.servants.get(&job.object)?.clone(), job)),
-            Event::Finished(call, it) => Some(Effect::Answer(self.callers.remove(&call)?, it)),
-            Event::Unreferenced(object) => self.servants.remove(&object).map(Effect::Retire),
+    fn collect_events(&mut self) {
+        while let Some(event) = self.broker.poll_event() {
+            let effect = self.effect_of(event);
+            self.effects.extend(effect);
+        }
+    }
+
+    /// An ORB that has ended has no servants.
+    fn effect_of(&mut self, event: Event) -> Option<Effect> {
+        Some(match event {
+            Event::Run(job) => Effect::Run(self.servants.get(&job.object)?.clone(), job),
+            Event::Finished(call, outcome) => Effect::Answer(self.callers.remove(call)?, outcome),
+            Event::Unreferenced(object) => Effect::Retire(self.servants.remove(&object)?),
             Event::Task(name, id, task) => {
-                self.inline.keep_if_inline(self.hosting.bind(name, id, task)?).map(Effect::Perform)
+                self.tasks.push(self.hosting.bind(name, id, task)?);
+                return None;
             }
-            Event::Store(name, queue, actions) => {
-                self.hosting.bind_job(name, queue, actions).map(Effect::Store)
-            }
-            Event::Answered(name, id, it) => {
-                Some(Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it))
-            }
-            Event::Changed(_) => Some(Effect::Announce),
+            Event::Store(name, queue, actions) => Effect::Store(self.hosting.bind_job(name, queue, actions)?),
+            Event::Answered(name, id, it) => Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it),
+            Event::Changed(_) => Effect::Announce,
         })
     }
 }

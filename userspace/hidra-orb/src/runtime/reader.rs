@@ -1,72 +1,110 @@
-//! The thread that waits for the port.
+//! A thread that waits for an answer reads the port itself, which saves a change of threads.
 
-use std::io;
+use std::future::Future;
+use std::os::fd::AsFd;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::Arc;
-use std::thread;
+use std::task::{Context, Poll, Wake, Waker};
 
-use hidra::{Delivery, Gone, Inbox, Wait};
-use hidra_orb_core::Time;
+use hidra_orb_core::{Readiness, Time};
+use nix::errno::Errno;
+use nix::poll::{ppoll, PollFd, PollFlags};
+use nix::sys::epoll::EpollTimeout;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::lifecycle::Failure;
-use super::{now, peer_of, Runtime, State};
+use super::descriptor::Ready;
+use super::{now, Runtime};
+
+const AWAKE: u8 = 0;
+const ASLEEP: u8 = 1;
+const WOKEN: u8 = 2;
+
+/// Wakes the reader when another thread has its answer.
+pub struct ReaderWaker {
+    state: AtomicU8,
+    event: EventFd,
+}
+
+impl ReaderWaker {
+    pub fn new() -> nix::Result<Arc<Self>> {
+        let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+        Ok(Arc::new(Self { state: AtomicU8::new(AWAKE), event }))
+    }
+}
+
+impl Wake for ReaderWaker {
+    fn wake(self: Arc<Self>) {
+        if self.state.swap(WOKEN, Ordering::SeqCst) == ASLEEP {
+            // It fails only if it was woken 2^64 times.
+            let _ = self.event.write(1);
+        }
+    }
+}
+
+/// The one thread that reads the port in place of the event loop.
+pub struct Reader<'a>(&'a Runtime);
 
 impl Runtime {
-    pub(super) fn start_reader(self: Arc<Self>) -> io::Result<()> {
-        let read = move || {
-            if let Err(error) = Self::guarded(|| self.read()) {
-                self.end(Err(error));
-                // The replicas' last tasks may be queued behind it.
-                self.preempt_this_thread();
-            }
-        };
-        thread::Builder::new().name("orb-reader".into()).spawn(read).map(drop)
+    /// Sends what is being held, and takes over the port unless another thread has.
+    pub fn become_reader(&self) -> Option<Reader<'_>> {
+        let mut state = self.state.lock();
+        let is_free = !std::mem::replace(&mut state.has_reader, true);
+        // The loop's thread stops waiting for the port before any answer can come.
+        self.update_interest(&mut state);
+        let reader = is_free.then(|| Reader(self));
+        self.settle(state);
+        reader
     }
+}
 
-    /// Returns once another thread has taken over.
-    fn read(&self) -> Result<(), Failure> {
-        let mut inbox = Inbox::default();
+impl Reader<'_> {
+    /// Returns `None` if the deadline comes first.
+    pub fn block_on<F: Future>(self, future: F, deadline: Option<Time>) -> Option<F::Output> {
+        let (state, mut future) = (&self.0.reader_waker.state, pin!(future));
+        let waker = Waker::from(self.0.reader_waker.clone());
         loop {
-            let mut deliveries = match self.port.receive(&mut inbox, Wait::Forever) {
-                Err(hidra::Error::Interrupted) => continue,
-                received => received?,
+            state.store(AWAKE, Ordering::SeqCst);
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return Some(output);
+            }
+            let timeout = match deadline {
+                Some(deadline) => Some(deadline.checked_sub(now())?),
+                None => None,
             };
-            let is_runner = self.with(|state| {
-                let now = now();
-                deliveries.try_for_each(|delivery| self.deliver(state, now, delivery))?;
-                Ok::<_, Failure>(state.inline.claim_for_reader(self.options.threads))
-            })?;
-            if is_runner && !self.run_inline() {
-                return Ok(());
+            if state.swap(ASLEEP, Ordering::SeqCst) == AWAKE {
+                self.wait(timeout).unwrap_or_else(|errno| self.0.fail(errno.into()));
             }
         }
     }
 
-    fn deliver(&self, state: &mut State, now: Time, delivery: Delivery) -> Result<(), Failure> {
-        let State { broker, claims, .. } = state;
-        let me = self.port.address();
-        match delivery {
-            Delivery::Message { from, bytes } => broker.handle_message(now, peer_of(from), bytes),
-            Delivery::Gone { address, reason } => {
-                if !matches!(reason, Gone::Closed | Gone::Died) {
-                    broker.handle_fenced(peer_of(address));
-                }
-                broker.handle_gone(peer_of(address));
-            }
-            Delivery::Joined { membership, address, stamp } => {
-                claims.handle_joined(&self.port, membership, peer_of(address));
-                broker.handle_joined(membership.as_raw(), peer_of(address), stamp);
-            }
-            Delivery::Left { membership, address, .. } if address == me => {
-                claims.handle_left(membership).into_iter().for_each(|it| broker.release(it));
-            }
-            Delivery::Left { membership, address, stamp, .. } => {
-                broker.handle_left(membership.as_raw(), peer_of(address), stamp);
-            }
-            Delivery::Fenced { reason } => {
-                return Err(format!("it was fenced, since {reason}").into())
-            }
-            _ => {}
+    /// A program that drives the loop may be the one that waits, so then this does all the loop's work.
+    fn wait(&self, timeout: Option<Time>) -> nix::Result<()> {
+        let Runtime { port, descriptor, reader_waker, is_driven, .. } = self.0;
+        let source = if *is_driven { descriptor.as_fd() } else { port.as_fd() };
+        let mut fds = [source, reader_waker.event.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
+        match ppoll(&mut fds, timeout.map(Into::into), None) {
+            Ok(_) | Err(Errno::EINTR) => reader_waker.state.store(AWAKE, Ordering::SeqCst),
+            Err(errno) => return Err(errno),
+        }
+        let [is_ready, is_woken] = fds.map(|fd| fd.any() != Some(false));
+        if is_woken {
+            reader_waker.event.read()?;
+        }
+        if is_ready && *is_driven {
+            self.0.poll(EpollTimeout::ZERO);
+        } else if is_ready {
+            let readiness = Readiness { is_readable: true, ..Readiness::default() };
+            self.0.take_turn(Ready { readiness, is_due: false });
         }
         Ok(())
+    }
+}
+
+impl Drop for Reader<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.has_reader = false;
+        self.0.update_interest(&mut state);
     }
 }

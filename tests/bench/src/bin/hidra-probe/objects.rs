@@ -30,6 +30,9 @@ pub enum Command {
         create: bool,
         #[arg(long)]
         volatile: bool,
+        /// Allow for the slow operations
+        #[arg(long)]
+        blocking: bool,
     },
     /// Print the writes a second to them all in turn, and then the frames that a second's idleness
     /// costs. On a line of input, write once to each, and print a line
@@ -80,7 +83,7 @@ impl Tally for Draft<Count> {
 impl Command {
     pub fn run(&self, meter: Meter) -> Result<()> {
         match *self {
-            Self::Host { count, create, volatile } => host(count, create, volatile),
+            Self::Host { count, create, volatile, blocking } => host(count, create, volatile, blocking),
             Self::Calls { count } => call_all(&resolve(count)?, meter),
             Self::Slow { compatible } => {
                 let add = if compatible { AsyncTally::add_together } else { AsyncTally::add_alone };
@@ -95,10 +98,11 @@ fn name(number: usize) -> String {
     format!("tally-{number}")
 }
 
-fn host(count: usize, is_new: bool, is_volatile: bool) -> Result<()> {
+fn host(count: usize, is_new: bool, is_volatile: bool, may_block: bool) -> Result<()> {
     let host = Host::open_with(Options::default().check_in(Duration::from_secs(30)))?;
     let start = || if is_new { Start::create(Count(0)) } else { Start::join() };
     let start = || if is_volatile { start().volatile() } else { start() };
+    let start = || if may_block { start() } else { start().nonblocking() };
     let replicas =
         (0..count).map(|it| host.replicate_by_updates::<TallyRef, _>(&name(it), start()));
     let replicas = replicas.collect::<Result<Vec<_>, _>>()?;

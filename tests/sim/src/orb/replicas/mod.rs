@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use hidra_orb_core::replication::storage::Queue;
 use hidra_orb_core::replication::{Identity, Origin, Program, RecoveredState, Settings, Stage};
-use hidra_orb_core::replication::{Status, Style, Task, TaskId};
+use hidra_orb_core::replication::{Servants, Status, Style, Task, TaskId};
 use hidra_orb_core::{CallId, Error, Event, Interface, Operation, Peer, Selector};
 
 use crate::{Id, World, MS};
@@ -21,7 +21,7 @@ pub use self::disk::{Disk, DiskFault};
 pub use self::ending::wind_down;
 pub use self::history::{Call, History, Write};
 pub use self::servant::child_of;
-use self::servant::{decode, encode, Servant};
+use self::servant::{decode, encode, InlineServants, Servant};
 pub use self::storing::Disks;
 use self::watch::Watch;
 use crate::orb::{Slot, Workload};
@@ -96,6 +96,10 @@ pub struct Replicas {
     pub is_volatile: bool,
     /// What the replicas that start from now on are.
     pub program: Program,
+    /// The slots whose replicas never block. That leaves out the bank's, which make nested calls.
+    pub nonblocking: BTreeSet<Slot>,
+    /// How many operations have run as they arrived.
+    pub inline_executions: usize,
     /// Whether replicas retire of their own accord.
     pub are_retiring: bool,
     /// What they store.
@@ -149,10 +153,10 @@ impl Replicas {
                 interface: &ACCOUNT,
                 format: 1,
                 oldest_format: 1,
-                trusts_lease: false,
+                trusts_lease: false, is_nonblocking: false,
                 checkpoint_bytes: 2_000,
             },
-            are_retiring: false,
+            nonblocking: BTreeSet::new(), inline_executions: 0, are_retiring: false,
             disks: Disks::default(),
             style: Style::default(),
             aborts_some: false,
@@ -258,7 +262,8 @@ impl Replicas {
                 false => Origin::Join { seed: life, found },
             }
         });
-        process.host(world, NAMES[object], self.program, origin);
+        let is_nonblocking = object != BANK && self.nonblocking.contains(&process.slot);
+ process.host(world, NAMES[object], Program { is_nonblocking, ..self.program }, origin);
     }
 
     /// Starts a replica that creates another object under the name, or restores one.
@@ -339,9 +344,9 @@ impl Replicas {
                 ADD | SWAP if object == BANK && self.objects().contains(&VAULT) => ATOMIC_TRANSFER,
                 operation => operation,
             };
-            let timeout = Duration::from_millis([1, 30, 3_000, 3_000][world.rng.usize(..4)]);
-            let is_oneway = operation != GET && world.rng.u32(..10) == 0;
-            self.call(world, process, (object, operation), is_oneway, timeout);
+            // Calls that are made together share a message, and may each end in their own way.
+            for _ in 0..[1, 1, 1, 3][world.rng.usize(..4)] {
+            let timeout = Duration::from_millis([1, 30, 3_000, 3_000][world.rng.usize(..4)]); let is_oneway = operation != GET && world.rng.u32(..10) == 0; self.call(world, process, (object, operation), is_oneway, timeout); }
         }
     }
 }
@@ -406,6 +411,10 @@ impl Workload for Replicas {
             Action::Finish(object, id, task) => self.finish(world, process, object, id, task),
             Action::Store(object, queue) => self.disks.finish(world, process, object, queue),
         }
+    }
+
+    fn servants(&mut self, slot: Slot) -> impl Servants + '_ {
+        InlineServants(self, slot)
     }
 
     fn after_receive(&mut self, _: &mut World, process: &mut Process) {

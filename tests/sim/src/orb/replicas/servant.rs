@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hidra_orb_core::replication::storage::{state_in, Chunk};
 use hidra_orb_core::replication::{
-    Execution, Image, Outcome, Recorder, Replay, SnapshotPurpose, Task, TaskId,
+    Execution, ExecutionResult, Image, Outcome, Recorder, Replay, Servants, SnapshotPurpose, Task, TaskId,
 };
 use hidra_orb_core::{Error, Selector};
 use serde::de::DeserializeOwned;
@@ -15,6 +15,7 @@ use super::{
     Action, Object, Process, Replicas, ACCOUNT, ADD, BANK, GET, LEDGER, LOOP, NAMES, SWAP,
 };
 use super::{ATOMIC_TRANSFER, NONDETERMINISTIC_TRANSFER, TRANSFER, VAULT};
+use crate::orb::Slot;
 use crate::{World, MS};
 
 /// One replica's servant.
@@ -51,6 +52,36 @@ pub fn encode<B: From<Vec<u8>>>(value: &impl Serialize) -> B {
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
     postcard::from_bytes(bytes).unwrap()
+}
+
+/// One slot's servants, for the calls that run as they arrive.
+pub struct InlineServants<'a>(pub &'a mut Replicas, pub Slot);
+
+impl InlineServants<'_> {
+    fn state(&mut self, name: &str) -> &mut State {
+        let object = NAMES.iter().position(|&it| it == name).unwrap();
+        let servant = self.0.servants.get_mut(&(self.1, object)).unwrap();
+        assert!(servant.running.is_empty(), "invariant 11: a call to {name} overlaps a task");
+        &mut servant.state
+    }
+}
+
+impl Servants for InlineServants<'_> {
+    fn execute(&mut self, name: &str, it: Execution) -> ExecutionResult {
+        let (serial, given): (u64, Option<u64>) = decode(&it.arguments);
+        let (execution, seen) = (self.0.executions.len(), *self.state(name));
+        let nonce = given.unwrap_or(execution as u64);
+        let write = Write { serial, operation: it.operation, execution, nonce, seen };
+        self.0.executions.push((self.1, write));
+        self.0.inline_executions += 1;
+        it.recorder.close(Ok(encode(&write)), (it.operation != GET).then(|| encode(&write)))
+    }
+
+    fn apply(&mut self, name: &str, _: u32, update: &[u8]) -> Result<(), Error> {
+        let before = *self.state(name);
+        *self.state(name) = self.0.history.apply(before, decode(update));
+        Ok(())
+    }
 }
 
 impl Replicas {

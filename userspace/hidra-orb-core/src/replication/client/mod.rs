@@ -1,16 +1,23 @@
 //! Calling one replicated object. A call is sent again whenever its replica goes, until one answers.
 
+mod batch;
+mod pending;
 mod search;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
+use self::batch::Batches;
+pub use self::pending::CallPurpose;
+use self::pending::Pending;
 use self::search::{Finder, SearchStatus};
-use super::context::{Context, NestedCall, Parent, NESTED_PATIENCE};
-use super::record::{Identity, Invocation, Outcome, RequestId, Session};
-use super::wire::{Query, Reply, WriteQuery};
+use super::context::{Context, NestedCall};
+use super::record::{Identity, Outcome, RequestId, Session};
+use super::wire::Reply;
+use crate::deadlines::Deadlines;
 use crate::outbox::{Kind, MessageId};
-use crate::wire::Message;
-use crate::{limits, CallId, Completion, Error, ErrorKind, Event, Payload, Peer, Time, Transport};
+use crate::{limits, CallId, Completion, DequeMap, Error, ErrorKind, Event, Payload, Peer};
+use crate::{Time, Transport};
 
 /// The most calls that are with the replicas at once. The rest wait here.
 const WINDOW: usize = 1024;
@@ -19,43 +26,13 @@ const FORGET_DELAY: Time = Time::from_millis(100);
 /// One that fails is sent again, ever later, since its object may never come back.
 const MAX_FORGET_DELAY: Time = Time::from_secs(3600);
 
-/// What a call is, and who waits for it.
-pub enum CallPurpose {
-    /// The program's. A one-way call is reported once it is sent, and is then seen through.
-    Program {
-        invocation: Invocation,
-        is_oneway: bool,
-    },
-    Nested {
-        invocation: Invocation,
-        request_id: RequestId,
-        floor: u64,
-        parent: Parent,
-        is_patient: bool,
-    },
-    Forget(RequestId),
-}
-
-struct Pending {
-    purpose: CallPurpose,
-    deadline: Time,
-    /// Where it was last sent, and as which message.
-    attempt: Option<(Peer, MessageId)>,
-    /// Whether any attempt has left this process.
-    has_left: bool,
-    /// Whether one had before the last was made.
-    is_repeated: bool,
-    /// Why it was refused, if it is now waiting for more replicas.
-    refusal: Option<Error>,
-}
-
 pub struct Route {
     finder: Finder,
-    pending: BTreeMap<CallId, Pending>,
-    unsent: BTreeSet<CallId>,
+    pending: DequeMap<CallId, Pending>,
+    unsent: DequeMap<CallId, ()>,
     /// A read waits for the one-way calls before it, as it would on a plain object.
     oneways: BTreeSet<CallId>,
-    deadlines: BTreeSet<(Time, CallId)>,
+    deadlines: Deadlines,
     bytes: usize,
     /// The sessions that have results to release, with the floors of those that are objects.
     owed: BTreeMap<Session, u64>,
@@ -64,32 +41,14 @@ pub struct Route {
     retry_delay: Time,
 }
 
-impl CallPurpose {
-    fn invocation(&self) -> Option<&Invocation> {
-        match self {
-            Self::Program { invocation, .. } | Self::Nested { invocation, .. } => Some(invocation),
-            Self::Forget(_) => None,
-        }
-    }
-
-    /// Whether it waits for replicas that are away, even if it has not run.
-    fn is_patient(&self) -> bool {
-        matches!(self, Self::Nested { is_patient: true, .. })
-    }
-
-    fn bytes(&self) -> usize {
-        self.invocation().map_or(0, Invocation::bytes)
-    }
-}
-
 impl Route {
     pub fn new(object: Identity) -> Self {
         Self {
             finder: Finder::new(object),
-            pending: BTreeMap::new(),
-            unsent: BTreeSet::new(),
+            pending: DequeMap::default(),
+            unsent: DequeMap::default(),
             oneways: BTreeSet::new(),
-            deadlines: BTreeSet::new(),
+            deadlines: Deadlines::default(),
             bytes: 0,
             owed: BTreeMap::new(),
             forget_at: None,
@@ -113,7 +72,7 @@ impl Route {
         has_left: bool,
     ) -> CallId {
         let call = CallId(cx.outbox.next_message_id());
-        let last = self.pending.last_key_value().map(|(&last, _)| last);
+        let last = self.pending.last().map(|(last, _)| last);
         assert!(last < Some(call), "a session's sequence numbers must only grow");
         if let CallPurpose::Program { is_oneway: true, .. } = purpose {
             self.oneways.insert(call);
@@ -124,8 +83,8 @@ impl Route {
             call,
             Pending { purpose, deadline, attempt, has_left, is_repeated: false, refusal },
         );
-        self.unsent.insert(call);
-        self.deadlines.insert((deadline, call));
+        self.unsent.insert(call, ());
+        self.deadlines.insert(call, deadline);
         call
     }
 
@@ -139,12 +98,13 @@ impl Route {
         self.forget_at = Some(self.forget_at.map_or(due, |at| at.min(due)));
     }
 
-    /// The transport has accepted a call.
-    pub fn handle_sent(&mut self, cx: &mut Context, call: CallId) {
-        let Some(pending) = self.pending.get_mut(&call) else { return };
-        if !std::mem::replace(&mut pending.has_left, true) && self.oneways.contains(&call) {
-            cx.events.push_back(Event::Finished(call, Ok(Payload::default())));
-            self.deadlines.remove(&(std::mem::replace(&mut pending.deadline, Time::MAX), call));
+    /// The transport has accepted a message, with some of these calls.
+    pub fn handle_sent(&mut self, cx: &mut Context, message_id: MessageId, calls: RangeInclusive<CallId>) {
+        for (call, pending) in self.pending.range_mut(calls).filter(|it| it.1.is_in(message_id)) {
+            if !std::mem::replace(&mut pending.has_left, true) && self.oneways.contains(&call) {
+                cx.events.push_back(Event::Finished(call, Ok(Payload::default())));
+                self.deadlines.remove(call, std::mem::replace(&mut pending.deadline, Time::MAX));
+            }
         }
     }
 
@@ -197,8 +157,7 @@ impl Route {
 
     /// Does all that has become possible. Returns the membership that it has begun to wait for.
     pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Option<u32> {
-        while let Some(&(_, call)) = self.deadlines.first().filter(|it| it.0 <= cx.now) {
-            let refusal = self.pending[&call].refusal.as_ref();
+        while let Some((_, call)) = self.deadlines.earliest().filter(|it| it.0 <= cx.now) { let refusal = self.pending.get(call).and_then(|pending| pending.refusal.as_ref());
             let refusal = refusal.map(|error| (error.kind(), error.message().into()));
             let (kind, message) = refusal.unwrap_or_else(|| self.finder.obstacle());
             self.fail(cx, call, kind, &message);
@@ -209,23 +168,30 @@ impl Route {
         if self.is_idle() {
             self.finder.cancel_search();
         }
+        let (mut batches, floor, mut is_lost) = (Batches::default(), self.floor(), false);
         while self.pending.len() - self.unsent.len() < WINDOW {
-            let &call = self.unsent.first()?;
-            let is_read = self.is_read(&self.pending[&call]);
+            let Some((call, ())) = self.unsent.first() else { break };
+            let is_read = self.pending.get(call).is_some_and(|pending| self.is_read(pending));
             if is_read && self.oneways.first().is_some_and(|&oneway| oneway < call) {
                 break;
             }
             let is_for_any = is_read && !self.finder.has_primary();
             let Some((peer, epoch)) = self.finder.choose(cx.me, is_for_any) else {
-                return self.search(cx, transport);
+                is_lost = true;
+                break;
             };
-            self.send(cx, call, peer, (!is_for_any).then_some(epoch));
+            let pending = self.pending.get_mut(call).expect("an unsent call is pending");
+            let query = pending.query(cx, call, floor, (!is_for_any).then_some(epoch));
+            let message_id = batches.add(cx.outbox, (peer, call), query, pending.purpose.bytes());
+            (pending.attempt, pending.is_repeated) = (Some((peer, message_id)), pending.has_left);
+            self.unsent.remove(call);
         }
-        None
+        batches.post(cx.outbox, self.finder.object());
+        is_lost.then(|| self.search(cx, transport))?
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        let call = self.deadlines.first().map(|it| it.0).filter(|&time| time < Time::MAX);
+        let call = self.deadlines.earliest().map(|it| it.0);
         let search = self.finder.deadline().filter(|_| !self.unsent.is_empty());
         [call, self.forget_at, search].into_iter().flatten().min()
     }
@@ -233,7 +199,7 @@ impl Route {
     /// A call that may have run before waits for more replicas, and so learns whether it did. So does
     /// a one-way call, whose failure nobody would hear of.
     fn handle_refused(&mut self, cx: &mut Context, from: Peer, call: CallId, error: Error) {
-        let Some(pending) = self.pending.get_mut(&call) else { return };
+        let Some(pending) = self.pending.get_mut(call) else { return };
         if pending.attempt.is_none_or(|(peer, _)| peer != from) {
             return;
         } else if !pending.is_repeated
@@ -242,9 +208,7 @@ impl Route {
         {
             return self.conclude(cx, call, Err(error));
         }
-        pending.attempt.take().and_then(|(_, message_id)| cx.outbox.withdraw(message_id));
-        pending.refusal = Some(error);
-        self.unsent.insert(call);
+        pending.refusal = Some(error); self.send_again(cx, call);
     }
 
     /// A nested call is always recorded, so that each execution of its parent gets the same answer.
@@ -277,44 +241,6 @@ impl Route {
         None
     }
 
-    fn send(&mut self, cx: &mut Context, call: CallId, peer: Peer, epoch: Option<u64>) {
-        let floor = self.floor().unwrap_or(call.0);
-        let Some(pending) = self.pending.get_mut(&call) else { return };
-        pending.is_repeated = pending.has_left;
-        let as_query = if pending.refusal.is_some() { Query::WriteWhenAble } else { Query::Write };
-        let write = |epoch,
-                     request_id: RequestId,
-                     floor,
-                     patience: Time,
-                     invocation: &Invocation| {
-            assert!(floor <= request_id.sequence, "a floor must not release a call that is open");
-            let patience_us = patience.as_micros().try_into().unwrap_or(u64::MAX);
-            let invocation = invocation.clone();
-            as_query(WriteQuery { call, epoch, request_id, floor, patience_us, invocation })
-        };
-        let query = match (&pending.purpose, epoch) {
-            (CallPurpose::Program { invocation, .. }, None) => {
-                Query::Read { call, invocation: invocation.clone() }
-            }
-            (CallPurpose::Program { invocation, is_oneway }, Some(epoch)) => {
-                let request_id = RequestId { session: Session::Client(cx.me), sequence: call.0 };
-                let deadline = if *is_oneway { Time::MAX } else { pending.deadline };
-                write(epoch, request_id, floor, deadline - cx.now, invocation)
-            }
-            (CallPurpose::Nested { invocation, request_id, floor, .. }, epoch) => {
-                write(epoch.unwrap_or(0), request_id.clone(), *floor, NESTED_PATIENCE, invocation)
-            }
-            (CallPurpose::Forget(request_id), _) => {
-                Query::Forget { call, epoch: epoch.unwrap_or(0), request_id: request_id.clone() }
-            }
-        };
-        let object = self.finder.object().clone();
-        let kind = Kind::Query { instance: object.instance, call };
-        pending.attempt =
-            Some((peer, cx.outbox.post(peer, kind, &Message::Query { object, query })));
-        self.unsent.remove(&call);
-    }
-
     /// The program's lowest call that is not over.
     fn floor(&self) -> Option<u64> {
         let mut calls = self.pending.iter();
@@ -335,10 +261,25 @@ impl Route {
 
     /// Has the calls that were with a peer sent again.
     fn retry(&mut self, cx: &mut Context, peer: Peer) {
-        for (&call, pending) in &mut self.pending {
-            if let Some((_, message_id)) = pending.attempt.take_if(|attempt| attempt.0 == peer) {
-                cx.outbox.withdraw(message_id);
-                self.unsent.insert(call);
+        let was_there = |it: &(CallId, &Pending)| it.1.attempt.is_some_and(|it| it.0 == peer);
+        let calls = Vec::from_iter(self.pending.iter().filter(was_there).map(|it| it.0));
+        calls.into_iter().for_each(|call| self.send_again(cx, call));
+    }
+
+    fn send_again(&mut self, cx: &mut Context, call: CallId) {
+        let attempt = self.pending.get_mut(call).and_then(|pending| pending.attempt.take());
+        attempt.into_iter().for_each(|(_, message_id)| self.withdraw(cx, message_id));
+        self.unsent.insert(call, ());
+    }
+
+    /// Takes back a message unless it has left. The other calls in it go into a new one.
+    fn withdraw(&mut self, cx: &mut Context, message_id: MessageId) {
+        let kind = cx.outbox.withdraw(message_id).map(|outgoing| outgoing.kind);
+        let Some(Kind::Queries { first, last, .. }) = kind else { return };
+        for (call, pending) in self.pending.range_mut(first..=last) {
+            if pending.is_in(message_id) {
+                pending.attempt = None;
+                self.unsent.insert(call, ());
             }
         }
     }
@@ -350,23 +291,23 @@ impl Route {
         message: &str,
         which: impl Fn(&Pending) -> bool,
     ) {
-        let calls = Vec::from_iter(self.pending.iter().filter(|it| which(it.1)).map(|it| *it.0));
+        let calls = Vec::from_iter(self.pending.iter().filter(|it| which(it.1)).map(|it| it.0));
         calls.into_iter().for_each(|call| self.fail(cx, call, kind, message));
     }
 
     fn fail(&mut self, cx: &mut Context, call: CallId, kind: ErrorKind, message: &str) {
-        let has_left = self.pending.get(&call).is_some_and(|pending| pending.has_left);
+        let has_left = self.pending.get(call).is_some_and(|pending| pending.has_left);
         let completion = if has_left { Completion::MayHaveRun } else { Completion::DidNotRun };
         self.conclude(cx, call, Err(Error::new(kind, completion, message)));
     }
 
     fn conclude(&mut self, cx: &mut Context, call: CallId, outcome: Outcome) {
-        let Some(pending) = self.pending.remove(&call) else { return };
+        let Some(pending) = self.pending.remove(call) else { return };
         self.bytes -= pending.purpose.bytes();
-        self.unsent.remove(&call);
-        self.deadlines.remove(&(pending.deadline, call));
+        self.unsent.remove(call);
+        self.deadlines.remove(call, pending.deadline);
         let is_reported = self.oneways.remove(&call) && pending.has_left;
-        pending.attempt.and_then(|(_, message_id)| cx.outbox.withdraw(message_id));
+        pending.attempt.into_iter().for_each(|(_, message_id)| self.withdraw(cx, message_id));
         assert!(
             self.unsent.len().max(self.deadlines.len()).max(self.oneways.len())
                 <= self.pending.len(),

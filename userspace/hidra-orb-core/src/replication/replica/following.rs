@@ -6,7 +6,10 @@ use crate::replication::index::Index;
 use crate::replication::record::ExecutionResult;
 use crate::replication::state::{Continuation, ExecutionInput};
 use crate::replication::wire::{Ack, GroupMessage, ToCohort, ToSerializer, Watermarks};
-use crate::{Error, Peer};
+use crate::{Error, Peer, Time};
+
+/// How long an acknowledgement waits for a disk that has lately been quicker than that.
+const DISK_PATIENCE: Time = Time::from_millis(2);
 
 pub struct Follower {
     pub serializer: Peer,
@@ -18,11 +21,13 @@ pub struct Follower {
     /// Whether the serializer has left.
     pub is_orphaned: bool,
     acknowledged: Ack,
+    /// When it stops waiting for the disk.
+    pub acknowledge_at: Option<Time>,
 }
 
 impl Follower {
     pub fn new(serializer: Peer, epoch: u64, offered_at: Index) -> Self {
-        Self { serializer, epoch, offered_at, is_orphaned: false, acknowledged: Ack::default() }
+        Self { serializer, epoch, offered_at, is_orphaned: false, acknowledged: Ack::default(), acknowledge_at: None }
     }
 }
 
@@ -87,12 +92,14 @@ impl Replica {
     }
 
     /// A record is acknowledged when it is held, and again when it is on the disk. So a busy servant
-    /// delays no commit, and nor does a slow disk if enough others are quick.
+    /// delays no commit, and nor does a slow disk if enough others are quick. With a quick disk, one
+    /// acknowledgement says both.
     pub(super) fn acknowledge(&mut self, cx: &mut Context) {
         let Role::Following(follower) = &mut self.role else { return };
         let state = &self.state;
         // A learner's first acknowledgement asks for the log, so it waits for the servant's state.
         if state.work.is_restoring() {
+ follower.acknowledge_at = None;
             return;
         }
         let ack = Ack {
@@ -102,6 +109,13 @@ impl Replica {
             wanted: state.wanted().unwrap_or(follower.acknowledged.wanted),
             is_retiring: state.is_retiring,
         };
+        let is_quick = state.store.as_ref().is_some_and(|it| it.is_quicker_than(DISK_PATIENCE / 2));
+        let is_only_held = ack.held > follower.acknowledged.held.max(ack.stored)
+            && follower.acknowledged == Ack { held: follower.acknowledged.held, ..ack };
+        if is_quick && is_only_held && cx.now < *follower.acknowledge_at.get_or_insert(cx.now + DISK_PATIENCE) {
+            return;
+        }
+        follower.acknowledge_at = None;
         if std::mem::replace(&mut follower.acknowledged, ack) != ack {
             let epoch = follower.epoch;
             self.tell_serializer(cx, epoch, ToSerializer::Ack(ack));

@@ -193,7 +193,9 @@ impl Replica {
         }
         if self.is_current(cx.me) {
             self.state.confirm_reads(cx);
-        }
+        } else {
+ self.state.confirming.stop_asking();
+ }
         self.acknowledge(cx);
         self.answer_locate_requests(cx);
         // The lease is tested last, so it was good when the reads ran and the records committed.
@@ -228,6 +230,10 @@ impl Replica {
         }
     }
 
+    pub fn name(&self) -> &str {
+        &self.state.group.name
+    }
+
     pub fn awaits_lease(&self) -> bool {
         self.lease_poll.is_some()
     }
@@ -235,7 +241,9 @@ impl Replica {
     pub fn deadline(&self) -> Option<Time> {
         let serializer = if let Role::Leading(it) = &self.role { it.deadline() } else { None };
         let store = self.state.store.as_ref().and_then(Store::deadline);
-        [serializer, store, self.lease_poll, self.close_by, self.stall_deadline()]
+        let ack = if let Role::Following(it) = &self.role { it.acknowledge_at } else { None };
+ let confirming = self.state.confirming.deadline();
+ [serializer, store, ack, confirming, self.lease_poll, self.close_by, self.stall_deadline()]
             .into_iter()
             .flatten()
             .min()

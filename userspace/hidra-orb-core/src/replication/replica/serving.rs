@@ -5,12 +5,13 @@ use crate::replication::context::Context;
 use crate::replication::record::{Identity, Invocation, Session};
 use crate::replication::serializer::Request;
 use crate::replication::state::{InSyncVersion, PendingReply, Read, ReplicaState, ReplyKind};
+use crate::replication::state::Servants;
 use crate::replication::status::Stage;
 use crate::replication::wire::{Absence, GroupMessage, Location, Query, Reply, WriteQuery};
 use crate::{limits, CallId, Error, ErrorKind, Peer, Time};
 
 impl Replica {
-    pub fn handle_query(&mut self, cx: &mut Context, from: Peer, object: Identity, query: Query) {
+    pub fn handle_query(&mut self, cx: &mut Context, (from, object): (Peer, &Identity), query: Query, servants: &mut dyn Servants) {
         let is_meant = object.instance == self.state.metadata.instance;
         if !is_meant || !self.is_current(cx.me) {
             let absence = match self.stage(cx.me) {
@@ -21,7 +22,7 @@ impl Replica {
             if absence == Absence::Dormant {
                 cx.reply(from, object.clone(), Reply::Awaiting(self.awaited_nodes(cx.me)));
             }
-            return cx.reply(from, object, query.refusal(absence));
+            return cx.reply(from, object.clone(), query.refusal(absence));
         }
         if self.callers.insert(from) {
             cx.outbox.watch(from);
@@ -29,7 +30,7 @@ impl Replica {
         let may_refuse = !matches!(query, Query::WriteWhenAble(_));
         match (query, &mut self.role) {
             (Query::Locate { after }, _) => _ = self.locate_requests.insert(from, after),
-            (Query::Read { call, invocation }, _) => self.handle_read(from, call, invocation),
+            (Query::Read { call, invocation }, _) => self.handle_read(from, call, invocation, servants),
             (Query::Write(write) | Query::WriteWhenAble(write), Role::Leading(it))
                 if it.epoch() == write.epoch =>
             {
@@ -40,26 +41,28 @@ impl Replica {
                     && request_id.session == Session::Client(from)
                     && interface.select(&invocation.selector).is_ok_and(is_local)
                 {
-                    return self.handle_read(from, call, invocation);
+                    return self.handle_read(from, call, invocation, servants);
                 }
                 let deadline = cx.now + Time::from_micros(patience_us);
                 let caller = (from, call);
                 let request =
                     Request { caller, request_id, floor, deadline, invocation, may_refuse };
-                it.handle_write(&mut self.state, cx, request);
+                it.handle_write(&mut self.state, cx, request, servants);
+ self.apply_ending(cx);
             }
             (Query::Forget { call, epoch, request_id }, Role::Leading(it))
                 if it.epoch() == epoch =>
             {
                 it.handle_forget(&mut self.state, (from, call), request_id);
             }
-            (query, _) => cx.reply(from, object, query.refusal(Absence::Blank)),
+            (query, _) => cx.reply(from, object.clone(), query.refusal(Absence::Blank)),
         }
     }
 
     /// A client that has lost the serializer waits here, and so hears of the next at once.
     pub(super) fn answer_locate_requests(&mut self, cx: &mut Context) {
         let metadata = &self.state.metadata;
+        let Some(serializer) = metadata.in_sync.first().map(|member| member.peer) else { return };
         self.locate_requests.retain(|&client, &mut after| {
             if metadata.epoch > after {
                 let is_checked = metadata.style.checks().is_some();
@@ -67,7 +70,7 @@ impl Replica {
                 let location = Location {
                     epoch: metadata.epoch,
                     in_sync_index: metadata.in_sync_index,
-                    serializer: metadata.in_sync[0].peer,
+                    serializer,
                     replicas: metadata.in_sync.iter().map(|member| member.peer).collect(),
                     locals: operations.filter(|it| it.is_local).map(|it| it.fingerprint).collect(),
                     has_primary: metadata.style.has_primary(),
@@ -97,7 +100,7 @@ impl Replica {
         }
     }
 
-    fn handle_read(&mut self, caller: Peer, call: CallId, invocation: Invocation) {
+    fn handle_read(&mut self, caller: Peer, call: CallId, invocation: Invocation, servants: &mut dyn Servants) {
         let state = &mut self.state;
         let operation = state.select(&invocation).and_then(|operation| {
             if !state.interface.operations[operation].is_local {
@@ -110,7 +113,7 @@ impl Replica {
             }
         });
         match operation {
-            Ok(operation) => state.read(Read { caller, call, operation, invocation }),
+            Ok(operation) => state.read(Read { caller, call, operation, invocation }, Some(servants)),
             Err(error) => state.reply_after(
                 0,
                 PendingReply { caller, call, outcome: Err(error), kind: ReplyKind::Receipt },

@@ -79,7 +79,8 @@ impl Replica {
         self.role = Role::Following(Follower::new(from, epoch, 0));
         self.abandon_nested_calls(cx);
         let ReplicaState { group, metadata, log, .. } = &self.state;
-        let mut after = end;
+        // The asker holds all that was trimmed, unless it is faulty.
+        let mut after = end.max(log.start());
         while after < metadata.end {
             let records = log.batch_after(after);
             let count = records.len() as Index;

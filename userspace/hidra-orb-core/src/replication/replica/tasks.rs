@@ -8,21 +8,11 @@ use crate::replication::state::{
     Continuation, PendingReply, ReplyKind, SnapshotPurpose, Task, TaskId,
 };
 use crate::replication::wire::ToSerializer;
-use crate::{limits, Completion, Error, ErrorKind, Event, Time};
+use crate::{Completion, Error, ErrorKind, Event, Time};
 
 impl Replica {
-    pub fn executed(&mut self, cx: &mut Context, task: TaskId, mut result: ExecutionResult) {
-        if !self.state.metadata.style.reruns() {
-            result.draws.clear();
-        }
-        if result.largest_bytes() > limits::REPLICATED_BYTES {
-            let message = "the result, the update or what was drawn exceeds 4 MiB";
-            result = ExecutionResult::failure(Error::new(
-                ErrorKind::TooLarge,
-                Completion::MayHaveRun,
-                message,
-            ));
-        }
+    pub fn executed(&mut self, cx: &mut Context, task: TaskId, result: ExecutionResult) {
+        let result = result.within_limits(self.state.metadata.style.reruns());
         match self.state.work.finish(task) {
             Some(Continuation::Read { caller, call, round, seen }) if self.is_current(cx.me) => {
                 let reply =

@@ -185,7 +185,7 @@ impl Serializer {
         self.checking.due = None;
         match output {
             Output::Call(step) => self.handle_nest(state, cx, request_id, step),
-            Output::End(result) if state.is_short_of_disks() => {
+            Output::End(result) if state.metadata.enrolment.is_some() && !self.can_write(state) => {
                 self.unassign(&request_id, WriteStage::Granted);
                 self.parked.push((request_id, result));
             }

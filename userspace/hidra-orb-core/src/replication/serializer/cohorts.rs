@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use crate::replication::context::Context;
 use crate::replication::index::Index;
+use crate::replication::log::Log;
 use crate::replication::metadata::Metadata;
 use crate::replication::state::ReplicaState;
 use crate::replication::wire::{Ack, GroupMessage, ToCohort, Watermarks};
@@ -39,8 +40,10 @@ pub struct Cohorts {
 }
 
 impl Cohorts {
-    pub fn new(epoch: u64, ends: BTreeMap<Peer, Index>) -> Self {
-        let cohort = |(peer, held)| {
+    /// No sound cohort's log ends outside the `kept` part of this one.
+    pub fn new(epoch: u64, ends: BTreeMap<Peer, Index>, kept: &Log) -> Self {
+        let cohort = |(peer, held): (Peer, Index)| {
+ let held = held.clamp(kept.start(), kept.end());
             let ack = Some(Ack { held, ..Ack::default() });
             (peer, Cohort { ack, sent: held, ..Cohort::default() })
         };
@@ -58,7 +61,8 @@ impl Cohorts {
 
     pub fn handle_ack(&mut self, from: Peer, ack: Ack) {
         if let Some(cohort) = self.cohorts.get_mut(&from) {
-            cohort.ack = Some(ack);
+            // The log is trimmed by this, so it must not pass what was sent.
+ cohort.ack = Some(Ack { held: ack.held.min(cohort.sent), ..ack });
             cohort.in_flight.retain(|&end| end > ack.held);
         }
     }

@@ -6,6 +6,7 @@
 mod checking;
 mod cohorts;
 mod enrolling;
+mod inline;
 mod nesting;
 mod seeding;
 mod transactions;
@@ -64,6 +65,8 @@ pub struct Serializer {
     draining_until: Option<Time>,
     /// The retiring replicas that have been told to go.
     released: BTreeSet<Peer>,
+    /// Whether a write can be taken, as of the in-sync set and the enrolment at these indexes.
+    can_write: ((Index, Index), bool),
 }
 
 impl Serializer {
@@ -79,7 +82,7 @@ impl Serializer {
             me: cx.me,
             era,
             epoch,
-            cohorts: Cohorts::new(epoch, ends),
+            cohorts: Cohorts::new(epoch, ends, &state.log),
             seeding: None,
             writes: BTreeMap::new(),
             bytes: 0,
@@ -95,7 +98,7 @@ impl Serializer {
             open_calls: BTreeMap::new(),
             stalled: BTreeSet::new(),
             draining_until: None,
-            released: BTreeSet::new(),
+            released: BTreeSet::new(), can_write: Default::default(),
         };
         serializer.set_in_sync(state, replicas);
         state.metadata.clients().for_each(|client| cx.outbox.watch(client));
@@ -249,6 +252,14 @@ impl Serializer {
         }
     }
 
+    fn can_write(&mut self, state: &ReplicaState) -> bool {
+        let as_of = (state.metadata.in_sync_index, state.metadata.enrolment_index);
+        if self.can_write.0 != as_of {
+            self.can_write = (as_of, state.metadata.can_write());
+        }
+        self.can_write.1
+    }
+
     /// Replies once all that is in the log now is committed. Only a program's reply may be ahead of
     /// that, since another object would build on what can be lost.
     fn answer(
@@ -264,7 +275,7 @@ impl Serializer {
             Session::Client(_) => state.metadata.style.max_loss(),
             Session::Object(_) => 0,
         };
-        match reply.needs_replicas() && !state.metadata.can_write() {
+        match reply.needs_replicas() && !self.can_write(state) {
             true => self.withheld.push(reply),
             false => state.reply_after(state.metadata.end.saturating_sub(max_loss), reply),
         }

@@ -7,7 +7,7 @@ use crate::replication::context::{Context, NESTED_PATIENCE};
 use crate::replication::metadata::{Intent, Lookup};
 use crate::replication::record::{Effect, Invocation, Outcome, Phase};
 use crate::replication::record::{ExecutionResult, Record, RequestId, Session};
-use crate::replication::state::{Continuation, ExecutionInput, ReplicaState};
+use crate::replication::state::{Continuation, ExecutionInput, ReplicaState, Servants};
 use crate::replication::style::Style;
 use crate::replication::wire::ToCohort;
 use crate::schedule::ALONE;
@@ -58,7 +58,7 @@ impl Write {
 }
 
 impl Serializer {
-    pub fn handle_write(&mut self, state: &mut ReplicaState, cx: &mut Context, request: Request) {
+    pub fn handle_write(&mut self, state: &mut ReplicaState, cx: &mut Context, request: Request, servants: &mut dyn Servants) {
         if let Some(write) = self.writes.get_mut(&request.request_id) {
             write.may_refuse &= request.may_refuse;
             return write.callers.push(request.caller);
@@ -76,6 +76,7 @@ impl Serializer {
         if let Some(outcome) = known {
             return self.answer(state, &request.request_id, request.caller, outcome);
         }
+        let Some(request) = self.run_inline(state, cx, request, servants) else { return };
         let Request { caller, request_id, floor, deadline, invocation, may_refuse } = request;
         match self.admit(state, &invocation) {
             Ok(operation) => {
@@ -115,8 +116,7 @@ impl Serializer {
     pub fn grant(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         self.refuse_to_prepare(state, cx);
         self.raise_format(state);
-        let is_short = || state.is_short_of_disks() && state.metadata.halted.is_none();
-        if !self.schedule.has_waiting() || self.draining_until.is_some() || is_short() {
+        let may_be_short = state.metadata.enrolment.is_some() && state.metadata.halted.is_none(); if !self.schedule.has_waiting() || self.draining_until.is_some() || (may_be_short && !self.can_write(state)) {
             return;
         }
         let stalled = self.stalled.iter().filter_map(|request_id| self.writes.get(request_id));
@@ -308,7 +308,7 @@ impl Serializer {
     }
 
     /// Only new invocations are held back, so that those that run can always end.
-    fn is_congested(&self, state: &ReplicaState) -> bool {
+    pub(super) fn is_congested(&self, state: &ReplicaState) -> bool {
         let backlog_mib = self.cohorts.backlog_mib(&state.metadata).max(state.work.backlog_mib());
         backlog_mib >= limits::BACKLOG_MIB || state.log.bytes() >= limits::LOG_BYTES
     }

@@ -2,7 +2,8 @@
 //!
 //! A machine can be frozen together with its clock, and then trusts a lease that has long ended.
 //! So a read is answered only when enough replicas have said, after it came, that this one is still
-//! current. One round serves all reads that came before it began.
+//! current. One round serves all reads that came before it began. It first asks only the replicas that
+//! confirmed the last one, and the others if those are slow.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +11,12 @@ use super::{PendingReply, ReplicaState, ReplyKind};
 use crate::replication::context::Context;
 use crate::replication::enrolment::ReplicaId;
 use crate::replication::index::Index;
+use crate::replication::record::InSyncReplica;
 use crate::replication::wire::{GroupMessage, Reply};
-use crate::Peer;
+use crate::{Peer, Time};
+
+/// How long a round waits before it asks all replicas.
+const PATIENCE: Time = Time::from_millis(5);
 
 /// The era, the epoch and the index of an in-sync set.
 pub type InSyncVersion = (u32, u64, Index);
@@ -27,6 +32,11 @@ pub struct Confirming {
     void: u64,
     /// The set that the round under way asks about, and who has confirmed it.
     open: Option<(InSyncVersion, Vec<ReplicaId>)>,
+    /// The same for the last round that was confirmed.
+    last: Option<(InSyncVersion, Vec<ReplicaId>)>,
+    /// The replicas that the round under way has not asked, and when it will.
+    unasked: Vec<Peer>,
+    ask_all_at: Option<Time>,
     /// By round, each with the index that it has seen.
     replies: BTreeMap<u64, Vec<(Index, PendingReply)>>,
 }
@@ -42,6 +52,14 @@ impl Confirming {
         if round > self.void {
             self.replies.entry(round).or_default().push((seen, reply));
         }
+    }
+
+    pub fn stop_asking(&mut self) {
+        self.ask_all_at = None;
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.ask_all_at
     }
 
     pub fn len(&self) -> usize {
@@ -87,11 +105,17 @@ impl ReplicaState {
             self.confirming.begun += 1;
             self.confirming.open = Some((version, vec![self.id]));
             self.close_round();
-            let round = self.confirming.begun;
             let others = self.metadata.in_sync.iter().filter(|member| member.replica != self.id);
-            for member in others.filter(|_| self.confirming.open.is_some()) {
-                self.group.send(cx, member.peer, GroupMessage::Confirm { round, in_sync: version });
-            }
+            let last = self.confirming.last.as_ref().filter(|(asked, _)| *asked == version);
+            let (first, rest): (Vec<&InSyncReplica>, Vec<_>) = others
+                .filter(|_| self.confirming.open.is_some())
+                .partition(|member| last.is_none_or(|(_, it)| it.contains(&member.replica)));
+            self.ask_to_confirm(cx, first.iter().map(|member| member.peer));
+            self.confirming.unasked = rest.iter().map(|member| member.peer).collect();
+            self.confirming.ask_all_at = rest.first().map(|_| cx.now + PATIENCE);
+        }
+        if self.confirming.ask_all_at.take_if(|time| *time <= cx.now).is_some() {
+            self.ask_to_confirm(cx, self.confirming.unasked.iter().copied());
         }
         let later = self.confirming.replies.split_off(&(self.confirming.confirmed + 1));
         let confirmed = std::mem::replace(&mut self.confirming.replies, later);
@@ -102,15 +126,18 @@ impl ReplicaState {
         }
     }
 
+    fn ask_to_confirm(&self, cx: &mut Context, peers: impl Iterator<Item = Peer>) {
+        let (round, in_sync) = (self.confirming.begun, self.in_sync_version());
+        peers.for_each(|peer| self.group.send(cx, peer, GroupMessage::Confirm { round, in_sync }));
+    }
+
     fn close_round(&mut self) {
         let version = self.in_sync_version();
         let Self { confirming, metadata, program, .. } = self;
         let is_confirmed = |(asked, confirmed): &mut (InSyncVersion, Vec<ReplicaId>)| {
             program.trusts_lease || (*asked == version && metadata.confirms_read(confirmed))
         };
-        if confirming.open.take_if(is_confirmed).is_some() {
-            confirming.confirmed = confirming.begun;
-        }
+        if let Some(round) = confirming.open.take_if(is_confirmed) { (confirming.confirmed, confirming.last) = (confirming.begun, Some(round)); confirming.ask_all_at = None; }
     }
 
     fn refuse_reads(&mut self, cx: &mut Context) {

@@ -4,55 +4,31 @@
 
 mod confirming;
 mod group;
+mod replies;
 mod work;
-
-use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
 use self::confirming::Confirming;
 pub use self::confirming::InSyncVersion;
 pub use self::group::Group;
+pub use self::replies::{PendingReply, ReplyKind};
 use self::work::Work;
 pub use self::work::{
-    Continuation, Execution, ExecutionInput, Image, SnapshotPurpose, Task, TaskId,
+    Continuation, Execution, ExecutionInput, Image, Servants, SnapshotPurpose, Task, TaskId,
 };
-use super::context::Context;
 use super::enrolment::ReplicaId;
 use super::index::Index;
 use super::log::Log;
 use super::metadata::Metadata;
 use super::origin::RecoveredState;
 use super::record::{Effect, Identity, InSyncReplica, Invocation};
-use super::record::{Outcome, Record, RequestId, Rerun};
+use super::record::{Record, RequestId, Rerun};
 use super::settings::Program;
 use super::status::name_nodes;
 use super::storage::{Head, ImageWriter, Store};
-use super::wire::{MemberStatus, Reply, Watermarks};
-use crate::{limits, CallId, Error, ErrorKind, Interface, Peer};
-
-/// A reply that waits for a commit.
-pub struct PendingReply {
-    pub caller: Peer,
-    pub call: CallId,
-    pub outcome: Outcome,
-    pub kind: ReplyKind,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ReplyKind {
-    Read,
-    Write,
-    /// It tells nothing of the state.
-    Receipt,
-}
-
-impl PendingReply {
-    /// Whether it tells of an effect, which the object's minimum of replicas must have.
-    pub fn needs_replicas(&self) -> bool {
-        self.kind == ReplyKind::Write && self.outcome.is_ok()
-    }
-}
+use super::wire::{MemberStatus, Watermarks};
+use crate::{limits, CallId, DequeMap, Error, ErrorKind, Interface, Peer};
 
 /// A call to a `local` operation.
 pub struct Read {
@@ -82,7 +58,7 @@ pub struct ReplicaState {
     /// Whether it has asked to be taken out of the enrolment.
     pub is_retiring: bool,
     /// By the index that each waits for, and then in order.
-    pending_replies: BTreeMap<(Index, u64), PendingReply>,
+    pending_replies: DequeMap<(Index, u64), PendingReply>,
     reply_count: u64,
 }
 
@@ -94,7 +70,7 @@ impl ReplicaState {
             program,
             interface: program.interface,
             group: Group::new(name),
-            work: Work::new(program.interface, metadata.format),
+            work: Work::new(&program, metadata.format),
             metadata,
             log,
             watermarks: Watermarks::default(),
@@ -103,7 +79,7 @@ impl ReplicaState {
             parked: Vec::new(),
             ending: None,
             is_retiring: false,
-            pending_replies: BTreeMap::new(),
+            pending_replies: DequeMap::default(),
             reply_count: 0,
         }
     }
@@ -269,11 +245,27 @@ impl ReplicaState {
             }
             Record::Audit => _ = self.work.capture(SnapshotPurpose::Audit(index)),
             Record::Outcome { effect: Effect::Commit | Effect::Abort, .. } => {
-                std::mem::take(&mut self.parked).into_iter().for_each(|read| self.read(read));
+                std::mem::take(&mut self.parked).into_iter().for_each(|read| self.read(read, None));
             }
             _ => {}
         }
         self.log.push(index, record);
+    }
+
+    /// Appends a record whose update the servant has applied already.
+    pub fn append_applied(&mut self, record: Record) {
+        let index = self.metadata.end + 1;
+        self.metadata.enter(&record);
+        self.store.iter_mut().for_each(|store| store.append(index, &record));
+        self.log.push(index, record);
+    }
+
+    /// Whether the servant never blocks, is idle, and has the state at the end of the log.
+    pub fn may_run_inline(&self) -> bool {
+        self.program.is_nonblocking
+            && self.work.len() == 0
+            && self.metadata.prepared.is_none()
+            && self.ending.is_none()
     }
 
     /// Has the replica end, unless its program reads this format. Says whether it does.
@@ -310,7 +302,7 @@ impl ReplicaState {
 
     /// Every committed record is held here, so the read sees it. It may see more, and then waits.
     /// A transaction that is prepared here may have committed elsewhere, so it waits for that too.
-    pub fn read(&mut self, read: Read) {
+    pub fn read(&mut self, read: Read, servants: Option<&mut dyn Servants>) {
         if self.metadata.prepared.is_some() {
             return self.parked.push(read);
         }
@@ -318,61 +310,17 @@ impl ReplicaState {
         let seen = self.last_change().saturating_sub(self.metadata.style.max_loss());
         let round = self.confirming.ask();
         let input = ExecutionInput::new(invocation, Vec::new());
+        if let Some(servants) = servants.filter(|_| self.may_run_inline()) {
+            let result = servants.execute(&self.group.name, self.work.execution(operation, input));
+            let outcome = result.within_limits(false).outcome;
+            let reply = PendingReply { caller, call, outcome, kind: ReplyKind::Read };
+            return self.confirming.hold(round, seen, reply);
+        }
         self.work.execute(operation, input, Continuation::Read { caller, call, round, seen });
     }
 
     /// The last record on which what a read sees depends. The first stands for the object's creation.
     pub fn last_change(&self) -> Index {
         self.metadata.last_effect.1.max(1)
-    }
-
-    pub fn reply_after(&mut self, index: Index, reply: PendingReply) {
-        self.reply_count += 1;
-        self.pending_replies.insert((index, self.reply_count), reply);
-    }
-
-    /// The last index whose commit is awaited, or that all must hold first.
-    pub fn wanted(&self) -> Option<Index> {
-        let (&(index, _), _) = self.pending_replies.last_key_value()?;
-        let in_sync_index =
-            Some(self.metadata.in_sync_index).filter(|&it| it > self.watermarks.held);
-        in_sync_index.max(Some(index).filter(|&it| it > self.watermarks.commit))
-    }
-
-    /// Whether some reply lacks only the lease. A new replica must not answer before the others
-    /// are sure to wait for it.
-    pub fn owes_replies(&self) -> bool {
-        let first = self.pending_replies.first_key_value();
-        first.is_some_and(|(&(index, _), _)| index <= self.watermarks.commit)
-            && self.watermarks.held >= self.metadata.in_sync_index
-    }
-
-    pub fn has_pending_replies(&self) -> bool {
-        !self.pending_replies.is_empty()
-    }
-
-    /// Sends the replies that depend on nothing uncommitted.
-    pub fn release_replies(&mut self, cx: &mut Context) {
-        while self.owes_replies() {
-            let Some((_, PendingReply { caller, call, outcome, .. })) =
-                self.pending_replies.pop_first()
-            else {
-                break;
-            };
-            let reply = Reply::Done { call, in_sync_index: self.metadata.in_sync_index, outcome };
-            cx.reply(caller, self.identity(), reply);
-        }
-    }
-
-    /// Takes back some of the replies.
-    pub fn cancel_replies(
-        &mut self,
-        which: impl Fn(&PendingReply) -> bool,
-    ) -> impl Iterator<Item = PendingReply> {
-        let pending_replies = std::mem::take(&mut self.pending_replies).into_iter();
-        let (taken, kept): (BTreeMap<_, _>, _) =
-            pending_replies.partition(|(_, reply)| which(reply));
-        self.pending_replies = kept;
-        taken.into_values()
     }
 }

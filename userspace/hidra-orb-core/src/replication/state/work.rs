@@ -9,11 +9,12 @@ use std::path::PathBuf;
 use bytes::Bytes;
 
 use crate::replication::index::Index;
+use crate::replication::record::ExecutionResult;
 use crate::replication::record::{Invocation, Lineage, Phase, RequestId, Step, OVERHEAD_BYTES};
 use crate::replication::recorder::Recorder;
-use crate::replication::settings::Settings;
+use crate::replication::settings::{Program, Settings};
 use crate::schedule::{Schedule, ALONE};
-use crate::{CallId, Interface, Peer, Selector};
+use crate::{CallId, Error, Peer, Selector};
 
 /// Names a task within its replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +31,15 @@ pub enum Task {
     Capture(SnapshotPurpose),
     /// Replace the state by the one in this image, which is in this format, and report likewise.
     Restore(u32, Image),
+}
+
+/// The servants of the replicas whose programs never block, by name. One is only called while its
+/// replica has no task.
+pub trait Servants {
+    /// Does what [`Task::Execute`] asks for.
+    fn execute(&mut self, name: &str, execution: Execution) -> ExecutionResult;
+    /// Applies one update.
+    fn apply(&mut self, name: &str, format: u32, update: &[u8]) -> Result<(), Error>;
 }
 
 /// Where an image is. [`state_in`](crate::replication::storage::state_in) finds its state.
@@ -115,6 +125,7 @@ impl ExecutionInput {
 }
 
 pub struct Work {
+    is_nonblocking: bool,
     schedule: Schedule<(TaskId, Task)>,
     /// The class in the schedule, and the continuation, of each task that waits or runs.
     tasks: BTreeMap<TaskId, (usize, Continuation)>,
@@ -135,9 +146,7 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(interface: &'static Interface, format: u32) -> Self {
-        Self {
-            schedule: Schedule::new(interface),
+    pub fn new(program: &Program, format: u32) -> Self { Self { is_nonblocking: program.is_nonblocking, schedule: Schedule::new(program.interface),
             tasks: BTreeMap::new(),
             updates: Vec::new(),
             format,
@@ -166,7 +175,7 @@ impl Work {
         self.last_update = index;
     }
 
-    pub fn execute(&mut self, operation: usize, input: ExecutionInput, continuation: Continuation) {
+    pub fn execution(&self, operation: usize, input: ExecutionInput) -> Execution {
         let ExecutionInput {
             invocation: Invocation { selector, arguments, phase, .. },
             steps,
@@ -174,13 +183,18 @@ impl Work {
         } = input;
         let ban = if self.schedule.interface().operations[operation].is_local {
             Some("a local operation of a replicated object may make no call")
+        } else if self.is_nonblocking {
+            Some("an operation of a nonblocking replica may make no call")
         } else {
             (phase == Phase::Prepare).then_some("an operation in a transaction may make no call")
         };
         let (is_json, recorder) =
             (matches!(selector, Selector::Name(_)), Recorder::new(steps, draws, ban));
-        let format = self.format;
-        let task = Task::Execute(Execution { operation, is_json, arguments, format, recorder });
+        Execution { operation, is_json, arguments, format: self.format, recorder }
+    }
+
+    pub fn execute(&mut self, operation: usize, input: ExecutionInput, continuation: Continuation) {
+        let task = Task::Execute(self.execution(operation, input));
         self.seal_updates();
         if let Continuation::Rerun { end, bytes, .. } = continuation {
             self.fall_behind(end, bytes);

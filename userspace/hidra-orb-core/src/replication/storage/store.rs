@@ -47,6 +47,8 @@ pub struct Store {
     pub(super) logged_bytes: u64,
     pub(super) log_jobs: Jobs,
     pub(super) snapshot_jobs: Jobs,
+    /// How long the last append to the log took.
+    last_append: Time,
     retry_at: Option<Time>,
     retry_delay: Time,
 }
@@ -111,7 +113,7 @@ impl Store {
             logged_bytes: 0,
             log_jobs: Jobs::default(),
             snapshot_jobs: Jobs::default(),
-            retry_at: None,
+            last_append: Time::MAX, retry_at: None,
             retry_delay: RETRY_DELAYS.0,
         }
     }
@@ -180,6 +182,11 @@ impl Store {
             && !self.snapshot_jobs.waiting.iter().any(replaces_state)
     }
 
+    /// Whether the last append to the log took less than this.
+    pub fn is_quicker_than(&self, time: Time) -> bool {
+        self.has_state() && self.last_append < time
+    }
+
     pub fn is_idle(&self) -> bool {
         self.is_flushed() && self.snapshot_jobs.waiting.is_empty() && self.pending.is_none()
     }
@@ -234,7 +241,7 @@ impl Store {
         outcome: Result<(), String>,
     ) -> Option<StoreEvent> {
         let jobs = self.jobs(queue);
-        jobs.began.take()?;
+        let began = jobs.began.take()?;
         let (actions, goal) = jobs.waiting.pop_front()?;
         match (goal, outcome) {
             (Goal::Appended { end, linked }, Ok(())) => {
@@ -243,6 +250,7 @@ impl Store {
                     "the stored log must only grow, and only by records that were appended"
                 );
                 (self.stored, self.linked) = (end, linked);
+ self.last_append = now.saturating_sub(began);
                 if self.fault.is_none() {
                     self.retry_delay = RETRY_DELAYS.0;
                 }
