@@ -329,11 +329,20 @@
 /** The number of `hidra_group_list`. */
 #define HIDRA_NR_GROUP_LIST 25
 
+/** The number of `hidra_port_exchange`. */
+#define HIDRA_NR_PORT_EXCHANGE 26
+
 /** The largest message: 16 MiB. */
 #define HIDRA_MAX_MESSAGE_BYTES 16777216
 
 /** The most messages or deliveries that one request moves. */
 #define HIDRA_MAX_BATCH 256
+
+/**
+ * Small messages to one address are *packed* if each starts so many bytes after the last one ends.
+ * `hidra_port_send` then copies them at once, which is quicker. It ignores what is between them.
+ */
+#define HIDRA_PACKED_GAP 2
 
 /** The highest service number. Ports' own numbers are above it. */
 #define HIDRA_MAX_SERVICE 65535
@@ -970,6 +979,18 @@ struct hidra_port_receive {
 };
 
 /**
+ * A `hidra_port_send`, and if that accepts all its messages a `hidra_port_receive`, in one request. Once they are
+ * accepted `send.count` becomes 0, which means that there is nothing to send. So an error is the
+ * receiving's if that is 0, and the request can then be repeated as it is.
+ */
+struct hidra_port_exchange {
+  /** What to send. */
+  struct hidra_port_send send;
+  /** Where to receive. */
+  struct hidra_port_receive receive;
+};
+
+/**
  * Waits until `address` is known to be open, and asks for a `HIDRA_DELIVERY_GONE` when it goes.
  * The errors are those of `hidra_port_send`.
  */
@@ -1191,6 +1212,7 @@ struct hidra_step_drop {
 #define HIDRA_IOC_GROUP_LEAVE _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_GROUP_LEAVE, struct hidra_group_leave)
 #define HIDRA_IOC_PORT_LIST _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_PORT_LIST, struct hidra_port_list)
 #define HIDRA_IOC_GROUP_LIST _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_GROUP_LIST, struct hidra_group_list)
+#define HIDRA_IOC_PORT_EXCHANGE _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_PORT_EXCHANGE, struct hidra_port_exchange)
 #define HIDRA_IOC_LINK_LIST _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_LINK_LIST, struct hidra_link_list)
 #define HIDRA_IOC_SET_KEYS _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_SET_KEYS, struct hidra_set_keys)
 #define HIDRA_IOC_RECONFIGURE _IOWR(HIDRA_IOC_MAGIC, HIDRA_NR_RECONFIGURE, struct hidra_reconfigure)

@@ -9,8 +9,9 @@ use kernel::prelude::*;
 use kernel::sync::{Arc, UniqueArc};
 use kernel::uaccess::UserSlice;
 
+pub use crate::checksum::crc32c;
 use crate::sys::extend_within_capacity;
-pub use crate::sys::{crc32c, hmac_sha256, wipe, Aead};
+pub use crate::sys::{hmac_sha256, wipe, Aead};
 
 /// An allocation failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -25,6 +25,7 @@ mod protocol;
 pub mod uapi;
 
 mod addresses;
+mod checksum;
 mod client;
 mod device;
 #[allow(unsafe_code)]
@@ -64,6 +65,7 @@ struct Hidra {
 
 impl kernel::Module for Hidra {
     fn init(_: &'static ThisModule) -> Result<Self> {
+        checksum::calibrate();
         let bursts = sys::Segmentation::register(network::DATA_SOCKET.ethertype)?;
         let namespaces = Arc::new(sys::Namespaces::watch()?, GFP_KERNEL)?;
         let sleep = sys::Notifier::on_sleep(power::PowerEvents(namespaces.clone()))?;

@@ -76,7 +76,7 @@ pub(crate) fn extend_within_capacity(vector: &mut KVVec<u8>, bytes: &[u8]) -> bo
 }
 
 /// Continues the CRC-32C `previous` (0 at first) over `bytes`.
-pub fn crc32c(previous: u32, bytes: &[u8]) -> u32 {
+pub(crate) fn crc32c(previous: u32, bytes: &[u8]) -> u32 {
     extern "C" {
         fn crc32c(crc: u32, data: *const c_void, length: usize) -> u32;
     }

@@ -72,13 +72,18 @@ impl Endpoint {
     /// A member's peer, which is about to have something to send.
     pub(super) fn peer(&mut self, id: NodeId) -> Result<&mut Peer, NoMemory> {
         self.due.insert(id);
-        let (local_address, heartbeat) = (self.local_address(), self.settings.timing.heartbeat());
-        let slot = &mut self.peers[id];
-        if slot.is_none() {
-            *slot =
-                Some(boxed(Peer::new(id, self.view.entries[id].joined, local_address, heartbeat))?);
+        if self.peers[id].is_none() {
+            self.add_peer(id)?;
         }
-        slot.as_deref_mut().ok_or(NoMemory)
+        self.peers[id].as_deref_mut().ok_or(NoMemory)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_peer(&mut self, id: NodeId) -> Result<(), NoMemory> {
+        let (joined, heartbeat) = (self.view.entries[id].joined, self.settings.timing.heartbeat());
+        self.peers[id] = Some(boxed(Peer::new(id, joined, self.local_address(), heartbeat))?);
+        Ok(())
     }
 
     /// The peer, if it has been needed before.

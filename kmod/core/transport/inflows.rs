@@ -27,7 +27,7 @@ struct Inflow {
     queued: usize,
     /// The credit that the sender waits for.
     wanted: usize,
-    /// Whether it has run short since it was last idle.
+    /// Whether it has run short, or has come close, since it was last idle.
     busy: bool,
     /// The message that is arriving, and how many of its bytes have yet to.
     partial: List<u8>,
@@ -213,6 +213,8 @@ impl Inflows {
             return false;
         };
         inflow.adjust(ports, |it| it.queued = it.queued.saturating_sub(cost));
+        // At that pace it would need a grant for each message.
+        inflow.busy |= cost >= BASE_WINDOW / 2;
         self.top_up(flow, ports);
         true
     }

@@ -15,7 +15,7 @@ static const struct request {
 	NAMED(PORT_CLOSE),    NAMED(PORT_SEND),	    NAMED(PORT_RECEIVE),  NAMED(PORT_WATCH),
 	NAMED(PORT_CHECK_IN), NAMED(GROUP_JOIN),    NAMED(GROUP_LEAVE),	  NAMED(PORT_LIST),
 	NAMED(GROUP_LIST),    NAMED(LINK_LIST),	    NAMED(SET_KEYS),	  NAMED(UP),
-	NAMED(DOWN),	      NAMED(RECONFIGURE),   NAMED(FORCE_QUORUM),
+	NAMED(DOWN),	      NAMED(RECONFIGURE),   NAMED(FORCE_QUORUM),  NAMED(PORT_EXCHANGE),
 };
 
 #define MESSAGE_BYTES 20000
@@ -30,6 +30,7 @@ struct room {
 		struct hidra_port_open open;
 		struct hidra_port_send send;
 		struct hidra_port_receive receive;
+		struct hidra_port_exchange exchange;
 		struct hidra_port_watch watch;
 		struct hidra_group_join join;
 		struct hidra_group_leave leave;
@@ -89,6 +90,14 @@ static inline void fill(struct room *room, unsigned long code, const struct side
 	case HIDRA_IOC_PORT_OPEN:
 		room->open.service = SERVICE;
 		break;
+	case HIDRA_IOC_PORT_EXCHANGE:
+		room->exchange.receive = (struct hidra_port_receive){
+			.buffer = (uintptr_t)room->data,
+			.capacity = sizeof(room->data),
+			.timeout_ns = timeout_ns,
+		};
+		/* It starts with a send. */
+		__attribute__((fallthrough));
 	case HIDRA_IOC_PORT_SEND:
 		for (size_t i = 0; i < COUNT(room->messages); i++)
 			room->messages[i] = (struct hidra_outgoing){ peer, lengths[i], (uintptr_t)room->data };

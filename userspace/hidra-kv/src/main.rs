@@ -20,6 +20,9 @@ use crate::request::{Answer, Request, REFUSED};
 const AFTER_HELP: &str =
     "A key or value may be any text, even `-h`. For a request's help, run `hidra-kv help REQUEST`.";
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A replicated key-value store with locks
 #[derive(Parser)]
 #[command(version, after_help = AFTER_HELP)]

@@ -26,7 +26,8 @@ impl Calls {
     }
 
     pub fn remove(&mut self, call: CallId) -> bool {
-        let removed = self.pending.remove(call); removed.map(|(_, deadline)| self.deadlines.remove(call, deadline)).is_some()
+        let removed = self.pending.remove(call);
+        removed.map(|(_, deadline)| self.deadlines.remove(call, deadline)).is_some()
     }
 
     pub fn server(&self, call: CallId) -> Option<Peer> {

@@ -21,7 +21,11 @@ pub enum Kind {
     Call(Target),
     Oneway(Target),
     /// Calls to a replicated object, whose ids lie between these two.
-    Queries { instance: u64, first: CallId, last: CallId },
+    Queries {
+        instance: u64,
+        first: CallId,
+        last: CallId,
+    },
 }
 
 pub struct Outgoing {

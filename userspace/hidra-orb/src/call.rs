@@ -94,7 +94,9 @@ impl<T, E: From<Error>> Call<T, E> {
                 let _ = known.send(outcome.map(|it| Values { bytes: it.into(), objects: vec![] }));
                 return Ok((None, answer));
             }
-            let (call, answer) = object.orb()?.call(object, selector, is_oneway, arguments.take_payload())?; Ok((Some(call), answer))
+            let (call, answer) =
+                object.orb()?.call(object, selector, is_oneway, arguments.take_payload())?;
+            Ok((Some(call), answer))
         });
         Self { progress, read }
     }
@@ -116,7 +118,8 @@ impl<T, E: From<Error>> Future for Call<T, E> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let read = self.read;
-        let (call, answer) = self.progress.as_mut().map_err(|error| error.clone())?; let orb = call.as_ref().map(|call| &call.0);
+        let (call, answer) = self.progress.as_mut().map_err(|error| error.clone())?;
+        let orb = call.as_ref().map(|call| &call.0);
         let Poll::Ready(answer) = Pin::new(answer).poll(context) else {
             orb.iter().for_each(|orb| orb.runtime().release_calls());
             return Poll::Pending;

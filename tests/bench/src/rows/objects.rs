@@ -10,7 +10,8 @@ use crate::site::{Program, Site, NODES};
 use crate::turns::{in_turn, Turn};
 
 /// How many objects there are, and how they are kept.
-const CASES: [(usize, &str); 4] = [(100, ""), (100, "--blocking"), (10_000, ""), (10_000, "--volatile")];
+const CASES: [(usize, &str); 4] =
+    [(100, ""), (100, "--blocking"), (10_000, ""), (10_000, "--volatile")];
 
 fn host(site: &dyn Site, count: usize, options: &str) -> Result<Vec<Box<dyn Program>>> {
     let host = |node| {

@@ -72,7 +72,8 @@ fn draw_replicas(seed: u64, style: Style) -> Replicas {
     replicas.is_volatile = seed % 5 == 4;
     replicas.are_retiring = replicas.is_volatile || seed % 11 < 5;
     replicas.program.checkpoint_bytes = [500, 3_000, u64::MAX][seed as usize / 3 % 3];
-    replicas.nonblocking = (0..6).filter(|slot| [true, false, slot % 2 == 0][seed as usize / 2 % 3]).collect();
+    replicas.nonblocking =
+        (0..6).filter(|slot| [true, false, slot % 2 == 0][seed as usize / 2 % 3]).collect();
     replicas.padding = if seed % 50 == 0 { 300_000 } else { 0 };
     (replicas.style, replicas.acts_randomly) = (style, true);
     replicas

@@ -55,7 +55,9 @@ impl Platform for Simulated<'_> {
     fn node_events(&mut self) -> Result<Vec<NodeEvent>, Failure> {
         let (world, node, owner) = (&mut *self.world, self.port.node, owner_of(self.port));
         let mut events = Vec::new();
-        while let Some((event, next)) = world.membership(node).peek(world.clock(node), owner, *self.cursor) {
+        while let Some((event, next)) =
+            world.membership(node).peek(world.clock(node), owner, *self.cursor)
+        {
             *self.cursor = next;
             if [uapi::EVENT_OPEN, uapi::EVENT_RESUMED].contains(&event.kind) {
                 events.push(NodeEvent::Lease);
@@ -71,15 +73,19 @@ impl Platform for Simulated<'_> {
     }
 
     fn complete_step(&mut self, view: u32) -> Result<(), Failure> {
-        let (owner, done) = (owner_of(self.port), StepComplete { registration: self.registration, view, flags: 0 });
+        let (owner, done) =
+            (owner_of(self.port), StepComplete { registration: self.registration, view, flags: 0 });
         // It is refused if it comes too late.
-        let _ = self.world.with_membership(self.port.node, |it, now| it.complete(now, owner, &done));
+        let _ =
+            self.world.with_membership(self.port.node, |it, now| it.complete(now, owner, &done));
         Ok(())
     }
 
     fn check_in(&mut self) -> Result<(), Failure> {
         let Port { node, number, .. } = self.port;
-        let _ = self.world.transport(node, |it, now| it.check_in(now, number, &PortCheckIn { flags: 0 }));
+        let _ = self
+            .world
+            .transport(node, |it, now| it.check_in(now, number, &PortCheckIn { flags: 0 }));
         Ok(())
     }
 

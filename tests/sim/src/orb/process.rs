@@ -100,7 +100,11 @@ impl<T> Process<T> {
     /// Gives the event loop a turn. Says whether the port had deliveries, unless it is fenced.
     pub(crate) fn drive(&mut self, world: &mut World, servants: &mut dyn Servants) -> Option<bool> {
         let (now, state) = (self.now(world), world.port_state(self.port)?);
-        let ready = Readiness { is_readable: state.readable, is_writable: state.writable, has_events: true };
+        let ready = Readiness {
+            is_readable: state.readable,
+            is_writable: state.writable,
+            has_events: true,
+        };
         let Self { port, registration, cursor, deliveries, broker, .. } = self;
         let (port, registration) = (*port, *registration);
         let mut platform = Simulated { world, port, registration, cursor, deliveries, servants };
@@ -147,4 +151,3 @@ pub(crate) fn may_serve(world: &World, port: Port) -> bool {
     let is_member = world.joined(port.node) == Some(port.joined);
     is_member && world.serves(port.node) && world.port_state(port).is_some_and(is_valid)
 }
-

@@ -90,18 +90,24 @@ impl Broker {
     /// Acts on a message that the port has received.
     fn handle_message(&mut self, from: Peer, bytes: &[u8], servants: &mut dyn Servants) {
         match Message::decode(bytes) {
-            Some(Message::Call(invocation)) => self.handle_call(self.now, from, invocation, bytes.len()),
+            Some(Message::Call(invocation)) => {
+                self.handle_call(self.now, from, invocation, bytes.len())
+            }
             Some(Message::Reply { call, outcome }) => self.handle_reply(from, call, outcome),
             Some(Message::Consumed { cost }) => self.outbox.release_window(from, cost as usize),
             Some(Message::TakesBatches) => self.outbox.handle_takes_batches(from),
             Some(Message::Ended { peer }) if from == self.me => self.handle_gone(peer),
             Some(
                 it @ (Message::Query { .. }
-                | Message::Queries { .. } | Message::Replicated { .. } | Message::Replies { .. }
+                | Message::Queries { .. }
+                | Message::Replicated { .. }
+                | Message::Replies { .. }
                 | Message::GroupMessage { .. }
                 | Message::ForeignGroupMessage { .. }),
             ) => {
-                self.replicate(|replication, cx| replication.handle_message(cx, from, it, servants));
+                self.replicate(|replication, cx| {
+                    replication.handle_message(cx, from, it, servants)
+                });
             }
             Some(message) => self.handle_count(from, message),
             None => {}

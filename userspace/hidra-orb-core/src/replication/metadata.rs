@@ -270,7 +270,9 @@ impl Metadata {
     fn raise_floor(&mut self, session: &Session, floor: u64) -> &mut Retained {
         let retained = self.sessions.entry(session.clone()).or_default();
         retained.floor = retained.floor.max(floor);
-        while retained.results.first().is_some_and(|(sequence, _)| sequence < floor) { retained.results.pop_first(); }
+        while retained.results.first().is_some_and(|(sequence, _)| sequence < floor) {
+            retained.results.pop_first();
+        }
         retained
     }
 }

@@ -41,11 +41,11 @@ pub use self::origin::{Origin, RecoveredState};
 pub use self::record::{ExecutionResult, Identity, Invocation, Lineage, Outcome, Phase, Step};
 pub use self::recorder::{Recorder, Replay};
 pub(crate) use self::replica::Replica;
+use self::replicas::{Handle, Replicas};
 pub use self::settings::{Program, Settings};
 pub use self::state::{Execution, Image, Servants, SnapshotPurpose, Task, TaskId};
 pub use self::status::{name_nodes, Details, Stage, Status};
 pub use self::style::Style;
-use self::replicas::{Handle, Replicas};
 use self::timers::Timers;
 use self::wire::Absence;
 pub use self::wire::LogPosition;
@@ -120,7 +120,13 @@ impl Replication {
         Ok(route.call(cx, CallPurpose::Program { invocation, is_oneway }, deadline, false))
     }
 
-    pub fn handle_message(&mut self, cx: &mut Context, from: Peer, message: Message, servants: &mut dyn Servants) {
+    pub fn handle_message(
+        &mut self,
+        cx: &mut Context,
+        from: Peer,
+        message: Message,
+        servants: &mut dyn Servants,
+    ) {
         match message {
             Message::Query { object, query } => {
                 cx.outbox.offer_batches(from);
@@ -130,8 +136,12 @@ impl Replication {
                 cx.outbox.handle_takes_batches(from);
                 self.handle_queries(cx, (from, &object), queries, servants);
             }
-            Message::Replicated { object, reply } => self.handle_replies(cx, (from, &object), [reply]),
-            Message::Replies { object, replies } => self.handle_replies(cx, (from, &object), replies),
+            Message::Replicated { object, reply } => {
+                self.handle_replies(cx, (from, &object), [reply])
+            }
+            Message::Replies { object, replies } => {
+                self.handle_replies(cx, (from, &object), replies)
+            }
             Message::GroupMessage { name, stamp, message } => {
                 match (self.replica_mut(&name), message) {
                     (Some(replica), message) => {
@@ -153,7 +163,13 @@ impl Replication {
         }
     }
 
-    pub fn handle_sent(&mut self, cx: &mut Context, instance: u64, message_id: MessageId, calls: RangeInclusive<CallId>) {
+    pub fn handle_sent(
+        &mut self,
+        cx: &mut Context,
+        instance: u64,
+        message_id: MessageId,
+        calls: RangeInclusive<CallId>,
+    ) {
         if let Some(route) = self.routes.get_mut(&instance) {
             route.handle_sent(cx, message_id, calls);
         }
@@ -239,8 +255,7 @@ impl Replication {
                     replica.deadline()
                 }),
                 Part::Route(instance) => self.routes.get_mut(&instance).and_then(|route| {
-                    self.memberships
-                        .extend(route.advance(cx, transport).map(|it| (it, part)));
+                    self.memberships.extend(route.advance(cx, transport).map(|it| (it, part)));
                     route.deadline()
                 }),
             };
@@ -257,7 +272,13 @@ impl Replication {
         self.routes.values().all(Route::is_idle)
     }
 
-    fn handle_queries(&mut self, cx: &mut Context, (from, object): (Peer, &Identity), queries: impl IntoIterator<Item = Query>, servants: &mut dyn Servants) {
+    fn handle_queries(
+        &mut self,
+        cx: &mut Context,
+        (from, object): (Peer, &Identity),
+        queries: impl IntoIterator<Item = Query>,
+        servants: &mut dyn Servants,
+    ) {
         let mut replica = self.replica_mut(&object.name);
         for query in queries {
             match &mut replica {
@@ -267,7 +288,12 @@ impl Replication {
         }
     }
 
-    fn handle_replies(&mut self, cx: &mut Context, (from, object): (Peer, &Identity), replies: impl IntoIterator<Item = Reply>) {
+    fn handle_replies(
+        &mut self,
+        cx: &mut Context,
+        (from, object): (Peer, &Identity),
+        replies: impl IntoIterator<Item = Reply>,
+    ) {
         if let Some(route) = self.known_route(object.instance) {
             replies.into_iter().for_each(|reply| route.handle_reply(cx, from, reply));
         }

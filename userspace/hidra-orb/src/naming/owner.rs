@@ -142,16 +142,14 @@ impl Runtime {
     ) -> Result<ClaimResult> {
         let timeout = self.options.timeout;
         let verdict = match self.become_reader() {
-            Some(reader) => reader.block_on(verdict, now().checked_add(timeout)).and_then(Result::ok),
+            Some(reader) => {
+                reader.block_on(verdict, now().checked_add(timeout)).and_then(Result::ok)
+            }
             None => verdict.recv_timeout(timeout).ok(),
         };
-        verdict.ok_or_else(|| {
-            match self.with(|state| self.check_may_call(state)) {
-                Err(error) => Error::new(error.kind(), completion, error.message()),
-                Ok(()) => {
-                    Error::new(ErrorKind::TimedOut, completion, "the names cannot change now")
-                }
-            }
+        verdict.ok_or_else(|| match self.with(|state| self.check_may_call(state)) {
+            Err(error) => Error::new(error.kind(), completion, error.message()),
+            Ok(()) => Error::new(ErrorKind::TimedOut, completion, "the names cannot change now"),
         })
     }
 }

@@ -153,7 +153,10 @@ impl Folder {
 
     fn sync(&self, path: &Path, recent: &RecentFile) -> Result<(), String> {
         let path = self.join(path);
-        let synced = match recent { Some((open, file)) if *open == path => file.sync_data(), _ => File::open(&path).and_then(|file| file.sync_data()), };
+        let synced = match recent {
+            Some((open, file)) if *open == path => file.sync_data(),
+            _ => File::open(&path).and_then(|file| file.sync_data()),
+        };
         synced.map_err(|error| format!("cannot sync {}: {error}", path.display()))
     }
 }
@@ -219,7 +222,8 @@ fn perform_together(root: &File, jobs: &[DiskJob]) -> Vec<Result<(), String>> {
             let Some(step) = steps[index].next().filter(|_| outcomes[index].is_ok()) else {
                 continue;
             };
-            outcomes[index] = step.iter().try_for_each(|action| job.folder.perform(action, &mut recent));
+            outcomes[index] =
+                step.iter().try_for_each(|action| job.folder.perform(action, &mut recent));
             if let Some(Action::Sync(paths)) = step.last() {
                 syncs.extend(paths.iter().map(|path| (index, path)));
             }

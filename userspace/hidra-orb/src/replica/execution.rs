@@ -71,7 +71,7 @@ impl Executing {
             Replay::Known(outcome) => outcome,
             Replay::New(step) => {
                 let Caller { orb, name, task } = self.caller.as_ref().expect("it may call");
- let outcome = orb.runtime().nest(name, *task, step);
+                let outcome = orb.runtime().nest(name, *task, step);
                 self.recorder.borrow_mut().answered(&outcome);
                 outcome
             }

@@ -124,7 +124,15 @@ impl Host {
         check_name(name)?;
         let (interface, oldest_format, format) = machine.kind();
         let Start { trusts_lease, is_nonblocking, .. } = start;
- let checkpoint_bytes = limits::CHECKPOINT_BYTES; let program = Program { interface, format, oldest_format, trusts_lease, is_nonblocking, checkpoint_bytes };
+        let checkpoint_bytes = limits::CHECKPOINT_BYTES;
+        let program = Program {
+            interface,
+            format,
+            oldest_format,
+            trusts_lease,
+            is_nonblocking,
+            checkpoint_bytes,
+        };
         let saved = start.snapshot.as_ref().map(|file| snapshot::read(&program, &*machine, file));
         let saved = saved.transpose().map_err(|it| Error::refused(ErrorKind::BadValue, it))?;
         let (settings, lineage) = saved.clone().flatten().unzip();

@@ -178,7 +178,8 @@ impl Runtime {
             let Some((Stage::Ended(outcome), recovered)) = taken else { continue };
             next.with(|state| {
                 let goes_on = outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Closed);
-                let ending = (!goes_on).then_some(outcome).or(state.broker.check_open().err().map(Err));
+                let ending =
+                    (!goes_on).then_some(outcome).or(state.broker.check_open().err().map(Err));
                 state.broker.rehost(
                     &name,
                     hosted.program,

@@ -94,7 +94,8 @@ mod tests {
         interface: &crate::Interface::OBJECT,
         format: 0,
         oldest_format: 0,
-        trusts_lease: false, is_nonblocking: false,
+        trusts_lease: false,
+        is_nonblocking: false,
         checkpoint_bytes: 0,
     };
 

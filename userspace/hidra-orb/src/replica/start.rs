@@ -25,7 +25,8 @@ impl<S> Start<S> {
             state: None,
             snapshot: None,
             is_volatile: false,
-            trusts_lease: false, is_nonblocking: false,
+            trusts_lease: false,
+            is_nonblocking: false,
             min_replicas: None,
             style: None,
         }

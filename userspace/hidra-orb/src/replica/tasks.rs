@@ -87,8 +87,13 @@ impl BoundTask {
     pub fn perform(self, orb: &Orb) -> Option<Report> {
         let Self { name, id, task, hosted } = self;
         let ending = match task {
-            Task::Execute(execution) => { let caller = Caller { orb: orb.clone(), name: name.clone(), task: id }; Ending::Executed(hosted.execute(execution, Some(caller))) }
-            Task::Apply(format, updates) => Ending::Finished(updates.iter().try_for_each(|it| hosted.apply(format, it))),
+            Task::Execute(execution) => {
+                let caller = Caller { orb: orb.clone(), name: name.clone(), task: id };
+                Ending::Executed(hosted.execute(execution, Some(caller)))
+            }
+            Task::Apply(format, updates) => {
+                Ending::Finished(updates.iter().try_for_each(|it| hosted.apply(format, it)))
+            }
             Task::Restore(format, image) => {
                 Ending::Finished(guarded(|| hosted.restore(format, image)))
             }
@@ -108,7 +113,8 @@ impl Hosted {
         let arguments = Values { bytes: arguments.into(), objects: Vec::new() };
         let request = Request { orb: None, operation, format: Format::of(is_json), arguments };
         let executing = Executing { caller, recorder: recorder.into() };
-        let executed = guarded(|| EXECUTING.set(&executing, || self.machine.execute(&request, format)));
+        let executed =
+            guarded(|| EXECUTING.set(&executing, || self.machine.execute(&request, format)));
         let recorder = executing.recorder.into_inner();
         match executed.and_then(|(response, update)| Ok((response.0?.bytes, update))) {
             Ok((result, update)) => recorder.close(Ok(result.into()), update.map(Into::into)),

@@ -53,7 +53,9 @@ impl Executing {
 
     /// The pause is random, or two that have met would meet again.
     fn back_off(&self, retry: u32) {
-        if let Some(caller) = self.caller.as_ref().filter(|_| !self.recorder.borrow().is_replaying()) {
+        if let Some(caller) =
+            self.caller.as_ref().filter(|_| !self.recorder.borrow().is_replaying())
+        {
             let share = f64::from(getrandom::u32().unwrap_or(u32::MAX)) / f64::from(u32::MAX);
             let pause = (FIRST_PAUSE * (1 << retry)).mul_f64(share);
             caller.orb.runtime().workers.while_blocked(|| thread::sleep(pause));

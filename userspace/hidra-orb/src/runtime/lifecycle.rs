@@ -29,7 +29,10 @@ impl Runtime {
                 return Ok(());
             }
             let mut state = self.state.lock();
-            state.broker.check_open().map_err(|it| Error::new(it.kind(), completion, it.message()))?;
+            state
+                .broker
+                .check_open()
+                .map_err(|it| Error::new(it.kind(), completion, it.message()))?;
             self.status_changed.wait_for(&mut state, LEASE_POLL);
         }
     }

@@ -92,6 +92,7 @@ pub struct State {
     interest: Interest,
     /// Whether a waiting caller reads the port.
     has_reader: bool,
+    held_calls: usize,
     tasks: Tasks,
     effects: Vec<Effect>,
 }
@@ -128,15 +129,22 @@ impl Runtime {
             (peer_of(port.address()), getrandom::u64().map_err(|it| failed(it.into()))?);
         let (mut broker, status) = (Broker::new(me, &root::INTERFACE, seed), node.status()?);
         broker.handle_node_event(platform::charter(&status));
- options.check_in.into_iter().for_each(|period| broker.check_in_within(period));
- let (descriptor, mut interest) = Descriptor::new(&port, &node).map_err(|it| failed(it.into()))?;
- descriptor.set_alarm(&mut interest, broker.deadline());
+        options.check_in.into_iter().for_each(|period| broker.check_in_within(period));
+        let (descriptor, mut interest) =
+            Descriptor::new(&port, &node).map_err(|it| failed(it.into()))?;
+        descriptor.set_alarm(&mut interest, broker.deadline());
         let state = State {
             broker,
             claims: Claims::default(),
             hosting: Hosting::default(),
             servants: HashMap::from([(ObjectId::ROOT, Arc::new(Root) as _)]),
-callers: DequeMap::default(), inbox: None, interest, has_reader: false, tasks: Tasks::default(), effects: Vec::new(),
+            callers: DequeMap::default(),
+            inbox: None,
+            interest,
+            has_reader: false,
+            held_calls: 0,
+            tasks: Tasks::default(),
+            effects: Vec::new(),
         };
         let reader_waker = ReaderWaker::new().map_err(|it| failed(it.into()))?;
         let workers = Pool::start("orb-worker", options.threads).map_err(failed)?;
@@ -151,7 +159,10 @@ callers: DequeMap::default(), inbox: None, interest, has_reader: false, tasks: T
                 keeper: keeper.clone(),
                 state: Mutex::new(state),
                 status_changed: Condvar::new(),
-descriptor, is_driven, reader_waker, open_calls: AtomicUsize::new(0),
+                descriptor,
+                is_driven,
+                reader_waker,
+                open_calls: AtomicUsize::new(0),
                 step: OnceLock::new(),
                 root_workers,
             }))
@@ -238,7 +249,10 @@ descriptor, is_driven, reader_waker, open_calls: AtomicUsize::new(0),
             }
             Effect::Retire(servant) => self.workers.execute(move || servant.handle_unreferenced()),
             Effect::Store(job) => job.submit(orb.clone()),
-            Effect::StartWorker => { let orb = orb.clone(); self.workers.execute(move || orb.runtime().work(&orb)); }
+            Effect::StartWorker => {
+                let orb = orb.clone();
+                self.workers.execute(move || orb.runtime().work(&orb));
+            }
             Effect::Resume(waiter, outcome) => _ = waiter.send(outcome),
             Effect::Announce => _ = self.status_changed.notify_all(),
         }
@@ -263,8 +277,12 @@ impl State {
                 self.tasks.push(self.hosting.bind(name, id, task)?);
                 return None;
             }
-            Event::Store(name, queue, actions) => Effect::Store(self.hosting.bind_job(name, queue, actions)?),
-            Event::Answered(name, id, it) => Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it),
+            Event::Store(name, queue, actions) => {
+                Effect::Store(self.hosting.bind_job(name, queue, actions)?)
+            }
+            Event::Answered(name, id, it) => {
+                Effect::Resume(self.hosting.waiters.remove(&(name, id))?, it)
+            }
             Event::Changed(_) => Effect::Announce,
         })
     }

@@ -45,7 +45,9 @@ impl<'a> Process<'a> {
     fn translate<'b>(&mut self, it: hidra::Delivery<'b>) -> Result<Option<Delivery<'b>>, Failure> {
         let port = &self.runtime.port;
         Ok(Some(match it {
-            hidra::Delivery::Message { from, bytes } => Delivery::Message { from: peer_of(from), bytes },
+            hidra::Delivery::Message { from, bytes } => {
+                Delivery::Message { from: peer_of(from), bytes }
+            }
             hidra::Delivery::Gone { address, reason } => {
                 let was_fenced = !matches!(reason, Gone::Closed | Gone::Died);
                 Delivery::Gone { peer: peer_of(address), was_fenced }
@@ -60,7 +62,9 @@ impl<'a> Process<'a> {
                 }
                 Delivery::Left { membership: membership.as_raw(), peer: peer_of(address), stamp }
             }
-            hidra::Delivery::Fenced { reason } => return Err(format!("it was fenced, since {reason}").into()),
+            hidra::Delivery::Fenced { reason } => {
+                return Err(format!("it was fenced, since {reason}").into())
+            }
             _ => return Ok(None),
         }))
     }

@@ -82,7 +82,8 @@ impl Reader<'_> {
     fn wait(&self, timeout: Option<Time>) -> nix::Result<()> {
         let Runtime { port, descriptor, reader_waker, is_driven, .. } = self.0;
         let source = if *is_driven { descriptor.as_fd() } else { port.as_fd() };
-        let mut fds = [source, reader_waker.event.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
+        let mut fds =
+            [source, reader_waker.event.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
         match ppoll(&mut fds, timeout.map(Into::into), None) {
             Ok(_) | Err(Errno::EINTR) => reader_waker.state.store(AWAKE, Ordering::SeqCst),
             Err(errno) => return Err(errno),

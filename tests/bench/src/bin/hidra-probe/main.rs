@@ -17,6 +17,9 @@ use clap::Parser;
 
 use crate::meter::Meter;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 struct Cli {
     /// How many milliseconds a measurement takes, after its warm-up

@@ -83,7 +83,9 @@ impl Tally for Draft<Count> {
 impl Command {
     pub fn run(&self, meter: Meter) -> Result<()> {
         match *self {
-            Self::Host { count, create, volatile, blocking } => host(count, create, volatile, blocking),
+            Self::Host { count, create, volatile, blocking } => {
+                host(count, create, volatile, blocking)
+            }
             Self::Calls { count } => call_all(&resolve(count)?, meter),
             Self::Slow { compatible } => {
                 let add = if compatible { AsyncTally::add_together } else { AsyncTally::add_alone };

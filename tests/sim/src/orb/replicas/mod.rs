@@ -153,10 +153,13 @@ impl Replicas {
                 interface: &ACCOUNT,
                 format: 1,
                 oldest_format: 1,
-                trusts_lease: false, is_nonblocking: false,
+                trusts_lease: false,
+                is_nonblocking: false,
                 checkpoint_bytes: 2_000,
             },
-            nonblocking: BTreeSet::new(), inline_executions: 0, are_retiring: false,
+            nonblocking: BTreeSet::new(),
+            inline_executions: 0,
+            are_retiring: false,
             disks: Disks::default(),
             style: Style::default(),
             aborts_some: false,
@@ -263,7 +266,7 @@ impl Replicas {
             }
         });
         let is_nonblocking = object != BANK && self.nonblocking.contains(&process.slot);
- process.host(world, NAMES[object], Program { is_nonblocking, ..self.program }, origin);
+        process.host(world, NAMES[object], Program { is_nonblocking, ..self.program }, origin);
     }
 
     /// Starts a replica that creates another object under the name, or restores one.
@@ -346,7 +349,10 @@ impl Replicas {
             };
             // Calls that are made together share a message, and may each end in their own way.
             for _ in 0..[1, 1, 1, 3][world.rng.usize(..4)] {
-            let timeout = Duration::from_millis([1, 30, 3_000, 3_000][world.rng.usize(..4)]); let is_oneway = operation != GET && world.rng.u32(..10) == 0; self.call(world, process, (object, operation), is_oneway, timeout); }
+                let timeout = Duration::from_millis([1, 30, 3_000, 3_000][world.rng.usize(..4)]);
+                let is_oneway = operation != GET && world.rng.u32(..10) == 0;
+                self.call(world, process, (object, operation), is_oneway, timeout);
+            }
         }
     }
 }

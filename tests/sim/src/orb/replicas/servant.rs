@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use hidra_orb_core::replication::storage::{state_in, Chunk};
 use hidra_orb_core::replication::{
-    Execution, ExecutionResult, Image, Outcome, Recorder, Replay, Servants, SnapshotPurpose, Task, TaskId,
+    Execution, ExecutionResult, Image, Outcome, Recorder, Replay, Servants, SnapshotPurpose, Task,
+    TaskId,
 };
 use hidra_orb_core::{Error, Selector};
 use serde::de::DeserializeOwned;

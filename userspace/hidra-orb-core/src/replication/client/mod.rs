@@ -99,7 +99,12 @@ impl Route {
     }
 
     /// The transport has accepted a message, with some of these calls.
-    pub fn handle_sent(&mut self, cx: &mut Context, message_id: MessageId, calls: RangeInclusive<CallId>) {
+    pub fn handle_sent(
+        &mut self,
+        cx: &mut Context,
+        message_id: MessageId,
+        calls: RangeInclusive<CallId>,
+    ) {
         for (call, pending) in self.pending.range_mut(calls).filter(|it| it.1.is_in(message_id)) {
             if !std::mem::replace(&mut pending.has_left, true) && self.oneways.contains(&call) {
                 cx.events.push_back(Event::Finished(call, Ok(Payload::default())));
@@ -157,7 +162,8 @@ impl Route {
 
     /// Does all that has become possible. Returns the membership that it has begun to wait for.
     pub fn advance(&mut self, cx: &mut Context, transport: &mut dyn Transport) -> Option<u32> {
-        while let Some((_, call)) = self.deadlines.earliest().filter(|it| it.0 <= cx.now) { let refusal = self.pending.get(call).and_then(|pending| pending.refusal.as_ref());
+        while let Some((_, call)) = self.deadlines.earliest().filter(|it| it.0 <= cx.now) {
+            let refusal = self.pending.get(call).and_then(|pending| pending.refusal.as_ref());
             let refusal = refusal.map(|error| (error.kind(), error.message().into()));
             let (kind, message) = refusal.unwrap_or_else(|| self.finder.obstacle());
             self.fail(cx, call, kind, &message);
@@ -208,7 +214,8 @@ impl Route {
         {
             return self.conclude(cx, call, Err(error));
         }
-        pending.refusal = Some(error); self.send_again(cx, call);
+        pending.refusal = Some(error);
+        self.send_again(cx, call);
     }
 
     /// A nested call is always recorded, so that each execution of its parent gets the same answer.

@@ -56,9 +56,19 @@ impl CallPurpose {
 
 impl Pending {
     /// `floor` is the program's. Without an epoch, it is a read for any replica.
-    pub fn query(&self, cx: &Context, call: CallId, floor: Option<u64>, epoch: Option<u64>) -> Query {
+    pub fn query(
+        &self,
+        cx: &Context,
+        call: CallId,
+        floor: Option<u64>,
+        epoch: Option<u64>,
+    ) -> Query {
         let as_query = if self.refusal.is_some() { Query::WriteWhenAble } else { Query::Write };
-        let write = |epoch, request_id: RequestId, floor, patience: Time, invocation: &Invocation| {
+        let write = |epoch,
+                     request_id: RequestId,
+                     floor,
+                     patience: Time,
+                     invocation: &Invocation| {
             assert!(floor <= request_id.sequence, "a floor must not release a call that is open");
             let patience_us = patience.as_micros().try_into().unwrap_or(u64::MAX);
             let invocation = invocation.clone();
@@ -86,4 +96,3 @@ impl Pending {
         self.attempt.is_some_and(|(_, sent_in)| sent_in == message_id)
     }
 }
-

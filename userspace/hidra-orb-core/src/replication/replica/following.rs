@@ -27,7 +27,14 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(serializer: Peer, epoch: u64, offered_at: Index) -> Self {
-        Self { serializer, epoch, offered_at, is_orphaned: false, acknowledged: Ack::default(), acknowledge_at: None }
+        Self {
+            serializer,
+            epoch,
+            offered_at,
+            is_orphaned: false,
+            acknowledged: Ack::default(),
+            acknowledge_at: None,
+        }
     }
 }
 
@@ -99,7 +106,7 @@ impl Replica {
         let state = &self.state;
         // A learner's first acknowledgement asks for the log, so it waits for the servant's state.
         if state.work.is_restoring() {
- follower.acknowledge_at = None;
+            follower.acknowledge_at = None;
             return;
         }
         let ack = Ack {
@@ -112,7 +119,10 @@ impl Replica {
         let is_quick = state.store.as_ref().is_some_and(|it| it.is_quicker_than(DISK_PATIENCE / 2));
         let is_only_held = ack.held > follower.acknowledged.held.max(ack.stored)
             && follower.acknowledged == Ack { held: follower.acknowledged.held, ..ack };
-        if is_quick && is_only_held && cx.now < *follower.acknowledge_at.get_or_insert(cx.now + DISK_PATIENCE) {
+        if is_quick
+            && is_only_held
+            && cx.now < *follower.acknowledge_at.get_or_insert(cx.now + DISK_PATIENCE)
+        {
             return;
         }
         follower.acknowledge_at = None;

@@ -194,8 +194,8 @@ impl Replica {
         if self.is_current(cx.me) {
             self.state.confirm_reads(cx);
         } else {
- self.state.confirming.stop_asking();
- }
+            self.state.confirming.stop_asking();
+        }
         self.acknowledge(cx);
         self.answer_locate_requests(cx);
         // The lease is tested last, so it was good when the reads ran and the records committed.
@@ -242,8 +242,8 @@ impl Replica {
         let serializer = if let Role::Leading(it) = &self.role { it.deadline() } else { None };
         let store = self.state.store.as_ref().and_then(Store::deadline);
         let ack = if let Role::Following(it) = &self.role { it.acknowledge_at } else { None };
- let confirming = self.state.confirming.deadline();
- [serializer, store, ack, confirming, self.lease_poll, self.close_by, self.stall_deadline()]
+        let confirming = self.state.confirming.deadline();
+        [serializer, store, ack, confirming, self.lease_poll, self.close_by, self.stall_deadline()]
             .into_iter()
             .flatten()
             .min()

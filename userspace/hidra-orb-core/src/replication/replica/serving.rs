@@ -4,14 +4,20 @@ use super::{Replica, Role};
 use crate::replication::context::Context;
 use crate::replication::record::{Identity, Invocation, Session};
 use crate::replication::serializer::Request;
-use crate::replication::state::{InSyncVersion, PendingReply, Read, ReplicaState, ReplyKind};
 use crate::replication::state::Servants;
+use crate::replication::state::{InSyncVersion, PendingReply, Read, ReplicaState, ReplyKind};
 use crate::replication::status::Stage;
 use crate::replication::wire::{Absence, GroupMessage, Location, Query, Reply, WriteQuery};
 use crate::{limits, CallId, Error, ErrorKind, Peer, Time};
 
 impl Replica {
-    pub fn handle_query(&mut self, cx: &mut Context, (from, object): (Peer, &Identity), query: Query, servants: &mut dyn Servants) {
+    pub fn handle_query(
+        &mut self,
+        cx: &mut Context,
+        (from, object): (Peer, &Identity),
+        query: Query,
+        servants: &mut dyn Servants,
+    ) {
         let is_meant = object.instance == self.state.metadata.instance;
         if !is_meant || !self.is_current(cx.me) {
             let absence = match self.stage(cx.me) {
@@ -30,7 +36,9 @@ impl Replica {
         let may_refuse = !matches!(query, Query::WriteWhenAble(_));
         match (query, &mut self.role) {
             (Query::Locate { after }, _) => _ = self.locate_requests.insert(from, after),
-            (Query::Read { call, invocation }, _) => self.handle_read(from, call, invocation, servants),
+            (Query::Read { call, invocation }, _) => {
+                self.handle_read(from, call, invocation, servants)
+            }
             (Query::Write(write) | Query::WriteWhenAble(write), Role::Leading(it))
                 if it.epoch() == write.epoch =>
             {
@@ -48,7 +56,7 @@ impl Replica {
                 let request =
                     Request { caller, request_id, floor, deadline, invocation, may_refuse };
                 it.handle_write(&mut self.state, cx, request, servants);
- self.apply_ending(cx);
+                self.apply_ending(cx);
             }
             (Query::Forget { call, epoch, request_id }, Role::Leading(it))
                 if it.epoch() == epoch =>
@@ -100,7 +108,13 @@ impl Replica {
         }
     }
 
-    fn handle_read(&mut self, caller: Peer, call: CallId, invocation: Invocation, servants: &mut dyn Servants) {
+    fn handle_read(
+        &mut self,
+        caller: Peer,
+        call: CallId,
+        invocation: Invocation,
+        servants: &mut dyn Servants,
+    ) {
         let state = &mut self.state;
         let operation = state.select(&invocation).and_then(|operation| {
             if !state.interface.operations[operation].is_local {
@@ -113,7 +127,9 @@ impl Replica {
             }
         });
         match operation {
-            Ok(operation) => state.read(Read { caller, call, operation, invocation }, Some(servants)),
+            Ok(operation) => {
+                state.read(Read { caller, call, operation, invocation }, Some(servants))
+            }
             Err(error) => state.reply_after(
                 0,
                 PendingReply { caller, call, outcome: Err(error), kind: ReplyKind::Receipt },

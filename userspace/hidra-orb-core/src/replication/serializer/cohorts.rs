@@ -43,7 +43,7 @@ impl Cohorts {
     /// No sound cohort's log ends outside the `kept` part of this one.
     pub fn new(epoch: u64, ends: BTreeMap<Peer, Index>, kept: &Log) -> Self {
         let cohort = |(peer, held): (Peer, Index)| {
- let held = held.clamp(kept.start(), kept.end());
+            let held = held.clamp(kept.start(), kept.end());
             let ack = Some(Ack { held, ..Ack::default() });
             (peer, Cohort { ack, sent: held, ..Cohort::default() })
         };
@@ -62,7 +62,7 @@ impl Cohorts {
     pub fn handle_ack(&mut self, from: Peer, ack: Ack) {
         if let Some(cohort) = self.cohorts.get_mut(&from) {
             // The log is trimmed by this, so it must not pass what was sent.
- cohort.ack = Some(Ack { held: ack.held.min(cohort.sent), ..ack });
+            cohort.ack = Some(Ack { held: ack.held.min(cohort.sent), ..ack });
             cohort.in_flight.retain(|&end| end > ack.held);
         }
     }

@@ -44,8 +44,14 @@ impl Serializer {
         if let Session::Client(client) = request_id.session {
             cx.outbox.watch(client);
         }
-        let (outcome, effect) = (result.outcome.clone(), update.map_or(Effect::None, Effect::Update));
-        state.append_applied(Record::Outcome { request_id: request_id.clone(), floor, outcome, effect });
+        let (outcome, effect) =
+            (result.outcome.clone(), update.map_or(Effect::None, Effect::Update));
+        state.append_applied(Record::Outcome {
+            request_id: request_id.clone(),
+            floor,
+            outcome,
+            effect,
+        });
         self.answer(state, &request_id, caller, result.outcome);
         None
     }

@@ -98,7 +98,8 @@ impl Serializer {
             open_calls: BTreeMap::new(),
             stalled: BTreeSet::new(),
             draining_until: None,
-            released: BTreeSet::new(), can_write: Default::default(),
+            released: BTreeSet::new(),
+            can_write: Default::default(),
         };
         serializer.set_in_sync(state, replicas);
         state.metadata.clients().for_each(|client| cx.outbox.watch(client));

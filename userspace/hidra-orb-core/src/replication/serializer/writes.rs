@@ -58,7 +58,13 @@ impl Write {
 }
 
 impl Serializer {
-    pub fn handle_write(&mut self, state: &mut ReplicaState, cx: &mut Context, request: Request, servants: &mut dyn Servants) {
+    pub fn handle_write(
+        &mut self,
+        state: &mut ReplicaState,
+        cx: &mut Context,
+        request: Request,
+        servants: &mut dyn Servants,
+    ) {
         if let Some(write) = self.writes.get_mut(&request.request_id) {
             write.may_refuse &= request.may_refuse;
             return write.callers.push(request.caller);
@@ -116,7 +122,11 @@ impl Serializer {
     pub fn grant(&mut self, state: &mut ReplicaState, cx: &mut Context) {
         self.refuse_to_prepare(state, cx);
         self.raise_format(state);
-        let may_be_short = state.metadata.enrolment.is_some() && state.metadata.halted.is_none(); if !self.schedule.has_waiting() || self.draining_until.is_some() || (may_be_short && !self.can_write(state)) {
+        let may_be_short = state.metadata.enrolment.is_some() && state.metadata.halted.is_none();
+        if !self.schedule.has_waiting()
+            || self.draining_until.is_some()
+            || (may_be_short && !self.can_write(state))
+        {
             return;
         }
         let stalled = self.stalled.iter().filter_map(|request_id| self.writes.get(request_id));

@@ -137,7 +137,10 @@ impl ReplicaState {
         let is_confirmed = |(asked, confirmed): &mut (InSyncVersion, Vec<ReplicaId>)| {
             program.trusts_lease || (*asked == version && metadata.confirms_read(confirmed))
         };
-        if let Some(round) = confirming.open.take_if(is_confirmed) { (confirming.confirmed, confirming.last) = (confirming.begun, Some(round)); confirming.ask_all_at = None; }
+        if let Some(round) = confirming.open.take_if(is_confirmed) {
+            (confirming.confirmed, confirming.last) = (confirming.begun, Some(round));
+            confirming.ask_all_at = None;
+        }
     }
 
     fn refuse_reads(&mut self, cx: &mut Context) {

@@ -63,7 +63,10 @@ impl ReplicaState {
     pub fn release_replies(&mut self, cx: &mut Context) {
         let mut batches = BTreeMap::<Peer, (Vec<Reply>, usize)>::new();
         while self.owes_replies() {
-            let Some(PendingReply { caller, call, outcome, .. }) = self.pending_replies.pop_first() else { break };
+            let Some(PendingReply { caller, call, outcome, .. }) = self.pending_replies.pop_first()
+            else {
+                break;
+            };
             let (replies, bytes) = batches.entry(caller).or_default();
             *bytes += OVERHEAD_BYTES + outcome_bytes(&outcome);
             replies.push(Reply::Done { call, in_sync_index: self.metadata.in_sync_index, outcome });
@@ -89,8 +92,7 @@ impl ReplicaState {
         which: impl Fn(&PendingReply) -> bool,
     ) -> impl Iterator<Item = PendingReply> {
         let pending_replies = std::mem::take(&mut self.pending_replies).into_entries();
-        let (taken, kept): (Vec<_>, _) =
-            pending_replies.partition(|(_, reply)| which(reply));
+        let (taken, kept): (Vec<_>, _) = pending_replies.partition(|(_, reply)| which(reply));
         self.pending_replies = kept.into_iter().collect();
         taken.into_iter().map(|(_, reply)| reply)
     }

@@ -146,7 +146,10 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(program: &Program, format: u32) -> Self { Self { is_nonblocking: program.is_nonblocking, schedule: Schedule::new(program.interface),
+    pub fn new(program: &Program, format: u32) -> Self {
+        Self {
+            is_nonblocking: program.is_nonblocking,
+            schedule: Schedule::new(program.interface),
             tasks: BTreeMap::new(),
             updates: Vec::new(),
             format,

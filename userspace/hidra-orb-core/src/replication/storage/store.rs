@@ -113,7 +113,8 @@ impl Store {
             logged_bytes: 0,
             log_jobs: Jobs::default(),
             snapshot_jobs: Jobs::default(),
-            last_append: Time::MAX, retry_at: None,
+            last_append: Time::MAX,
+            retry_at: None,
             retry_delay: RETRY_DELAYS.0,
         }
     }
@@ -250,7 +251,7 @@ impl Store {
                     "the stored log must only grow, and only by records that were appended"
                 );
                 (self.stored, self.linked) = (end, linked);
- self.last_append = now.saturating_sub(began);
+                self.last_append = now.saturating_sub(began);
                 if self.fault.is_none() {
                     self.retry_delay = RETRY_DELAYS.0;
                 }

@@ -16,7 +16,7 @@ struct Loan {
     owed: usize,
     /// Whether it is kept full.
     is_active: bool,
-    /// Whether it has paid for a message since it was last filled, and since the last sweep.
+    /// Whether it is less than full, and whether it has paid for a message since the last sweep.
     is_low: bool,
     was_used: bool,
 }
@@ -78,10 +78,11 @@ impl Loans {
     /// Fills up the loans that are low, or `all`. It ends those whose flows have.
     pub fn renew(&mut self, held: &mut Held, all: bool) {
         for (place, loan) in self.loans.iter_mut().enumerate() {
-            if loan.is_active && (std::mem::take(&mut loan.is_low) || all) {
+            if loan.is_active && (loan.is_low || all) {
                 match held.transport.lend(held.now, held.port, loan.to, LOAN_BYTES - loan.owed) {
                     Some(amount) => {
                         loan.owed += amount;
+                        loan.is_low = loan.owed < LOAN_BYTES;
                         held.rings.lend(place, amount);
                     }
                     None => loan.end(held, place),
