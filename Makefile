@@ -28,6 +28,7 @@ TOOLS := hidractl hidrad hidra-kv hidra-traffic lab lab-agent
 tools:
 	@$(CARGO) build --release --workspace $(addprefix --bin=,$(TOOLS))
 
+packages bench: export HIDRA_LTO := 1
 packages: TOOLS := hidractl hidrad hidra-kv hidra-idl
 packages: tools
 	@$(TOOLCHAIN) scripts/packages $(TOOLS)

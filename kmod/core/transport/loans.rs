@@ -26,7 +26,9 @@ impl<T> Transport<T> {
 
     /// Takes back what is unspent of a loan.
     pub fn repay(&mut self, now: Instant, port: u32, to: Address, amount: usize) {
-        self.outflows_to(to).map(|it| it.repay(Flow { from: port, to: to.port }, amount));
+        if let Some(outflows) = self.outflows_to(to) {
+            outflows.repay(Flow { from: port, to: to.port }, amount);
+        }
         self.endpoint.iter_mut().for_each(|endpoint| endpoint.sweep_later(now));
     }
 
@@ -49,7 +51,7 @@ impl<T> Transport<T> {
                 .and_then(|it| (it.count == run.len()).then_some(it).ok_or(Errno::BadAddress));
             if self.enqueue(now, (node, flow, serial), cost, whole).is_err() {
                 // Nothing may follow a message that was accepted and is lost.
-                self.outflows_to(first.to).map(|it| it.cancel_loans(flow));
+                self.outflows_to(first.to).into_iter().for_each(|it| it.cancel_loans(flow));
                 self.fence(port, uapi::GONE_OVERFLOW);
             }
         }

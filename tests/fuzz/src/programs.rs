@@ -3,8 +3,9 @@
 use hidra_core::errno::Errno;
 use hidra_core::membership::Owner;
 use hidra_core::uapi::{
-    self, Address, Delivery, GroupJoin, GroupLeave, Outgoing, PortCheckIn, PortClose, PortOpen,
-    PortReceive, PortSend, PortWatch, Request, Rewind, StepComplete, StepDrop, StepRegister,
+    self, Address, Delivery, GroupJoin, GroupLeave, Outgoing, PortCheckIn, PortClose, PortExchange,
+    PortOpen, PortReceive, PortSend, PortWatch, Request, Rewind, StepComplete, StepDrop,
+    StepRegister,
 };
 use hidra_driver::Platform;
 use zerocopy::{FromBytes, FromZeros};
@@ -122,13 +123,27 @@ fn send(
 ) -> Result<(), Errno> {
     let count = script.input.pick(&[1, 1, 2, 4, 0, 40]);
     let lengths = [0, 1].map(|_| script.input.pick(&[0, 9, 256, 257, 3_000, 20_000]));
-    let message = |number: usize| Outgoing { to, length: lengths[number % 2], data: 0 };
+    // Messages of 9 bytes are then packed, and others overlap.
+    let is_packed = script.input.below(2) == 0;
+    let message = |number: usize| Outgoing {
+        to,
+        length: lengths[number % 2],
+        data: if is_packed { number as u64 * 11 } else { 0 },
+    };
     let mut messages: Vec<_> = (0..count).map(message).collect();
     script.distort(&mut messages[..]);
     // A blocked caller would wait for the flow to open, and then for its credit.
     for _ in 0..3 {
         let mut request = PortSend { count: count as u32, ..PortSend::new_zeroed() };
         let mut call = Call::default().with_array(&messages);
+        if count == 2 {
+            let receive = PortReceive { capacity: 400, ..PortReceive::new_zeroed() };
+            let mut both = PortExchange { send: request, receive };
+            let outcome = cluster.nodes[place].ask_as(Owner(0), Some(port), &mut call, &mut both);
+            assert!(both.send.count == 2 || both.send.sent == 2, "it received without sending all");
+            // The error is then the receiving's, and the messages are sent.
+            return if both.send.count == 0 { Ok(()) } else { outcome };
+        }
         match cluster.nodes[place].ask_as(Owner(0), Some(port), &mut call, &mut request) {
             Err(Errno::WouldBlock) => cluster.settle(),
             outcome => {

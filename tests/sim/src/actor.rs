@@ -222,7 +222,10 @@ impl World {
             (self.actors[place].port, self.actors[place].outbox.take())
         {
             let messages = self.checks.streams.compose(from, to, &lengths);
-            match self.send(from, to, &messages) {
+            let is_lent = self.rng.u32(..4) == 0 && self.send_on_loan(from, to, &messages);
+            let sent =
+                if is_lent { Ok(messages.len() as u32) } else { self.send(from, to, &messages) };
+            match sent {
                 Ok(sent) => drop(lengths.drain(..sent as usize)),
                 Err(Errno::WouldBlock) => {
                     self.checks.streams.accepted(from, to, 0);

@@ -4,7 +4,7 @@ use hidra_core::errno::Errno;
 use hidra_core::host::List;
 use hidra_core::link::Link;
 use hidra_core::time::Instant;
-use hidra_core::transport::{self, Caller, Memory, Shared, Transport};
+use hidra_core::transport::{self, limits, Caller, Memory, Shared, Transport};
 use hidra_core::uapi::{self, Address, Delivery, Outgoing, PortOpen, PortReceive};
 use hidra_core::wire::Transmit;
 use zerocopy::{FromBytes, FromZeros};
@@ -87,6 +87,35 @@ impl World {
         to: impl IntoIterator<Item = Port>,
         messages: &[Vec<u8>],
     ) -> Result<u32, Errno> {
+        let (mut memory, outgoing) = self.lay_out(to, messages);
+        transport::send(&mut Locking(self, from.node), &mut memory, from.number, &outgoing)
+    }
+
+    /// Sends them all as a client of `hidrad` does, if the flow can lend enough. The daemon gets to them
+    /// a while after they were accepted.
+    pub fn send_on_loan(&mut self, from: Port, to: Port, messages: &[Vec<u8>]) -> bool {
+        let (cost, port) = (messages.iter().map(|it| limits::cost(it.len())).sum(), from.number);
+        let lent = self.transport(from.node, |it, now| it.lend(now, port, to.into(), 2 * cost));
+        let Some(lent) = lent else { return false };
+        let spent = if lent >= cost { messages } else { &[] };
+        let (mut memory, outgoing) = self.lay_out(std::iter::repeat(to), spent);
+        let delay = self.rng.u64(..300 * US);
+        self.run_for(delay);
+        // The daemon does not outlive a failed allocation.
+        let scarcity = std::mem::take(&mut self.alloc_failure_rate);
+        self.transport(from.node, |it, now| {
+            it.send_on_loan(now, &mut memory, port, &outgoing);
+            it.repay(now, port, to.into(), lent.checked_sub(cost).unwrap_or(lent));
+        });
+        self.alloc_failure_rate = scarcity;
+        lent >= cost
+    }
+
+    fn lay_out(
+        &mut self,
+        to: impl IntoIterator<Item = Port>,
+        messages: &[Vec<u8>],
+    ) -> (Buffers, Vec<Outgoing>) {
         // Half of all batches are packed.
         let gap = usize::from(self.rng.bool()) * uapi::PACKED_GAP as usize;
         let (mut memory, mut outgoing) = (Buffers::default(), Vec::new());
@@ -96,7 +125,7 @@ impl World {
             memory.sent.extend(bytes);
             memory.sent.resize(memory.sent.len() + gap, 0xff);
         }
-        transport::send(&mut Locking(self, from.node), &mut memory, from.number, &outgoing)
+        (memory, outgoing)
     }
 
     /// Tries once to receive what fits in `capacity`, or else the first delivery.

@@ -13,44 +13,42 @@ const WATCHER: &str = "trap '' HUP INT QUIT TERM; read -r _; kill -s KILL 0";
 
 /// Dropping it kills the group, unless the command has succeeded.
 pub struct ProcessGroup {
-    leader: Child,
-    /// Until it is reaped, the group's number cannot become another's.
+    command: Child,
+    /// It leads the group. Until it is reaped, the group's number cannot become another's.
     watcher: Child,
 }
 
 impl ProcessGroup {
-    /// Starts a command that leads its own group.
+    /// Starts a command in a new group. The watcher comes first, since this process may die at any time.
     pub fn start(command: &mut Command) -> Result<Self> {
-        let program = command.get_program().to_owned();
-        let mut leader = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
         let mut watcher = Command::new("/bin/sh");
-        watcher.args(["-c", WATCHER]).process_group(leader.id() as i32);
-        match watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
-            Ok(watcher) => Ok(Self { leader, watcher }),
+        watcher.args(["-c", WATCHER]).process_group(0).stdin(Stdio::piped());
+        let watcher = watcher.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let mut watcher = watcher.context("cannot run /bin/sh")?;
+        match command.process_group(watcher.id() as i32).spawn() {
+            Ok(command) => Ok(Self { command, watcher }),
             Err(error) => {
-                kill_group(&mut leader);
-                Err(error).context("cannot run /bin/sh")
+                let _ = watcher.wait();
+                Err(error).with_context(|| format!("cannot run {:?}", command.get_program()))
             }
         }
     }
 
     /// How the command ended, if it has.
     pub fn try_wait(&mut self) -> Result<Option<ExitStatus>> {
-        Ok(self.leader.try_wait()?)
+        Ok(self.command.try_wait()?)
     }
 }
 
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
-        if !matches!(self.leader.try_wait(), Ok(Some(status)) if status.success()) {
-            kill_group(&mut self.leader);
+        if !matches!(self.command.try_wait(), Ok(Some(status)) if status.success()) {
+            let _ = killpg(Pid::from_raw(self.watcher.id() as i32), Signal::SIGKILL);
+            // It may have left the group.
+            let _ = self.command.kill();
+            let _ = self.command.wait();
         }
         let _ = self.watcher.kill();
         let _ = self.watcher.wait();
     }
-}
-
-fn kill_group(leader: &mut Child) {
-    let _ = killpg(Pid::from_raw(leader.id() as i32), Signal::SIGKILL);
-    let _ = leader.wait();
 }

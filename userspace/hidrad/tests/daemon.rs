@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use hidra::UpOptions;
 use hidra::{Address, Delivery, Endpoint, Error, Gone, Inbox, Node, Port, PortOptions};
 use hidra::{SocketProblem, Wait};
-use hidra_socket::{Header, Stream, DEFERRED, FETCH, MAX_REQUEST_BYTES, NR_MAP};
+use hidra_socket::{Header, Stream, DEFERRED, FETCH, MAX_REQUEST_BYTES, NR_MAP, NR_RINGS};
 use hidra_uapi as uapi;
 use nix::errno::Errno;
 use nix::sys::signal::{kill, Signal};
@@ -302,5 +302,47 @@ fn a_client_that_stalls_or_babbles_harms_only_itself() -> Result<()> {
         assert!(port.receive(inbox, Wait::For(PATIENCE))?.eq([died]));
     }
     assert_eq!(Node::open_at(&endpoint)?.counters()?.outbound_bytes, 0);
+    Ok(())
+}
+
+#[test]
+fn a_client_that_writes_nonsense_into_its_rings_harms_only_itself() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let (_daemon, sockets) = Daemon::local(2, directory.path())?;
+    let open = |node: usize| {
+        Port::open_at(&Endpoint::Socket(sockets[node].clone()), PortOptions::default())
+    };
+    let (here, there, target, mut inbox) = (open(0)?, open(1)?, open(1)?, Inbox::default());
+    let mut raw = Raw::connect(&sockets[0])?;
+    let address = raw.open_port()?;
+    let mut part = |part: u32| {
+        raw.request(NR_RINGS, part.as_bytes(), &[])?;
+        raw.answer()?.2.map(File::from).context("no descriptor")
+    };
+    let (rings, mut waker) = (part(0)?, part(1)?);
+    assert!(rings.set_len(0).is_err());
+
+    let (mut random, patiently) = (fastrand::Rng::with_seed(1), Wait::from(PATIENCE));
+    for round in 0..300u32 {
+        // It gets a loan for each request that sends, and a receive ring with messages.
+        let message = outgoing(target.address(), 0, 0);
+        raw.refusal(uapi::NR_PORT_SEND, send_request(1).as_bytes(), message.as_bytes())?;
+        let _ = here.send(address, b"unread", Wait::Never);
+        for _ in 0..200 {
+            let most = [64, 1 << 20, u64::MAX][random.usize(..3)];
+            let (word, within) =
+                (random.u64(..most) << (32 * random.u32(..2)), [48, 1024][random.usize(..2)]);
+            rings.write_all_at(word.as_bytes(), 8 * random.u64(..within))?;
+        }
+        waker.write_all(&[0])?;
+        if round % 2 == 0 {
+            raw.request(uapi::NR_PORT_RECEIVE, uapi::PortReceive::new_zeroed().as_bytes(), &[])?;
+            raw.answer()?;
+        }
+
+        here.send(there.address(), round.as_bytes(), patiently)?;
+        let expected = Delivery::Message { from: here.address(), bytes: round.as_bytes() };
+        assert!(there.receive(&mut inbox, patiently)?.eq([expected]));
+    }
     Ok(())
 }

@@ -18,7 +18,7 @@ use hidra::{
     Backend, Broadcast, BroadcastOptions, DownReason, Endpoint, Node, NodeId, Port, PortOptions,
     Status,
 };
-use hidra_orb::{Host, Options, Orb};
+use hidra_orb::{EventLoop, Host, Options, Orb};
 use nix::sched::{setns, CloneFlags};
 use tempfile::TempDir;
 
@@ -185,6 +185,13 @@ impl Cluster {
     /// The same, with options.
     pub fn orb_with(&self, id: NodeId, options: Options) -> hidra::Result<Orb> {
         self.at(id, |it| Orb::open_with(options.endpoint(it.clone()).timeout(PATIENCE)))
+    }
+
+    /// One whose event loop the test runs.
+    pub fn driven_orb(&self, id: NodeId) -> hidra::Result<(Orb, EventLoop)> {
+        self.at(id, |it| {
+            Orb::open_driven(Options::default().endpoint(it.clone()).timeout(PATIENCE))
+        })
     }
 
     /// A new host of replicas on a node. Only a test's faults get it fenced.

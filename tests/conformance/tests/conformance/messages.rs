@@ -3,7 +3,9 @@
 use std::thread;
 
 use anyhow::Result;
-use hidra::{Address, Error, Inbox, Message, NodeId, PortOptions, MAX_BATCH, MAX_MESSAGE_BYTES};
+use hidra::{
+    Address, Error, Inbox, Message, NodeId, PortOptions, Wait, MAX_BATCH, MAX_MESSAGE_BYTES,
+};
 use hidra_conformance::{polls, until, Cluster, Got, PATIENTLY};
 use nix::poll::PollFlags;
 
@@ -115,6 +117,32 @@ fn a_buffer_that_is_too_small_loses_nothing() -> Result<()> {
         }
     }
     assert!(!polls(&*receiver, PollFlags::POLLIN)?);
+    Ok(())
+}
+
+#[test]
+fn one_call_sends_a_request_and_receives_its_reply() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let (client, mut server) = (cluster.port(1)?, cluster.port(2)?);
+    let (from, to, mut inbox) = (client.address(), server.address(), Inbox::with_capacity(64));
+    for size in [0, 100, 200_000] {
+        let message = payload(size, size);
+        thread::scope(|scope| {
+            let echo = scope.spawn(|| {
+                server.expect(from, &message)?;
+                anyhow::Ok(server.send(from, &message, PATIENTLY)?)
+            });
+            let got = client.send_and_receive(to, &message, &mut inbox, PATIENTLY)?.map(Got::from);
+            assert_eq!(Vec::from_iter(got), [Got::Message(to, message.clone())]);
+            echo.join().unwrap()
+        })?;
+    }
+
+    // Only a failure to send is an error.
+    assert_eq!(client.send_and_receive(to, b"unanswered", &mut inbox, Wait::Never)?.count(), 0);
+    server.expect(from, b"unanswered")?;
+    let refused = client.send_and_receive(Address::service(9, 7), b"", &mut inbox, PATIENTLY);
+    assert!(matches!(refused, Err(Error::UnknownNode(9))) && server.is_empty());
     Ok(())
 }
 

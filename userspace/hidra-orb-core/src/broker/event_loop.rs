@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Peer, Time};
 /// How long a closing ORB waits for its calls.
 const DRAIN_TIME: Time = Time::from_secs(5);
 /// Output that waits for more to go with it is sent after this.
-const MOST_HELD: Time = Time::from_millis(2);
+const MOST_HELD: Time = Time::from_millis(5);
 const NO_QUORUM: &str = "this node has lost touch with the quorum; see `hidractl status`";
 
 /// Why the loop cannot go on.

@@ -186,9 +186,17 @@ fn metadata() -> impl Iterator<Item = Metadata> {
     })
 }
 
+fn batches() -> [Message; 3] {
+    [
+        Message::TakesBatches,
+        Message::Queries { object: object(), queries: vec![Query::Locate { after: 1 }; 2] },
+        Message::Replies { object: object(), replies: vec![Reply::Deposed { epoch: 1 }; 2] },
+    ]
+}
+
 #[test]
 fn each_message_and_image_has_its_bytes() {
-    let messages = with_clients().chain(among_replicas()).map(|message| {
+    let messages = with_clients().chain(among_replicas()).chain(batches()).map(|message| {
         let bytes = message.encode();
         assert_eq!(Message::decode(&bytes), Some(message));
         bytes

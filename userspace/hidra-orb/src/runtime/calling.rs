@@ -13,10 +13,6 @@ use crate::{Object, Orb, Result};
 /// together when a caller waits, when anything else is sent, or soon.
 const CALLS_BEFORE_HOLDING: usize = 2;
 
-/// Once half of its open calls are held, they leave, so that the server works on those while the
-/// program makes the rest. That is worth a message for so many.
-const LEAST_HALF: usize = 24;
-
 /// Counts a call as open until the program has taken its outcome, or has dropped it.
 pub struct OpenCall(pub Orb);
 
@@ -59,9 +55,7 @@ impl Orb {
         };
         let others = runtime.open_calls.fetch_add(1, Ordering::Relaxed).max(state.callers.len());
         state.callers.insert(call, caller);
-        state.held_calls = if state.broker.is_holding() { state.held_calls + 1 } else { 1 };
-        let is_half = state.held_calls >= LEAST_HALF && 2 * state.held_calls > others;
-        if is_oneway || others < CALLS_BEFORE_HOLDING || is_half {
+        if is_oneway || others < CALLS_BEFORE_HOLDING {
             runtime.settle(state);
         } else if !state.broker.is_holding() {
             state.broker.hold(now);

@@ -92,7 +92,6 @@ pub struct State {
     interest: Interest,
     /// Whether a waiting caller reads the port.
     has_reader: bool,
-    held_calls: usize,
     tasks: Tasks,
     effects: Vec<Effect>,
 }
@@ -142,7 +141,6 @@ impl Runtime {
             inbox: None,
             interest,
             has_reader: false,
-            held_calls: 0,
             tasks: Tasks::default(),
             effects: Vec::new(),
         };

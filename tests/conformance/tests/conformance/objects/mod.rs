@@ -3,6 +3,7 @@
 mod account;
 mod calls;
 mod enrolment;
+mod event_loop;
 mod names;
 mod nested;
 mod operator;

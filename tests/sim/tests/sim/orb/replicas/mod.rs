@@ -1,5 +1,6 @@
 //! Replicated objects: random runs, and named failures. Each ends with all the checks of a seed.
 
+mod batches;
 mod concurrency;
 mod durability;
 mod failures;

@@ -24,4 +24,5 @@ fn the_seeds_mostly_keep_their_objects_and_run_calls_again_elsewhere() {
         serials.windows(2).any(|pair| pair[0] == pair[1])
     });
     assert!(repeated.count() >= 3);
+    assert!(runs.iter().filter(|(it, _)| it.workload.inline_executions > 0).count() >= 3);
 }
