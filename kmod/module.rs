@@ -61,11 +61,14 @@ struct Hidra {
     _reverts: sys::Notifier<power::PowerEvents>,
     _nodes: sys::Notifier<power::PowerEvents>,
     _bursts: sys::Segmentation,
+    /// It keeps the cipher's driver loaded, so that no peer's first frame waits for that.
+    _cipher: Option<sys::Aead>,
 }
 
 impl kernel::Module for Hidra {
     fn init(_: &'static ThisModule) -> Result<Self> {
         checksum::calibrate();
+        let cipher = sys::Aead::new(true);
         let bursts = sys::Segmentation::register(network::DATA_SOCKET.ethertype)?;
         let namespaces = Arc::new(sys::Namespaces::watch()?, GFP_KERNEL)?;
         let sleep = sys::Notifier::on_sleep(power::PowerEvents(namespaces.clone()))?;
@@ -79,6 +82,7 @@ impl kernel::Module for Hidra {
             _reverts: reverts,
             _nodes: nodes,
             _bursts: bursts,
+            _cipher: cipher,
         })
     }
 }

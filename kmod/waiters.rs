@@ -11,7 +11,8 @@ use crate::sys::{self, SharedPage, Signal, Waker};
 use crate::time::{Instant, Span};
 use crate::transport::PortState;
 
-/// A program that has not read the sockets for so long may have been preempted.
+/// A program that has not read the sockets for so long may have been preempted. The next frame then wakes
+/// the thread, and at the latest that is the sender's repetition.
 const PATIENCE: Span = Span::millis(1);
 
 /// Who reads the data sockets.

@@ -170,8 +170,8 @@ impl<'a, P: Platform> Driver<'a, P> {
             self.inspect(|membership, _| membership.handle_send_failures(failures));
         }
         if path.transport.has_report() {
-            // This may show it a change, which the next hold has to act on.
-            self.observe(&mut path);
+            // The node counts as up until a hold has fenced its ports.
+            self.inspect(|membership, _| path.transport.observe(membership));
         }
         let stats = path.transport.stats();
         self.0.summary().stats = stats;

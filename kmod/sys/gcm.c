@@ -44,6 +44,9 @@ struct hidra_gcm {
 	bool driver_has_key;
 };
 
+/* Looking for one runs modprobe, which must not be repeated under the transport's lock. */
+static bool has_no_driver;
+
 struct hidra_gcm *hidra_gcm_new(bool is_for_data);
 void hidra_gcm_free(struct hidra_gcm *gcm);
 bool hidra_gcm_set_key(struct hidra_gcm *gcm, const u8 *secret);
@@ -55,9 +58,11 @@ struct hidra_gcm *hidra_gcm_new(bool is_for_data)
 	struct hidra_gcm *gcm = kzalloc(sizeof(*gcm), GFP_KERNEL | __GFP_NOWARN);
 	struct crypto_aead *driver;
 
-	if (!gcm || !is_for_data)
+	if (!gcm || !is_for_data || READ_ONCE(has_no_driver))
 		return gcm;
 	driver = crypto_alloc_aead("gcm(aes)", 0, CRYPTO_ALG_ASYNC);
+	if (driver == ERR_PTR(-ENOENT))
+		WRITE_ONCE(has_no_driver, true);
 	if (IS_ERR(driver))
 		return gcm;
 	if (!crypto_aead_setauthsize(driver, TAG_BYTES))

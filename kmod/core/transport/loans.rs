@@ -10,7 +10,7 @@ use super::outflows::Outflows;
 use super::send_buffer::{leading_run, SendBuffer};
 use super::{Memory, Transport};
 use crate::errno::Errno;
-use crate::node::NodeId;
+use crate::node::{NodeId, NodeSet};
 use crate::time::Instant;
 use crate::uapi::{self, Address, Outgoing};
 use crate::wire::data::Flow;
@@ -79,14 +79,16 @@ impl<T> Transport<T> {
         }
     }
 
-    /// Whether a message that was taken and is still unread may be read. If its node has left, the
-    /// driver must drop it, and the port's notices then say so.
-    pub fn may_still_read(&mut self, port: u32, from: Address) -> bool {
-        let is_member = self.member_at(from).is_some();
-        if let Some(port) = self.ports.open_port(port).filter(|_| !is_member) {
-            port.inbox.blame_departure(from.node);
+    /// Whether a sender's node is still in the view. If not, the driver must drop its unread messages.
+    pub fn has_member(&self, from: Address) -> bool {
+        self.member_at(from).is_some()
+    }
+
+    /// Has a port's notices say that the driver has dropped messages from these nodes.
+    pub fn blame_departures(&mut self, port: u32, nodes: NodeSet) {
+        if let Some(port) = self.ports.open_port(port) {
+            nodes.into_iter().for_each(|node| port.inbox.blame_departure(node.get()));
         }
-        is_member
     }
 
     fn member_at(&self, address: Address) -> Option<NodeId> {

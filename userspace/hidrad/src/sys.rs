@@ -168,6 +168,17 @@ pub fn forbid_fragments(socket: &UdpSocket) -> Result<()> {
         true => (libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE),
         false => (libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE),
     };
+    set_option(socket, (level, name), mode)
+}
+
+/// Closing a descriptor can block for as long as its sender likes, so a socket that is read under a lock
+/// must take none. Linux has this option since 6.16.
+pub fn refuse_descriptors(socket: &impl AsRawFd) {
+    const SO_PASSRIGHTS: libc::c_int = 83;
+    let _ = set_option(socket, (libc::SOL_SOCKET, SO_PASSRIGHTS), 0);
+}
+
+fn set_option(socket: &impl AsRawFd, (level, name): (i32, i32), mode: libc::c_int) -> Result<()> {
     let (value, bytes) = ((&raw const mode).cast(), size_of_val(&mode) as libc::socklen_t);
     // SAFETY: The call only reads `bytes` bytes at `value`, which are those of `mode`.
     Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, bytes) })

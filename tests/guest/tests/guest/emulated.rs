@@ -108,10 +108,12 @@ fn a_reverted_guest_stops_and_comes_back_without_a_vote() -> Result<()> {
         format!("cd /tmp; HIDRA_SOCKET=hidrad.sock HIDRA_CONFIG=hidra.toml exec {command}")
     };
     let daemon_status = || node.sh(&on_daemon("hidractl status --json"));
-    node.sh(&on_daemon("hidractl init --name alone 127.0.0.1:7400"))?;
+    // The only node of a cluster would admit itself again.
+    node.sh(&on_daemon("hidractl init --name pair 127.0.0.1:7400 127.0.0.1:7402"))?;
     let mut daemon = node.spawn(&on_daemon("hidrad 2>&1"))?;
     daemon.next_line(PATIENCE)?;
-    node.sh(&on_daemon("hidractl up --node 1 --state hidrad.state"))?;
+    node.sh(&on_daemon("hidractl up --node 1 --state hidrad.state --bootstrap"))?;
+    assert!(daemon_status()?.contains(r#""voter":true"#));
     lab.snapshot(3)?;
     cluster.agree_on_all()?;
     node.await_growth("/sent/echo", 20)?;

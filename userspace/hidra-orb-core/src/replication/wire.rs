@@ -37,6 +37,16 @@ pub struct WriteQuery {
 }
 
 impl Query {
+    pub fn call(&self) -> Option<CallId> {
+        match *self {
+            Self::Write(WriteQuery { call, .. })
+            | Self::WriteWhenAble(WriteQuery { call, .. })
+            | Self::Read { call, .. }
+            | Self::Forget { call, .. } => Some(call),
+            Self::Locate { .. } => None,
+        }
+    }
+
     /// The answer of one that cannot serve it.
     pub fn refusal(&self, absence: Absence) -> Reply {
         match *self {

@@ -68,7 +68,8 @@ impl<S> Start<S> {
     }
 
     /// This replica's operations and updates take microseconds and never wait, so they run in the event
-    /// loop and need no other thread. They may make no calls. One that blocks holds up all of its host.
+    /// loop and need no other thread. They may make no calls, and may not use their `Host` or `Replica`.
+    /// One that blocks holds up all of its host.
     pub fn nonblocking(self) -> Self {
         Self { is_nonblocking: true, ..self }
     }

@@ -63,29 +63,32 @@ impl fmt::Debug for EventLoop {
     }
 }
 
+/// How the ORB is to end after a turn, if it is.
+pub(super) type Ending = Option<Result<()>>;
+
+pub(super) fn ended_by(cause: Failure) -> Error {
+    Error::refused(ErrorKind::Closed, format!("this ORB has ended: {cause}"))
+}
+
 impl Runtime {
     /// Takes a turn if the descriptor is ready in time, and says whether it was.
     pub(super) fn poll(&self, timeout: EpollTimeout) -> bool {
-        match self.descriptor.wait(timeout) {
+        let ending = match self.descriptor.wait(timeout) {
             Ok(None) => return false,
             Ok(Some(ready)) => self.take_turn(ready),
-            Err(errno) => self.fail(errno.into()),
-        }
+            Err(errno) => Some(Err(ended_by(errno.into()))),
+        };
+        ending.into_iter().for_each(|outcome| self.end(outcome));
         true
     }
 
     /// Even after a bug, no caller may be left waiting.
-    pub(super) fn take_turn(&self, ready: Ready) {
-        match catch_unwind(AssertUnwindSafe(|| self.drive(ready))) {
-            Ok(Ok(true)) => {}
-            Ok(Ok(false)) => self.end(Ok(())),
-            Ok(Err(cause)) => self.fail(cause),
-            Err(_) => self.fail("it panicked".into()),
+    pub(super) fn take_turn(&self, ready: Ready) -> Ending {
+        let goes_on = catch_unwind(AssertUnwindSafe(|| self.drive(ready)));
+        match goes_on.unwrap_or_else(|_| Err("it panicked".into())) {
+            Ok(goes_on) => (!goes_on).then_some(Ok(())),
+            Err(cause) => Some(Err(ended_by(cause))),
         }
-    }
-
-    pub(super) fn fail(&self, cause: Failure) {
-        self.end(Err(Error::refused(ErrorKind::Closed, format!("this ORB has ended: {cause}"))));
     }
 
     fn drive(&self, ready: Ready) -> Result<bool, Failure> {

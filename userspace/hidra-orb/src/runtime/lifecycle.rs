@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hidra_orb_core::Time;
+use nix::sys::epoll::EpollTimeout;
 
 use super::{now, Runtime, State};
 use crate::{Completion, Error, ErrorKind, Result};
@@ -46,6 +47,9 @@ impl Runtime {
     }
 
     pub fn await_end(&self) -> Result<()> {
+        while self.is_driven && !self.has_ended() {
+            self.poll(EpollTimeout::NONE);
+        }
         let mut state = self.state.lock();
         loop {
             match state.broker.ending() {
@@ -57,12 +61,27 @@ impl Runtime {
 
     /// Closes the port, fails all calls and drops all servants.
     pub fn end(&self, outcome: Result<()>) {
+        drop(self.close_port(outcome));
+        self.status_changed.notify_all();
+    }
+
+    /// The same within a call. Its caller may hold a lock that a servant's destructor needs.
+    pub(super) fn end_for_caller(&self, outcome: Result<()>) {
+        let (servants, orb) = (self.close_port(outcome), self.orb());
+        self.workers.execute(move || {
+            drop(servants);
+            orb.inspect(|orb| _ = orb.runtime().status_changed.notify_all());
+        });
+    }
+
+    /// Returns the servants, unless it had ended before.
+    fn close_port(&self, outcome: Result<()>) -> Option<impl Send + 'static> {
         let state = self.state.lock();
         match state.broker.is_holding() {
             true => self.settle(state),
             false => drop(state),
         }
-        let servants = self.with(|state| {
+        self.with(|state| {
             state.broker.check_open().ok()?;
             // One that is fenced is closed already.
             let _ = self.port.close();
@@ -70,8 +89,6 @@ impl Runtime {
             state.broker.end(outcome);
             state.claims.fail_waiters();
             Some(std::mem::take(&mut state.servants))
-        });
-        drop(servants);
-        self.status_changed.notify_all();
+        })
     }
 }

@@ -14,6 +14,7 @@ use nix::sys::epoll::EpollTimeout;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::descriptor::Ready;
+use super::event_loop::{ended_by, Ending};
 use super::{now, Runtime};
 
 const AWAKE: u8 = 0;
@@ -42,17 +43,25 @@ impl Wake for ReaderWaker {
     }
 }
 
-/// The one thread that reads the port in place of the event loop.
-pub struct Reader<'a>(&'a Runtime);
+/// A thread that reads the port in place of the event loop.
+pub struct Reader<'a> {
+    runtime: &'a Runtime,
+    /// The first has the runtime's.
+    waker: Arc<ReaderWaker>,
+}
 
 impl Runtime {
-    /// Sends what is being held, and takes over the port unless another thread has.
+    /// Sends what is being held, and takes over the port unless another thread has. If the program drives
+    /// the loop, each caller has to read, since any may be the thread that would.
     pub fn become_reader(&self) -> Option<Reader<'_>> {
         let mut state = self.state.lock();
-        let is_free = !std::mem::replace(&mut state.has_reader, true);
+        let waker = match std::mem::replace(&mut state.has_reader, true) {
+            false => Some(self.reader_waker.clone()),
+            true => self.is_driven.then(ReaderWaker::new).and_then(Result::ok),
+        };
         // The loop's thread stops waiting for the port before any answer can come.
         self.update_interest(&mut state);
-        let reader = is_free.then(|| Reader(self));
+        let reader = waker.map(|waker| Reader { runtime: self, waker });
         self.settle(state);
         reader
     }
@@ -61,8 +70,8 @@ impl Runtime {
 impl Reader<'_> {
     /// Returns `None` if the deadline comes first.
     pub fn block_on<F: Future>(self, future: F, deadline: Option<Time>) -> Option<F::Output> {
-        let (state, mut future) = (&self.0.reader_waker.state, pin!(future));
-        let waker = Waker::from(self.0.reader_waker.clone());
+        let (state, mut future) = (&self.waker.state, pin!(future));
+        let waker = Waker::from(self.waker.clone());
         loop {
             state.store(AWAKE, Ordering::SeqCst);
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
@@ -73,14 +82,17 @@ impl Reader<'_> {
                 None => None,
             };
             if state.swap(ASLEEP, Ordering::SeqCst) == AWAKE {
-                self.wait(timeout).unwrap_or_else(|errno| self.0.fail(errno.into()));
+                let ending =
+                    self.wait(timeout).unwrap_or_else(|errno| Some(Err(ended_by(errno.into()))));
+                ending.into_iter().for_each(|outcome| self.runtime.end_for_caller(outcome));
             }
         }
     }
 
     /// A program that drives the loop may be the one that waits, so then this does all the loop's work.
-    fn wait(&self, timeout: Option<Time>) -> nix::Result<()> {
-        let Runtime { port, descriptor, reader_waker, is_driven, .. } = self.0;
+    fn wait(&self, timeout: Option<Time>) -> nix::Result<Ending> {
+        let (Runtime { port, descriptor, is_driven, .. }, reader_waker) =
+            (self.runtime, &self.waker);
         let source = if *is_driven { descriptor.as_fd() } else { port.as_fd() };
         let mut fds =
             [source, reader_waker.event.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
@@ -92,20 +104,21 @@ impl Reader<'_> {
         if is_woken {
             reader_waker.event.read()?;
         }
-        if is_ready && *is_driven {
-            self.0.poll(EpollTimeout::ZERO);
-        } else if is_ready {
-            let readiness = Readiness { is_readable: true, ..Readiness::default() };
-            self.0.take_turn(Ready { readiness, is_due: false });
-        }
-        Ok(())
+        let readiness = Readiness { is_readable: true, ..Readiness::default() };
+        let ready = match is_ready && *is_driven {
+            true => descriptor.wait(EpollTimeout::ZERO)?,
+            false => is_ready.then_some(Ready { readiness, is_due: false }),
+        };
+        Ok(ready.and_then(|ready| self.runtime.take_turn(ready)))
     }
 }
 
 impl Drop for Reader<'_> {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.has_reader = false;
-        self.0.update_interest(&mut state);
+        if Arc::ptr_eq(&self.waker, &self.runtime.reader_waker) {
+            let mut state = self.runtime.state.lock();
+            state.has_reader = false;
+            self.runtime.update_interest(&mut state);
+        }
     }
 }

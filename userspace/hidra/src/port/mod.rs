@@ -164,7 +164,8 @@ impl Port {
     }
 
     /// Sends a message. It waits while the receiver is behind, and the first message to an
-    /// address waits one round trip. [`Error::TimedOut`] means that nothing was sent.
+    /// address waits one round trip. [`Error::TimedOut`] means that nothing was sent. On `hidrad`, a
+    /// message may arrive although the call fails with [`Error::Fenced`].
     pub fn send(&self, to: Address, bytes: &[u8], wait: Wait) -> Result<()> {
         self.send_many(&[Message::new(to, bytes)], wait).map(drop)
     }
@@ -191,7 +192,7 @@ impl Port {
     }
 
     /// Sends a message and then receives, as for a request and its reply. That takes one system call.
-    /// Each of the two may wait as `wait` says. An error means that nothing was sent: if receiving
+    /// Each of the two may wait as `wait` says. An error is the sending's: if receiving
     /// fails or times out there are no deliveries, and [`receive`](Self::receive) can go on.
     pub fn send_and_receive<'a>(
         &self,
@@ -271,11 +272,11 @@ impl Port {
         self.lease().is_some_and(|lease| lease.may_serve())
     }
 
-    fn current_view(&self) -> Option<u32> {
+    fn current_view(&self) -> Option<LeaseReading> {
         let valid_until_ns = self.page.load(offset_of!(uapi::PortPage, valid_until_ns));
         let is_valid = valid_until_ns == uapi::FOREVER
             || BootTime::now() < BootTime::from_nanos(valid_until_ns);
-        is_valid.then(|| self.node_lease.read().view)
+        is_valid.then(|| self.node_lease.read())
     }
 }
 

@@ -101,8 +101,8 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Gives the number of the node's latest view, unless the port is fenced or has missed a check-in.
-pub type CurrentView<'a> = &'a dyn Fn() -> Option<u32>;
+/// Reads the node's lease, unless the port is fenced or has missed a check-in.
+pub type CurrentView<'a> = &'a dyn Fn() -> Option<crate::LeaseReading>;
 
 /// What `PortReceive` did with a buffer.
 pub enum Received {

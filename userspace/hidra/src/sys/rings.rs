@@ -21,11 +21,16 @@ pub struct PortRings {
     pub waker: OwnedFd,
 }
 
+/// The view's number, while the lease shows that the daemon is alive and that no later view excludes it.
+fn live(view: CurrentView) -> Option<u32> {
+    view().filter(|lease| lease.now < lease.member_until).map(|lease| lease.view)
+}
+
 impl PortRings {
     /// Sends the messages that loans pay for, and returns how many.
     pub fn send(&self, messages: &[Message], view: CurrentView) -> Result<usize> {
         let messages = messages.iter().map(|it| (it.0.to, it.bytes()));
-        let Some(count @ 1..) = view().map(|_| self.rings.push(messages)) else { return Ok(0) };
+        let Some(count @ 1..) = live(view).map(|_| self.rings.push(messages)) else { return Ok(0) };
         if self.rings.take_sleeper() {
             let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
             send(self.waker.as_raw_fd(), &[0], flags).or(Err(Errno::ECONNRESET))?;
@@ -37,7 +42,7 @@ impl PortRings {
 
     /// Takes the messages that wait, unless the daemon has to check them against a new view first.
     pub fn receive(&self, buffer: &mut [u8], view: CurrentView) -> Option<Received> {
-        match self.rings.pop(view()?, buffer, MAX_BATCH) {
+        match self.rings.pop(live(view)?, buffer, MAX_BATCH) {
             Ok(0) => None,
             Ok(length) => Some(Received::Bytes(length)),
             Err(length) => Some(Received::Needs(length)),

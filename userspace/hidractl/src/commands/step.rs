@@ -268,7 +268,7 @@ impl Runner<'_> {
             .env("HIDRA_MEMBERS", request.members.to_string())
             .env("HIDRA_ARRIVED", request.arrived.to_string())
             .env("HIDRA_LEFT", request.left.to_string());
-        ProcessGroup::start(&mut command)
+        ProcessGroup::start(command)
     }
 
     fn report(&self, request: StepRequest, outcome: Outcome) -> Result<()> {

@@ -12,7 +12,7 @@ use nix::fcntl::OFlag;
 use nix::sys::socket::{recv, send, setsockopt, sockopt, MsgFlags};
 use nix::{unistd, Result};
 
-use crate::sys::{errno, lock};
+use crate::sys::{errno, lock, refuse_descriptors};
 
 /// A socket is unwritable once a quarter of its send buffer is in use, and the smallest buffer is
 /// under 5 KiB.
@@ -35,6 +35,7 @@ impl Readiness {
     /// One that is writable and not readable.
     pub fn new() -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().map_err(errno)?;
+        refuse_descriptors(&ours);
         setsockopt(&theirs, sockopt::SndBuf, &0)?;
         let shown = Mutex::new(Shown { readable: false, writable: true, waiter: None });
         Ok(Self { ours, theirs, shown })

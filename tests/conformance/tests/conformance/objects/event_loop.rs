@@ -13,6 +13,8 @@ use hidra_conformance::{until, Cluster};
 use hidra_orb::Completion::MayHaveRun;
 use hidra_orb::{ErrorKind, EventLoop, Reference, Start};
 use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
+use tokio::io::unix::AsyncFd;
+use tokio::io::Interest;
 
 use super::account::{host, Balance};
 use super::till::{copy, export};
@@ -69,6 +71,49 @@ fn a_program_that_drives_the_loop_gets_answers_and_timeouts_on_its_own_thread() 
     drop(event_loop);
     assert_eq!(failure(main.balance()).0, ErrorKind::Closed);
     Ok(())
+}
+
+/// The loop is the manual's.
+#[test]
+fn tokio_drives_the_loop_for_many_tasks() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let _host = host(&cluster, 1, "main", Start::create(Balance::default()))?;
+    let (orb, event_loop) = cluster.driven_orb(2)?;
+    let main = orb.resolve::<AccountRef>("main")?;
+    tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+        // SAFETY: The loop keeps one descriptor for as long as it lives.
+        let event_loop =
+            unsafe { AsyncFd::register_with_interest(event_loop, Interest::READABLE) }?;
+        let driver = tokio::spawn(async move {
+            while let Ok(mut ready) = event_loop.readable().await {
+                match ready.get_inner().drive() {
+                    Ok(true) => tokio::task::yield_now().await,
+                    Ok(false) => ready.clear_ready(),
+                    Err(_ended) => break,
+                }
+            }
+        });
+        let change = |main: AccountRef| async move { main.to_async().change(1).await };
+        for task in [(); 100].map(|()| tokio::spawn(change(main.clone()))) {
+            task.await??;
+        }
+        assert_eq!(main.to_async().balance().await, Ok(100));
+        orb.close();
+        Ok(driver.await?)
+    })
+}
+
+#[test]
+fn threads_may_block_while_nobody_drives_the_loop() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let _host = host(&cluster, 1, "main", Start::create(Balance::default()))?;
+    let (orb, _event_loop) = cluster.driven_orb(2)?;
+    let main = orb.resolve::<AccountRef>("main")?;
+    let change = |count| (0..count).for_each(|_| _ = main.change(1).unwrap());
+    thread::scope(|scope| [10, 50, 100].map(|count| scope.spawn(move || change(count))).len());
+    assert_eq!(main.balance(), Ok(160));
+    orb.close();
+    Ok(orb.wait()?)
 }
 
 #[test]

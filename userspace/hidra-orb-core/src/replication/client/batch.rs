@@ -19,6 +19,18 @@ struct Batch {
 #[derive(Default)]
 pub struct Batches(Vec<Batch>);
 
+/// Takes a call out of its message, unless that has left. The others keep their place in the outbox.
+pub fn withdraw(outbox: &mut Outbox, message_id: MessageId, call: CallId) {
+    let Some(outgoing) = outbox.withdraw(message_id) else { return };
+    if let Some(Message::Queries { object, mut queries }) = Message::decode(&outgoing.bytes) {
+        queries.retain(|query| query.call() != Some(call));
+        if !queries.is_empty() {
+            let bytes = Message::Queries { object, queries }.encode();
+            outbox.post(message_id, outgoing.to, outgoing.kind, bytes);
+        }
+    }
+}
+
 impl Batches {
     /// Returns the message that the call is in.
     pub fn add(

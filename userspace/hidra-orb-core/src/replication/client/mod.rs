@@ -7,7 +7,7 @@ mod search;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use self::batch::Batches;
+use self::batch::{withdraw, Batches};
 pub use self::pending::CallPurpose;
 use self::pending::Pending;
 use self::search::{Finder, SearchStatus};
@@ -15,7 +15,7 @@ use super::context::{Context, NestedCall};
 use super::record::{Identity, Outcome, RequestId, Session};
 use super::wire::Reply;
 use crate::deadlines::Deadlines;
-use crate::outbox::{Kind, MessageId};
+use crate::outbox::MessageId;
 use crate::{limits, CallId, Completion, DequeMap, Error, ErrorKind, Event, Payload, Peer};
 use crate::{Time, Transport};
 
@@ -275,20 +275,8 @@ impl Route {
 
     fn send_again(&mut self, cx: &mut Context, call: CallId) {
         let attempt = self.pending.get_mut(call).and_then(|pending| pending.attempt.take());
-        attempt.into_iter().for_each(|(_, message_id)| self.withdraw(cx, message_id));
+        attempt.into_iter().for_each(|(_, message_id)| withdraw(cx.outbox, message_id, call));
         self.unsent.insert(call, ());
-    }
-
-    /// Takes back a message unless it has left. The other calls in it go into a new one.
-    fn withdraw(&mut self, cx: &mut Context, message_id: MessageId) {
-        let kind = cx.outbox.withdraw(message_id).map(|outgoing| outgoing.kind);
-        let Some(Kind::Queries { first, last, .. }) = kind else { return };
-        for (call, pending) in self.pending.range_mut(first..=last) {
-            if pending.is_in(message_id) {
-                pending.attempt = None;
-                self.unsent.insert(call, ());
-            }
-        }
     }
 
     fn fail_all(
@@ -314,7 +302,10 @@ impl Route {
         self.unsent.remove(call);
         self.deadlines.remove(call, pending.deadline);
         let is_reported = self.oneways.remove(&call) && pending.has_left;
-        pending.attempt.into_iter().for_each(|(_, message_id)| self.withdraw(cx, message_id));
+        pending
+            .attempt
+            .into_iter()
+            .for_each(|(_, message_id)| withdraw(cx.outbox, message_id, call));
         assert!(
             self.unsent.len().max(self.deadlines.len()).max(self.oneways.len())
                 <= self.pending.len(),

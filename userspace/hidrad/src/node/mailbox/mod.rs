@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use hidra_core::errno::Errno as Refusal;
 use hidra_core::host::List;
+use hidra_core::node::{NodeId, NodeSet};
 use hidra_core::time::Instant;
 use hidra_core::transport::{limits, Memory, PortState};
 use hidra_driver::{Platform, PortOwner};
@@ -21,7 +22,7 @@ use nix::sys::socket::{recv, MsgFlags};
 use self::loans::{Held, Loans};
 pub use self::registry::Mailboxes;
 use super::{LocalNode, Readiness};
-use crate::sys::{errno, lock, SharedPage};
+use crate::sys::{errno, lock, refuse_descriptors, SharedPage};
 
 /// The bytes that wake the daemon are read away after so many, to save a system call for each.
 const WAKE_UPS_UNREAD: u32 = 32;
@@ -90,6 +91,7 @@ impl Mailbox {
     pub fn open_rings(self: &Arc<Self>, port: u32) -> nix::Result<[OwnedFd; 2]> {
         let ((rings, file), (waker, theirs)) =
             (SharedRings::create()?, UnixStream::pair().map_err(errno)?);
+        refuse_descriptors(&waker);
         let link = Link { port, rings, waker, progress: Mutex::default() };
         self.link.set(link).or(Err(nix::errno::Errno::EEXIST))?;
         self.registry.add(self).map(|()| [file, theirs.into()])
@@ -123,16 +125,19 @@ impl Mailbox {
             let (rings, mut bytes) = (held.rings, Vec::new());
             let start = progress.receive_end - rings.unread(progress.receive_end) as u64;
             let (mut next, end) = (start, std::mem::replace(&mut progress.receive_end, start));
-            let is_open = !is_fenced(held);
+            let (is_open, mut departed) = (!is_fenced(held), NodeSet::EMPTY);
             while is_open && next < end {
                 let header = rings.delivery_at(next);
                 bytes.resize(delivered_size(header.length).min((end - next) as usize), 0);
                 rings.receive.read(next, &mut bytes);
                 next += bytes.len() as u64;
-                if held.transport.may_still_read(held.port, header.address) {
+                if held.transport.has_member(header.address) {
                     progress.receive_end = rings.receive.write(progress.receive_end, &bytes);
+                } else if let Some(node) = NodeId::new(header.address.node) {
+                    departed.insert(node);
                 }
             }
+            held.transport.blame_departures(held.port, departed);
             progress.view = view;
             rings.set_view(view);
             progress.receive_end > start
