@@ -227,8 +227,11 @@ impl Daemon {
         deadline: Deadline,
         view: CurrentView,
     ) -> Result<Received> {
+        let mut is_checked = false;
         loop {
-            if let Some(received) = connection.rings().and_then(|it| it.receive(buffer, view)) {
+            if let Some(received) =
+                connection.rings().and_then(|it| it.receive(buffer, view, is_checked))
+            {
                 return Ok(received);
             }
             let capacity = capped(buffer.len());
@@ -240,6 +243,7 @@ impl Daemon {
             if answer.outcome != Err(Errno::EAGAIN) || !is_in_ring {
                 return Received::from_abi(&request, answer.within(deadline));
             }
+            is_checked = true;
         }
     }
 

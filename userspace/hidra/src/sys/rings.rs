@@ -41,8 +41,15 @@ impl PortRings {
     }
 
     /// Takes the messages that wait, unless the daemon has to check them against a new view first.
-    pub fn receive(&self, buffer: &mut [u8], view: CurrentView) -> Option<Received> {
-        match self.rings.pop(live(view)?, buffer, MAX_BATCH) {
+    /// Without a lease, it must just have done so.
+    pub fn receive(
+        &self,
+        buffer: &mut [u8],
+        view: CurrentView,
+        is_checked: bool,
+    ) -> Option<Received> {
+        let view = if is_checked { view()?.view } else { live(view)? };
+        match self.rings.pop(view, buffer, MAX_BATCH) {
             Ok(0) => None,
             Ok(length) => Some(Received::Bytes(length)),
             Err(length) => Some(Received::Needs(length)),

@@ -81,8 +81,8 @@ fn tokio_drives_the_loop_for_many_tasks() -> Result<()> {
     let (orb, event_loop) = cluster.driven_orb(2)?;
     let main = orb.resolve::<AccountRef>("main")?;
     tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
-        // SAFETY: The loop keeps one descriptor for as long as it lives.
         let event_loop =
+            // SAFETY: The loop keeps one descriptor for as long as it lives.
             unsafe { AsyncFd::register_with_interest(event_loop, Interest::READABLE) }?;
         let driver = tokio::spawn(async move {
             while let Ok(mut ready) = event_loop.readable().await {

@@ -66,8 +66,9 @@ fn a_call_that_runs_out_in_a_batch_that_has_not_left_does_not_run_and_costs_the_
     let mut scenario = Scenario::new();
     scenario.ask(CLIENT, BANK, SWAP).unwrap();
     scenario.run_for(1_000 * MS);
-    // The batch is larger than an idle flow's credit, and no more is granted.
+    // The first batch uses up an idle flow's credit, and no more is granted.
     scenario.block(&[(0, CLIENT)]);
+    scenario.call_together((BANK, SWAP), &[LONG; 200]);
     let mut timeouts = [LONG; 300];
     timeouts[100] = Duration::from_millis(10);
     let serials = scenario.call_together((BANK, SWAP), &timeouts);
@@ -79,7 +80,7 @@ fn a_call_that_runs_out_in_a_batch_that_has_not_left_does_not_run_and_costs_the_
     for &serial in serials.iter().filter(|&&it| it != serials[100]) {
         scenario.outcome(serial).unwrap();
     }
-    let ran = scenario.workload.executions.iter().map(|it| it.1.serial).skip(1);
+    let ran = scenario.workload.executions.iter().map(|it| it.1.serial).skip(201);
     assert!(ran.eq(serials.iter().copied().filter(|&it| it != serials[100])));
     scenario.end();
 }

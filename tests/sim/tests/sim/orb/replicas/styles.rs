@@ -55,7 +55,7 @@ fn each_style_costs_its_messages() {
         })
     };
     assert_eq!(costs(true), [[6, 2], [6, 2], [6, 2], [6, 2], [8, 8]]);
-    assert_eq!(costs(false), [[8, 6], [8, 6], [8, 6], [8, 6], [10, 10]]);
+    assert_eq!(costs(false), [[6, 4], [6, 4], [6, 4], [6, 4], [8, 8]]);
 }
 
 #[test]
