@@ -134,7 +134,7 @@ static void open_ports(void)
 	enter(other);
 	peer = open_port(SERVICE, NULL);
 	WORKS(ioctl(device, HIDRA_IOC_PORT_OPEN, &ours));
-	if (code == HIDRA_IOC_PORT_RECEIVE)
+	if (code == HIDRA_IOC_PORT_RECEIVE || code == HIDRA_IOC_PORT_EXCHANGE)
 		CHECK(send_one(peer, ours.address, room.data, MESSAGE_BYTES) == 1);
 }
 
@@ -182,6 +182,7 @@ static void prepare_request(void)
 	case HIDRA_IOC_PORT_CLOSE:
 	case HIDRA_IOC_PORT_SEND:
 	case HIDRA_IOC_PORT_RECEIVE:
+	case HIDRA_IOC_PORT_EXCHANGE:
 	case HIDRA_IOC_PORT_WATCH:
 	case HIDRA_IOC_PORT_CHECK_IN:
 	case HIDRA_IOC_PORT_LIST:
