@@ -15,6 +15,8 @@ use crate::store::Client;
 const RETRY: Duration = Duration::from_millis(100);
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
+/// It holds all answers in flight. Otherwise those that are not yet read could keep out the awaited one.
+const WINDOW_BYTES: u32 = 4 << 20;
 
 /// `PutRequest`. Without a value, it is a linearizable `RangeRequest` too.
 #[derive(Message)]
@@ -71,7 +73,9 @@ impl Etcd {
                 }
             };
             socket.set_nodelay(true)?;
-            let (connection, driver) = h2::client::handshake(socket).await?;
+            let mut builder = h2::client::Builder::new();
+            builder.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
+            let (connection, driver) = builder.handshake(socket).await?;
             tokio::spawn(driver);
             anyhow::Ok(connection.ready().await?)
         })?;
