@@ -166,6 +166,10 @@ impl Prober {
             Some(ReplayStatus::Duplicate | ReplayStatus::Late(_)) if !in_clear => {}
             Some(status) => {
                 neighbour.heard_until[link] = until;
+                // A change of its keys was missed, and it sends no probe to a node that it has removed.
+                if ![neighbour.profile.key_in_use, self.encoding.key].contains(&header.key) {
+                    self.challenge(id, header.encoding());
+                }
                 return Ok(status != ReplayStatus::OtherLink);
             }
         }
