@@ -177,6 +177,25 @@ fn a_node_that_was_down_learns_the_charter_or_that_it_was_removed() {
     assert!(ids_in(world.status(5).configured).eq(1..=4) && !world.serves(5));
 }
 
+/// It hears the others look for a member, and so has no reason to guess at their key.
+#[test]
+fn a_node_that_missed_the_end_of_a_rotation_learns_that_it_was_removed() {
+    let mut world = World::formed(Setup::keyed(4));
+    world.network.partition(&[4], &[1, 2, 3]);
+    world.await_view(&[1, 2, 3]);
+    let charter = world.charter().without(4);
+    change(&mut world, 1, &charter);
+    world.set_keys(4, &[1, 2]).unwrap();
+    for keys in [&[1, 2][..], &[2]] {
+        (1..=3).for_each(|id| world.set_keys(id, keys).unwrap());
+        world.run_for(8 * world.lease());
+    }
+    [2, 3].into_iter().for_each(|id| world.crash(id));
+    world.network.heal();
+    assert!(world.run_until(8 * world.lease(), |it| it.joined(4).is_none()));
+    assert!(ids_in(world.status(4).configured).eq(1..=3));
+}
+
 #[test]
 fn the_charter_outlasts_a_loss_of_power_everywhere() {
     let mut world = World::formed(Setup::keyed(3));
