@@ -1,5 +1,7 @@
 //! What bounds an ORB's memory. `docs/orb.md` lists these.
 
+use crate::Time;
+
 const MIB: usize = 1 << 20;
 
 /// The transport's largest message.
@@ -25,6 +27,12 @@ pub const OBJECTS: usize = 500_000;
 /// The largest arguments, result or update of a replicated object, and all of one invocation's
 /// nested calls. The three largest that travel together fit in one message.
 pub const REPLICATED_BYTES: usize = 4 * MIB;
+/// The largest result of a read.
+pub const READ_RESULT_BYTES: usize = 12 * MIB;
+/// The most reads that wait for an update on one replica. Further ones are answered at once.
+pub const WAITING_READS: usize = JOBS / 4;
+/// The longest that one waits, since its caller may have given up.
+pub const READ_PATIENCE: Time = Time::from_secs(10);
 /// No write starts while a replica has so many MiB of updates to apply.
 pub const BACKLOG_MIB: usize = 32;
 /// Nor while the serializer keeps this much of the log, as it does for a new replica.

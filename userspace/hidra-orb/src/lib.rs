@@ -40,6 +40,7 @@ pub use self::options::Options;
 pub use self::orb::Orb;
 pub use self::reference::Reference;
 pub use self::replica::{atomically, draw, Draft, Earlier, Host, Replica, Replicated, Start};
+pub use self::replica::{wait_for_update, Tick, Timers};
 pub use self::replica::{
     Availability, Digest, ReplicaRole, ReplicaStatus, Replicas, SNAPSHOT_MAGIC,
 };
@@ -60,7 +61,7 @@ macro_rules! include_idl {
 
 /// All else that generated code uses. It is as stable as the rest, but not meant for programs.
 pub mod support {
-    pub use serde;
+    pub use {serde, serde_bytes};
 
     pub use crate::call::{call, send, Failure};
     pub use crate::servant::{NoArguments, Request, Response, Servant};

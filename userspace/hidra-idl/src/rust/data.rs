@@ -6,7 +6,7 @@ use quote::quote;
 use super::derives::rename;
 use super::names::{self, ident};
 use super::{docs, Emitter};
-use crate::model::{Id, Member, Type, Value};
+use crate::model::{Id, Member, Primitive, Type, Value};
 use crate::syntax::Doc;
 
 /// The attribute that bounds how deep a value may be nested through this member.
@@ -17,9 +17,17 @@ pub fn recursion_guard(member: &Member) -> Option<TokenStream> {
 impl Emitter<'_> {
     pub(super) fn field(self, name: &str, doc: &Doc, ty: &Type) -> TokenStream {
         let doc = docs::part(doc, name);
+        // Serde would otherwise take them one at a time. The encoding is the same.
+        let as_bytes =
+            self.is_bytes(ty).then(|| quote!(#[serde(with = "::hidra_orb::support::serde_bytes")]));
         let (rust, ty) = (names::snake(name), self.ty(ty));
         let (rename, field) = (rename(&rust, name), ident(&rust));
-        quote!(#doc #rename pub #field: #ty)
+        quote!(#doc #rename #as_bytes pub #field: #ty)
+    }
+
+    fn is_bytes(self, ty: &Type) -> bool {
+        let Type::Sequence(element, None) = self.model.unaliased(ty) else { return false };
+        matches!(self.model.unaliased(element), Type::Primitive(Primitive::U8))
     }
 
     pub(super) fn record(self, id: Id, members: &[Member]) -> TokenStream {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::enrolment::{Enrolment, ReplicaId};
-use crate::{limits, Completion, Error, ErrorKind, Peer, Selector};
+use crate::{limits, Completion, Error, ErrorKind, Peer, Selector, Time};
 
 /// A result or an exception, as the servant wrote it, or else a system error.
 pub type Outcome = Result<Bytes, Error>;
@@ -138,11 +138,14 @@ pub struct ExecutionResult {
     pub(super) update: Option<Bytes>,
     /// What it drew after its last nested call.
     pub(super) draws: Vec<Bytes>,
+    /// For how long a read would rather wait for an update than give this outcome.
+    #[serde(skip)]
+    pub(super) patience: Option<Time>,
 }
 
 impl ExecutionResult {
     pub(super) fn failure(error: Error) -> Self {
-        Self { outcome: Err(error), update: None, draws: Vec::new() }
+        Self { outcome: Err(error), update: None, draws: Vec::new(), patience: None }
     }
 
     /// Itself, or a failure if it is too large to send. Only a style that `reruns` needs the draws.
@@ -157,6 +160,15 @@ impl ExecutionResult {
             return Self::failure(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
         }
         self
+    }
+
+    /// A read's result travels alone and is not recorded, so it may be larger.
+    pub(super) fn into_read_outcome(self) -> Outcome {
+        if outcome_bytes(&self.outcome) > limits::READ_RESULT_BYTES {
+            let message = "the result exceeds 12 MiB";
+            return Err(Error::new(ErrorKind::TooLarge, Completion::MayHaveRun, message));
+        }
+        self.outcome
     }
 
     pub(super) fn digest(&self) -> u64 {

@@ -9,7 +9,7 @@ use std::mem::take;
 use bytes::Bytes;
 
 use super::record::{outcome_bytes, Child, ExecutionResult, Identity, Outcome, Phase, Step};
-use crate::{limits, Completion, Error, ErrorKind, Selector};
+use crate::{limits, Completion, Error, ErrorKind, Selector, Time};
 
 /// What one execution has drawn and called, against what earlier ones recorded.
 #[derive(Debug, Default)]
@@ -25,6 +25,7 @@ pub struct Recorder {
     /// Why it may make no call.
     ban: Option<&'static str>,
     transaction: Option<Transaction>,
+    patience: Option<Time>,
 }
 
 /// Calls that take effect together or not at all.
@@ -60,6 +61,11 @@ impl Recorder {
     /// Notes a value that was drawn or recalled.
     pub fn drew(&mut self, value: Bytes) {
         self.draws.push(value);
+    }
+
+    /// Has a read run again after the next update, unless it came more than `patience` ago.
+    pub fn wait_for_update(&mut self, patience: Time) {
+        self.patience = Some(patience);
     }
 
     /// Whether the next nested call has been made before.
@@ -130,7 +136,9 @@ impl Recorder {
     pub fn close(self, outcome: Outcome, update: Option<Bytes>) -> ExecutionResult {
         match self.has_diverged || self.is_replaying() || self.transaction.is_some() {
             true => ExecutionResult::failure(diverged()),
-            false => ExecutionResult { outcome, update, draws: self.draws },
+            false => {
+                ExecutionResult { outcome, update, draws: self.draws, patience: self.patience }
+            }
         }
     }
 

@@ -157,7 +157,12 @@ fn among_replicas() -> impl Iterator<Item = Message> {
         ToCohort::Check { round: 2, request_id: request_id(), rerun: rerun() },
         ToCohort::Release,
     ]);
-    let result = ExecutionResult { outcome: Ok(VALUE), update: Some(VALUE), draws: vec![VALUE] };
+    let result = ExecutionResult {
+        outcome: Ok(VALUE),
+        update: Some(VALUE),
+        draws: vec![VALUE],
+        patience: None,
+    };
     let body = [
         ToSerializer::Ack(Ack { held: 1, stored: 1, backlog_mib: 2, wanted: 3, is_retiring: true }),
         ToSerializer::Nest { request_id: request_id(), step: step() },

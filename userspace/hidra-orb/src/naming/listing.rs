@@ -8,6 +8,7 @@ use hidra_orb_core::replication::Details;
 use hidra_orb_core::Peer;
 use serde::Serialize;
 
+use super::{check_name, not_bound};
 use crate::object::Patience;
 use crate::root::{Named, RootRef};
 use crate::runtime::address_of;
@@ -33,11 +34,13 @@ impl Orb {
         self.bindings_of(None, patience)
     }
 
-    pub(crate) fn bindings_of(
-        &self,
-        only: Option<&str>,
-        patience: Duration,
-    ) -> Result<Vec<Binding>> {
+    /// One name, likewise.
+    pub fn binding(&self, name: &str, patience: Duration) -> Result<Binding> {
+        check_name(name)?;
+        self.bindings_of(Some(name), patience)?.pop().ok_or_else(|| not_bound(name))
+    }
+
+    fn bindings_of(&self, only: Option<&str>, patience: Duration) -> Result<Vec<Binding>> {
         self.runtime().catch_up()?;
         let is_wanted = |name: &str| only.is_none_or(|only| only == name);
         let members = self.claimants(only)?;

@@ -1,6 +1,7 @@
 //! What an operation of a replicated object can do beyond its own state.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use hidra_orb_core::replication::{Outcome, Recorder, Replay, TaskId};
 use hidra_orb_core::Selector;
@@ -46,6 +47,18 @@ pub fn draw<T: Serialize + DeserializeOwned>(make: impl FnOnce() -> T) -> T {
         recorder.borrow_mut().drew(encode(&value, Vec::new()).expect("a drawn value").into());
         value
     })
+}
+
+/// Makes a `local` operation a feed of commits: its result is dropped, and it runs again after the
+/// object's next update. Once the call has waited for `patience`, or for 10 s, its result stands.
+///
+/// Call it when there is nothing new to tell, and return the result that says so. The wait costs no
+/// thread, and a failover only moves it to another replica. It does nothing in a write, in a nested
+/// call, or in the checked style, so a caller that loops should pause after an early, empty answer.
+pub fn wait_for_update(patience: Duration) {
+    if EXECUTING.is_set() {
+        EXECUTING.with(|it| it.recorder.borrow_mut().wait_for_update(patience));
+    }
 }
 
 /// Makes a call and waits for it, if this thread is running an operation of a replicated object.

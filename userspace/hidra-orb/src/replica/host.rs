@@ -1,6 +1,6 @@
 //! A process's replicas, which outlast its ports.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -15,6 +15,7 @@ use super::data_dir::DataDir;
 use super::disk::{Disk, Folder};
 use super::machine::Machine;
 use super::tasks::Hosted;
+use super::ticker::Ticker;
 use super::updates::ByUpdates;
 use super::whole::Whole;
 use super::{snapshot, Draft, ReplicaRole, Replicated, Start};
@@ -46,6 +47,7 @@ struct Shared {
     disk: Mutex<Option<Arc<Disk>>>,
     /// The replicas that store nothing for now, since another process has their folders.
     locked_out: Mutex<Vec<(String, Folder)>>,
+    ticker: Arc<Ticker>,
 }
 
 /// One replica of an object.
@@ -66,7 +68,11 @@ impl Host {
         options.check_in.get_or_insert(CHECK_IN);
         let orb = Mutex::new(Some(Orb::open_with(options.clone())?));
         let (data_dir, (moved, disk, locked_out)) = (DataDir::find(&options)?, Default::default());
-        let shared = Arc::new(Shared { options, orb, moved, data_dir, disk, locked_out });
+        let shared = Arc::new_cyclic(|shared: &Weak<Shared>| {
+            let shared = shared.clone();
+            let ticker = Ticker::new(move || shared.upgrade()?.orb.lock().clone());
+            Shared { options, orb, moved, data_dir, disk, locked_out, ticker }
+        });
         let failed = |error: io::Error| hidra::Error::System { action: "start the host", error };
         let supervisor = thread::Builder::new().name("orb-host".into());
         supervisor
@@ -101,7 +107,8 @@ impl Host {
         S: Replicated,
     {
         let is_new = start.state.is_some();
-        self.add(name, Box::new(ByUpdates::new::<R>(start.state.take())), is_new, start)
+        let ticks = self.0.ticker.demand(name, R::INTERFACE);
+        self.add(name, Box::new(ByUpdates::new::<R>(start.state.take(), ticks)), is_new, start)
     }
 
     /// Stops in good order, as a program should on SIGTERM. The other replicas take over at once,
@@ -135,6 +142,7 @@ impl Host {
         };
         let saved = start.snapshot.as_ref().map(|file| snapshot::read(&program, &*machine, file));
         let saved = saved.transpose().map_err(|it| Error::refused(ErrorKind::BadValue, it))?;
+        machine.request_ticks().map_err(|it| Error::refused(ErrorKind::Unsupported, it))?;
         let (settings, lineage) = saved.clone().flatten().unzip();
         let settings = start.settings(settings.unwrap_or_default());
         if let Style::Checked { k: 0, .. } | Style::Checked { patience_ms: 0, .. } = settings.style

@@ -29,6 +29,10 @@ pub trait Machine: Send + Sync {
     fn restore(&self, format: u32, snapshot: &[u8]) -> Result<(), String>;
     /// The state has come from a snapshot file, and is about to be a new object's.
     fn after_restore(&self) {}
+    /// Has ticks sent if the state has a timer. `apply` and `restore` do so too.
+    fn request_ticks(&self) -> Result<(), String> {
+        Ok(())
+    }
 }
 
 /// Passes on a state in parts, so that it is never in memory twice.

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use super::inspect::not_replicated;
 use super::{Availability, Digest, Replicas};
 use crate::call::call;
-use crate::naming::{check_name, not_bound};
 use crate::root::RootRef;
 use crate::runtime::peer_of;
 use crate::servant::{Request, Response, Servant};
@@ -80,9 +79,7 @@ impl Orb {
     }
 
     pub(super) fn replicas(&self, name: &str) -> Result<Replicas> {
-        check_name(name)?;
-        let binding = self.bindings_of(Some(name), self.runtime().options.timeout)?.pop();
-        let binding = binding.ok_or_else(|| not_bound(name))?;
+        let binding = self.binding(name, self.runtime().options.timeout)?;
         binding.replication.ok_or_else(|| match binding.interface {
             Some(_) => not_replicated(name),
             None => Error::refused(ErrorKind::TimedOut, format!("{name:?} does not answer")),

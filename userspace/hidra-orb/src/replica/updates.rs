@@ -2,12 +2,14 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::Serialize;
 
 use super::machine::{check_spent, decode, decode_next, encode, Capture, Machine, NO_STATE};
+use super::ticker::TickDemand;
 use crate::marshal::USUAL_BYTES;
 use crate::servant::{Request, Response, Servant};
 use crate::{Completion, Error, ErrorKind, Interface, Skeleton};
@@ -41,6 +43,11 @@ pub trait Replicated: Send + Sync + Sized + 'static {
     /// Changes a state that [`Start::restore`](crate::Start::restore) has read from a file, before
     /// it becomes the object's. It runs on one replica only, so it may read the clock.
     fn after_restore(&mut self) {}
+
+    /// For a state with [`Timers`](crate::Timers), what their `next_tick` says.
+    fn next_tick(&self) -> Option<Duration> {
+        None
+    }
 
     /// Reads a snapshot of an earlier format. By default it is read as the present type.
     fn migrate_snapshot(earlier: &mut Earlier) -> crate::Result<Self::Snapshot> {
@@ -88,13 +95,14 @@ impl Earlier<'_> {
 /// What an operation sees of a [`Replicated`] state: it can read it, and ask for changes.
 pub struct Draft<S: Replicated> {
     state: Arc<S>,
+    format: u32,
     updates: Mutex<Vec<S::Update>>,
 }
 
 impl<S: Replicated> Draft<S> {
     /// A state on which a unit test can call operations, with no cluster.
     pub fn new(state: S) -> Self {
-        Self { state: Arc::new(state), updates: Mutex::default() }
+        Self { state: Arc::new(state), format: S::FORMAT, updates: Mutex::default() }
     }
 
     /// Applies the updates that were asked for, as the replicas do after each operation.
@@ -107,6 +115,12 @@ impl<S: Replicated> Draft<S> {
         let updates = bytes.and_then(|it| decode::<Vec<S::Update>>(&it)).expect("an update");
         let state = Arc::get_mut(&mut self.state).expect("only a running operation shares it");
         updates.into_iter().for_each(|update| state.apply(update));
+    }
+
+    /// The format that the object is in. It is below [`Replicated::FORMAT`] until all replicas are upgraded.
+    /// It is no method, so that it hides none of the state's.
+    pub fn format_of(draft: &Self) -> u32 {
+        draft.format
     }
 
     /// Has every replica apply `update` once the operation has returned a result or an exception.
@@ -128,11 +142,13 @@ pub struct ByUpdates<S: Replicated> {
     interface: &'static Interface,
     dispatch: fn(&Servant<Draft<S>>, &Request) -> Response,
     state: Mutex<Option<Arc<S>>>,
+    ticks: Arc<TickDemand>,
 }
 
 impl<S: Replicated> ByUpdates<S> {
-    pub fn new<R: Skeleton<Draft<S>>>(state: Option<S>) -> Self {
-        Self { interface: R::INTERFACE, dispatch: R::dispatch, state: state.map(Arc::new).into() }
+    pub fn new<R: Skeleton<Draft<S>>>(state: Option<S>, ticks: Arc<TickDemand>) -> Self {
+        let state = state.map(Arc::new).into();
+        Self { interface: R::INTERFACE, dispatch: R::dispatch, state, ticks }
     }
 }
 
@@ -147,7 +163,7 @@ impl<S: Replicated> Machine for ByUpdates<S> {
         format: u32,
     ) -> Result<(Response, Option<Vec<u8>>), String> {
         let state = self.state.lock().clone().ok_or(NO_STATE)?;
-        let draft = Servant::new(Draft { state, updates: Mutex::default() });
+        let draft = Servant::new(Draft { state, format, updates: Mutex::default() });
         let response = (self.dispatch)(&draft, request);
         let updates = std::mem::take(&mut *draft.shared().updates.lock());
         // In format 0 an update is a whole state.
@@ -180,7 +196,7 @@ impl<S: Replicated> Machine for ByUpdates<S> {
         let state =
             Arc::get_mut(state.as_mut().ok_or(NO_STATE)?).ok_or("an operation is running")?;
         Vec::into_iter(updates).for_each(|update| state.apply(update));
-        Ok(())
+        self.ticks.update(state.next_tick())
     }
 
     fn capture(&self) -> Result<Capture, String> {
@@ -194,10 +210,14 @@ impl<S: Replicated> Machine for ByUpdates<S> {
             false => Earlier { format, bytes }.migrate(S::migrate_snapshot)?,
         };
         *self.state.lock() = Some(Arc::new(S::restore(snapshot)));
-        Ok(())
+        self.request_ticks()
     }
 
     fn after_restore(&self) {
         self.state.lock().as_mut().and_then(Arc::get_mut).into_iter().for_each(S::after_restore);
+    }
+
+    fn request_ticks(&self) -> Result<(), String> {
+        self.ticks.update(self.state.lock().as_ref().and_then(|state| state.next_tick()))
     }
 }

@@ -19,7 +19,7 @@ use crate::{Id, World, MS};
 
 pub use self::disk::{Disk, DiskFault};
 pub use self::ending::wind_down;
-pub use self::history::{Call, History, Write};
+pub use self::history::{Call, History, State, Write};
 pub use self::servant::child_of;
 use self::servant::{decode, encode, InlineServants, Servant};
 pub use self::storing::Disks;
@@ -112,6 +112,8 @@ pub struct Replicas {
     pub padding: usize,
     /// The calls whose executions are held up.
     pub gated: BTreeSet<u64>,
+    /// The reads that wait for an update: for how long, and the state that each saw first.
+    pub waiting: BTreeMap<u64, (Duration, Option<State>)>,
     /// Each execution that has begun, and where.
     pub executions: Vec<(Slot, Write)>,
     /// The outcome of each nested call that an execution waited for.
@@ -165,6 +167,7 @@ impl Replicas {
             aborts_some: false,
             padding: 0,
             gated: BTreeSet::new(),
+            waiting: BTreeMap::new(),
             executions: Vec::new(),
             nested: Vec::new(),
             images: 0,
@@ -351,6 +354,9 @@ impl Replicas {
             for _ in 0..[1, 1, 1, 3][world.rng.usize(..4)] {
                 let timeout = Duration::from_millis([1, 30, 3_000, 3_000][world.rng.usize(..4)]);
                 let is_oneway = operation != GET && world.rng.u32(..10) == 0;
+                if operation == GET && self.next_serial() % 3 == 0 {
+                    self.waiting.insert(self.next_serial(), (timeout / 20, None));
+                }
                 self.call(world, process, (object, operation), is_oneway, timeout);
             }
         }

@@ -68,13 +68,14 @@ impl InlineServants<'_> {
 }
 
 impl Servants for InlineServants<'_> {
-    fn execute(&mut self, name: &str, it: Execution) -> ExecutionResult {
+    fn execute(&mut self, name: &str, mut it: Execution) -> ExecutionResult {
         let (serial, given): (u64, Option<u64>) = decode(&it.arguments);
         let (execution, seen) = (self.0.executions.len(), *self.state(name));
         let nonce = given.unwrap_or(execution as u64);
         let write = Write { serial, operation: it.operation, execution, nonce, seen };
         self.0.executions.push((self.1, write));
         self.0.inline_executions += 1;
+        self.0.consider_waiting(write, &mut it.recorder);
         it.recorder.close(Ok(encode(&write)), (it.operation != GET).then(|| encode(&write)))
     }
 
@@ -86,6 +87,15 @@ impl Servants for InlineServants<'_> {
 }
 
 impl Replicas {
+    /// A read that waits has nothing to tell as long as it sees the state that it saw first.
+    fn consider_waiting(&mut self, read: Write, recorder: &mut Recorder) {
+        if let Some((patience, first_seen)) = self.waiting.get_mut(&read.serial) {
+            if *first_seen.get_or_insert(read.seen) == read.seen {
+                recorder.wait_for_update(*patience);
+            }
+        }
+    }
+
     pub(super) fn begin_task(
         &mut self,
         world: &mut World,
@@ -114,7 +124,13 @@ impl Replicas {
                 }
                 let (execution, seen) = (self.executions.len(), servant.state);
                 let write = Write { serial, operation, execution, nonce, seen };
-                servant.running.insert(id, Some(Run { write, recorder, calls: 0, verdict: None }));
+                self.consider_waiting(write, &mut recorder);
+                let run = Run { write, recorder, calls: 0, verdict: None };
+                self.servants
+                    .get_mut(&(process.slot, object))
+                    .unwrap()
+                    .running
+                    .insert(id, Some(run));
                 self.executions.push((process.slot, write));
                 process.plan(later, Action::Proceed(object, id));
             }

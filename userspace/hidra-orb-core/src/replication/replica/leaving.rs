@@ -5,7 +5,7 @@ use crate::replication::context::Context;
 use crate::replication::enrolment::{Enrolled, Observations};
 use crate::replication::origin::RecoveredState;
 use crate::replication::record::{InSyncReplica, Record};
-use crate::replication::state::{Group, ReplicaState};
+use crate::replication::state::{Group, ReplicaState, WaitingReads};
 use crate::replication::status::name_nodes;
 use crate::replication::storage::{Source, Store};
 use crate::replication::style::Style;
@@ -173,6 +173,7 @@ impl Replica {
         self.state.cancel_replies(|_| true).for_each(drop);
         self.state.confirming.reset();
         self.state.parked.clear();
+        self.state.waiting_reads = WaitingReads::default();
         self.state.store.iter_mut().for_each(Store::abandon_snapshot);
         (self.checkpoint, self.lineage_index) = (None, 0);
         self.abandon_nested_calls(cx);

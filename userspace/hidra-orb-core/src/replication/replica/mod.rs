@@ -191,6 +191,7 @@ impl Replica {
             self.close_by.into_iter().for_each(|_| serializer.drain_briefly(cx.now));
             serializer.advance(&mut self.state, cx);
         }
+        self.state.resume_reads(cx.now);
         if self.is_current(cx.me) {
             self.state.confirm_reads(cx);
         } else {
@@ -242,11 +243,21 @@ impl Replica {
         let serializer = if let Role::Leading(it) = &self.role { it.deadline() } else { None };
         let store = self.state.store.as_ref().and_then(Store::deadline);
         let ack = if let Role::Following(it) = &self.role { it.acknowledge_at } else { None };
+        let waiting = self.state.waiting_reads.deadline();
         let confirming = self.state.confirming.deadline();
-        [serializer, store, ack, confirming, self.lease_poll, self.close_by, self.stall_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            serializer,
+            store,
+            ack,
+            waiting,
+            confirming,
+            self.lease_poll,
+            self.close_by,
+            self.stall_deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn out_of_sync(name: String, program: Program, recovered: RecoveredState) -> Self {

@@ -37,7 +37,7 @@ impl Replica {
         match (query, &mut self.role) {
             (Query::Locate { after }, _) => _ = self.locate_requests.insert(from, after),
             (Query::Read { call, invocation }, _) => {
-                self.handle_read(from, call, invocation, servants)
+                self.handle_read(cx.now, (from, call), invocation, servants)
             }
             (Query::Write(write) | Query::WriteWhenAble(write), Role::Leading(it))
                 if it.epoch() == write.epoch =>
@@ -49,7 +49,7 @@ impl Replica {
                     && request_id.session == Session::Client(from)
                     && interface.select(&invocation.selector).is_ok_and(is_local)
                 {
-                    return self.handle_read(from, call, invocation, servants);
+                    return self.handle_read(cx.now, (from, call), invocation, servants);
                 }
                 let deadline = cx.now + Time::from_micros(patience_us);
                 let caller = (from, call);
@@ -110,8 +110,8 @@ impl Replica {
 
     fn handle_read(
         &mut self,
-        caller: Peer,
-        call: CallId,
+        now: Time,
+        (caller, call): (Peer, CallId),
         invocation: Invocation,
         servants: &mut dyn Servants,
     ) {
@@ -128,7 +128,8 @@ impl Replica {
         });
         match operation {
             Ok(operation) => {
-                state.read(Read { caller, call, operation, invocation }, Some(servants))
+                let read = Read { caller, call, operation, invocation, waits_since: Some(now) };
+                state.read(read, Some(servants))
             }
             Err(error) => state.reply_after(
                 0,

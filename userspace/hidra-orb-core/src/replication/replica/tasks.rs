@@ -4,20 +4,20 @@ use super::{Replica, Role};
 use crate::replication::context::{Context, Parent, STALL};
 use crate::replication::index::Index;
 use crate::replication::record::{digest, ExecutionResult, Outcome, Record, RequestId, Step};
-use crate::replication::state::{
-    Continuation, PendingReply, ReplyKind, SnapshotPurpose, Task, TaskId,
-};
+use crate::replication::state::{Continuation, SnapshotPurpose, Task, TaskId};
 use crate::replication::wire::ToSerializer;
 use crate::{Completion, Error, ErrorKind, Event, Time};
 
 impl Replica {
     pub fn executed(&mut self, cx: &mut Context, task: TaskId, result: ExecutionResult) {
-        let result = result.within_limits(self.state.metadata.style.reruns());
-        match self.state.work.finish(task) {
-            Some(Continuation::Read { caller, call, round, seen }) if self.is_current(cx.me) => {
-                let reply =
-                    PendingReply { caller, call, outcome: result.outcome, kind: ReplyKind::Read };
-                self.state.confirming.hold(round, seen, reply);
+        let continuation = self.state.work.finish(task);
+        let result = match continuation {
+            Some(Continuation::Read(_)) => result,
+            _ => result.within_limits(self.state.metadata.style.reruns()),
+        };
+        match continuation {
+            Some(Continuation::Read(read)) if self.is_current(cx.me) => {
+                self.state.conclude_read(read, result);
             }
             Some(Continuation::Write { epoch, request_id }) => {
                 self.tell_serializer(cx, epoch, ToSerializer::Executed { request_id, result });

@@ -43,15 +43,21 @@ pub struct Confirming {
 
 impl Confirming {
     /// The round for a read that has just come.
-    pub fn ask(&mut self) -> u64 {
-        self.wanted = self.begun + 1;
-        self.wanted
+    pub fn next_round(&self) -> u64 {
+        self.begun + 1
+    }
+
+    pub fn ask(&mut self, round: u64) {
+        self.wanted = self.wanted.max(round);
+    }
+
+    pub fn is_void(&self, round: u64) -> bool {
+        round <= self.void
     }
 
     pub fn hold(&mut self, round: u64, seen: Index, reply: PendingReply) {
-        if round > self.void {
-            self.replies.entry(round).or_default().push((seen, reply));
-        }
+        self.ask(round);
+        self.replies.entry(round).or_default().push((seen, reply));
     }
 
     pub fn stop_asking(&mut self) {

@@ -4,6 +4,7 @@
 
 mod confirming;
 mod group;
+mod reads;
 mod replies;
 mod work;
 
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use self::confirming::Confirming;
 pub use self::confirming::InSyncVersion;
 pub use self::group::Group;
+pub use self::reads::{Read, WaitingReads};
 pub use self::replies::{PendingReply, ReplyKind};
 use self::work::Work;
 pub use self::work::{
@@ -28,15 +30,7 @@ use super::settings::Program;
 use super::status::name_nodes;
 use super::storage::{Head, ImageWriter, Store};
 use super::wire::{MemberStatus, Watermarks};
-use crate::{limits, CallId, DequeMap, Error, ErrorKind, Interface, Peer};
-
-/// A call to a `local` operation.
-pub struct Read {
-    pub caller: Peer,
-    pub call: CallId,
-    pub operation: usize,
-    pub invocation: Invocation,
-}
+use crate::{limits, DequeMap, Error, ErrorKind, Interface, Peer};
 
 pub struct ReplicaState {
     /// It outlasts the port and, with a store, the process.
@@ -53,6 +47,7 @@ pub struct ReplicaState {
     pub confirming: Confirming,
     /// The reads that wait for a transaction's verdict.
     pub parked: Vec<Read>,
+    pub waiting_reads: WaitingReads,
     /// Why it must end, such as a record that its servant cannot run.
     pub ending: Option<Result<(), Error>>,
     /// Whether it has asked to be taken out of the enrolment.
@@ -77,6 +72,7 @@ impl ReplicaState {
             store,
             confirming: Confirming::default(),
             parked: Vec::new(),
+            waiting_reads: WaitingReads::default(),
             ending: None,
             is_retiring: false,
             pending_replies: DequeMap::default(),
@@ -298,29 +294,5 @@ impl ReplicaState {
             continuation,
         );
         Ok(())
-    }
-
-    /// Every committed record is held here, so the read sees it. It may see more, and then waits.
-    /// A transaction that is prepared here may have committed elsewhere, so it waits for that too.
-    pub fn read(&mut self, read: Read, servants: Option<&mut dyn Servants>) {
-        if self.metadata.prepared.is_some() {
-            return self.parked.push(read);
-        }
-        let Read { caller, call, operation, invocation } = read;
-        let seen = self.last_change().saturating_sub(self.metadata.style.max_loss());
-        let round = self.confirming.ask();
-        let input = ExecutionInput::new(invocation, Vec::new());
-        if let Some(servants) = servants.filter(|_| self.may_run_inline()) {
-            let result = servants.execute(&self.group.name, self.work.execution(operation, input));
-            let outcome = result.within_limits(false).outcome;
-            let reply = PendingReply { caller, call, outcome, kind: ReplyKind::Read };
-            return self.confirming.hold(round, seen, reply);
-        }
-        self.work.execute(operation, input, Continuation::Read { caller, call, round, seen });
-    }
-
-    /// The last record on which what a read sees depends. The first stands for the object's creation.
-    pub fn last_change(&self) -> Index {
-        self.metadata.last_effect.1.max(1)
     }
 }

@@ -8,13 +8,14 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
+use super::reads::RunningRead;
 use crate::replication::index::Index;
 use crate::replication::record::ExecutionResult;
 use crate::replication::record::{Invocation, Lineage, Phase, RequestId, Step, OVERHEAD_BYTES};
 use crate::replication::recorder::Recorder;
 use crate::replication::settings::{Program, Settings};
 use crate::schedule::{Schedule, ALONE};
-use crate::{CallId, Error, Peer, Selector};
+use crate::{Error, Selector};
 
 /// Names a task within its replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,13 +80,8 @@ pub enum SnapshotPurpose {
 
 /// What follows the end of a task.
 pub enum Continuation {
-    /// A reply, once `round` is confirmed and `seen` is committed.
-    Read {
-        caller: Peer,
-        call: CallId,
-        round: u64,
-        seen: Index,
-    },
+    /// A reply, or a wait for the next update.
+    Read(RunningRead),
     /// A report to the serializer of `epoch`.
     Write {
         epoch: u64,

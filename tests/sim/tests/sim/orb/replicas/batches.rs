@@ -26,7 +26,7 @@ impl Scenario {
         })
     }
 
-    fn messages_of(&self, slot: usize) -> [u64; 2] {
+    pub(super) fn messages_of(&self, slot: usize) -> [u64; 2] {
         let counters = self.world.counters(self.node(slot));
         [counters.messages_sent, counters.messages_received]
     }

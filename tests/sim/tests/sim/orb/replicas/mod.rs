@@ -9,6 +9,7 @@ mod life;
 mod seeds;
 mod styles;
 mod transactions;
+mod waiting;
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
