@@ -1,12 +1,16 @@
-//! The conventions that HIDRA's commands share: how a time is written, and what help exits with.
+//! What HIDRA's commands share: how a time is written, what help exits with, and running a user's command.
 
-#![forbid(unsafe_code)]
+mod process_group;
+mod signals;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
+
+pub use self::process_group::ProcessGroup;
+pub use self::signals::{child_command, Caught, Signals};
 
 /// The exit status of a command line that was not carried out.
 const USAGE: u8 = 2;

@@ -23,8 +23,8 @@ impl Lock {
         Self { owner, token, ttl_ms, since: now() }
     }
 
-    pub fn has_expired(&self) -> bool {
-        now() >= self.since + Duration::from_millis(self.ttl_ms.into())
+    pub fn remaining(&self) -> Duration {
+        (self.since + Duration::from_millis(self.ttl_ms.into())).saturating_sub(now())
     }
 }
 
@@ -33,12 +33,12 @@ fn now() -> Duration {
     clock_gettime(ClockId::CLOCK_MONOTONIC_RAW).expect("Linux has this clock").into()
 }
 
-/// The number that a new or restored store counts its tokens from, given the last that it knows of.
+/// The number that a store counts its tokens or revisions from, given the last that it knows of.
 ///
-/// It cannot know of the later ones. But a store grants less than one lock a microsecond, so its
-/// tokens stay behind the wall clock, which those of format 1 were read from. If the clock is not
-/// ahead of `last`, one of the two is wrong, and their sum still skips all that can have followed.
-pub fn token_base(last: u64) -> u64 {
+/// It cannot know of the later ones. But a store gives out less than one a microsecond, so they stay
+/// behind the wall clock, which the tokens of format 1 were read from. If the clock is not ahead of
+/// `last`, one of the two is wrong, and their sum still skips all that can have followed.
+pub fn count_from_clock(last: u64) -> u64 {
     let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
     if wall > last {
         wall

@@ -2,67 +2,98 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut};
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// How many entries the first write after a snapshot copies.
 const CHUNK: usize = 128;
 
+type Tree<K, V> = immutable_chunkmap::map::Map<K, V, CHUNK>;
+
 /// It is encoded as a `BTreeMap` is: in the order of its keys, whatever its history.
 #[derive(Clone)]
-pub struct Map<V: Clone>(immutable_chunkmap::map::Map<Arc<str>, V, CHUNK>);
+pub struct Map<K: Ord + Clone, V: Clone = ()>(Tree<K, V>);
 
-impl<V: Clone> Map<V> {
-    pub fn get(&self, key: &str) -> Option<&V> {
-        self.0.get(key)
-    }
-
-    pub fn set(&mut self, key: String, value: Option<V>) {
+impl<K: Ord + Clone, V: Clone> Map<K, V> {
+    pub fn set(&mut self, key: K, value: Option<V>) {
         match value {
-            Some(value) => self.0.insert_cow(key.into(), value),
-            None => self.0.remove_cow::<Arc<str>>(&key.into()),
+            Some(value) => self.0.insert_cow(key, value),
+            None => self.0.remove_cow(&key),
         };
     }
 }
 
-impl<V: Clone> Default for Map<V> {
+impl<K: Ord + Clone, V: Clone> Deref for Map<K, V> {
+    type Target = Tree<K, V>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> DerefMut for Map<K, V> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> Default for Map<K, V> {
     fn default() -> Self {
         Self(Default::default())
     }
 }
 
-impl<V: Clone + Serialize> Serialize for Map<V> {
+/// Takes a chunk at a time. For sorted keys, that is several times as fast as an entry at a time.
+impl<K: Ord + Clone, V: Clone> FromIterator<(K, V)> for Map<K, V> {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let (mut tree, mut entries) = (Tree::new(), entries.into_iter().peekable());
+        while entries.peek().is_some() {
+            tree = tree.insert_many(entries.by_ref().take(CHUNK));
+        }
+        Self(tree)
+    }
+}
+
+impl<K: Ord + Clone + Serialize, V: Clone + Serialize> Serialize for Map<K, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
+        Counted(self.len(), || self.0.into_iter()).serialize(serializer)
     }
 }
 
-impl<'de, V: Clone + Deserialize<'de>> Deserialize<'de> for Map<V> {
+impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Deserialize<'de>
+    for Map<K, V>
+{
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Loader(PhantomData))
+        deserializer.deserialize_seq(Loader(PhantomData))
     }
 }
 
-/// Loads a chunk at a time, which is several times as fast as the library's entry at a time.
-struct Loader<V>(PhantomData<V>);
+/// So many items, which are encoded as a sequence without being collected.
+pub struct Counted<F>(pub usize, pub F);
 
-impl<'de, V: Clone + Deserialize<'de>> Visitor<'de> for Loader<V> {
-    type Value = Map<V>;
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Counted<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeSeq;
+        let mut sequence = serializer.serialize_seq(Some(self.0))?;
+        self.1().try_for_each(|item| sequence.serialize_element(&item))?;
+        sequence.end()
+    }
+}
+
+struct Loader<K, V>(PhantomData<(K, V)>);
+
+impl<'de, K: Ord + Clone + Deserialize<'de>, V: Clone + Deserialize<'de>> Visitor<'de>
+    for Loader<K, V>
+{
+    type Value = Map<K, V>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a map")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Map<V>, A::Error> {
-        let (Map(mut map), mut chunk) = (Map::default(), Vec::with_capacity(CHUNK));
-        while let Some(entry) = entries.next_entry()? {
-            chunk.push(entry);
-            if chunk.len() == CHUNK {
-                map = map.insert_many(chunk.drain(..));
-            }
-        }
-        Ok(Map(map.insert_many(chunk)))
+    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| entries.next_element().transpose()).collect()
     }
 }

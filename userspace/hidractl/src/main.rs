@@ -8,8 +8,6 @@ mod commands;
 mod describe;
 mod draft;
 mod exporter;
-mod process_group;
-mod signals;
 mod timeline;
 mod values;
 

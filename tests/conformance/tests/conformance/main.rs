@@ -15,6 +15,7 @@ mod membership;
 mod messages;
 mod objects;
 mod quorum;
+mod store;
 mod tools;
 mod waiting;
 mod watching;

@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use hidra::{BootTime, Error, Event, EventKind, Node, NodeSet, Outcome, Registration, StepFlags};
+use hidra_cli::{child_command, ProcessGroup, Signals};
 
-use crate::process_group::ProcessGroup;
-use crate::signals::{child_command, Signals};
 use crate::values::duration;
 
 #[derive(clap::Args)]

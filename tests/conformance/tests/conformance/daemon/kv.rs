@@ -33,7 +33,7 @@ fn check_sample(sample: &[u8], token: u64) -> Result<hidra_orb::Replicas> {
     }
     cluster.kv_exits(1, &format!("renew door {token}"), REFUSED)?;
     assert!(store.lock("door", "bo", 1000)? > token);
-    cluster.await_replicas(1, "kv", |it| it.is_durable && it.format == 2)
+    cluster.await_replicas(1, "kv", |it| it.is_durable && it.format == 3)
 }
 
 #[test]
@@ -54,6 +54,21 @@ fn a_file_of_format_2_restores_whole_with_its_settings() -> Result<()> {
     )?;
     assert_eq!((replicas.style, replicas.min_replicas), (Style::Passive, 2));
     Ok(())
+}
+
+#[test]
+fn a_file_of_format_3_restores_whole_with_its_leases_and_bytes() -> Result<()> {
+    let sample = include_bytes!("../../../../frozen/kv-3-keys.snapshot");
+    check_sample(sample, 1_798_887_066_069_474)?;
+    let cluster = Cluster::start()?;
+    fs::write(cluster.file("1/sample"), sample)?;
+    let _only = KvServer::start(&cluster, 1, "--restore sample")?.serving()?;
+    assert!(cluster.kv(1, "--json get bytes")?.contains(r#""value_base64":"/wA=""#));
+    assert!(cluster.kv(1, "--json get key-7")?.contains(r#""version":3"#));
+    let store: StoreRef = cluster.orb(1)?.resolve("kv")?;
+    assert_eq!(store.time_to_live(0x3acb3b1cd1c17034)?.ttl_ms, 86_400_000);
+    store.revoke(0x3acb3b1cd1c17034)?;
+    cluster.kv_exits(1, "get leased", REFUSED).map(drop)
 }
 
 #[test]

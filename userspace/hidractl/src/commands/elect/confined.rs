@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hidra::SteadyTime;
+use hidra_cli::Signals;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::libc;
@@ -27,8 +28,6 @@ use nix::sys::signal::{self, SigEvent, SigevNotify, Signal};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 use nix::unistd::{self, ForkResult, Pid};
-
-use crate::signals::Signals;
 
 /// The exit statuses that `env` and shells give a command that they could not run.
 const SETUP_FAILED: u8 = 125;
@@ -274,7 +273,7 @@ mod tests {
     use std::sync::Mutex;
 
     use super::*;
-    use crate::signals::child_command;
+    use hidra_cli::child_command;
 
     /// Leaves a detached process behind that holds stdout, and says when it is there.
     const SPREAD: &str = "setsid sh -c 'echo; exec sleep 600' &";

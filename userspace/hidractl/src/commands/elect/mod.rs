@@ -16,11 +16,11 @@ use std::time::Duration;
 use anyhow::{ensure, Result};
 use hidra::{Address, BootTime, Delivery, Endpoint, Error, Inbox, Node, Port, PortOptions};
 use hidra::{SocketProblem, Status, SteadyTime, Wait};
+use hidra_cli::{child_command, Signals};
 use nix::sys::signal::Signal;
 
 use self::confined::{Confined, Ending, KillTimer, SIGNALLED};
 use self::succession::{announcement, longest_grace, Succession};
-use crate::signals::{child_command, Signals};
 use crate::values::duration;
 
 /// How often to look again at what gives no notice: the lease, and room to send.

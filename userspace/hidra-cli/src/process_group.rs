@@ -45,6 +45,11 @@ impl ProcessGroup {
         }
     }
 
+    /// Sends a signal to all that is left of the group.
+    pub fn signal(&self, signal: Signal) {
+        let _ = killpg(Pid::from_raw(self.leader.id() as i32), signal);
+    }
+
     /// How the command ended, if it has.
     pub fn try_wait(&mut self) -> Result<Option<ExitStatus>> {
         Ok(self.leader.try_wait()?)
@@ -54,7 +59,7 @@ impl ProcessGroup {
 impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if !matches!(self.leader.try_wait(), Ok(Some(status)) if status.success()) {
-            let _ = killpg(Pid::from_raw(self.leader.id() as i32), Signal::SIGKILL);
+            self.signal(Signal::SIGKILL);
             let _ = self.leader.wait();
         }
         end(&mut self.watcher);

@@ -9,7 +9,8 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use hidra_kv::StoreRef;
 use hidra_orb::{Error, ErrorKind};
 
-use crate::request::{Answer, Request, REFUSED};
+use crate::output::{Answer, Format, REFUSED};
+use crate::request::Request;
 use crate::script::{Entry, Script};
 use crate::words;
 
@@ -21,7 +22,7 @@ struct Line {
 }
 
 /// It succeeds only if every request was done.
-pub fn run(connect: impl Fn() -> Result<StoreRef, Error>) -> Result<ExitCode> {
+pub fn run(connect: impl Fn() -> Result<StoreRef, Error>, format: Format) -> Result<ExitCode> {
     let (mut script, mut grammar) = (Script::new(io::stdin().lock()), Line::command());
     let (mut store, mut has_refusal, mut has_error) = (None, false, false);
     while let Some(Entry { line, words }) = script.next_entry().context("cannot read stdin")? {
@@ -37,12 +38,7 @@ pub fn run(connect: impl Fn() -> Result<StoreRef, Error>) -> Result<ExitCode> {
         });
         has_refusal |= matches!(answer, Ok(Answer::Refused(_)));
         has_error |= answer.is_err();
-        let text = match answer {
-            Ok(Answer::Done(None)) => "ok".into(),
-            Ok(Answer::Done(Some(text))) => format!("ok {}", text.escape_debug()),
-            Ok(Answer::Refused(reason)) => format!("no {reason}"),
-            Err(error) => format!("error line {line}: {}", error.to_string().replace('\n', " ")),
-        };
+        let text = format.line(line, answer);
         writeln!(io::stdout(), "{text}").with_context(|| {
             format!("line {line} may have been done, but its answer is lost, so the batch ends")
         })?;

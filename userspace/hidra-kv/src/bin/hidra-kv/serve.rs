@@ -9,9 +9,14 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hidra_kv::{Contents, StoreRef};
+use hidra_kv::{Contents, Member, StoreRef};
+use hidra_orb::hidra::Node;
 use hidra_orb::{Host, Options, Replica, ReplicaRole, Start, Style, SNAPSHOT_MAGIC};
 use nix::sys::signal::Signal::{SIGINT, SIGTERM, SIGXFSZ};
+
+use crate::etcd::{self, Listeners};
+use crate::settings::Settings;
+use crate::Target;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("new"))]
@@ -40,6 +45,11 @@ pub struct Args {
     /// The others go on without this replica if it stands still for so long
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = hidra_cli::duration)]
     check_in: Duration,
+    /// From now on the store keeps so much history, unless a client compacts it [default: as it is, which is 4MiB until a replica has had --listen, and then 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = etcd::size)]
+    history: Option<u64>,
+    #[command(flatten)]
+    etcd: etcd::Args,
 }
 
 impl Args {
@@ -70,32 +80,50 @@ impl Args {
 }
 
 /// Serves until a signal asks it to stop, or the replica ends.
-pub fn run(name: &str, args: &Args) -> Result<()> {
+pub fn run(target: &Target, args: Args) -> Result<()> {
     let (start, is_joining) = (args.start()?, !args.create && args.restore.is_none());
     // Threads inherit the mask. With SIGXFSZ in it, a limit on a file's size acts as a full disk.
     (SIGTERM | SIGINT | SIGXFSZ).thread_block()?;
     // To report that it cannot write to stderr, the subscriber would write there, and panic.
     tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
+    let listeners = Listeners::bind(&args.etcd)?;
     let host = Arc::new(Host::open_with(args.options())?);
+    let node = Node::open()?.status()?;
+    let urls = listeners.as_ref().map(Listeners::urls).unwrap_or_default();
+    let member = Member { node: node.node, name: args.etcd.name()?, urls };
+    let settings = Settings { target: target.clone(), member, history: args.history };
 
     let (ended, first_end) = mpsc::channel();
-    let (signalled, serving, name) = (ended.clone(), host.clone(), name.to_owned());
+    let (signalled, serving) = (ended.clone(), host.clone());
+    let gateway =
+        listeners.map(|it| it.serve(target, &node, &args.etcd, ended.clone())).transpose()?;
+    let await_gateway = move || gateway.iter().for_each(|it| it.await_connection());
     let await_signal = || Ok((SIGTERM | SIGINT).wait().map(drop)?);
     thread::Builder::new().spawn(move || signalled.send(await_signal()))?;
-    thread::Builder::new().spawn(move || ended.send(serve(&serving, &name, start, is_joining)))?;
+    thread::Builder::new()
+        .spawn(move || ended.send(serve(&serving, settings, start, is_joining, await_gateway)))?;
     let outcome = first_end.recv()?;
     let flushed = host.close();
     outcome.and(flushed.context("the replica could not flush its files"))
 }
 
 /// It goes on if nobody reads what it prints.
-fn serve(host: &Host, name: &str, start: Start<Contents>, is_joining: bool) -> Result<()> {
+fn serve(
+    host: &Host,
+    settings: Settings,
+    start: Start<Contents>,
+    is_joining: bool,
+    await_gateway: impl FnOnce(),
+) -> Result<()> {
+    let name = &settings.target.store.clone();
     let replica = host.replicate_by_updates::<StoreRef, _>(name, start)?;
     if is_joining && replica.role() == ReplicaRole::Waiting {
         let hint = "the first replica of a new store needs --create";
         let _ = writeln!(io::stderr(), "hidra-kv: joining {name:?}; {hint}");
     }
     replica.wait_until_current()?;
+    settings.publish()?;
+    await_gateway();
     let _ = writeln!(io::stdout(), "serving {name}");
     replica.wait().with_context(|| rescue(&replica))
 }

@@ -1,0 +1,21 @@
+//! The messages, servers and clients of etcd's v3 API. All of it is generated.
+
+#![allow(clippy::all)]
+
+pub use self::etcdserverpb::*;
+pub use self::mvccpb::{event, Event, KeyValue};
+
+/// The definitions, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
+
+pub mod authpb {
+    tonic::include_proto!("authpb");
+}
+
+mod etcdserverpb {
+    tonic::include_proto!("etcdserverpb");
+}
+
+mod mvccpb {
+    tonic::include_proto!("mvccpb");
+}
