@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use crate::site::{Program, Site};
 
 const CLIENT_PORT: u16 = 23790;
+const GATEWAY_PORT: u16 = 23791;
 const PEER_PORT: u16 = 23800;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -16,6 +17,8 @@ pub enum Kind {
         new: &'static str,
         each: &'static str,
     },
+    /// `hidra-kv` with its defaults, through etcd's API.
+    Gateway,
     Etcd,
 }
 
@@ -35,6 +38,10 @@ impl<'a> Store<'a> {
     fn serve(&mut self, node: usize, is_new: bool) -> Result<()> {
         let server = match self.kind {
             Kind::Hidra { new, each } => self.serve_hidra(node, (new, each), is_new),
+            Kind::Gateway => {
+                let listen = format!("--listen {}:{GATEWAY_PORT}", self.site.address(node));
+                self.serve_hidra(node, ("", &listen), is_new)
+            }
             Kind::Etcd => self.site.spawn(node, &self.etcd_script(node, is_new)),
         };
         self.servers.insert(node, server?);
@@ -50,7 +57,7 @@ impl<'a> Store<'a> {
         // `--create` would resume the last contender's store, with its style.
         let wipe = if is_new { r#"rm -rf "$HIDRA_DATA_DIR""# } else { "" };
         let create = if is_new && node == 1 { &format!("--create {new}") } else { "" };
-        let script = format!("{wipe}\nexec hidra-kv serve {create} {each} 2>>{node}.log");
+        let script = format!("{wipe}\necho $$ >{node}.hidra-kv.pid\nexec hidra-kv serve {create} {each} 2>>{node}.log");
         let mut server = self.site.spawn(node, &script)?;
         server.next_line().with_context(|| format!("hidra-kv did not start on node {node}"))?;
         Ok(server)
@@ -64,6 +71,7 @@ impl<'a> Store<'a> {
         let wipe = if is_new { format!("rm -rf {node}.etcd") } else { String::new() };
         format!(
             "{wipe}
+            echo $$ >{node}.etcd.pid
             exec etcd --name {node} --initial-cluster {members} --log-level fatal \
                 --listen-client-urls {client} --advertise-client-urls {client} \
                 --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} 2>>{node}.log"
@@ -74,6 +82,7 @@ impl<'a> Store<'a> {
     pub fn client(&self, node: usize, load: &str) -> String {
         match self.kind {
             Kind::Hidra { .. } => format!("kv {load}"),
+            Kind::Gateway => format!("etcd {}:{GATEWAY_PORT} {load}", self.site.address(node)),
             Kind::Etcd => format!("etcd {}:{CLIENT_PORT} {load}", self.site.address(node)),
         }
     }
@@ -93,6 +102,18 @@ impl<'a> Store<'a> {
             }
         }
         leader.context("no node has the leader")
+    }
+
+    /// A field of each server's status in `/proc`, in MiB.
+    pub fn memory(&self, field: &str) -> Result<Vec<f64>> {
+        let program = if self.kind == Kind::Etcd { "etcd" } else { "hidra-kv" };
+        let of_node = |node| {
+            let script = format!(
+                "exec awk '/^{field}:/ {{ print $2 }}' /proc/$(cat {node}.{program}.pid)/status"
+            );
+            Ok(self.site.spawn(node, &script)?.next_line()?.text.parse::<f64>()? / 1024.0)
+        };
+        (1..=self.site.size()).map(of_node).collect()
     }
 
     pub fn stop(self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The benchmarks. Each starts its own nodes, and yields one row or a few.
 
+mod api;
 mod broadcast;
 mod counts;
 mod failover;
@@ -43,6 +44,12 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("many-clients", store::many_clients),
     ("five-replicas", store::five_replicas),
     ("process-failover-native", store::process_failover),
+    ("etcd-write-rate", api::rate),
+    ("etcd-read-rate", api::rate),
+    ("etcd-write-latency", api::latency),
+    ("etcd-watch-latency", api::latency),
+    ("etcd-failover", api::failover),
+    ("etcd-memory", api::memory),
     ("broadcast", broadcast::rate),
     ("styles", store::styles),
     ("styles-native", store::styles),

@@ -61,9 +61,9 @@ fn compare<const N: usize>(
         let contenders = [("hidra-kv", (hidra, hidra.leader()?)), ("etcd", (etcd, etcd.leader()?))];
         let [hidra, etcd] =
             in_turn(contenders, |&(store, leader)| take_turn(site, store, leader, load))?;
-        let unit = match name.split('-').collect::<Vec<_>>()[..] {
-            [_, "latency", ..] => "us",
-            ["read", ..] => "reads/s",
+        let unit = match name {
+            _ if name.contains("latency") => "us",
+            _ if name.contains("read") => "reads/s",
             _ => "writes/s",
         };
         rows.push(Row { target, ..Row::new(name, unit, site.platform(), hidra).beside(etcd) });
@@ -71,7 +71,7 @@ fn compare<const N: usize>(
     stores.into_iter().try_for_each(Store::stop).map(|()| rows)
 }
 
-fn one_load(
+pub(super) fn one_load(
     name: &str,
     site: &dyn Site,
     kind: Kind,
@@ -125,7 +125,7 @@ pub fn five_replicas(name: &str) -> Result<Vec<Row>> {
     rates(name, 5, "", 1)
 }
 
-fn gaps(site: &dyn Site, label: &str, kind: Kind) -> Result<Series> {
+pub(super) fn gaps(site: &dyn Site, label: &str, kind: Kind) -> Result<Series> {
     let mut store = Store::start(site, kind)?;
     let gaps = (0..FAULTS).map(|_| store.kill_leader_under_writes()).collect::<Result<Vec<_>>>()?;
     store.stop().map(|()| Series::new(label, gaps.concat()))

@@ -3,9 +3,12 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use bytes::Bytes;
+use anyhow::{ensure, Context, Result};
+use bytes::{Buf, Bytes, BytesMut};
 use h2::client::{ResponseFuture, SendRequest};
+use h2::{RecvStream, SendStream};
+use hidra_etcd_proto::watch_request::RequestUnion;
+use hidra_etcd_proto::*;
 use prost::Message;
 use tokio::runtime::Runtime;
 
@@ -15,47 +18,23 @@ use crate::store::Client;
 const RETRY: Duration = Duration::from_millis(100);
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
+
 /// It holds all answers in flight. Otherwise those that are not yet read could keep out the awaited one.
 const WINDOW_BYTES: u32 = 4 << 20;
-
-/// `PutRequest`. Without a value, it is a linearizable `RangeRequest` too.
-#[derive(Message)]
-struct Put {
-    #[prost(string, tag = "1")]
-    key: String,
-    #[prost(string, tag = "2")]
-    value: String,
-}
-
-#[derive(Message)]
-struct RangeResponse {
-    #[prost(message, repeated, tag = "2")]
-    pairs: Vec<KeyValue>,
-}
-
-#[derive(Message)]
-struct KeyValue {
-    #[prost(string, tag = "5")]
-    value: String,
-}
-
-#[derive(Message)]
-struct StatusResponse {
-    #[prost(message, required, tag = "1")]
-    header: ResponseHeader,
-    #[prost(uint64, tag = "4")]
-    leader: u64,
-}
-
-#[derive(Message)]
-struct ResponseHeader {
-    #[prost(uint64, tag = "2")]
-    member_id: u64,
-}
+const WATCH_STREAMS: usize = 10;
 
 pub struct Etcd {
     runtime: Runtime,
     connection: SendRequest<Bytes>,
+    watches: Vec<Watches>,
+}
+
+/// A stream with some watchers.
+struct Watches {
+    _requests: SendStream<Bytes>,
+    responses: RecvStream,
+    buffer: BytesMut,
+    count: usize,
 }
 
 pub struct EtcdCall {
@@ -73,25 +52,57 @@ impl Etcd {
                 }
             };
             socket.set_nodelay(true)?;
-            let mut builder = h2::client::Builder::new();
-            builder.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
-            let (connection, driver) = builder.handshake(socket).await?;
+            let (connection, driver) = h2::client::Builder::new()
+                .initial_window_size(WINDOW_BYTES)
+                .initial_connection_window_size(WINDOW_BYTES)
+                .handshake(socket)
+                .await?;
             tokio::spawn(driver);
             anyhow::Ok(connection.ready().await?)
         })?;
-        Ok(Self { runtime, connection })
+        Ok(Self { runtime, connection, watches: Vec::new() })
     }
 
-    fn begin(&mut self, method: &str, request: &impl Message) -> Result<ResponseFuture> {
+    fn open(&mut self, method: &str) -> Result<(ResponseFuture, SendStream<Bytes>)> {
         let head = http::Request::post(format!("http://etcd/etcdserverpb.{method}"))
             .header("content-type", "application/grpc")
             .header("te", "trailers");
-        let mut body = [&[0][..], &(request.encoded_len() as u32).to_be_bytes()].concat();
-        request.encode_raw(&mut body);
-        let (response, mut stream) = self.connection.send_request(head.body(())?, false)?;
-        stream.send_data(body.into(), true)?;
+        Ok(self.connection.send_request(head.body(())?, false)?)
+    }
+
+    fn begin(&mut self, method: &str, request: &impl Message) -> Result<ResponseFuture> {
+        let (response, mut stream) = self.open(method)?;
+        stream.send_data(frame(request), true)?;
         Ok(response)
     }
+}
+
+impl Watches {
+    /// Reads one response for each watcher, which must have so many events.
+    async fn await_each(&mut self, events: usize) -> Result<()> {
+        for _ in 0..self.count {
+            let length = |buffer: &[u8]| {
+                Some(PREFIX_BYTES + buffer.get(1..PREFIX_BYTES)?.get_u32() as usize)
+            };
+            let length = loop {
+                if let Some(length) = length(&self.buffer).filter(|&it| it <= self.buffer.len()) {
+                    break length;
+                }
+                let part = self.responses.data().await.context("the watch has ended")??;
+                self.responses.flow_control().release_capacity(part.len())?;
+                self.buffer.extend_from_slice(&part);
+            };
+            let response = WatchResponse::decode(&self.buffer.split_to(length)[PREFIX_BYTES..])?;
+            ensure!(response.events.len() == events && !response.canceled, "{response:?}");
+        }
+        Ok(())
+    }
+}
+
+fn frame(message: &impl Message) -> Bytes {
+    let mut frame = [&[0][..], &(message.encoded_len() as u32).to_be_bytes()].concat();
+    message.encode_raw(&mut frame);
+    frame.into()
 }
 
 /// A call that fails has no body.
@@ -110,18 +121,40 @@ impl Client for Etcd {
     type Pending = EtcdCall;
 
     fn begin_write(&mut self, key: &str, value: &str) -> Result<EtcdCall> {
-        let request = Put { key: key.into(), value: value.into() };
+        let request = PutRequest { key: key.into(), value: value.into(), ..Default::default() };
         Ok(EtcdCall { response: self.begin("KV/Put", &request)? })
     }
 
     fn begin_read(&mut self, key: &str) -> Result<EtcdCall> {
-        let request = Put { key: key.into(), value: String::new() };
+        let request = RangeRequest { key: key.into(), ..Default::default() };
         Ok(EtcdCall { response: self.begin("KV/Range", &request)? })
     }
 
     fn finish(&mut self, EtcdCall { response }: EtcdCall) -> Result<Option<String>> {
-        let RangeResponse { mut pairs } = self.runtime.block_on(answer(response))?;
-        Ok(pairs.pop().map(|pair| pair.value))
+        // A put's answer is a range's without entries.
+        let RangeResponse { mut kvs, .. } = self.runtime.block_on(answer(response))?;
+        Ok(kvs.pop().map(|it| String::from_utf8(it.value)).transpose()?)
+    }
+
+    fn watch(&mut self, key: &str, watchers: usize) -> Result<()> {
+        let create = WatchCreateRequest { key: key.into(), ..Default::default() };
+        let request =
+            frame(&WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) });
+        for _ in 0..WATCH_STREAMS {
+            let ((response, mut requests), count) =
+                (self.open("Watch/Watch")?, watchers / WATCH_STREAMS);
+            requests.send_data(request.repeat(count).into(), false)?;
+            let responses = self.runtime.block_on(response)?.into_body();
+            let mut watches =
+                Watches { _requests: requests, responses, buffer: BytesMut::new(), count };
+            self.runtime.block_on(watches.await_each(0))?;
+            self.watches.push(watches);
+        }
+        Ok(())
+    }
+
+    fn await_events(&mut self) -> Result<()> {
+        self.watches.iter_mut().try_for_each(|it| self.runtime.block_on(it.await_each(1)))
     }
 
     fn write_persistently(&mut self, key: &str, value: &str) -> Result<()> {
@@ -139,7 +172,7 @@ impl Client for Etcd {
 
     fn is_beside_leader(&mut self) -> Result<bool> {
         let response = self.begin("Maintenance/Status", &())?;
-        let StatusResponse { header, leader } = self.runtime.block_on(answer(response))?;
-        Ok(header.member_id == leader)
+        let StatusResponse { header, leader, .. } = self.runtime.block_on(answer(response))?;
+        Ok(header.is_some_and(|it| it.member_id == leader))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Result};
 use hidra_kv::StoreRef;
 use hidra_orb::{Call, CallError, Orb, Reference};
 
@@ -13,6 +13,7 @@ use crate::report;
 
 /// So many writes come before a fault, and after it.
 const MARGIN: usize = 20;
+const WATCHERS: usize = 1000;
 
 pub trait Client {
     /// A call that is under way.
@@ -28,6 +29,16 @@ pub trait Client {
     /// Does all that a client must to get a write through a failure.
     fn write_persistently(&mut self, key: &str, value: &str) -> Result<()> {
         self.begin_write(key, value).and_then(|call| self.finish(call)).map(drop)
+    }
+
+    /// Starts so many watchers of a key.
+    fn watch(&mut self, _key: &str, _watchers: usize) -> Result<()> {
+        bail!("this client has no watches")
+    }
+
+    /// Waits until each has had its next event.
+    fn await_events(&mut self) -> Result<()> {
+        bail!("this client has no watches")
     }
 
     /// Whether the server on this node puts the writes in order.
@@ -57,6 +68,8 @@ enum Load {
     WriteRate,
     /// Linearizable reads a second
     ReadRate,
+    /// Microseconds from the start of a write until the last of 1,000 watchers has its event
+    WatchLatency,
     /// Write until the input ends, and print the longest gap in milliseconds
     Gap,
     /// Say whether this node has the leader, once a write has gone through
@@ -90,6 +103,14 @@ impl Args {
                     Ok(())
                 };
                 meter.rate(client, self.in_flight, |it| it.begin_read(any_key()), check)
+            }
+            Load::WatchLatency => {
+                client.watch(&keys[0], WATCHERS)?;
+                meter.latency(|| {
+                    let call = client.begin_write(&keys[0], value)?;
+                    client.await_events()?;
+                    client.finish(call).map(drop)
+                })
             }
             Load::Gap => {
                 let gap = longest_gap(|| client.write_persistently(any_key(), value))?;
