@@ -32,5 +32,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         format!("books! {{\n{items}}}"),
     )?;
     hidra_idl::compile("../../examples/replicated/bank.idl")?;
+    let timers = pages::blocks("docs/replicas.md", "Timers", "rust").concat();
+    fs::write(format!("{}/timers.listing", env::var("OUT_DIR")?), timers)?;
+    let room = format!("{}/room.idl", env::var("OUT_DIR")?);
+    fs::write(&room, pages::blocks("docs/replicas.md", "Timers", "idl").concat())?;
+    hidra_idl::compile(room)?;
     Ok(hidra_idl::compile("listings.idl")?)
 }

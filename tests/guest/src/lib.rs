@@ -4,6 +4,7 @@
 //! that kind. A stalled host may cause a view change at any time, so a test either waits for what
 //! must come true in the end, or uses [`Timing::PATIENT`].
 
+pub mod api;
 pub mod chaos;
 mod checker;
 mod cluster;

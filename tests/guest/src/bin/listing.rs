@@ -139,6 +139,25 @@ mod next_build {
     }
 }
 
+mod timers {
+    use std::time::Instant;
+
+    use hidra_orb::{wait_for_update, Draft, Tick, Timers};
+
+    use super::*;
+
+    hidra_orb::include_idl!("room");
+    include!(concat!(env!("OUT_DIR"), "/timers.listing"));
+
+    pub fn run(host: &Host) -> Outcome {
+        host.replicate_by_updates::<RoomRef, _>("room", Start::create(Booking::default()))?;
+        let (room, began) = (Orb::open()?.resolve::<RoomRef>("room")?, Instant::now());
+        room.book(300)?;
+        println!("{} {}", room.await_free()?, began.elapsed().as_millis() >= 300);
+        Ok(())
+    }
+}
+
 fn style(host: &Host) -> Outcome {
     include!(concat!(env!("OUT_DIR"), "/style.listing"));
     println!("{}", Orb::open()?.resolve::<CounterRef>("counter")?.add(1)?);
@@ -172,6 +191,7 @@ fn main() -> Outcome {
         "next-replica" => small_state(false),
         "large-state" => large_state(),
         "formats" => next_build::formats(),
+        "timers" => timers::run(&Host::open()?),
         "style" => style(&Host::open()?),
         "transaction" => transaction(&Host::open()?, &Orb::open()?),
         other => Err(format!("no listing is named {other:?}").into()),

@@ -6,17 +6,19 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use crate::api::API_BATCH;
 use crate::chaos::history::{Operation, Request};
 use crate::chaos::load::Load;
 use crate::chaos::session::{Outcome, Session};
 use crate::Node;
 
-const CLIENT: &str = "hidra-kv batch";
+/// Both answer the same lines, about the same keys.
+pub const CLIENTS: [&str; 2] = ["hidra-kv batch", API_BATCH];
 /// Only answers count, so the key that was written just before a fault is used again after it.
 const ANSWERS_PER_KEY: u64 = 16;
 
-pub fn run(node: Node, load: &Load, mut random: fastrand::Rng) -> Vec<Operation> {
-    let (mut history, mut session, mut last_seen) = (Vec::new(), Session::new(node, CLIENT), 0);
+pub fn run(node: Node, client: &str, load: &Load, mut random: fastrand::Rng) -> Vec<Operation> {
+    let (mut history, mut session, mut last_seen) = (Vec::new(), Session::new(node, client), 0);
     while load.goes_on() {
         let key = load.answered.load(SeqCst) / ANSWERS_PER_KEY;
         let fresh = 1000 * load.next_number() as i64;
@@ -24,7 +26,8 @@ pub fn run(node: Node, load: &Load, mut random: fastrand::Rng) -> Vec<Operation>
             Request::Get,
             Request::Get,
             Request::Put(fresh),
-            Request::Add(1),
+            // etcd's API cannot add in one request.
+            if client == API_BATCH { Request::Cas(last_seen, fresh) } else { Request::Add(1) },
             Request::Cas(last_seen, fresh),
         ];
         let (request, began) = (requests[random.usize(..requests.len())], Instant::now());
@@ -49,7 +52,7 @@ pub fn run(node: Node, load: &Load, mut random: fastrand::Rng) -> Vec<Operation>
 
 /// Adds a last read of every key, so that no write can be lost unseen after its key was left.
 pub fn read_back(node: Node, history: &mut Vec<Operation>) -> Result<()> {
-    let mut session = Session::new(node, CLIENT);
+    let mut session = Session::new(node, CLIENTS[0]);
     for key in BTreeSet::from_iter(history.iter().map(|operation| operation.key)) {
         let (request, began) = (Request::Get, Instant::now());
         let answer = session.read(&request.line(key))?;

@@ -3,10 +3,13 @@
 use anyhow::Result;
 use hidra_lab::{Built, Lab};
 
+use crate::api;
+
 pub const BANK: &str = "/var/lib/hidra/bin/bank";
 pub const TELLER: &str = "/var/lib/hidra/bin/teller";
 
 pub fn programs(lab: &Lab) -> Result<()> {
+    api::install_client(lab)?;
     let built = Built::by("build --bin=bank --bin=teller")?;
     let (bank, teller) = (built.executable("bank")?, built.executable("teller")?);
     lab.on_each(|id| {

@@ -6,9 +6,11 @@ mod client;
 mod faults;
 mod history;
 mod install;
+mod leases;
 mod load;
 mod servers;
 mod session;
+mod watches;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -20,10 +22,10 @@ use hidra_lab::Lab;
 use self::faults::{rollback_script, Fault, PowerCut, FAULTS};
 use self::load::Load;
 use self::servers::Servers;
+use crate::api::{self, LOOPBACK};
 use crate::{Cluster, Timing};
 
 const NODES: [usize; 3] = [1, 2, 3];
-const CLIENTS_PER_NODE: usize = 2;
 const FAULTS_BETWEEN_RESTARTS: usize = 15;
 
 /// How long a run is.
@@ -66,11 +68,20 @@ fn drive(servers: &mut Servers, mut random: fastrand::Rng, plan: &Plan) -> Resul
     servers.start(&NODES)?;
     servers.await_whole()?;
     bank::fill_vault(cluster.node(1))?;
-    let (struck, mut history, transfers) = thread::scope(|scope| {
-        let clients = Vec::from_iter(NODES.repeat(CLIENTS_PER_NODE).into_iter().map(|id| {
+    let (struck, mut history, transfers, watched, leases) = thread::scope(|scope| {
+        let clients = NODES.map(|id| {
+            client::CLIENTS.map(|client| {
+                let random = random.fork();
+                scope.spawn(move || client::run(cluster.node(id), client, load, random))
+            })
+        });
+        let holders = NODES.map(|id| {
             let random = random.fork();
-            scope.spawn(move || client::run(cluster.node(id), load, random))
-        }));
+            scope.spawn(move || leases::run(cluster.node(id), load, random))
+        });
+        let watchers = NODES.map(|id| {
+            scope.spawn(move || api::follow(cluster.node(id), &[LOOPBACK], |_| load.goes_on()))
+        });
         let tellers = NODES.map(|id| {
             let random = random.fork();
             scope.spawn(move || bank::run(cluster.node(id), load, random))
@@ -79,8 +90,11 @@ fn drive(servers: &mut Servers, mut random: fastrand::Rng, plan: &Plan) -> Resul
         load.is_over.store(true, SeqCst);
         // A client on a paused guest would never end.
         let struck = struck.and(cluster.repair());
-        let history = Vec::from_iter(clients.into_iter().flat_map(|it| it.join().unwrap()));
-        (struck, history, Vec::from_iter(tellers.into_iter().flat_map(|it| it.join().unwrap())))
+        let history =
+            Vec::from_iter(clients.into_iter().flatten().flat_map(|it| it.join().unwrap()));
+        let transfers = Vec::from_iter(tellers.into_iter().flat_map(|it| it.join().unwrap()));
+        let leases = Vec::from_iter(holders.into_iter().flat_map(|it| it.join().unwrap()));
+        (struck, history, transfers, watchers.map(|it| it.join().unwrap()), leases)
     });
     // A wrong answer matters more than whatever ended the run early.
     let ended = struck.and_then(|()| servers.await_idle());
@@ -90,6 +104,9 @@ fn drive(servers: &mut Servers, mut random: fastrand::Rng, plan: &Plan) -> Resul
         (Err(store), Err(bank)) => bail!("{store:#}\nBesides, {bank:#}"),
         (store, bank) => store.and(bank)?,
     };
+    let expired = leases::check(&leases)?;
+    leases::await_last(cluster.node(1))?;
+    let revisions = watches::check(cluster.node(1), Vec::from(watched), &history)?;
     servers.compare()?;
 
     let unknown = history.iter().filter(|operation| operation.end.is_none()).count();
@@ -98,6 +115,8 @@ fn drive(servers: &mut Servers, mut random: fastrand::Rng, plan: &Plan) -> Resul
         "{} operations and {unknown} without an answer are linearizable.",
         history.len() - unknown
     );
+    println!("Three watches have told of {revisions} revisions once and in order.");
+    println!("Of {} leases, {expired} were seen to expire, and none early.", leases.len());
     println!("The bank has its total, and all {transferred} answered transfers.");
     Ok(())
 }

@@ -6,6 +6,7 @@ use anyhow::{ensure, Result};
 use hidra_lab::{Process, Signal};
 use serde_json::Value;
 
+use crate::api::LOOPBACK;
 use crate::chaos::{install, NODES};
 use crate::{eventually, Cluster, PATIENCE};
 
@@ -31,7 +32,7 @@ impl<'a> Servers<'a> {
             let (flag, verb) = if id == 1 { ("--create", "create") } else { ("", "join") };
             let spawn =
                 |command| self.cluster.node(id).spawn(&format!("exec {command} >>{LOG} 2>&1"));
-            let store = spawn(format!("hidra-kv serve --check-in 3s {flag}"))?;
+            let store = spawn(format!("hidra-kv serve --check-in 3s --listen {LOOPBACK} {flag}"))?;
             self.running.insert(id, [store, spawn(format!("{} {verb}", install::BANK))?]);
         }
         Ok(())

@@ -87,10 +87,11 @@ fn a_replicated_counter_and_its_calls() -> Result<()> {
 }
 
 #[test]
-fn updates_styles_and_transactions() -> Result<()> {
+fn updates_timers_styles_and_transactions() -> Result<()> {
     with_listings(|cluster| {
         assert_eq!(cluster.node(1).sh("listing large-state")?, "3\n");
         assert_eq!(cluster.node(1).sh("listing formats")?, "[true, false]\n");
+        assert_eq!(cluster.node(1).sh("listing timers")?, "true true\n");
         assert_eq!(cluster.node(1).sh("listing style")?, "1\n");
         assert_eq!(cluster.node(1).sh("listing transaction")?, "true 7 13\nfalse 7 13\n");
         stop(cluster, [])

@@ -169,6 +169,25 @@ fn a_store_is_used_saved_resumed_and_restored() -> Result<()> {
 }
 
 #[test]
+fn a_store_is_watched_locked_and_called_in_json() -> Result<()> {
+    let [watch] = commands("docs/kv.md", "Revisions and watches");
+    let [with_lock] = commands("docs/kv.md", "A command under a lock");
+    let [serve, _, post] = commands("docs/etcd.md", "etcd's API");
+    THREE.run(|cluster| {
+        let node = cluster.node(1);
+        let mut replica = start(node, &serve)?;
+        await_line(&mut replica, "serving kv")?;
+        let mut watch = start(cluster.node(2), &format!("{watch} --from 2"))?;
+        provide(node, "backup", "hidra-kv put jobs/backup done")?;
+        assert_eq!(node.sh(&with_lock)?, "backup runs\n");
+        await_line(&mut watch, "2\tput\tjobs/backup\tdone")?;
+        node.sh("hidra-kv put colour green")?;
+        assert!(node.sh(&post.replace("curl -d", "wget -qO- --post-data"))?.contains("Z3JlZW4="));
+        stop(cluster, [watch, replica])
+    })
+}
+
+#[test]
 fn a_backup_is_restored_and_lost_replicas_are_dropped() -> Result<()> {
     const PAGE: &str = "docs/durability.md";
     let [save, restore, join] = commands(PAGE, "Backup and restore");
