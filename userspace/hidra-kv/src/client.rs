@@ -33,7 +33,7 @@ async fn fetch(
         let page = store.page(&rest, &at).await?;
         entries.extend(page.entries);
         match entries.last() {
-            Some(last) if page.has_more => rest.keys.start = [&last.key[..], &[0]].concat(),
+            Some(last) if page.has_more => rest.keys.start = last.next_key(),
             _ => break,
         }
     }
@@ -64,6 +64,11 @@ impl Feed {
     /// A feed that begins with this revision.
     pub fn new(keys: KeyRange, revision: i64, wants_previous: bool) -> Self {
         Self { keys, wants_previous, next: Position::before(revision), partial: Vec::new() }
+    }
+
+    /// It has given all events before this revision.
+    pub fn next_revision(&self) -> i64 {
+        self.next.revision
     }
 
     /// The next events. If the store has had no write at all since the last, it waits up to `patience`

@@ -149,7 +149,7 @@ impl Keyspace {
         let (mut events, mut bytes, mut next, mut firsts) = (Vec::new(), 0, from, HashMap::new());
         for (scanned, record) in self.history.since(from).enumerate() {
             if record.version.revision() > next.revision {
-                next = Position { revision: record.version.revision(), index: 0 };
+                next = Position::before(record.version.revision());
             }
             if scanned == MOST_SCANNED || bytes >= ANSWER_BYTES {
                 return Changes { events, next };
@@ -167,10 +167,7 @@ impl Keyspace {
                 events.push(Event { entry: record.version.fields().into(), previous });
             }
         }
-        Changes {
-            events,
-            next: Position { revision: from.revision.max(self.revision + 1), index: 0 },
-        }
+        Changes { events, next: Position::before(from.revision.max(self.revision + 1)) }
     }
 
     /// What an event has replaced, or what the first has if its revision wrote the key twice. `firsts`

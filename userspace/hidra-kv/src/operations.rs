@@ -35,7 +35,7 @@ impl Contents {
         Lease { revision: self.keyspace.revision, id, ttl_ms, remaining_ms }
     }
 
-    fn has_lease(&self, id: i64) -> bool {
+    pub(crate) fn has_lease(&self, id: i64) -> bool {
         self.leases.length(&id).is_some()
     }
 

@@ -171,7 +171,7 @@ impl Execution<'_> {
         let kept = |keeps: bool| keeps.then(|| previous.as_ref().ok_or(NotFound)).transpose();
         let (kept_value, lease) =
             (kept(keeps_value)?, kept(keeps_lease)?.map_or(lease, Version::lease));
-        if lease != 0 && self.contents.leases.length(&lease).is_none() {
+        if lease != 0 && !self.contents.has_lease(lease) {
             return Err(NoLease.into());
         }
         let answer =

@@ -144,6 +144,11 @@ impl Entry {
         self.version == 0
     }
 
+    /// The least key after its own, where the next page starts.
+    pub fn next_key(&self) -> Vec<u8> {
+        [&self.key[..], &[0]].concat()
+    }
+
     /// About how many bytes it takes in a message.
     pub fn size(&self) -> usize {
         self.fields().size()

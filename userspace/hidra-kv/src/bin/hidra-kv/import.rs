@@ -158,7 +158,7 @@ impl Import {
             let Some(last) = entries.last().filter(|_| more) else { return Ok((count, leases)) };
             let fitting =
                 PAGE_BYTES * entries.len() / entries.iter().map(Entry::size).sum::<usize>();
-            (key, limit) = ([&last.key[..], &[0]].concat(), (fitting as i64).clamp(1, 4 * limit));
+            (key, limit) = (last.next_key(), (fitting as i64).clamp(1, 4 * limit));
         }
     }
 

@@ -76,13 +76,14 @@ impl Lease for Gateway {
     ) -> Result<Response<LeaseTimeToLiveResponse>, Status> {
         let LeaseTimeToLiveRequest { id, keys: mut has_more } = request.into_inner();
         let lease = self.connection.ask(|store| store.time_to_live(id)).await?;
-        let mut keys = Vec::<Vec<u8>>::new();
+        let mut entries = Vec::new();
         while has_more {
-            let start = keys.last().map_or(Vec::new(), |last| [&last[..], &[0]].concat());
+            let start = entries.last().map_or(Vec::new(), hidra_kv::Entry::next_key);
             let page = self.connection.ask(|store| store.leased_keys(id, &start)).await?;
-            keys.extend(page.entries.into_iter().map(|entry| entry.key));
+            entries.extend(page.entries);
             has_more = page.has_more;
         }
+        let keys = entries.into_iter().map(|entry| entry.key).collect();
         // It is rounded down, and some time has always passed. A lease that does not exist has -1.
         let (ttl, granted_ttl) = (seconds(lease.remaining_ms) - 1, seconds(lease.ttl_ms));
         Ok(LeaseTimeToLiveResponse {

@@ -83,15 +83,14 @@ impl Watch for Gateway {
 impl Gateway {
     /// Follows the store while there is a watcher.
     pub(super) async fn feed_hub(&self) {
-        let mut following: Option<(i64, Feed)> = None;
+        let mut following: Option<Feed> = None;
         loop {
             let Some(head) = self.hub.lock().head() else {
                 self.hub_started.notified().await;
                 continue;
             };
-            following.take_if(|(next, _)| *next != head);
-            let (next, feed) = following
-                .get_or_insert_with(|| (head, Feed::new(KeyRange::prefix(""), head, true)));
+            following.take_if(|feed| feed.next_revision() != head);
+            let feed = following.get_or_insert_with(|| Feed::new(KeyRange::prefix(""), head, true));
             let began = Instant::now();
             let fed = self
                 .connection
@@ -99,7 +98,6 @@ impl Gateway {
                 .await;
             match fed {
                 Ok(Ok(batch)) if batch.next_revision > head => {
-                    *next = batch.next_revision;
                     self.hub.lock().feed(head, batch);
                 }
                 Ok(Ok(_)) => sleep_until(began + PAUSE).await,
