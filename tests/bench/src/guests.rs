@@ -1,6 +1,5 @@
 //! Guests with the module and the peers. They are emulated, unless a row asks for native ones.
 
-use std::io::Write;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
@@ -67,7 +66,7 @@ impl Program for Process {
     }
 
     fn write_line(&mut self) -> Result<()> {
-        Ok(self.stdin.as_mut().context("its input has ended")?.write_all(b"\n")?)
+        Ok(Process::write_line(self, "")?)
     }
 
     fn end_input(&mut self) {

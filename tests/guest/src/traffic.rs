@@ -1,8 +1,6 @@
 //! Running `hidra-traffic`, and reading its reports.
 
-use std::io::Write;
-
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use hidra_lab::{Process, Signal};
 use serde::Deserialize;
 
@@ -86,7 +84,7 @@ impl Receiver {
     /// Every stream that it has seen.
     pub fn streams(&mut self) -> Result<Vec<Arrived>> {
         // If it has ended, its complaint says more than the broken pipe.
-        let _ = self.process.stdin.as_mut().context("no input")?.write_all(b"\n");
+        let _ = self.process.write_line("");
         Ok(serde_json::from_str(&self.process.next_line(PATIENCE)?.text)?)
     }
 

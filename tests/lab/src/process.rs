@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
+use std::io::Write;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use crate::agent::{Job, Requests};
+use crate::error::cannot;
 use crate::protocol::{Event, Request, Terminal, CHUNK_BYTES};
 use crate::{slowdown, Error, Result, Signal};
 
@@ -135,6 +137,13 @@ impl Process {
     /// Sends it a signal, without waiting for the delivery.
     pub fn signal(&self, signal: Signal) {
         self.requests.send(Request::Signal(signal as i32));
+    }
+
+    /// Writes a line to its input.
+    pub fn write_line(&mut self, line: &str) -> Result<()> {
+        let stdin = self.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe.into());
+        let written = stdin.and_then(|it| it.write_all(format!("{line}\n").as_bytes()));
+        written.map_err(cannot(format!("write to {}", self.command)))
     }
 
     /// The next line of its output. Fails if it ends or `timeout` passes first.

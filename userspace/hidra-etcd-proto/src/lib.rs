@@ -1,8 +1,11 @@
-//! The messages, servers and clients of etcd's v3 API. All of it is generated.
+//! The messages, servers and clients of etcd's v3 API. They are generated.
 
 #![allow(clippy::all)]
 
+mod framing;
+
 pub use self::etcdserverpb::*;
+pub use self::framing::{frame, unframe};
 pub use self::mvccpb::{event, Event, KeyValue};
 
 /// The definitions, as an encoded `FileDescriptorSet`.

@@ -31,6 +31,8 @@ pub const REPLICATED_BYTES: usize = 4 * MIB;
 pub const READ_RESULT_BYTES: usize = 12 * MIB;
 /// The most reads that wait for an update on one replica. Further ones are answered at once.
 pub const WAITING_READS: usize = JOBS / 4;
+/// The most bytes of their arguments.
+pub const WAITING_READ_BYTES: usize = JOB_BYTES / 4;
 /// The longest that one waits, since its caller may have given up.
 pub const READ_PATIENCE: Time = Time::from_secs(10);
 /// No write starts while a replica has so many MiB of updates to apply.

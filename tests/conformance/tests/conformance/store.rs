@@ -47,6 +47,26 @@ fn with_input(cluster: &Cluster, words: &str, input: &[u8]) -> Result<std::proce
 }
 
 #[test]
+fn beside_a_value_on_stdin_no_option_is_stored_in_its_place() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let _store = KvServer::start(&cluster, 1, "--create")?.serving()?;
+    for line in ["put a --ttl=1h", "put --ttl=1h a", "put a --json", "put a --store=kv", "put a --"]
+    {
+        let refused = with_input(&cluster, line, b"value")?;
+        assert_eq!(refused.status.code(), Some(2), "{line}");
+        assert!(String::from_utf8(refused.stderr)?.contains("not clear"), "{line}");
+    }
+    assert!(cluster.kv_exits(2, "put a", 1)?.contains("give a value"));
+    assert_eq!(cluster.kv(2, "list")?, "");
+
+    for line in ["put a --ttl 1h", "put --ttl=1h -- b", "put -- c", "--json put d", "put e -h"] {
+        assert!(with_input(&cluster, line, b"value")?.status.success(), "{line}");
+    }
+    assert_eq!(cluster.kv(2, "list")?, "a\tvalue\nb\tvalue\nc\tvalue\nd\tvalue\ne\t-h");
+    Ok(())
+}
+
+#[test]
 fn values_come_from_stdin_and_are_listed_and_printed_whatever_their_bytes() -> Result<()> {
     let cluster = Cluster::start()?;
     let _store = KvServer::start(&cluster, 1, "--create")?.serving()?;

@@ -1,10 +1,9 @@
 //! A client program on one guest. The host sends it each request, so that one clock times them all.
 
-use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hidra_lab::Process;
 
 use crate::{eventually, Node, PATIENCE};
@@ -58,8 +57,7 @@ impl<'a> Session<'a> {
         }
         let process = self.process.as_mut()?;
         let mut converse = || {
-            let stdin = process.stdin.as_mut().context("its input has ended")?;
-            stdin.write_all(format!("{line}\n").as_bytes())?;
+            process.write_line(line)?;
             anyhow::Ok(process.next_line(PATIENCE)?.text)
         };
         Some(converse().inspect_err(|_| self.process = None))

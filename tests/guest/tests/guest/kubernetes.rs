@@ -2,7 +2,6 @@
 //! a fourth guest, which only loses its quorum.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
@@ -60,10 +59,6 @@ struct Client {
 }
 
 impl Client {
-    fn send(&mut self, line: &str) -> Result<()> {
-        Ok(writeln!(self.process.stdin.as_mut().context("its input has ended")?, "{line}")?)
-    }
-
     fn read_until(&mut self, mut is_enough: impl FnMut(&Said) -> bool) -> Result<()> {
         loop {
             match serde_json::from_str(&self.process.next_line(PATIENCE)?.text)? {
@@ -134,7 +129,11 @@ fn drive(cluster: &Cluster, store: &mut Store) -> Result<Vec<Said>> {
     for (verb, faults) in phases {
         for (part, fault) in faults.into_iter().enumerate() {
             let share = OBJECTS / faults.len();
-            client.send(&format!("{verb} {} {}", part * share, (part + 1) * share))?;
+            client.process.write_line(&format!(
+                "{verb} {} {}",
+                part * share,
+                (part + 1) * share
+            ))?;
             client.await_answers(share / 5)?;
             let serializer = store.await_whole()?;
             println!("{verb}, part {part}: {fault:?}, with the serializer on {serializer}");
@@ -153,7 +152,7 @@ fn drive(cluster: &Cluster, store: &mut Store) -> Result<Vec<Said>> {
             cluster.restore()?;
             store.start(&struck)?;
             client.await_end()?;
-            client.send("list")?;
+            client.process.write_line("list")?;
             client.await_end()?;
         }
     }

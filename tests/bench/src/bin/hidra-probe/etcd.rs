@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
 use hidra_etcd_proto::watch_request::RequestUnion;
@@ -16,8 +16,6 @@ use crate::store::Client;
 
 /// A write that went to a dead leader is never answered, so it is made again after this.
 const RETRY: Duration = Duration::from_millis(100);
-/// A flag for compression, and the length.
-const PREFIX_BYTES: usize = 5;
 
 /// It holds all answers in flight. Otherwise those that are not yet read could keep out the awaited one.
 const WINDOW_BYTES: u32 = 4 << 20;
@@ -81,40 +79,31 @@ impl Watches {
     /// Reads one response for each watcher, which must have so many events.
     async fn await_each(&mut self, events: usize) -> Result<()> {
         for _ in 0..self.count {
-            let length = |buffer: &[u8]| {
-                Some(PREFIX_BYTES + buffer.get(1..PREFIX_BYTES)?.get_u32() as usize)
-            };
-            let length = loop {
-                if let Some(length) = length(&self.buffer).filter(|&it| it <= self.buffer.len()) {
-                    break length;
+            let message = loop {
+                if let Some(message) = unframe(&mut self.buffer) {
+                    break message;
                 }
                 let part = self.responses.data().await.context("the watch has ended")??;
                 self.responses.flow_control().release_capacity(part.len())?;
                 self.buffer.extend_from_slice(&part);
             };
-            let response = WatchResponse::decode(&self.buffer.split_to(length)[PREFIX_BYTES..])?;
+            let response = WatchResponse::decode(message)?;
             ensure!(response.events.len() == events && !response.canceled, "{response:?}");
         }
         Ok(())
     }
 }
 
-fn frame(message: &impl Message) -> Bytes {
-    let mut frame = [&[0][..], &(message.encoded_len() as u32).to_be_bytes()].concat();
-    message.encode_raw(&mut frame);
-    frame.into()
-}
-
 /// A call that fails has no body.
 async fn answer<T: Message + Default>(response: ResponseFuture) -> Result<T> {
     let (head, mut stream) = response.await?.into_parts();
-    let mut body = Vec::new();
+    let mut body = BytesMut::new();
     while let Some(part) = stream.data().await.transpose()? {
         stream.flow_control().release_capacity(part.len())?;
-        body.extend(part);
+        body.extend_from_slice(&part);
     }
     let failure = || format!("etcd says {:?}", head.headers.get("grpc-message"));
-    T::decode(body.get(PREFIX_BYTES..).with_context(failure)?).map_err(anyhow::Error::msg)
+    T::decode(unframe(&mut body).with_context(failure)?).map_err(anyhow::Error::msg)
 }
 
 impl Client for Etcd {

@@ -1,6 +1,5 @@
 //! What a client of the API sees of failures.
 
-use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
@@ -16,12 +15,8 @@ use super::{fetch, SERVE, THREE};
 const NO_LEADER: &str = "etcdserver: no leader";
 const TTL: Duration = Duration::from_secs(3);
 
-fn send(client: &mut Process, line: &str) -> Result<()> {
-    Ok(writeln!(client.stdin.as_mut().context("its input has ended")?, "{line}")?)
-}
-
 fn ask(client: &mut Process, line: &str) -> Result<String> {
-    send(client, line)?;
+    client.write_line(line)?;
     Ok(client.next_line(PATIENCE)?.text)
 }
 
@@ -50,7 +45,7 @@ fn a_failover_is_hidden_and_each_write_and_event_happens_once() -> Result<()> {
             assert_ne!(serializer, node.id);
             let swaps =
                 Vec::from_iter((count..count + 300).map(|it| format!("cas count {it} {}", it + 1)));
-            send(&mut client, &swaps.join("\n"))?;
+            client.write_line(&swaps.join("\n"))?;
             for swap in 0..swaps.len() {
                 assert_eq!(client.next_line(PATIENCE)?.text, "ok");
                 match (swap, loses_power) {
@@ -129,7 +124,7 @@ fn a_lease_outlasts_stalled_disks_and_a_lost_quorum_and_then_expires() -> Result
         assert_eq!(ask(&mut client, &format!("lease 1 {}", ttl.as_secs()))?, "ok");
 
         lab.on_each(|id| lab.stall_disk(id))?;
-        send(&mut client, "renew 1")?;
+        client.write_line("renew 1")?;
         thread::sleep(ttl * 3 / 2);
         lab.heal()?;
         assert_eq!(client.next_line(PATIENCE)?.text, "ok");
@@ -162,7 +157,7 @@ fn a_watcher_that_never_reads_costs_no_memory_and_holds_up_nobody() -> Result<()
         )?;
         let mut resident_after_writes = || {
             for _ in 0..WRITES {
-                send(&mut writer, "")?;
+                writer.write_line("")?;
                 assert!(watch.next_line(PATIENCE)?.text.contains("revision"));
             }
             let status = node.sh(&format!(

@@ -1,9 +1,8 @@
 //! `hidra-kv import`: copies a running etcd. The store shows nothing of it until it has all.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use futures_util::{stream, StreamExt, TryStreamExt};
@@ -18,6 +17,7 @@ use serde_json::json;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::Status;
 
+use crate::etcd::read_pem;
 use crate::output::Format;
 use crate::Target;
 
@@ -99,11 +99,10 @@ impl Args {
             Endpoint::from_shared(url).with_context(|| format!("{:?} is no URL", self.endpoint))?;
         let endpoint = endpoint.connect_timeout(target.timeout).timeout(target.timeout);
         let Some(authority) = &self.cacert else { return Ok(endpoint) };
-        let read = |path: &Path| fs::read(path).with_context(|| path.display().to_string());
         let mut tls =
-            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(authority)?));
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem(authority)?));
         if let Some((certificate, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
-            tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
+            tls = tls.identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?));
         }
         endpoint.tls_config(tls).context("cannot use the certificates")
     }

@@ -86,18 +86,23 @@ impl Target {
 }
 
 impl Cli {
-    /// `put` reads its value from stdin only if no word of the line can be that value.
+    /// With a value on stdin, `put a --json` has two readings, and either could store the wrong value.
     fn read(grammar: &mut clap::Command, words: &[OsString]) -> clap::error::Result<Self> {
-        let matches = words::parse(grammar, words).or_else(|error| {
-            let put = |put: clap::Command| put.mut_arg("value", |value| value.required(false));
-            match error.kind() {
-                MissingRequiredArgument => {
-                    Self::command().mut_subcommand("put", put).try_get_matches_from(words)
-                }
-                _ => Err(error),
-            }
-        });
-        Self::from_arg_matches(&matches?)
+        let is_marked = words.iter().nth_back(1).is_some_and(|it| it == "--");
+        match (words::parse(grammar, words), Self::put_from_stdin(words)) {
+            (_, Some(put)) if is_marked && request::stdin_has_value() => Ok(put),
+            (Ok(_), Some(_)) if request::stdin_has_value() => Err(words::ambiguous()),
+            (Err(error), Some(put)) if error.kind() == MissingRequiredArgument => Ok(put),
+            (matches, _) => Self::from_arg_matches(&matches?),
+        }
+    }
+
+    /// The line as a `put` that has no value among its words.
+    fn put_from_stdin(words: &[OsString]) -> Option<Self> {
+        let put = |put: clap::Command| put.mut_arg("value", |value| value.required(false));
+        let matches = Self::command().mut_subcommand("put", put).try_get_matches_from(words);
+        let cli = Self::from_arg_matches(&matches.ok()?).ok()?;
+        matches!(cli.command, Command::Request(Request::Put { value: None, .. })).then_some(cli)
     }
 
     fn run(self) -> Result<ExitCode> {

@@ -1,6 +1,9 @@
 //! The store's operations, as commands.
 
-use std::io::{self, IsTerminal, Read};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -178,10 +181,17 @@ fn get(store: &StoreRef, key: &str, is_raw: bool) -> Result<Answer> {
     Ok(entry.map_or(Answer::Refused(not_found()), |entry| Answer::Found { entry, is_raw }))
 }
 
+/// A terminal gives none, and nor does the `/dev/null` that a job has for its input.
+pub fn stdin_has_value() -> bool {
+    let metadata =
+        io::stdin().as_fd().try_clone_to_owned().and_then(|it| File::from(it).metadata());
+    metadata.is_ok_and(|it| !it.file_type().is_char_device())
+}
+
 fn read_value() -> Result<Vec<u8>> {
     let (mut value, refuse) =
         (Vec::new(), |cause: &str| Error::refused(ErrorKind::BadValue, cause));
-    if io::stdin().is_terminal() {
+    if !stdin_has_value() {
         return Err(refuse("give a value, or send one to stdin from a file or a pipe"));
     }
     let read = io::stdin().take(MAX_VALUE_BYTES + 1).read_to_end(&mut value);

@@ -10,8 +10,6 @@ use crate::request::Request;
 
 /// No request has more, with all its options and the program's name.
 pub const MAX_WORDS: usize = 16;
-const AMBIGUOUS: &str =
-    "it is not clear which words are options; put those first, then `--`, then the operands\n";
 
 /// The usual reading wins. If there is none, a request's operands are the run of words that leaves
 /// only options around it, so `put a -h` stores `-h`.
@@ -28,8 +26,14 @@ pub fn parse(grammar: &mut Command, words: &[OsString]) -> clap::error::Result<A
     let first = readings.next().ok_or(error)?;
     match readings.next() {
         None => Ok(first),
-        Some(_) => Err(clap::Error::raw(ErrorKind::ArgumentConflict, AMBIGUOUS)),
+        Some(_) => Err(ambiguous()),
     }
+}
+
+pub fn ambiguous() -> clap::Error {
+    let advice = "put those first, then `--`, then the operands";
+    let text = format!("it is not clear which words are options; {advice}\n");
+    clap::Error::raw(ErrorKind::ArgumentConflict, text)
 }
 
 /// Where the operands could stand.

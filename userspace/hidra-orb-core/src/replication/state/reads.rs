@@ -21,6 +21,12 @@ pub struct Read {
     pub waits_since: Option<Time>,
 }
 
+impl Read {
+    fn size(&self) -> usize {
+        self.invocation.arguments.len()
+    }
+}
+
 /// A read whose operation runs.
 pub struct RunningRead {
     read: Read,
@@ -35,6 +41,8 @@ pub struct RunningRead {
 pub struct WaitingReads {
     /// By the time at which each must be answered.
     reads: BTreeMap<(Time, Peer, CallId), Read>,
+    /// The size of their arguments.
+    bytes: usize,
     /// The last change that all of them have seen.
     seen: Index,
 }
@@ -44,9 +52,16 @@ impl WaitingReads {
         self.reads.keys().next().map(|key| key.0)
     }
 
+    fn has_room_for(&self, read: &Read) -> bool {
+        self.reads.len() < limits::WAITING_READS
+            && self.bytes + read.size() <= limits::WAITING_READ_BYTES
+    }
+
     fn insert(&mut self, until: Time, read: Read, seen: Index) {
         self.seen = if self.reads.is_empty() { seen } else { self.seen.min(seen) };
-        self.reads.insert((until, read.caller, read.call), read);
+        self.bytes += read.size();
+        let replaced = self.reads.insert((until, read.caller, read.call), read);
+        self.bytes -= replaced.as_ref().map_or(0, Read::size);
     }
 
     /// Those whose time is up, and all others if the state has changed.
@@ -58,6 +73,7 @@ impl WaitingReads {
         if replace(&mut self.seen, last_change) != last_change {
             due.extend(take(&mut self.reads).into_values());
         }
+        self.bytes -= due.iter().map(Read::size).sum::<usize>();
         due
     }
 }
@@ -86,7 +102,7 @@ impl ReplicaState {
         if self.confirming.is_void(round) {
             return;
         }
-        let has_room = self.waiting_reads.reads.len() < limits::WAITING_READS;
+        let has_room = self.waiting_reads.has_room_for(&read);
         if let Some((since, patience)) = read.waits_since.zip(result.patience).filter(|_| has_room)
         {
             let until = since + patience.min(limits::READ_PATIENCE);
@@ -110,5 +126,36 @@ impl ReplicaState {
     /// The last record on which what a read sees depends. The first stands for the object's creation.
     pub fn last_change(&self) -> Index {
         self.metadata.last_effect.1.max(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::replication::record::Phase;
+
+    #[test]
+    fn waiting_reads_are_bounded_in_bytes_and_give_their_room_back() {
+        let arguments = bytes::Bytes::from(vec![0; limits::WAITING_READ_BYTES / 2]);
+        let read = |call| Read {
+            caller: Peer { node: 1, joined: 1, port: 1 },
+            call: CallId(call),
+            operation: 0,
+            invocation: Invocation {
+                selector: crate::wire::Selector::Fingerprint(0),
+                arguments: arguments.clone(),
+                ancestors: Vec::new(),
+                phase: Phase::Whole,
+            },
+            waits_since: None,
+        };
+        let mut waiting = WaitingReads::default();
+        for call in [1, 1, 2] {
+            assert!(waiting.has_room_for(&read(call)));
+            waiting.insert(Time::from_secs(call), read(call), 1);
+        }
+        assert!(!waiting.has_room_for(&read(3)));
+        assert_eq!(waiting.take_due(Time::from_secs(1), 1).len(), 1);
+        assert!(waiting.has_room_for(&read(3)));
     }
 }

@@ -7,11 +7,11 @@ use std::future::Future;
 use anyhow::{Context, Result};
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{stream, Stream, StreamExt};
+use hidra_etcd_proto::{frame, unframe};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use prost::Message;
 use prost_reflect::{
     DescriptorPool, DeserializeOptions, DynamicMessage, MessageDescriptor, MethodDescriptor,
     SerializeOptions,
@@ -22,9 +22,6 @@ use tonic::{Code, Status};
 
 use super::errors::too_large;
 use super::router::{respond, Request, Response, GRPC, JSON};
-
-/// In front of each message of gRPC: a flag for compression, and the length.
-const PREFIX_BYTES: usize = 5;
 
 pub struct Transcoder {
     methods: HashMap<String, MethodDescriptor>,
@@ -148,10 +145,8 @@ impl Reader {
     /// Reads a message of gRPC, and returns it as JSON.
     async fn next_grpc(&mut self) -> Result<Option<String>, Status> {
         loop {
-            let length = self.buffer.get(1..PREFIX_BYTES).map(|mut it| it.get_u32() as usize);
-            if let Some(length) = length.filter(|it| PREFIX_BYTES + it <= self.buffer.len()) {
-                let bytes = self.buffer.split_to(PREFIX_BYTES + length).split_off(PREFIX_BYTES);
-                return to_json(self.message.clone(), bytes.freeze())
+            if let Some(bytes) = unframe(&mut self.buffer) {
+                return to_json(self.message.clone(), bytes)
                     .map(Some)
                     .map_err(|it| Status::internal(it.to_string()));
             }
@@ -165,12 +160,6 @@ impl Reader {
             }
         }
     }
-}
-
-fn frame(message: &impl Message) -> Bytes {
-    [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()]
-        .concat()
-        .into()
 }
 
 fn to_json(descriptor: MessageDescriptor, bytes: Bytes) -> Result<String> {

@@ -28,6 +28,7 @@ use self::connection::Connection;
 use self::hub::Hub;
 pub use self::listener::Listeners;
 use self::probes::Metrics;
+pub use self::tls::read_pem;
 
 /// The version of etcd whose behaviour this has. Kubernetes turns features on by it.
 const VERSION: &str = "3.5.16";

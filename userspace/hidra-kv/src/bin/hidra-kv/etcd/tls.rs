@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{ensure, Context, Result};
 use parking_lot::Mutex;
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
@@ -62,11 +62,7 @@ impl Files {
     }
 
     fn load(&self) -> Result<TlsAcceptor> {
-        #[expect(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but the other is a large C library"
-        )]
-        let provider = Arc::new(ring::default_provider());
+        let provider = Arc::new(aws_lc_rs::default_provider());
         let verifier = match &self.authority {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
@@ -77,7 +73,7 @@ impl Files {
                     .build()?
             }
         };
-        let key = PrivateKeyDer::from_pem_slice(&read(&self.key)?);
+        let key = PrivateKeyDer::from_pem_slice(&read_pem(&self.key)?);
         let key = key.with_context(|| {
             format!("{} has no private key in PEM without a password", self.key.display())
         })?;
@@ -94,14 +90,14 @@ impl Files {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
     let found = found.with_context(|| format!("{} is damaged", path.display()))?;
     ensure!(!found.is_empty(), "{} has no certificate in PEM", path.display());
     Ok(found)
 }
 
 /// An editor may have put a byte order mark in front, which would hide the first block.
-fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
     read.with_context(|| path.display().to_string())?;
