@@ -1,7 +1,8 @@
 //! The gateway's way to the store. An ORB ends with its node's membership, so this opens the next.
 
 use std::future::Future;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,6 +23,9 @@ const RETRY: Duration = Duration::from_millis(50);
 const STATUS_PATIENCE: Duration = Duration::from_secs(1);
 /// How long `serve` waits for the first connection before it says that it serves.
 const START_PATIENCE: Duration = Duration::from_secs(2);
+/// Calls go to the store, and answers to the clients, once so many have gathered. If all went together,
+/// the clients, this thread and the store would take turns, and not work at the same time.
+const BURST: usize = 32;
 
 pub struct Connection {
     target: Target,
@@ -31,11 +35,16 @@ pub struct Connection {
 
 struct Session {
     orb: Orb,
+    /// The ORB must end when its driver does, even while calls have the session.
+    event_loop: Weak<EventLoop>,
+    /// How many of each there have been since the loop's last turn.
+    calls: AtomicUsize,
+    answers: AtomicUsize,
     store: StoreAsync,
     /// The store's reference as text.
     reference: String,
-    /// The store has been restored or created anew, so its name must be resolved again.
-    replaced: Notify,
+    /// The ORB has ended, or the store has been restored or created anew. Another session must follow.
+    ended: Notify,
 }
 
 impl Connection {
@@ -56,8 +65,8 @@ impl Connection {
                 let session = self.session.lock().insert(Arc::new(session)).clone();
                 self.opened.notify_all();
                 tokio::select! {
-                    _ = drive(event_loop) => {}
-                    () = session.replaced.notified() => {}
+                    _ = session.drive(event_loop) => {}
+                    () = session.ended.notified() => {}
                 }
                 *self.session.lock() = None;
             }
@@ -78,12 +87,18 @@ impl Connection {
         F: Future<Output = Result<T, CallError<E>>>,
     {
         let session = self.session()?;
-        match calls(session.store.clone()).await {
+        session.before_call();
+        let outcome = calls(session.store.clone()).await;
+        if session.answers.fetch_add(1, Relaxed) >= BURST {
+            // The connections now send the earlier ones.
+            yield_now().await;
+        }
+        match outcome {
             Ok(value) => Ok(Ok(value)),
             Err(CallError::Raised(exception)) => Ok(Err(exception)),
             Err(CallError::System(error)) => {
                 if error.kind() == ErrorKind::Lost {
-                    session.replaced.notify_one();
+                    session.ended.notify_one();
                 }
                 Err(error.into_status())
             }
@@ -120,22 +135,38 @@ impl Connection {
     }
 }
 
-fn open(target: &Target) -> Result<(Session, EventLoop)> {
+fn open(target: &Target) -> Result<(Session, Arc<EventLoop>)> {
     let (orb, event_loop) = Orb::open_driven(target.options().service())?;
     let store: StoreRef = orb.resolve(&target.store)?;
     let (reference, store) = (store.object().to_string(), store.to_async());
-    Ok((Session { orb, store, reference, replaced: Notify::new() }, event_loop))
+    let (driven, (calls, answers, ended)) = (Arc::new(event_loop), Default::default());
+    let event_loop = Arc::downgrade(&driven);
+    Ok((Session { orb, event_loop, calls, answers, store, reference, ended }, driven))
 }
 
-/// The calls of all requests that are ready leave in one batch.
-async fn drive(event_loop: EventLoop) -> Result<()> {
-    // SAFETY: The loop keeps one descriptor for as long as it lives.
-    let event_loop = unsafe { AsyncFd::register_with_interest(event_loop, Interest::READABLE) }?;
-    loop {
-        let mut ready = event_loop.readable().await?;
-        match ready.get_inner().drive()? {
-            true => yield_now().await,
-            false => ready.clear_ready(),
+impl Session {
+    async fn drive(&self, event_loop: Arc<EventLoop>) -> Result<()> {
+        // SAFETY: The loop keeps one descriptor for as long as it lives.
+        let event_loop =
+            unsafe { AsyncFd::register_with_interest(event_loop, Interest::READABLE) }?;
+        loop {
+            let mut ready = event_loop.readable().await?;
+            self.calls.store(0, Relaxed);
+            self.answers.store(0, Relaxed);
+            match ready.get_inner().drive()? {
+                true => yield_now().await,
+                false => ready.clear_ready(),
+            }
+        }
+    }
+
+    /// The ORB holds calls until its next turn, which would come after all requests that are ready.
+    fn before_call(&self) {
+        if self.calls.fetch_add(1, Relaxed) >= BURST {
+            self.calls.store(1, Relaxed);
+            if self.event_loop.upgrade().is_some_and(|it| it.drive().is_err()) {
+                self.ended.notify_one();
+            }
         }
     }
 }
