@@ -5,7 +5,7 @@
 mod framing;
 
 pub use self::etcdserverpb::*;
-pub use self::framing::{frame, unframe};
+pub use self::framing::{frame, sole_message, unframe};
 pub use self::mvccpb::{event, Event, KeyValue};
 
 /// The definitions, as an encoded `FileDescriptorSet`.

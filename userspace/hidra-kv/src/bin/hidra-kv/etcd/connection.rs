@@ -147,8 +147,8 @@ fn open(target: &Target) -> Result<(Session, Arc<EventLoop>)> {
 impl Session {
     async fn drive(&self, event_loop: Arc<EventLoop>) -> Result<()> {
         // SAFETY: The loop keeps one descriptor for as long as it lives.
-        let event_loop =
-            unsafe { AsyncFd::register_with_interest(event_loop, Interest::READABLE) }?;
+        let registered = unsafe { AsyncFd::register_with_interest(event_loop, Interest::READABLE) };
+        let event_loop = registered?;
         loop {
             let mut ready = event_loop.readable().await?;
             self.calls.store(0, Relaxed);

@@ -18,7 +18,6 @@ use nix::sys::resource::{getrlimit, setrlimit, Resource};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
-use tonic::body::Body;
 use twox_hash::XxHash64;
 
 use super::connection::Connection;
@@ -204,7 +203,7 @@ impl Server {
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let service = service_fn(move |request: http::Request<Incoming>| {
             let server = self.clone();
-            async move { Ok::<_, Infallible>(server.router.route(request.map(Body::new)).await) }
+            async move { Ok::<_, Infallible>(server.router.route(request).await) }
         });
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new()).header_read_timeout(None);

@@ -13,6 +13,7 @@ mod probes;
 mod requests;
 mod router;
 mod tls;
+mod unary;
 mod watch;
 
 use std::path::PathBuf;

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 use hidra_etcd_proto::cluster_server::ClusterServer;
-use hidra_etcd_proto::kv_server::KvServer;
+use hidra_etcd_proto::kv_server::{Kv, KvServer};
 use hidra_etcd_proto::lease_server::LeaseServer;
 use hidra_etcd_proto::maintenance_server::MaintenanceServer;
 use hidra_etcd_proto::watch_server::WatchServer;
 use http::header::{CONTENT_TYPE, ORIGIN};
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::{Code, Status};
 
 use super::json::Transcoder;
-use super::Gateway;
+use super::{unary, Gateway};
 
 pub type Request = http::Request<Body>;
 pub type Response = http::Response<Body>;
@@ -46,18 +47,25 @@ impl Router {
         Ok(Self { transcoder: Transcoder::new(gateway.args.max_message_bytes())?, gateway })
     }
 
-    pub async fn route(&self, request: Request) -> Response {
+    pub async fn route(&self, request: http::Request<Incoming>) -> Response {
+        let (head, body) = request.into_parts();
         // Any web page can have a browser post to a port on loopback.
-        if request.headers().contains_key(ORIGIN) {
-            refuse(StatusCode::FORBIDDEN, "requests from web pages are refused")
-        } else if request
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|it| it.as_bytes().starts_with(GRPC.as_bytes()))
-        {
-            self.grpc(request).await
-        } else {
-            Box::pin(self.plain(request)).await
+        if head.headers.contains_key(ORIGIN) {
+            return refuse(StatusCode::FORBIDDEN, "requests from web pages are refused");
+        }
+        let content_type = head.headers.get(CONTENT_TYPE);
+        if !content_type.is_some_and(|it| it.as_bytes().starts_with(GRPC.as_bytes())) {
+            return Box::pin(self.plain(Request::from_parts(head, Body::new(body)))).await;
+        }
+        let gateway = self.gateway.clone();
+        let answered = match head.uri.path() {
+            "/etcdserverpb.KV/Range" => unary::call(body, |it| gateway.range(it)).await,
+            "/etcdserverpb.KV/Put" => unary::call(body, |it| gateway.put(it)).await,
+            _ => Err(Body::new(body)),
+        };
+        match answered {
+            Ok(response) => response,
+            Err(body) => Box::pin(self.grpc(Request::from_parts(head, body))).await,
         }
     }
 
