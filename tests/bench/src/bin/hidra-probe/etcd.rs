@@ -1,6 +1,7 @@
 //! A client of etcd's gRPC interface: one connection, and one thread that never waits between calls.
 
 use std::net::SocketAddr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
@@ -9,6 +10,8 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
 use hidra_etcd_proto::watch_request::RequestUnion;
 use hidra_etcd_proto::*;
+use http::header::{CONTENT_TYPE, TE};
+use http::{HeaderValue, Uri};
 use prost::Message;
 use tokio::runtime::Runtime;
 
@@ -20,6 +23,13 @@ const RETRY: Duration = Duration::from_millis(100);
 /// It holds all answers in flight. Otherwise those that are not yet read could keep out the awaited one.
 const WINDOW_BYTES: u32 = 4 << 20;
 const WATCH_STREAMS: usize = 10;
+
+static PUT: LazyLock<Uri> = LazyLock::new(|| method("KV/Put"));
+static RANGE: LazyLock<Uri> = LazyLock::new(|| method("KV/Range"));
+
+fn method(name: &str) -> Uri {
+    format!("http://etcd/etcdserverpb.{name}").parse().expect("the name is valid")
+}
 
 pub struct Etcd {
     runtime: Runtime,
@@ -61,14 +71,14 @@ impl Etcd {
         Ok(Self { runtime, connection, watches: Vec::new() })
     }
 
-    fn open(&mut self, method: &str) -> Result<(ResponseFuture, SendStream<Bytes>)> {
-        let head = http::Request::post(format!("http://etcd/etcdserverpb.{method}"))
-            .header("content-type", "application/grpc")
-            .header("te", "trailers");
+    fn open(&mut self, method: &Uri) -> Result<(ResponseFuture, SendStream<Bytes>)> {
+        let head = http::Request::post(method)
+            .header(CONTENT_TYPE, HeaderValue::from_static("application/grpc"))
+            .header(TE, HeaderValue::from_static("trailers"));
         Ok(self.connection.send_request(head.body(())?, false)?)
     }
 
-    fn begin(&mut self, method: &str, request: &impl Message) -> Result<ResponseFuture> {
+    fn begin(&mut self, method: &Uri, request: &impl Message) -> Result<ResponseFuture> {
         let (response, mut stream) = self.open(method)?;
         stream.send_data(frame(request), true)?;
         Ok(response)
@@ -111,12 +121,12 @@ impl Client for Etcd {
 
     fn begin_write(&mut self, key: &str, value: &str) -> Result<EtcdCall> {
         let request = PutRequest { key: key.into(), value: value.into(), ..Default::default() };
-        Ok(EtcdCall { response: self.begin("KV/Put", &request)? })
+        Ok(EtcdCall { response: self.begin(&PUT, &request)? })
     }
 
     fn begin_read(&mut self, key: &str) -> Result<EtcdCall> {
         let request = RangeRequest { key: key.into(), ..Default::default() };
-        Ok(EtcdCall { response: self.begin("KV/Range", &request)? })
+        Ok(EtcdCall { response: self.begin(&RANGE, &request)? })
     }
 
     fn finish(&mut self, EtcdCall { response }: EtcdCall) -> Result<Option<String>> {
@@ -131,7 +141,7 @@ impl Client for Etcd {
             frame(&WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) });
         for _ in 0..WATCH_STREAMS {
             let ((response, mut requests), count) =
-                (self.open("Watch/Watch")?, watchers / WATCH_STREAMS);
+                (self.open(&method("Watch/Watch"))?, watchers / WATCH_STREAMS);
             requests.send_data(request.repeat(count).into(), false)?;
             let responses = self.runtime.block_on(response)?.into_body();
             let mut watches =
@@ -160,7 +170,7 @@ impl Client for Etcd {
     }
 
     fn is_beside_leader(&mut self) -> Result<bool> {
-        let response = self.begin("Maintenance/Status", &())?;
+        let response = self.begin(&method("Maintenance/Status"), &())?;
         let StatusResponse { header, leader, .. } = self.runtime.block_on(answer(response))?;
         Ok(header.is_some_and(|it| it.member_id == leader))
     }
