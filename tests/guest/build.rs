@@ -36,6 +36,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(format!("{}/timers.listing", env::var("OUT_DIR")?), timers)?;
     let room = format!("{}/room.idl", env::var("OUT_DIR")?);
     fs::write(&room, pages::blocks("docs/replicas.md", "Timers", "idl").concat())?;
+    // The compiler has cargo watch the file, and with a new time it would build the crate for every test.
+    fs::File::open(&room)?.set_modified(std::time::UNIX_EPOCH)?;
     hidra_idl::compile(room)?;
     Ok(hidra_idl::compile("listings.idl")?)
 }

@@ -63,7 +63,9 @@ impl<'a> Store<'a> {
         let mut store = Self { cluster, command: command.into(), running: BTreeMap::new() };
         store.spawn(1, "--create")?;
         store.await_serving(1)?;
-        store.start(&[2, 3]).map(|()| store)
+        // One by one, so that they take over in this order.
+        store.start(&[2])?;
+        store.start(&[3]).map(|()| store)
     }
 
     /// Starts replicas together, and waits until they serve.
