@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hidra_conformance::{eventually, until, Cluster, KvServer, Running};
-use hidra_kv::{KeyRange, Position, StoreRef};
+use hidra_kv::{Deletion, KeyRange, Position, Quota, Step, StoreRef};
 use nix::sys::signal::Signal;
 use serde_json::{json, Value};
 
@@ -56,13 +56,31 @@ fn beside_a_value_on_stdin_no_option_is_stored_in_its_place() -> Result<()> {
         assert_eq!(refused.status.code(), Some(2), "{line}");
         assert!(String::from_utf8(refused.stderr)?.contains("not clear"), "{line}");
     }
-    assert!(cluster.kv_exits(2, "put a", 1)?.contains("give a value"));
+    for (line, status) in [("put a", 1), ("put a --ttl=1h", 2), ("put --ttl 1h -- a", 1)] {
+        cluster.kv_exits(2, line, status)?;
+    }
     assert_eq!(cluster.kv(2, "list")?, "");
 
     for line in ["put a --ttl 1h", "put --ttl=1h -- b", "put -- c", "--json put d", "put e -h"] {
         assert!(with_input(&cluster, line, b"value")?.status.success(), "{line}");
     }
     assert_eq!(cluster.kv(2, "list")?, "a\tvalue\nb\tvalue\nc\tvalue\nd\tvalue\ne\t-h");
+    Ok(())
+}
+
+#[test]
+fn a_count_ends_a_watch_only_with_a_revision() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let _store = KvServer::start(&cluster, 1, "--create")?.serving()?;
+    let store: StoreRef = cluster.orb(1)?.resolve("kv")?;
+    ["a/1", "a/2"].iter().try_for_each(|it| store.put(it, ""))?;
+    let deletion = Deletion { keys: KeyRange::prefix("a/"), wants_previous: false };
+    let revision = store
+        .transact(&Step::Deletion(deletion).into(), &Quota { size: u64::MAX, member: 1 })?
+        .revision;
+    store.put("a/3", "")?;
+    let watched = cluster.kv(2, &format!("watch --prefix a/ --from {revision} --count 1"))?;
+    assert_eq!(watched, format!("{revision}\tdelete\ta/1\n{revision}\tdelete\ta/2"));
     Ok(())
 }
 

@@ -94,8 +94,10 @@ fn ten_thousand_objects_are_created_listed_watched_and_deleted_through_failures(
         ["server", "client", "accounts"].iter().try_for_each(|name| authority.issue(lab, name))?;
         let mut store = Store::create(cluster, &serve.replace("10.0.0.1", "10.0.0.NODE"))?;
         outside.sh(&format!("{}; echo secret,admin,1,system:masters >tokens", address_script(4)))?;
+        // A process of a native guest hangs once its memory is in more pieces than the host can map.
         let _server = outside.spawn(&format!(
-            "exec chroot /debian kube-apiserver {flags} --advertise-address 10.0.0.4 --cert-dir /tmp/certificates \
+            "export GOGC=30 GODEBUG=madvdontneed=0
+            exec chroot /debian kube-apiserver {flags} --advertise-address 10.0.0.4 --cert-dir /tmp/certificates \
                 --token-auth-file /tmp/tokens --service-cluster-ip-range 10.1.0.0/24 --service-account-issuer lab \
                 --service-account-key-file {PKI}/accounts.crt --service-account-signing-key-file {PKI}/accounts.key \
                 >apiserver.log 2>&1"

@@ -17,7 +17,7 @@ use serde_json::json;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::Status;
 
-use crate::etcd::read_pem;
+use crate::etcd::{explain, read_certificates, read_key};
 use crate::output::Format;
 use crate::Target;
 
@@ -63,8 +63,9 @@ impl Args {
         let store = target.connect()?.to_async();
         let (keys, leases, copied, revision) = runtime.block_on(async {
             let channel = self.endpoint(target)?.connect().await;
-            let channel =
-                channel.with_context(|| format!("cannot connect to {}", self.endpoint))?;
+            let channel = channel
+                .map_err(cause)
+                .with_context(|| format!("cannot connect to {}", self.endpoint))?;
             let number = store.begin_import().await.map_err(refused)?;
             let kv = KvClient::new(channel.clone()).max_decoding_message_size(usize::MAX);
             let leases = LeaseClient::new(channel).max_decoding_message_size(usize::MAX);
@@ -99,12 +100,12 @@ impl Args {
             Endpoint::from_shared(url).with_context(|| format!("{:?} is no URL", self.endpoint))?;
         let endpoint = endpoint.connect_timeout(target.timeout).timeout(target.timeout);
         let Some(authority) = &self.cacert else { return Ok(endpoint) };
-        let mut tls =
-            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem(authority)?));
+        let mut tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(read_certificates(authority)?));
         if let Some((certificate, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
-            tls = tls.identity(Identity::from_pem(read_pem(certificate)?, read_pem(key)?));
+            tls = tls.identity(Identity::from_pem(read_certificates(certificate)?, read_key(key)?));
         }
-        endpoint.tls_config(tls).context("cannot use the certificates")
+        endpoint.tls_config(tls).map_err(cause).context("cannot use the certificates")
     }
 }
 
@@ -215,8 +216,19 @@ fn entry(
     Entry { key, value, create_revision, mod_revision, version, lease }
 }
 
+/// The layers above the root repeat it, or say only that the transport has failed.
+fn cause(error: tonic::transport::Error) -> anyhow::Error {
+    anyhow!(explain(anyhow!(error).root_cause()))
+}
+
 fn failed(status: Status) -> anyhow::Error {
-    anyhow!("cannot read from etcd: {}", status.message())
+    let advice = match std::error::Error::source(&status) {
+        Some(_) => {
+            "; if it uses TLS, it needs an https URL and --cacert, and may need --cert and --key"
+        }
+        None => "",
+    };
+    anyhow!("cannot read from etcd: {}{advice}", status.message())
 }
 
 fn refused<E>(error: CallError<E>) -> anyhow::Error {

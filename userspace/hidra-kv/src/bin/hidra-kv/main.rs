@@ -89,9 +89,15 @@ impl Cli {
     /// With a value on stdin, `put a --json` has two readings, and either could store the wrong value.
     fn read(grammar: &mut clap::Command, words: &[OsString]) -> clap::error::Result<Self> {
         let is_marked = words.iter().nth_back(1).is_some_and(|it| it == "--");
-        match (words::parse(grammar, words), Self::put_from_stdin(words)) {
-            (_, Some(put)) if is_marked && request::stdin_has_value() => Ok(put),
-            (Ok(_), Some(_)) if request::stdin_has_value() => Err(words::ambiguous()),
+        let put = Self::put_from_stdin(words);
+        // Nobody means `--ttl=5s` as a value, even if they have forgotten to give one.
+        let has_ttl = |it: &Self| {
+            matches!(it.command, Command::Request(Request::Put { ttl_ms: Some(_), .. }))
+        };
+        let is_likely = put.as_ref().is_some_and(|it| has_ttl(it) || request::stdin_has_value());
+        match (words::parse(grammar, words), put) {
+            (_, Some(put)) if is_marked && is_likely => Ok(put),
+            (Ok(_), _) if is_likely => Err(words::ambiguous()),
             (Err(error), Some(put)) if error.kind() == MissingRequiredArgument => Ok(put),
             (matches, _) => Self::from_arg_matches(&matches?),
         }

@@ -36,7 +36,7 @@ pub struct WatchArgs {
     /// Begin with this revision, and not with the next
     #[arg(long, value_name = "REVISION", value_parser = clap::value_parser!(i64).range(1..))]
     from: Option<i64>,
-    /// End after so many changes
+    /// End after the revision that has this many changes in all
     #[arg(long, value_name = "N")]
     count: Option<usize>,
 }
@@ -74,7 +74,11 @@ impl WatchArgs {
         while wanted > 0 {
             match block_on(feed.next(&store.to_async(), patience)) {
                 Ok(batch) => {
-                    if !print(batch.events.iter().take(wanted).map(|it| describe(it, format)))? {
+                    // A watch can be taken up again only at the start of a revision.
+                    let last =
+                        batch.events.get(wanted - 1).map_or(i64::MAX, |it| it.entry.mod_revision);
+                    let events = batch.events.iter().take_while(|it| it.entry.mod_revision <= last);
+                    if !print(events.map(|it| describe(it, format)))? {
                         break;
                     } else if batch.next_revision == next && answered.elapsed() < PAUSE {
                         thread::sleep(PAUSE);

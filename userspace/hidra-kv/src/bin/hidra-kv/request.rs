@@ -142,10 +142,14 @@ impl Request {
     }
 }
 
-/// Says whether a lock has come free within about this time.
+/// Says whether a lock may have come free within about this time.
 pub fn await_lock(store: &StoreRef, name: &str, patience: Duration) -> Result<bool> {
     let began = Instant::now();
-    let is_free = store.await_lock(name, patience.as_millis() as u32)?;
+    let is_free = match store.await_lock(name, patience.as_millis() as u32) {
+        // The timeout may be shorter than the patience. If the store is gone, the next attempt says so.
+        Err(error) if error.kind() == ErrorKind::TimedOut => true,
+        answer => answer?,
+    };
     if !is_free {
         thread::sleep(LOCK_PAUSE.saturating_sub(began.elapsed()));
     }

@@ -43,7 +43,7 @@ fn future_revision() -> Status {
     Status::out_of_range("etcdserver: mvcc: required revision is a future revision")
 }
 
-fn no_space() -> Status {
+pub fn no_space() -> Status {
     Status::resource_exhausted("etcdserver: mvcc: database space exceeded")
 }
 

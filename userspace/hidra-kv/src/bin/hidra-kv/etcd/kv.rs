@@ -1,5 +1,6 @@
 //! The service KV.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
 
 use hidra_etcd_proto::kv_server::Kv;
@@ -13,7 +14,7 @@ use hidra_kv::{complete, Answer, Outcome, Step, Transaction};
 use prost::Message;
 use tonic::{Request, Response, Status};
 
-use super::errors::{key_not_found, no_lease, too_large, IntoStatus};
+use super::errors::{key_not_found, no_lease, no_space, too_large, IntoStatus};
 use super::{messages, requests, Gateway};
 
 /// How often a large read starts again because its revision was compacted meanwhile.
@@ -31,7 +32,9 @@ impl Gateway {
             let mut outcome = match only_reads {
                 true => connection.call(|store| store.inspect(transaction)).await?,
                 false => {
-                    connection.call(|store| store.transact(transaction, &self.quota())).await?
+                    let written =
+                        connection.call(|store| store.transact(transaction, &self.quota())).await;
+                    written.inspect_err(|it| self.log_if_full(it))?
                 }
             };
             if outcome.answers.iter().all(|answer| answer.remainder.is_empty()) {
@@ -51,6 +54,14 @@ impl Gateway {
                 Ok(Err(compacted)) => return Err(compacted.into_status()),
                 Err(status) => return Err(status),
             }
+        }
+    }
+
+    fn log_if_full(&self, status: &Status) {
+        if status.message() == no_space().message() && !self.is_full.swap(true, Relaxed) {
+            tracing::warn!(
+                "the store has met its quota, and refuses additions until `etcdctl alarm disarm`"
+            );
         }
     }
 

@@ -24,7 +24,7 @@ use super::connection::Connection;
 use super::errors::no_leader;
 use super::probes::Metrics;
 use super::router::Router;
-use super::tls::Tls;
+use super::tls::{explain, Tls};
 use super::{Args, Gateway};
 use crate::Target;
 
@@ -106,6 +106,7 @@ impl Listeners {
             hub: Default::default(),
             hub_started: Default::default(),
             metrics: Metrics::new()?,
+            is_full: Default::default(),
         });
         let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
@@ -195,7 +196,9 @@ impl Server {
         let Some(tls) = &self.tls else { return self.serve(socket).await };
         match timeout(GREETING_PATIENCE, tls.acceptor().accept(socket)).await {
             Ok(Ok(stream)) => self.serve(stream).await,
-            Ok(Err(error)) => tracing::warn!("refused a connection from {peer}: {error}"),
+            Ok(Err(error)) => {
+                tracing::warn!("refused a connection from {peer}: {}", explain(error))
+            }
             Err(_) => {}
         }
     }

@@ -62,6 +62,7 @@ impl Maintenance for Gateway {
             (AlarmAction::Get, AlarmType::None | AlarmType::Nospace) => summary.alarms,
             (AlarmAction::Activate, AlarmType::Nospace) => set(true).await.map(|_| vec![member])?,
             (AlarmAction::Deactivate, AlarmType::Nospace) => {
+                self.is_full.store(false, std::sync::atomic::Ordering::Relaxed);
                 Vec::from_iter(set(false).await?.then_some(member))
             }
             (AlarmAction::Activate, AlarmType::Corrupt) => return Err(Status::unimplemented("")),

@@ -17,6 +17,7 @@ mod unary;
 mod watch;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -29,7 +30,7 @@ use self::connection::Connection;
 use self::hub::Hub;
 pub use self::listener::Listeners;
 use self::probes::Metrics;
-pub use self::tls::read_pem;
+pub use self::tls::{explain, read_certificates, read_key};
 
 /// The version of etcd whose behaviour this has. Kubernetes turns features on by it.
 const VERSION: &str = "3.5.16";
@@ -67,7 +68,7 @@ pub struct Args {
     #[arg(long, requires = "listen")]
     insecure: bool,
     /// Refuse writes that would make the store larger than this
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = size, requires = "listen")]
     quota_backend_bytes: u64,
     /// Refuse larger writes
     #[arg(long, value_name = "SIZE", default_value = "1536KiB", value_parser = request_size)]
@@ -90,6 +91,8 @@ pub struct Gateway {
     /// The hub has its first watcher.
     hub_started: Notify,
     metrics: Metrics,
+    /// Whether the log says that the store is full.
+    is_full: AtomicBool,
 }
 
 impl Args {

@@ -107,9 +107,11 @@ impl Router {
             status.code(),
             status.message().strip_prefix("Error, decoded message length too large: "),
         ) {
-            (Code::Unimplemented, _) => {
-                Status::unimplemented(format!("hidra-kv does not offer {}", uri.path())).into_http()
-            }
+            (Code::Unimplemented, _) => Status::unimplemented(format!(
+                "hidra-kv does not offer {}; its page etcd.md says what to use instead",
+                uri.path()
+            ))
+            .into_http(),
             (Code::OutOfRange, Some(sizes)) => {
                 let size = sizes.split(' ').nth(1).unwrap_or_default();
                 Status::resource_exhausted(format!(

@@ -1,13 +1,14 @@
 //! The listeners' certificates. They are read again when their files change, so renewing one needs no
 //! restart.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{anyhow, ensure, Context, Result};
 use parking_lot::Mutex;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -73,15 +74,12 @@ impl Files {
                     .build()?
             }
         };
-        let key = PrivateKeyDer::from_pem_slice(&read_pem(&self.key)?);
-        let key = key.with_context(|| {
-            format!("{} has no private key in PEM without a password", self.key.display())
-        })?;
+        let key = private_key(&self.key)?;
         let builder = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier);
         let config = builder.with_single_cert(certificates(&self.certificate)?, key);
-        let mut config = config.with_context(|| {
+        let mut config = config.map_err(|it| anyhow!(explain(it))).with_context(|| {
             format!("cannot use {} with {}", self.certificate.display(), self.key.display())
         })?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
@@ -89,15 +87,43 @@ impl Files {
     }
 }
 
+/// The text of a file that has certificates, and of one that has a key.
+pub fn read_certificates(path: &Path) -> Result<Vec<u8>> {
+    certificates(path).and_then(|_| read(path))
+}
+
+pub fn read_key(path: &Path) -> Result<Vec<u8>> {
+    private_key(path).and_then(|_| read(path))
+}
+
+/// rustls refuses two kinds of certificate that etcd takes, and gives only its own names for them.
+pub fn explain(error: impl Display) -> String {
+    let advice = match format!("{error:#}") {
+        it if it.contains("UnsupportedCertVersion") => {
+            "is of X.509's version 1; issue it again with an extension, such as subjectAltName"
+        }
+        it if it.contains("CaUsedAsEndEntity") => {
+            "is an authority's own; have the authority issue another"
+        }
+        it => return it,
+    };
+    format!("the certificate {advice}")
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    let key = PrivateKeyDer::from_pem_slice(&read(path)?);
+    key.with_context(|| format!("{} has no private key in PEM without a password", path.display()))
+}
+
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
     let found = found.with_context(|| format!("{} is damaged", path.display()))?;
     ensure!(!found.is_empty(), "{} has no certificate in PEM", path.display());
     Ok(found)
 }
 
 /// An editor may have put a byte order mark in front, which would hide the first block.
-pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+fn read(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = fs::File::open(path).and_then(|it| it.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
     read.with_context(|| path.display().to_string())?;
