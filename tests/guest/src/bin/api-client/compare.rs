@@ -305,10 +305,10 @@ impl Pair {
     }
 }
 
-pub async fn run(addresses: [&str; 2], seeds: u64, requests: usize) -> Result<()> {
+pub async fn run(addresses: [&str; 2], seeds: std::ops::Range<u64>, requests: usize) -> Result<()> {
     let sides = [Side::open(addresses[0]).await?, Side::open(addresses[1]).await?];
     let mut pair = Pair { sides, counts: BTreeMap::new() };
-    for seed in 0..seeds {
+    for seed in seeds {
         pair.run_seed(seed, requests).await?;
     }
     pair.run_limits().await?;

@@ -27,6 +27,9 @@ enum Command {
         theirs: String,
         #[arg(long)]
         seeds: u64,
+        /// The first
+        #[arg(long, default_value_t = 0)]
+        from: u64,
         /// For each seed
         #[arg(long, default_value_t = 200)]
         requests: usize,
@@ -59,8 +62,8 @@ async fn connect(address: &str) -> Result<Channel> {
 fn main() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match Command::parse() {
-        Command::Compare { ours, theirs, seeds, requests } => {
-            runtime.block_on(compare::run([&ours, &theirs], seeds, requests))?;
+        Command::Compare { ours, theirs, seeds, from, requests } => {
+            runtime.block_on(compare::run([&ours, &theirs], from..from + seeds, requests))?;
             json::compare([&ours, &theirs])
         }
         Command::Batch { address } => runtime.block_on(lines::batch(&address)),

@@ -36,53 +36,54 @@ fn fetch(node: Node, address: &str, page: &str) -> Result<String> {
     Ok(node.run(&format!("exec wget -qO- 'http://{address}/{page}'"))?.stdout)
 }
 
-fn seeds() -> usize {
-    hidra_lab::repetitions(12, 400)
-}
-
+/// etcd grows with each seed, and would outgrow its guest.
 #[test]
 fn random_requests_get_the_same_answers_errors_and_events_as_from_etcd() -> Result<()> {
-    // etcd grows with each seed.
-    Fixture(|| Cluster::boot(Lab::builder().memory_mib(640 + 6 * seeds() as u32), Timing::PATIENT))
-        .run(|cluster| {
-            install_client(cluster.lab())?;
-            let (_store, _etcd) = (Store::create(cluster, SERVE)?, start_etcd(cluster, 2)?);
-            let compare = |seeds| {
-                let command =
-                    format!("exec {API_CLIENT} compare {LOOPBACK} {ETCD} --seeds {seeds}");
-                anyhow::Ok(cluster.node(2).spawn(&command)?.wait(Duration::from_secs(1100))?)
-            };
-            let report = compare(seeds())?.success()?;
-            println!("{report}");
-            let kinds = [
-                "answers",
-                "events",
-                "compacted watchers",
-                "key is not provided",
-                "key not found",
-                "value is provided",
-                "lease is provided",
-                "too many operations",
-                "duplicate key",
-                "has been compacted",
-                "future revision",
-                "space exceeded",
-                "lease not found",
-                "lease already exists",
-                "too large lease TTL",
-                "request is too large",
-                "larger than max",
-                "requests in JSON",
-            ];
-            for kind in kinds {
-                assert!(
-                    report.lines().any(|it| it.contains(kind) && !it.starts_with("0 ")),
-                    "no {kind}:\n{report}"
-                );
-            }
-            // The comparison can fail.
-            cluster.node(2).sh("hidra-kv put a differs")?;
-            assert!(compare(1)?.stderr.contains("differ"));
-            Ok(())
-        })
+    let seeds = hidra_lab::repetitions(12, 40);
+    (0..hidra_lab::repetitions(1, 10)).try_for_each(|piece| compare_with_etcd(piece * seeds, seeds))
+}
+
+fn compare_with_etcd(from: usize, seeds: usize) -> Result<()> {
+    THREE.run(|cluster| {
+        install_client(cluster.lab())?;
+        let (_store, _etcd) = (Store::create(cluster, SERVE)?, start_etcd(cluster, 2)?);
+        let compare = |seeds| {
+            let command = format!(
+                "exec {API_CLIENT} compare {LOOPBACK} {ETCD} --from {from} --seeds {seeds}"
+            );
+            anyhow::Ok(cluster.node(2).spawn(&command)?.wait(Duration::from_secs(1100))?)
+        };
+        let report = compare(seeds)?.success()?;
+        println!("{report}");
+        let kinds = [
+            "answers",
+            "events",
+            "compacted watchers",
+            "key is not provided",
+            "key not found",
+            "value is provided",
+            "lease is provided",
+            "too many operations",
+            "duplicate key",
+            "has been compacted",
+            "future revision",
+            "space exceeded",
+            "lease not found",
+            "lease already exists",
+            "too large lease TTL",
+            "request is too large",
+            "larger than max",
+            "requests in JSON",
+        ];
+        for kind in kinds {
+            assert!(
+                report.lines().any(|it| it.contains(kind) && !it.starts_with("0 ")),
+                "no {kind}:\n{report}"
+            );
+        }
+        // The comparison can fail.
+        cluster.node(2).sh("hidra-kv put a differs")?;
+        assert!(compare(1)?.stderr.contains("differ"));
+        Ok(())
+    })
 }
