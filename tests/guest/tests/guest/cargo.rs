@@ -76,7 +76,8 @@ fn the_tools_install_from_git_and_run_a_store() -> Result<()> {
 /// Each is unpacked and built against the others' archives, as it would be from a registry.
 #[test]
 fn the_libraries_can_be_packaged() -> Result<()> {
-    const LIBRARIES: &str = "uapi core driver socket broadcast-core orb-core orb idl kv testkit";
+    const LIBRARIES: &str =
+        "uapi core driver socket broadcast-core orb-core orb idl cli etcd-proto kv testkit";
     let home = tempfile::tempdir()?;
     let packages = String::from_iter(LIBRARIES.split(' ').map(|it| format!(" -p hidra-{it}")));
     // Stable from cargo 1.90 on.
@@ -85,6 +86,6 @@ fn the_libraries_can_be_packaged() -> Result<()> {
         home.path(),
         &format!("{cargo} --manifest-path '{REPOSITORY}/Cargo.toml' -p hidra -p hidrad{packages}"),
     )?;
-    assert_eq!(run(home.path(), "ls target/package/*.crate | wc -l")?, "12\n");
+    assert_eq!(run(home.path(), "ls target/package/*.crate | wc -l")?, "14\n");
     Ok(())
 }
