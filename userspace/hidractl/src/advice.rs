@@ -95,7 +95,7 @@ fn all_heard(status: &Status) -> String {
         true => "and that the others' state files are not blank",
         false => "and whether the others are a quorum without this node, whose state file is blank; if not, see \"A replaced disk\" in the manual",
     };
-    format!("all configured nodes are heard, and are choosing a view; if that lasts, check with `hidractl links` that they hear each other, {blank}")
+    format!("no quorum yet: all configured nodes were lately heard, and may be choosing a view; if that lasts, check with `hidractl links` that they hear each other, {blank}")
 }
 
 fn no_quorum(status: &Status, unheard: NodeSet, may_be_lost: bool) -> String {
@@ -107,7 +107,8 @@ fn no_quorum(status: &Status, unheard: NodeSet, may_be_lost: bool) -> String {
     let (missing, total) = (votes.map(|&votes| u32::from(votes)).sum::<u32>(), status.total_votes);
     let breaks_tie = 2 * missing == total && unheard.contains(status.tie_breaker);
     if 2 * missing <= total && !breaks_tie {
-        return format!("nothing is heard from {silent}, but the nodes that are heard have enough votes, and are choosing a view; if that lasts, check with `hidractl links` that they hear each other (a node with a blank state file has no vote)");
+        // Those that were heard may have fallen silent a moment ago.
+        return format!("no quorum yet: nothing is heard from {silent}, but the nodes that were lately heard have enough votes, and may be choosing a view; if that lasts, check with `hidractl links` that they hear each other (a node with a blank state file has no vote)");
     }
     let last_resort =
         if may_be_lost { "; if they are lost for good, see `hidractl force-quorum`" } else { "" };
@@ -230,6 +231,16 @@ mod tests {
         assert!(all_heard(0).contains("this node, whose state file is blank"));
         let changing = all_heard(uapi::STATUS_VOTER | uapi::STATUS_CHARTER_PENDING);
         assert!(changing.ends_with("the nodes that it adds"), "{changing}");
+    }
+
+    /// Just after a partition, the other side still counts as heard.
+    #[test]
+    fn whoever_was_lately_heard_it_says_that_there_is_no_quorum() {
+        for heard in [0b000, 0b001, 0b100, 0b101] {
+            let why =
+                why(uapi::Status { seeking: heard.into(), ..seeking(3, uapi::STATUS_VOTER) }, 0);
+            assert!(why.starts_with("no quorum"), "{why}");
+        }
     }
 
     #[test]
