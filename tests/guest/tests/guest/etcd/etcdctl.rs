@@ -170,8 +170,10 @@ fn check_perf_runs_without_an_error_and_cleans_up() -> Result<()> {
     with_etcdctl("", |node| {
         let check = start(node, "--command-timeout 60s check perf --auto-compact --auto-defrag")?;
         let output = check.wait(Duration::from_secs(300))?;
+        // A line that finds a request slow has neither word of a verdict, only its subject.
+        let subjects = ["Throughput", "Slowest request", "Stddev", "PASS", "FAIL"];
         let verdicts = Vec::from_iter(
-            output.stdout.lines().filter(|it| it.contains("PASS") || it.contains("FAIL")),
+            output.stdout.lines().filter(|line| subjects.iter().any(|it| line.contains(it))),
         );
         println!("{verdicts:#?}");
         assert!(
