@@ -44,6 +44,11 @@ fn beyond_loopback_only_clients_with_a_certificate_get_in() -> Result<()> {
         }
         assert_eq!(node.sh("hidra-kv list")?, "");
 
+        // A pipe can be read only once. The empty store serves as its own source.
+        let import = "hidra-kv import https://10.0.0.2:2379 --cacert ca.crt --cert client.crt";
+        let report = node.sh(&format!("cd {PKI}; cat client.key | {import} --key /proc/self/fd/0"))?;
+        assert!(report.starts_with("imported 0 keys"), "{report}");
+
         // A renewed certificate is taken up without a restart.
         other.issue(lab, "server")?;
         node.sh(&format!("{} --dial-timeout 60s --command-timeout 60s", check.replace("ca.crt", "other.crt"))).map(drop)

@@ -68,17 +68,19 @@ impl Files {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
                 let mut roots = RootCertStore::empty();
-                let added = certificates(path)?.into_iter().try_for_each(|it| roots.add(it));
+                let added =
+                    certificates(path, &read(path)?)?.into_iter().try_for_each(|it| roots.add(it));
                 added.with_context(|| format!("{} has a damaged certificate", path.display()))?;
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
                     .build()?
             }
         };
-        let key = private_key(&self.key)?;
+        let key = private_key(&self.key, &read(&self.key)?)?;
+        let chain = certificates(&self.certificate, &read(&self.certificate)?)?;
         let builder = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier);
-        let config = builder.with_single_cert(certificates(&self.certificate)?, key);
+        let config = builder.with_single_cert(chain, key);
         let mut config = config.map_err(|it| anyhow!(explain(it))).with_context(|| {
             format!("cannot use {} with {}", self.certificate.display(), self.key.display())
         })?;
@@ -89,11 +91,13 @@ impl Files {
 
 /// The text of a file that has certificates, and of one that has a key.
 pub fn read_certificates(path: &Path) -> Result<Vec<u8>> {
-    certificates(path).and_then(|_| read(path))
+    let text = read(path)?;
+    certificates(path, &text).map(|_| text)
 }
 
 pub fn read_key(path: &Path) -> Result<Vec<u8>> {
-    private_key(path).and_then(|_| read(path))
+    let text = read(path)?;
+    private_key(path, &text).map(|_| text)
 }
 
 /// rustls refuses two kinds of certificate that etcd takes, and gives only its own names for them.
@@ -110,13 +114,13 @@ pub fn explain(error: impl Display) -> String {
     format!("the certificate {advice}")
 }
 
-fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    let key = PrivateKeyDer::from_pem_slice(&read(path)?);
+fn private_key(path: &Path, text: &[u8]) -> Result<PrivateKeyDer<'static>> {
+    let key = PrivateKeyDer::from_pem_slice(text);
     key.with_context(|| format!("{} has no private key in PEM without a password", path.display()))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+fn certificates(path: &Path, text: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text).collect();
     let found = found.with_context(|| format!("{} is damaged", path.display()))?;
     ensure!(!found.is_empty(), "{} has no certificate in PEM", path.display());
     Ok(found)
