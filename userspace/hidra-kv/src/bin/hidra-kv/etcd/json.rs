@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{stream, Stream, StreamExt};
 use hidra_etcd_proto::{frame, unframe};
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use prost_reflect::{
@@ -21,7 +21,7 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 
 use super::errors::too_large;
-use super::router::{respond, Request, Response, GRPC, JSON};
+use super::router::{respond, with_body, Request, Response, GRPC, JSON};
 
 pub struct Transcoder {
     methods: HashMap<String, MethodDescriptor>,
@@ -195,9 +195,7 @@ fn stream_of(first: String, reader: Reader) -> Response {
         })
     });
     let lines = stream::iter([line(first)]).chain(rest);
-    let mut response = Response::new(body_of(lines.map(|line| Ok::<_, Infallible>(line.into()))));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
-    response
+    with_body(JSON, body_of(lines.map(|line| Ok::<_, Infallible>(line.into()))))
 }
 
 /// Some clients read `error`, and others `message`.

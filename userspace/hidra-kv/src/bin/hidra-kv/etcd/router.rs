@@ -32,8 +32,13 @@ pub struct Router {
 }
 
 pub fn respond(status: StatusCode, content_type: &'static str, text: String) -> Response {
-    let mut response = Response::new(Body::new(Full::new(Bytes::from(text))));
+    let mut response = with_body(content_type, Body::new(Full::new(Bytes::from(text))));
     *response.status_mut() = status;
+    response
+}
+
+pub fn with_body(content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
