@@ -35,6 +35,20 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} drops frames for their {{ $labels.reason }}"}
+      - alert: HidraServiceDown
+        expr: hidra_service_healthy == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.service }} does not run; hidractl service says why"}
+      - alert: HidraServiceFailing
+        expr: hidra_service_failed_nodes > 0 or delta(hidra_service_restarts[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.service }} has been restarted or has moved after a failure; see hidractl history"}
+      - alert: HidraServicesAtRisk
+        expr: hidra_service_faults > 0 or (hidra_services_listed == 0 and hidra_open == 1)
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "Services may not fail over; run hidractl doctor on {{ $labels.instance }}"}
       - alert: HidraObjectUnavailable
         expr: hidra_object_state{state!="serving"}
         for: 30s

@@ -249,7 +249,8 @@ pub const JOIN_RESERVE: u32 = 1;
 /// Asks to join a group. The port's own `DELIVERY_JOINED` says when it has.
 ///
 /// Errors: `EINVAL` an empty name; `EEXIST` the port is in the group; `EACCES` the group is
-/// another user's on this node; `ENOSPC` the node or the user has used its share of members.
+/// another user's on this node, or its name begins with `admin:` and the port was opened without
+/// `CAP_NET_ADMIN`; `ENOSPC` the node or the user has used its share of members.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 pub struct GroupJoin {

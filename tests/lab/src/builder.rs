@@ -37,6 +37,9 @@ pub struct Builder {
     pub(crate) links: &'static [Link],
     pub(crate) watchdog: Option<Watchdog>,
     pub(crate) swap_disk: bool,
+    pub(crate) shared_disk: bool,
+    pub(crate) outsiders: usize,
+    pub(crate) private_first_link: bool,
     pub(crate) insecure: bool,
     pub(crate) image: PathBuf,
     pub(crate) system_disk: Option<PathBuf>,
@@ -60,6 +63,9 @@ impl Lab {
             links: &[Link::First],
             watchdog: None,
             swap_disk: false,
+            shared_disk: false,
+            outsiders: 0,
+            private_first_link: false,
             insecure: false,
             image: image(),
             system_disk: None,
@@ -116,6 +122,21 @@ impl Builder {
     /// Has emulated guests, each with a blank `/dev/vdb` to hibernate to, which lasts for one boot.
     pub fn swap_disk(self) -> Self {
         Self { swap_disk: true, ..self.backend(Backend::Emulated) }
+    }
+
+    /// Has the guests, which must be native, share an empty ext4 file system on `/dev/vdb`.
+    pub fn shared_disk(self) -> Self {
+        Self { shared_disk: true, ..self }
+    }
+
+    /// Boots so many more guests, which are no nodes of the cluster.
+    pub fn outsiders(self, outsiders: usize) -> Self {
+        Self { outsiders, ..self }
+    }
+
+    /// Gives each guest a second NIC, on a second switch, which the cluster does not use.
+    pub fn public_link(self) -> Self {
+        Self { private_first_link: true, ..self.two_links() }
     }
 
     /// Forms the cluster without a key.

@@ -66,7 +66,7 @@ impl Lab {
         let mut script = format!(
             "hidractl init --name lab --interface eth0 --preset {preset} {mtu} {addresses}"
         );
-        if self.links().contains(&Link::Second) {
+        if self.links().contains(&Link::Second) && !self.options.private_first_link {
             let addresses = Vec::from_iter(self.nodes().map(|it| Link::Second.mac_address(it)));
             script += &format!(" --second-addresses {}", addresses.join(","));
         }

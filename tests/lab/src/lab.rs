@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, panic, thread};
@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use crate::error::cannot;
 use crate::guest::Guest;
 use crate::protocol::Terminal;
+use crate::shared_disk::SharedDisk;
 use crate::{
     console, disk, until_within, Backend, Builder, Error, KernelWarning, Link, Output, Process,
     Result, State, Switch,
@@ -28,6 +29,7 @@ pub struct Lab {
     switches: Vec<Switch>,
     /// The key file that the first guest to be configured made, in base 64.
     pub(crate) key: Mutex<Option<String>>,
+    pub(crate) folder: PathBuf,
     _scratch: Option<TempDir>,
 }
 
@@ -45,27 +47,33 @@ impl Lab {
                 )
                 .path(),
         };
+        if options.shared_disk {
+            SharedDisk::in_folder(directory).format()?;
+        }
+        let count = options.nodes + options.outsiders;
         let lab = Self {
-            guests: (1..=options.nodes)
+            folder: directory.into(),
+            guests: (1..=count)
                 .map(|node| Guest::create(node, directory, &options))
                 .collect::<Result<_>>()?,
             switches: (options.links.iter())
-                .map(|&link| Switch::new(link, options.nodes, options.seed))
+                .map(|&link| Switch::new(link, count, options.seed))
                 .collect::<Result<_>>()?,
             key: Mutex::default(),
             options,
             _scratch: scratch,
         };
         lab.on_each(|node| lab.power_on(node))?;
+        (lab.options.nodes + 1..=count).try_for_each(|guest| lab.power_on(guest))?;
         if !lab.options.bare {
             lab.form_cluster()?;
         }
         Ok(lab)
     }
 
-    /// The guests' numbers, whatever their state.
+    /// The guests' numbers, whatever their state. Those of [outsiders](Builder::outsiders) follow these.
     pub fn nodes(&self) -> RangeInclusive<usize> {
-        1..=self.guests.len()
+        1..=self.options.nodes
     }
 
     /// What its guests run on.
@@ -251,7 +259,7 @@ impl Lab {
     /// Every complaint of every guest's kernel so far.
     pub fn kernel_warnings(&self) -> Result<Vec<KernelWarning>> {
         let mut warnings = Vec::new();
-        for node in self.nodes() {
+        for node in 1..=self.guests.len() {
             warnings.extend(console::warnings(node, &self.console(node)?));
         }
         Ok(warnings)

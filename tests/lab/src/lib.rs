@@ -20,6 +20,7 @@ mod native;
 mod process;
 pub mod protocol;
 mod qemu;
+mod shared_disk;
 mod switch;
 mod wait;
 

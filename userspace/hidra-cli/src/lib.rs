@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::error::ErrorKind;
 
 pub use self::process_group::ProcessGroup;
-pub use self::signals::{child_command, Caught, Signals};
+pub use self::signals::{as_child, child_command, Caught, Signals};
 
 /// The exit status of a command line that was not carried out.
 const USAGE: u8 = 2;

@@ -38,6 +38,15 @@ impl Signals {
 
     /// Sleeps until a signal comes, `input` is readable or `limit` passes.
     pub fn sleep(&self, input: Option<BorrowedFd>, limit: Option<Duration>) -> Result<Caught> {
+        self.sleep_on(input, limit)
+    }
+
+    /// The same with any number of inputs.
+    pub fn sleep_on<'a>(
+        &'a self,
+        input: impl IntoIterator<Item = BorrowedFd<'a>>,
+        limit: Option<Duration>,
+    ) -> Result<Caught> {
         let watched = [self.0.as_fd()].into_iter().chain(input);
         let mut fds: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match ppoll(&mut fds, limit.map(Into::into), None) {
@@ -60,7 +69,13 @@ impl Signals {
 /// its parent. `words` is not empty.
 pub fn child_command(words: &[OsString]) -> Command {
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).process_group(0);
+    command.args(&words[1..]);
+    as_child(command)
+}
+
+/// Prepares any command like that.
+pub fn as_child(mut command: Command) -> Command {
+    command.process_group(0);
     let prepare = || {
         SigSet::empty().thread_set_mask()?;
         Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)

@@ -159,7 +159,7 @@ pub enum Error {
     #[error("this port is already in the group {0:?}; join with another port")]
     AlreadyInGroup(String),
     #[error(
-        "the group {0:?} is another user's on this node; run as that user, or choose another name"
+        "the group {0:?} is another user's on this node, or only for administrators; run as that user, or choose another name"
     )]
     GroupDenied(String),
     #[error(

@@ -13,9 +13,12 @@ pub fn nodes(set: NodeSet) -> String {
 
 /// An event, after its time in UTC.
 pub fn timed_event(event: &Event) -> String {
-    let when = SystemTime::now() - BootTime::now().since(event.time);
-    let when = humantime::format_rfc3339_millis(when.max(SystemTime::UNIX_EPOCH));
-    format!("{when}  {}", happening(event.kind))
+    timed(event.time, &happening(event.kind))
+}
+
+pub fn timed(time: BootTime, text: &str) -> String {
+    let when = SystemTime::now() - BootTime::now().since(time);
+    format!("{}  {text}", humantime::format_rfc3339_millis(when.max(SystemTime::UNIX_EPOCH)))
 }
 
 pub fn happening(kind: EventKind) -> String {

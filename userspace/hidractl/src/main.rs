@@ -8,6 +8,7 @@ mod commands;
 mod describe;
 mod draft;
 mod exporter;
+mod services;
 mod timeline;
 mod values;
 
@@ -40,7 +41,7 @@ enum Command {
     Check(check::Args),
     /// Start this node
     Up(up::Args),
-    /// Stop this node's elected commands, say goodbye and stop the node
+    /// Stop this node's services and elected commands, say goodbye and stop the node
     Down(down::Args),
     /// Apply the key file and the configuration file to the running cluster
     Reload(reload::Args),
@@ -56,11 +57,11 @@ enum Command {
     Stats,
     /// Show why each view changed, and how long each step took
     History(history::Args),
-    /// Show members, links, steps and objects, and keep them up to date
+    /// Show members, links, steps, services and objects, and keep them up to date
     Top(top::Args),
     /// Print or serve metrics for Prometheus
     Metrics(metrics::Args),
-    /// Check the kernel, module, NICs, frame size, keys, timing and objects, and say what to do
+    /// Check the kernel, module, NICs, frame size, keys, timing, services and objects, and say what to do
     Doctor(doctor::Args),
     /// Wait until this node is in an open view
     Wait(wait::Args),
@@ -77,6 +78,10 @@ enum Command {
     Broadcast(broadcast::Command),
     /// Run a command on exactly one node, and on another when that fails
     Elect(elect::Args),
+    /// Show and control the services, which fail over with their addresses, disks and units
+    Service(service::Args),
+    /// Move all services off a node, and keep them off
+    Drain(service::DrainArgs),
     /// List the named objects and their replicas, or look at one
     Objects(objects::Args),
     /// Call an operation of an object
@@ -114,6 +119,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Command::Groups => groups::run(format)?,
         Command::Broadcast(command) => broadcast::run(&command, format)?,
         Command::Elect(args) => return elect::run(&args),
+        Command::Service(args) => return service::run(args, format),
+        Command::Drain(args) => service::drain(&args, format)?,
         Command::Objects(args) => objects::run(&args, format)?,
         Command::Call(args) => return call::run(&args, format),
         Command::Save(args) => save::run(&args, format)?,

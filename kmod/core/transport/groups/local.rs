@@ -52,6 +52,9 @@ pub(super) fn address_of(member: &GroupMember) -> Address {
     Address { node: member.node.get(), joined: member.joined, port: member.port }
 }
 
+/// Only an administrator can join a group whose name begins with this, so its members can trust each other.
+const ADMIN_PREFIX: &[u8] = b"admin:";
+
 fn include(range: &mut Option<(u32, u32)>, ticket: u32) {
     let (low, high) = range.unwrap_or((ticket, ticket));
     *range = Some((low.min(ticket), high.max(ticket)));
@@ -67,6 +70,9 @@ impl Local {
         sizes: PoolSizes,
     ) -> Result<u32, Errno> {
         let (name, uid) = (request.name, caller.uid);
+        if name.starts_with(ADMIN_PREFIX) && !caller.is_admin {
+            return Err(Errno::Denied);
+        }
         let mut after = None;
         for other in self.of_group(name) {
             if other.uid != uid {

@@ -7,6 +7,7 @@ mod failover;
 mod footprint;
 mod objects;
 mod scale;
+mod services;
 mod store;
 mod transport;
 
@@ -50,6 +51,7 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("etcd-watch-latency", api::latency),
     ("etcd-failover", api::failover),
     ("etcd-memory", api::memory),
+    ("services", services::compare),
     ("broadcast", broadcast::rate),
     ("styles", store::styles),
     ("styles-native", store::styles),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{ensure, Result};
@@ -28,11 +28,18 @@ impl Cluster {
             }
         }
         command.env("HIDRA_CONFIG", self.config_file(id)).env("HIDRA_DATA_DIR", self.data_dir(id));
-        command.current_dir(self.file(id.to_string()));
+        command
+            .env("HIDRA_SERVICES_ROOT", self.services_root(id))
+            .current_dir(self.file(id.to_string()));
         Ok(command)
     }
 
-    /// Likewise `hidractl`.
+    /// What stands for `/` to a node's service manager.
+    pub fn services_root(&self, id: NodeId) -> PathBuf {
+        self.file(format!("{id}.root"))
+    }
+
+    /// `hidractl`, as such a program.
     pub fn hidractl(&self, id: NodeId) -> Result<Command> {
         self.program(id, "hidractl")
     }

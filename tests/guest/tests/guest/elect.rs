@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{Context, Result};
 use hidra_guest_tests::{
     eventually, Cluster, Fixture, Node, NodeFault, Observer, Run, Timing, PATIENCE,
 };
-use hidra_lab::{mac_address, repetitions, Lab, Process, Signal};
+use hidra_lab::{repetitions, Lab, Process, Signal};
 
 static THREE: Fixture = Fixture(|| Cluster::boot(Lab::builder(), Timing::Default));
 
@@ -206,57 +206,5 @@ fn the_observer_notices_a_grandchild_that_is_left_behind() -> Result<()> {
         assert!(complaint.starts_with("overlap: the grandchild of run 1 "), "{complaint}");
         terminate(successor)?;
         node.sh("kill -KILL $(pidof reporter)").map(drop)
-    })
-}
-
-const FLOATING: &str = "192.0.2.10";
-
-/// Waits until one of `ids` has the floating address and answers another there. Returns which.
-fn await_holder(cluster: &Cluster, ids: &[usize]) -> Result<usize> {
-    let holds = |id| -> Result<bool> {
-        Ok(cluster.node(id).sh("/usr/bin/ip -o address show dev eth0")?.contains(FLOATING))
-    };
-    eventually("the floating address to answer", || {
-        for &holder in ids {
-            if !holds(holder)? {
-                continue;
-            }
-            let mut is_reached = true;
-            for &client in ids.iter().filter(|&&id| id != holder) {
-                let script = format!("ping -c 1 -W 1 {FLOATING}; ip neigh show {FLOATING}");
-                is_reached &=
-                    cluster.node(client).run(&script)?.stdout.contains(&mac_address(holder));
-                ensure!(!(holds(client)? && holds(holder)?), "{client} and {holder} both hold it");
-            }
-            return Ok(is_reached.then_some(holder));
-        }
-        Ok(None)
-    })
-}
-
-#[test]
-fn the_floating_address_moves_on_a_crash() -> Result<()> {
-    THREE.run(|cluster| {
-        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/floating-ip");
-        let mut contenders = BTreeMap::new();
-        for node in cluster.nodes() {
-            cluster.lab().put_file(node.id, example, "/tmp/floating-ip")?;
-            node.sh(&format!("ip address add 192.0.2.{}/24 dev eth0", node.id))?;
-            let command = format!("floating-ip {FLOATING}/24 eth0");
-            let elect = format!("exec hidractl elect web-ip --stop-time 4s -- {command}");
-            contenders.insert(node.id, node.spawn(&elect)?);
-        }
-
-        // The survivors now have the first holder in their ARP caches.
-        let first = await_holder(cluster, &[1, 2, 3])?;
-        cluster.lab().kill(first)?;
-        contenders.remove(&first);
-        await_holder(cluster, &Vec::from_iter(contenders.keys().copied()))?;
-
-        for (id, contender) in contenders {
-            assert_eq!(terminate(contender)?, 0);
-            cluster.node(id).sh("ip address flush dev eth0")?;
-        }
-        Ok(())
     })
 }

@@ -24,12 +24,14 @@ pub(super) struct Descriptors {
     pub controls: RawFd,
     pub disk: RawFd,
     pub disk_cache: RawFd,
+    pub shared_disk: Option<[RawFd; 2]>,
     pub tree: Option<RawFd>,
 }
 
 impl Descriptors {
     pub fn all(&self) -> Vec<RawFd> {
-        [self.controls, self.disk, self.disk_cache].into_iter().chain(self.tree).collect()
+        let optional = self.shared_disk.into_iter().flatten().chain(self.tree);
+        [self.controls, self.disk, self.disk_cache].into_iter().chain(optional).collect()
     }
 }
 
@@ -51,6 +53,11 @@ pub(super) fn new(launch: &Launch, files: &Descriptors, disk_bytes: u64) -> io::
         },
     ];
     args.extend((1..).zip(nics).map(|(link, nic)| format!("lab_link{link}={nic}")));
+    // It has the size of the others.
+    let pages = disk_bytes / PAGE_BYTES;
+    args.extend(files.shared_disk.map(|[disk, log]| {
+        format!("lab_shared_disk={disk} lab_shared_log={log} lab_shared_pages={pages}")
+    }));
     args.push(launch.kernel_args());
 
     // A kernel's command line cannot hold every path, so it names files by descriptor or from here.

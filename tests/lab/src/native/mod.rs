@@ -21,6 +21,7 @@ use self::controls::Mapping;
 use crate::agent::Agent;
 use crate::child::Child;
 use crate::machine::{Launch, Machine};
+use crate::shared_disk::SharedDisk;
 use crate::{Link, Process, Watchdog, PATIENCE};
 
 /// How late the watchdog may fire.
@@ -51,10 +52,15 @@ impl Native {
         let (controls, cache) = (in_memory("controls")?, in_memory("disk cache")?);
         let disk = File::options().read(true).write(true).open(&launch.files.disk)?;
         let tree = options.tree.as_ref().map(File::open).transpose()?;
+        let shared_disk = options
+            .shared_disk
+            .then(|| SharedDisk::in_folder(&launch.files.disk.with_file_name("")).open());
+        let shared_disk = shared_disk.transpose()?;
         let descriptors = Descriptors {
             controls: controls.as_raw_fd(),
             disk: disk.as_raw_fd(),
             disk_cache: cache.as_raw_fd(),
+            shared_disk: shared_disk.as_ref().map(|it| it.each_ref().map(File::as_raw_fd)),
             tree: tree.as_ref().map(File::as_raw_fd),
         };
         let controls = Mapping::new(&controls)?;

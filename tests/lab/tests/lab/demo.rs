@@ -18,6 +18,7 @@ fn the_demo_shows_a_failover_and_a_return() -> anyhow::Result<()> {
         "Node 1 is back as incarnation 2",
         "nothing lost, and nothing twice",
         "The longest pause was",
+        "answers at the same address",
     ] {
         assert!(text.contains(phrase), "no {phrase:?} in {text}");
     }

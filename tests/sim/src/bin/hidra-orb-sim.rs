@@ -26,6 +26,8 @@ enum Workload {
     Transactions,
     /// Broadcast.
     Broadcast,
+    /// Manage and hold services.
+    Services,
 }
 
 #[derive(Subcommand)]
@@ -52,6 +54,7 @@ impl Workload {
             Self::Styles => _ = chaos::run_style(STYLES[1 + seed as usize % 4], seed / 4, verbose),
             Self::Transactions => _ = chaos::run_transactions(seed, verbose),
             Self::Broadcast => _ = chaos::run_broadcast(seed, verbose),
+            Self::Services => _ = hidra_sim::services::run(seed, verbose),
         }
     }
 }

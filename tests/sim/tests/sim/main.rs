@@ -8,6 +8,7 @@ mod operation;
 mod orb;
 mod recovery;
 mod seeds;
+mod services;
 mod traces;
 mod watchdogs;
 mod wire_security;

@@ -301,7 +301,7 @@ fn a_change_that_only_a_lost_node_applied_is_not_undone() {
     let (joined, left) = (next(&mut world, witness).0, next(&mut world, witness).0);
     assert_eq!((joined.kind, joined.stamp), (uapi::DELIVERY_JOINED, own.stamp));
     assert_eq!((left.kind, left.reason), (uapi::DELIVERY_LEFT, uapi::GONE_NODE_LEFT));
-    assert_eq!(left.stamp >> 32, world.status(2).view.into());
+    assert_eq!(left.stamp >> 32, u64::from(world.status(2).view));
 }
 
 #[test]

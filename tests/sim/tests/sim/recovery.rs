@@ -25,7 +25,7 @@ fn a_step_is_told_of_a_node_until_it_has_dealt_with_it() {
     assert_eq!(last_told(&world), [4, 5]);
     world.start(4);
     world.await_view(&[1, 2, 3, 4]);
-    assert_eq!(last_told(&world), []);
+    assert_eq!(last_told(&world), [0; 0]);
 }
 
 #[test]

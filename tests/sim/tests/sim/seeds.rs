@@ -4,7 +4,7 @@ use hidra_sim::{chaos, forgery, frames, orb, trace};
 
 #[test]
 fn the_first_seeds_keep_the_invariants() {
-    assert_eq!(chaos::run_all(0..300), []);
+    assert_eq!(chaos::run_all(0..300), [0; 0]);
 }
 
 /// In these, a removed node lacks the newest key or sleeps, or the charter changes while a node
@@ -12,7 +12,7 @@ fn the_first_seeds_keep_the_invariants() {
 #[test]
 fn rare_changes_of_charter_end_in_a_view() {
     for seed in [2224, 4217, 10045, 50052, 50832] {
-        assert_eq!(chaos::run_all(seed..seed + 1), []);
+        assert_eq!(chaos::run_all(seed..seed + 1), [0; 0]);
     }
 }
 
@@ -45,6 +45,7 @@ fn a_seed_of_each_workload_above_the_transport_replays_exactly() {
     assert_replays(1..5, |seed| orb::chaos::run(seed, false));
     assert_replays(1..6, |seed| orb::chaos::run_transactions(seed, false));
     assert_replays(1..5, |seed| orb::chaos::run_broadcast(seed, false));
+    assert_replays(0..3, |seed| hidra_sim::services::run(seed, false));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `hidractl down`: stops the elected commands, says goodbye and stops the node.
+//! `hidractl down`: stops the services and elected commands, says goodbye and stops the node.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -8,13 +8,14 @@ use anyhow::{ensure, Context, Result};
 use hidra::{BootTime, Drain, Endpoint, Error, Node};
 
 use crate::output::Format;
+use crate::services::records;
 use crate::values::duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How long elected commands have to stop. Those that still run then are killed
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
-    timeout: Duration,
+    /// How long services and elected commands have to stop. Commands that still run then are killed [default: 60s, or 10m beside a service with a mount, a unit or an OCF agent]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
     /// Once they have stopped, leave the node up unless this program succeeds
     #[arg(long, value_name = "PROGRAM")]
     only_if: Option<PathBuf>,
@@ -31,7 +32,7 @@ fn drain(node: &Node, timeout: Duration) -> Result<Drain> {
     while !drain.wait(deadline.remaining().min(POLL).into())? {
         let lease = node.lease()?.read();
         if lease.now >= deadline || patience.is_some_and(|it| lease.now > lease.member_until + it) {
-            note!("warning: an elected command has not stopped in time, and is killed");
+            note!("warning: a service or an elected command has not stopped in time");
             break;
         }
     }
@@ -40,14 +41,22 @@ fn drain(node: &Node, timeout: Duration) -> Result<Drain> {
 
 pub fn run(args: &Args, format: Format) -> Result<()> {
     let node = format.open_node()?;
-    // Nothing may keep an operator from taking the node down.
-    let _drain = drain(&node, args.timeout).inspect_err(|error| {
+    let id = node.status()?.node;
+    let usual = Duration::from_secs(if records::outliving(id).is_empty() { 60 } else { 600 });
+    let _drain = drain(&node, args.timeout.unwrap_or(usual)).inspect_err(|error| {
         if !matches!(error.downcast_ref(), Some(Error::NotPermitted(_))) {
             note!(
                 "warning: elected commands are killed, since they cannot be asked to stop: {error}"
             );
         }
     });
+    // The others would take a goodbye for a confirmed stop, and it disarms the watchdog.
+    let held = records::outliving(id).join(", ");
+    let is_up = node.status()?.down_reason.is_none();
+    ensure!(
+        held.is_empty() || !is_up,
+        "the node stays up, since {held} has not stopped; try again, or reboot the machine"
+    );
     if let Some(program) = &args.only_if {
         let stays =
             || format!("the node stays up, since {} is missing or failed", program.display());

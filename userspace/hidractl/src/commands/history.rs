@@ -1,10 +1,12 @@
-//! `hidractl history`: prints the events that the node remembers, or draws one view's steps.
+//! `hidractl history`: prints the events that the node and its service manager remember, or draws one view's steps.
 
 use anyhow::{Context, Result};
-use hidra::{Event, Node};
+use hidra::{BootTime, Event, Node};
+use serde::Serialize;
 
 use crate::describe;
-use crate::output::Format;
+use crate::output::{printable, Format};
+use crate::services::board::Board;
 use crate::timeline::Timeline;
 
 #[derive(clap::Args)]
@@ -21,10 +23,44 @@ pub fn run(args: &Args, format: Format) -> Result<()> {
             .context("this node remembers no such view; `hidractl history` lists its own")?;
         return format.print(&timeline, || timeline.draw());
     }
-    format.print(&events, || match &events[..] {
+    let services = Board::read().unwrap_or_default().events.into_iter();
+    let services = services
+        .map(|it| Entry::Service { time_ns: BootTime::from_nanos(it.time_ns), text: it.text });
+    let mut entries = Vec::from_iter(events.into_iter().map(Entry::Node));
+    for entry in services {
+        entries.insert(entries.partition_point(|it| it.time() <= entry.time()), entry);
+    }
+    format.print(&entries, || match &entries[..] {
         [] => "Nothing has happened yet.".into(),
-        events => events.iter().map(describe::timed_event).collect::<Vec<_>>().join("\n"),
+        entries => Vec::from_iter(entries.iter().map(Entry::line)).join("\n"),
     })
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum Entry {
+    Service {
+        time_ns: BootTime,
+        text: String,
+    },
+    #[serde(untagged)]
+    Node(Event),
+}
+
+impl Entry {
+    fn time(&self) -> BootTime {
+        match self {
+            Self::Service { time_ns, .. } => *time_ns,
+            Self::Node(event) => event.time,
+        }
+    }
+
+    fn line(&self) -> String {
+        match self {
+            Self::Service { time_ns, text } => describe::timed(*time_ns, &printable(text)),
+            Self::Node(event) => describe::timed_event(event),
+        }
+    }
 }
 
 pub fn remembered(node: &Node) -> Result<Vec<Event>> {

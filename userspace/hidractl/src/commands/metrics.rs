@@ -6,11 +6,13 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use hidra::{Counters, Link, Node, NodeId, Status};
 use hidra_orb::{Binding, Replicas};
+use hidra_services_core::ServiceStatus;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use super::{history, objects};
 use crate::exporter;
 use crate::output::say;
+use crate::services::board::Board;
 use crate::timeline::Timeline;
 
 #[derive(clap::Args)]
@@ -36,6 +38,9 @@ fn scrape(args: &Args) -> Result<String> {
     page.counters(&node.counters()?)?;
     page.links(&node.links()?)?;
     Timeline::of(&history::remembered(&node)?, None).map_or(Ok(()), |it| page.timeline(&it))?;
+    if Board::is_expected() {
+        page.services(Board::status().ok())?;
+    }
     if args.objects {
         // The node's own metrics matter most just when the objects cannot be asked.
         let survey = || objects::survey().inspect_err(|error| note!("no objects: {error:#}")).ok();
@@ -158,6 +163,38 @@ impl Page {
         self.gauges(("step_seconds", "What a step of the latest view took"), ["step"], steps)?;
         let opening = timeline.open_after_ns.map(|it| ([], it as f64 / 1e9));
         self.gauges(("opening_seconds", "From the latest view's commit to service"), [], opening)
+    }
+
+    fn services(&self, status: Option<hidra_services_core::Status>) -> Result<()> {
+        self.flag(
+            "services_listed",
+            "Whether the service manager runs, and has a lease",
+            status.is_some(),
+        )?;
+        let status = status.unwrap_or_default();
+        let states =
+            status.services.iter().map(|it| ([it.name.clone(), objects::word(it.state)], 1.0));
+        self.gauges(("service_state", "How it does"), ["service", "state"], states)?;
+        let family = |name, help, value: fn(&ServiceStatus) -> f64| {
+            let samples = status.services.iter().map(|it| ([it.name.clone()], value(it)));
+            self.gauges((name, help), ["service"], samples)
+        };
+        family("service_healthy", "Whether it runs, or is not meant to", |it| {
+            it.state.is_healthy().into()
+        })?;
+        family("service_node", "The node that has it, or 0", |it| it.node.unwrap_or(0).into())?;
+        family("service_restarts", "How often it was restarted there", |it| it.restarts as f64)?;
+        family("service_failed_nodes", "Nodes on which it has given up", |it| {
+            it.failures.len() as f64
+        })?;
+        let faults = super::service::faults(&status).len() as f64;
+        self.gauge(
+            "service_faults",
+            "Files that are bad or differ, absent managers and failed fence agents",
+            faults,
+        )?;
+        let drained = status.drained.iter().map(|it| ([it.to_string()], 1.0));
+        self.gauges(("drained", "Whether a node is to run no service"), ["peer"], drained)
     }
 
     fn objects(&self, bindings: &[Binding]) -> Result<()> {

@@ -19,6 +19,7 @@ pub mod ping;
 pub mod ports;
 pub mod reload;
 pub mod save;
+pub mod service;
 pub mod stats;
 pub mod status;
 pub mod step;

@@ -6,9 +6,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
+use hidra::config::{self, Config};
 use hidra::{BootTime, Error, Event, EventKind, Node, NodeSet, Outcome, Registration, StepFlags};
 use hidra_cli::{child_command, ProcessGroup, Signals};
 
+use crate::services::agents::FenceAgents;
+use crate::services::board::Board;
 use crate::values::duration;
 
 #[derive(clap::Args)]
@@ -29,7 +32,7 @@ pub struct Args {
     /// What this node does if hidractl dies [default: leave if the cluster waits for the step]
     #[arg(long, value_name = "POLICY")]
     on_death: Option<OnDeath>,
-    /// Start only once every node that left without a goodbye has been reset by its watchdog
+    /// Start only once every node that left without a goodbye has been fenced, by its watchdog or its fence agent
     #[arg(long)]
     after_fencing: bool,
     /// The command and its arguments
@@ -55,6 +58,8 @@ enum OnDeath {
 
 /// The time between two attempts.
 const PAUSE: Duration = Duration::from_millis(500);
+/// How often a step that waits for fence agents looks at the manager's status.
+const POLL: Duration = Duration::from_millis(20);
 
 impl Args {
     fn attempts(&self) -> u32 {
@@ -156,17 +161,41 @@ struct Runner<'a> {
     registration: Registration,
     pending: PendingWork,
     job: Option<Job>,
+    /// Those that it waits for, and whether the node waits for the other nodes' watchdogs.
+    fencing: Option<(FenceAgents, bool)>,
+}
+
+/// The node knows only of watchdogs. Fence agents are run by the service manager.
+fn fence_agents(node: &Node) -> Result<Option<(FenceAgents, bool)>> {
+    let agents = FenceAgents::read()?.as_ref().map(FenceAgents::parse).transpose()?;
+    let Some(agents) = agents.filter(|it| !it.all().is_empty()) else { return Ok(None) };
+    let (status, path) = (node.status()?, std::env::var_os("HIDRA_CONFIG"));
+    let has_watchdogs = match status.down_reason {
+        None => status.watchdog_ms != 0,
+        Some(_) => {
+            Config::load(path.unwrap_or(config::DEFAULT_PATH.into()).as_ref() as &std::path::Path)?
+                .watchdog()
+                .is_some()
+        }
+    };
+    Ok(Some((agents, has_watchdogs)))
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let signals = Signals::catch(&[])?;
     let node = Node::open()?;
-    let registration = node.register_step(args.step, args.allowance(), args.flags())?;
+    let fencing = args.after_fencing.then(|| fence_agents(&node)).transpose()?.flatten();
+    let (mut allowance, mut flags) = (args.allowance(), args.flags());
+    if let Some((agents, has_watchdogs)) = &fencing {
+        allowance = (allowance + agents.allowance()).min(hidra::MAX_STEP_DEADLINE);
+        flags.set(StepFlags::AFTER_FENCING, *has_watchdogs);
+    }
+    let registration = node.register_step(args.step, allowance, flags)?;
     note!("registered step {} with the {}", args.step, node.version()?.backend);
     sd_notify::notify(false, &[sd_notify::NotifyState::Ready]).context("cannot tell systemd")?;
 
     let pending = PendingWork { own: Some(registration), ..PendingWork::default() };
-    let mut runner = Runner { args, node, registration, pending, job: None };
+    let mut runner = Runner { args, node, registration, pending, job: None, fencing };
     let mut is_stopping = false;
     loop {
         runner.node.pending_events()?.into_iter().for_each(|event| runner.pending.take_in(event));
@@ -243,6 +272,10 @@ impl Runner<'_> {
         self.pending.request =
             self.pending.request.filter(|&it| self.pending.lapse(it, now).is_none());
         let Some(request) = self.pending.request.take_if(|it| it.due <= now) else { return Ok(()) };
+        if !self.is_fenced(request.view) {
+            self.pending.request = Some(StepRequest { due: now + POLL, ..request });
+            return Ok(());
+        }
         match self.spawn(request) {
             Ok(group) => {
                 let deadline = request.deadline.min(now + self.args.deadline);
@@ -254,6 +287,13 @@ impl Runner<'_> {
                 self.fail(request)
             }
         }
+    }
+
+    fn is_fenced(&self, view: u32) -> bool {
+        self.fencing.as_ref().is_none_or(|(agents, has_watchdogs)| {
+            let is_awaited = |&node: &_| !has_watchdogs || agents.of(node).is_some();
+            Board::status().is_ok_and(|it| it.view == view && !it.unfenced.iter().any(is_awaited))
+        })
     }
 
     fn spawn(&self, request: StepRequest) -> Result<ProcessGroup> {

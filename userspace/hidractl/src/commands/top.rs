@@ -1,4 +1,4 @@
-//! `hidractl top`: members, links, steps and objects on one screen, again and again.
+//! `hidractl top`: members, links, steps, services and objects on one screen, again and again.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -10,8 +10,9 @@ use serde::Serialize;
 use terminal_size::{terminal_size, Height, Width};
 
 use super::status::Report;
-use super::{history, links, objects};
+use super::{history, links, objects, service};
 use crate::output::{stream, Format};
+use crate::services::board::Board;
 use crate::timeline::Timeline;
 use crate::values::duration;
 
@@ -32,6 +33,7 @@ struct Screen {
     status: Report,
     links: Vec<Link>,
     timeline: Option<Timeline>,
+    services: Option<hidra_services_core::Status>,
     objects: Option<Vec<Binding>>,
     #[serde(skip)]
     why_no_objects: Option<String>,
@@ -62,7 +64,8 @@ impl Screen {
             Err(error) => (None, Some(format!("No objects are shown: {error:#}"))),
         };
         let timeline = Timeline::of(&history::remembered(&node)?, None);
-        Ok(Self { status, links: node.links()?, timeline, objects, why_no_objects })
+        let services = Board::status().ok();
+        Ok(Self { status, links: node.links()?, timeline, services, objects, why_no_objects })
     }
 
     fn text(&self) -> String {
@@ -71,6 +74,7 @@ impl Screen {
             Some(self.status.text()),
             (!self.links.is_empty()).then(|| links::render(&self.links, self.status.status.mtu)),
             self.timeline.as_ref().map(|timeline| format!("{stale}{}", timeline.draw())),
+            self.services.as_ref().map(service::render),
             self.objects.as_deref().filter(|it| !it.is_empty()).map(objects::render),
             self.why_no_objects.clone(),
         ];

@@ -9,6 +9,7 @@ mod objects;
 mod store;
 mod streams;
 mod views;
+mod web;
 
 use std::time::Duration;
 
@@ -50,6 +51,8 @@ enum Command {
     Step,
     /// Time the view changes that a goodbye causes among the nodes of these namespaces
     Views(views::Args),
+    /// Ask a web server for its name again and again, and print each change
+    Web { address: std::net::SocketAddr },
 }
 
 fn main() -> Result<()> {
@@ -62,6 +65,7 @@ fn main() -> Result<()> {
         Command::Objects(command) => command.run(meter),
         Command::Broadcast => broadcast::flood(meter),
         Command::Step => views::take_steps(),
+        Command::Web { address } => web::follow(address),
         Command::Views(args) => views::time_goodbyes(&args),
     }
 }

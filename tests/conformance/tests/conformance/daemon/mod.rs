@@ -3,5 +3,6 @@
 mod faults;
 mod input;
 mod kv;
+mod managers;
 mod procedures;
 mod services;

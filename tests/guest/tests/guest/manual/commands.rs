@@ -112,25 +112,17 @@ fn rotating_the_keys_and_a_rolling_upgrade() -> Result<()> {
 fn steps_and_elections() -> Result<()> {
     let [step] = commands("docs/hidractl.md", "step");
     let [elect] = commands("docs/failover.md", "Failover");
-    let [floating] = commands("docs/failover.md", "Example: a floating IP address");
     THREE.run(|cluster| {
         let node = cluster.node(1);
         provide(node, "recover-journals", "")?;
         provide(node, "scheduler", "exec sleep 1000")?;
-        cluster.lab().put_file(
-            1,
-            format!("{REPOSITORY}/examples/floating-ip"),
-            "/tmp/examples/floating-ip",
-        )?;
 
         let (mut step, mut elect) = (start(node, &step)?, start(node, &elect)?);
         await_line(&mut elect, "scheduler runs")?;
         await_line(&mut step, "registered step 10")?;
         change_the_view(cluster)?;
         await_line(&mut step, "recover-journals runs")?;
-        let floating = start(node, &floating)?;
-        await_output(node, "ip address", "192.0.2.10/24")?;
-        stop(cluster, [step, elect, floating])
+        stop(cluster, [step, elect])
     })
 }
 

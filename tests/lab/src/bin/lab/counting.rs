@@ -1,4 +1,4 @@
-//! The demo's last part: a client counts through a replicated object, whose coordinator dies.
+//! In the demo, a client counts through a replicated object, whose coordinator dies.
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -1,5 +1,5 @@
 //! A first look at HIDRA: a cluster forms, loses its master, and gets it back. Then it serves a
-//! replicated object through another loss.
+//! replicated object and a web page, each through another loss.
 
 use std::time::{Duration, Instant};
 
@@ -7,8 +7,8 @@ use anyhow::{ensure, Context, Result};
 use hidra_lab::{Backend, Lab, Process};
 use serde::Deserialize;
 
-use crate::counting;
 use crate::directory::Directory;
+use crate::{counting, serving};
 
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -57,25 +57,25 @@ pub fn run(directory: &Directory) -> Result<()> {
     let directory = Directory::open(&directory.path.join("demo"))?;
     let _lock = directory.try_lock()?.context("another demo is running; wait for it to end")?;
 
-    say!("\n[1/6] Booting three QEMU guests. Your own kernel is not touched.");
+    say!("\n[1/7] Booting three QEMU guests. Your own kernel is not touched.");
     let lab = Lab::builder().backend(Backend::Emulated).bare().directory(&directory.path).boot()?;
     say!("      They run Linux {}.", lab.sh(1, "uname -r")?.trim());
 
-    say!("\n[2/6] Loading hidra.ko on each, and bringing it up on a NIC that has no IP address.");
+    say!("\n[2/7] Loading hidra.ko on each, and bringing it up on a NIC that has no IP address.");
     lab.form_cluster()?;
     show(&lab, 2, "hidractl status")?;
     let before = status(&lab, MASTER)?;
 
     say!(
-        "\n[3/6] Registering commands to run, in cluster-wide order, at each change of members.\n"
+        "\n[3/7] Registering commands to run, in cluster-wide order, at each change of members.\n"
     );
     let mut steps = STEPS.iter().map(|step| register(&lab, step)).collect::<Result<Vec<_>>>()?;
 
-    say!("\n[4/6] Cutting the power of node {MASTER}, the master.\n");
+    say!("\n[4/7] Cutting the power of node {MASTER}, the master.\n");
     fail_over(&lab, &mut steps, Duration::from_nanos(before.lease_ns))?;
     show(&lab, 3, "hidractl status")?;
 
-    say!("\n[5/6] Booting node {MASTER} again from its disk.");
+    say!("\n[5/7] Booting node {MASTER} again from its disk.");
     lab.power_on(MASTER)?;
     lab.join(MASTER)?;
     lab.on_each(|node| lab.wait_for_members(node, 3, PATIENCE))?;
@@ -84,8 +84,11 @@ pub fn run(directory: &Directory) -> Result<()> {
     ensure!(new > old, "node {MASTER} came back with incarnation {new}, after {old}");
     say!("\n      Node {MASTER} is back as incarnation {new}, so nobody mistakes it for incarnation {old}.");
 
-    say!("\n[6/6] Counting through an object with a replica on each node.\n");
+    say!("\n[6/7] Counting through an object with a replica on each node.\n");
     counting::run(&lab)?;
+
+    say!("\n[7/7] Keeping a web server on one node, with its address.\n");
+    serving::run(&lab)?;
 
     lab.finish()?;
     say!("\nThe guests are gone, and no kernel logged a warning.");

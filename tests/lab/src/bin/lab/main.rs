@@ -10,6 +10,7 @@ mod counting;
 mod demo;
 mod directory;
 mod order;
+mod serving;
 mod supervisor;
 mod terminal;
 

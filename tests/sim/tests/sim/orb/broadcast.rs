@@ -32,7 +32,7 @@ fn messages(cluster: &Cluster<Members>, slot: Slot) -> usize {
 #[test]
 fn seeds_keep_the_order_and_lose_nothing_that_was_delivered() {
     let run = |seed| drop(chaos::run_broadcast(seed, false));
-    assert_eq!(try_seeds(0..200, "orb-replay WORKLOAD=broadcast", run), []);
+    assert_eq!(try_seeds(0..200, "orb-replay WORKLOAD=broadcast", run), [0; 0]);
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn block_data(cluster: &mut Cluster<Holders>, from: Id, to: Id) {
 #[test]
 fn three_hundred_seeds_keep_the_invariants() {
     let run = |seed| drop(chaos::run_references(seed, false));
-    assert_eq!(try_seeds(0..300, "orb-replay", run), []);
+    assert_eq!(try_seeds(0..300, "orb-replay", run), [0; 0]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod host;
 mod objects;
 mod running;
+mod services;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -85,6 +86,7 @@ fn examine(args: &Args) -> Result<Vec<Finding>> {
     if let (Ok(node), Some(status)) = (&node, &status) {
         let counters = crate::advice::present_counters(node, status)?;
         findings.extend(running::examine(status, &counters, &node.links()?));
+        findings.extend(services::examine());
         findings.extend(objects::examine(status));
     }
     Ok(findings)

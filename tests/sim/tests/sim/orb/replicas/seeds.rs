@@ -5,7 +5,7 @@ use hidra_sim::orb::chaos;
 
 #[test]
 fn the_first_seeds_keep_the_invariants() {
-    assert_eq!(try_seeds(0..200, "orb-replay", |seed| chaos::run(seed, false)), []);
+    assert_eq!(try_seeds(0..200, "orb-replay", |seed| chaos::run(seed, false)), [0; 0]);
 }
 
 /// In these the power fails again while a lone replica repairs a log whose header lags.

@@ -28,7 +28,7 @@ impl Scenario {
 #[test]
 fn each_style_keeps_the_invariants_under_faults() {
     let run = |seed| drop(chaos::run_style(STYLES[1 + seed as usize % 4], seed / 4, false));
-    assert_eq!(try_seeds(0..160, "orb-replay WORKLOAD=styles", run), []);
+    assert_eq!(try_seeds(0..160, "orb-replay WORKLOAD=styles", run), [0; 0]);
 }
 
 /// `docs/styles.md` has these figures.

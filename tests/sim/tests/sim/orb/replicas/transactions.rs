@@ -25,7 +25,7 @@ fn records(cluster: &Cluster<Replicas>) -> u64 {
 #[test]
 fn seeds_keep_transactions_atomic_in_each_style() {
     let run = |seed| drop(chaos::run_transactions(seed, false));
-    assert_eq!(try_seeds(0..150, "orb-replay WORKLOAD=transactions", run), []);
+    assert_eq!(try_seeds(0..150, "orb-replay WORKLOAD=transactions", run), [0; 0]);
     // A serializer adds a replica in the very batch of deliveries that fences it.
     run(1949);
     let commits = |seed| {

@@ -1,4 +1,4 @@
-//! A copy of the command that cannot outlive its deadline, or `hidractl`.
+//! A command or an address that cannot outlive its deadline, or `hidractl`.
 //!
 //! ```text
 //! hidractl -> keeper -> init (PID 1 of a new namespace) -> command -> its children
@@ -9,6 +9,7 @@
 //! the copy ends even if these processes are stopped: they only need a processor to die on. The
 //! init cannot hold the timer, because it ignores SIGKILL from inside its namespace.
 
+use std::cell::Cell;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
@@ -17,7 +18,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hidra::SteadyTime;
+use hidra::{Port, SteadyTime};
 use hidra_cli::Signals;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -31,7 +32,7 @@ use nix::unistd::{self, ForkResult, Pid};
 
 /// The exit statuses that `env` and shells give a command that they could not run.
 const SETUP_FAILED: u8 = 125;
-const CANNOT_RUN: u8 = 126;
+pub const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 /// A shell reports death by a signal as this plus the signal's number.
 pub const SIGNALLED: u8 = 128;
@@ -55,17 +56,51 @@ pub struct KillTimer<F> {
     pub period: Duration,
 }
 
+/// For how long a port has had no lease, unless it is fenced. The lease's clock may be slow, so its end may
+/// be further back than it shows.
+pub fn lapse_of(port: &Port) -> Option<Duration> {
+    port.lease().map(|it| it.now.since(it.member_until) * 4 / 3)
+}
+
+impl KillTimer<()> {
+    /// One that runs out a grace after the port's lease.
+    pub fn of_lease(
+        port: &Port,
+        grace: Duration,
+    ) -> KillTimer<impl Fn() -> Option<SteadyTime> + '_> {
+        let latest = Cell::new(SteadyTime::default());
+        let deadline = move || {
+            // The grace counts from now at the latest, since a goodbye can end the lease at any time.
+            let (now, lapse) = (SteadyTime::now(), lapse_of(port)?);
+            latest.set(latest.get().max(now + grace.saturating_sub(lapse)));
+            Some(latest.get()).filter(|&deadline| deadline > now)
+        };
+        KillTimer { deadline, period: grace / 8 }
+    }
+}
+
 /// A running copy. Dropping it kills it, and waits until all its processes are gone.
 pub struct Confined {
-    /// `None` once it is reaped.
-    keeper: Option<Pid>,
+    keeper: Pid,
+    /// The keeper's, once it is reaped.
+    status: Option<ExitStatus>,
+    is_gone: bool,
     /// The init writes a byte here if the command leaves processes behind.
     orphans: OwnedFd,
 }
 
 impl Confined {
     pub fn start(
-        command: Command,
+        mut command: Command,
+        kill_timer: KillTimer<impl Fn() -> Option<SteadyTime>>,
+        signals: &Signals,
+    ) -> Result<Self> {
+        Self::launch(move || spawn(&mut command), kill_timer, signals)
+    }
+
+    /// `launch` runs in the init. It gives the child that stands for the command, or an exit status.
+    pub fn launch(
+        launch: impl FnOnce() -> Result<Pid, u8>,
         kill_timer: KillTimer<impl Fn() -> Option<SteadyTime>>,
         signals: &Signals,
     ) -> Result<Self> {
@@ -73,8 +108,17 @@ impl Confined {
         prctl::set_child_subreaper(true)?;
         let parent = Pid::this();
         let (orphans, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
-        let keeper = fork(|| keep(parent, command, kill_timer, &report, signals))?;
-        Ok(Self { keeper: Some(keeper), orphans })
+        let keeper = fork(|| keep(parent, launch, kill_timer, &report, signals))?;
+        Ok(Self { keeper, status: None, is_gone: false, orphans })
+    }
+
+    /// The keeper's, until it is reaped.
+    pub fn pid(&self) -> Option<Pid> {
+        self.status.is_none().then_some(self.keeper)
+    }
+
+    pub fn kill(&self) {
+        let _ = self.pass(Signal::SIGKILL);
     }
 
     /// Has SIGTERM sent to the command's process group.
@@ -85,7 +129,7 @@ impl Confined {
     /// Has a signal that [`Signals`] catches sent on. But for SIGTERM it goes to the command alone,
     /// since its children may die of it.
     pub fn pass(&self, signal: Signal) -> Result<()> {
-        Ok(self.keeper.map_or(Ok(()), |keeper| signal::kill(keeper, signal))?)
+        Ok(self.pid().map_or(Ok(()), |keeper| signal::kill(keeper, signal))?)
     }
 
     /// Says how the copy ended, if it has.
@@ -94,13 +138,18 @@ impl Confined {
     }
 
     fn collect(&mut self, flags: i32) -> Result<Option<Ending>> {
-        let Some(keeper) = self.keeper else { return Ok(None) };
-        let Some((_, status)) = reap(keeper.as_raw(), flags)? else { return Ok(None) };
-        self.keeper = None;
-        // The init is in the keeper's process group, and is the last of its namespace to go. It
-        // may have been stopped before it could tie itself to the keeper.
-        let _ = signal::killpg(keeper, Signal::SIGKILL);
-        while reap(-keeper.as_raw(), 0)?.is_some() {}
+        if let Some(keeper) = self.pid() {
+            self.status = reap(keeper.as_raw(), flags)?.map(|it| it.1);
+            // The init is in the keeper's process group, and is the last of its namespace to go. It
+            // may have been stopped before it could tie itself to the keeper.
+            self.status.iter().for_each(|_| _ = signal::killpg(keeper, Signal::SIGKILL));
+        }
+        let Some(status) = self.status.filter(|_| !self.is_gone) else { return Ok(None) };
+        while reap(-self.keeper.as_raw(), flags)?.is_some() {}
+        self.is_gone = signal::killpg(self.keeper, None) == Err(Errno::ESRCH);
+        if !self.is_gone {
+            return Ok(None);
+        }
         let has_orphans = unistd::read(&self.orphans, &mut [0]) == Ok(1);
         let ending = if has_orphans { Ending::Abandoned } else { Ending::Exited };
         Ok(Some(status.code().map_or(Ending::Killed, |code| ending(code as u8))))
@@ -109,17 +158,27 @@ impl Confined {
 
 impl Drop for Confined {
     fn drop(&mut self) {
-        if let Some(keeper) = self.keeper {
-            let _ = signal::kill(keeper, Signal::SIGKILL);
-            let _ = self.collect(0);
-        }
+        self.kill();
+        let _ = self.collect(0);
     }
+}
+
+/// Starts a command, for [`Confined::launch`].
+pub fn spawn(command: &mut Command) -> Result<Pid, u8> {
+    command.spawn().map(|child| Pid::from_raw(child.id() as i32)).map_err(|error| {
+        note!("error: cannot run {:?}: {error}", command.get_program());
+        if error.kind() == std::io::ErrorKind::NotFound {
+            NOT_FOUND
+        } else {
+            CANNOT_RUN
+        }
+    })
 }
 
 /// The life of the keeper.
 fn keep(
     parent: Pid,
-    command: Command,
+    launch: impl FnOnce() -> Result<Pid, u8>,
     kill_timer: KillTimer<impl Fn() -> Option<SteadyTime>>,
     report: &OwnedFd,
     signals: &Signals,
@@ -153,7 +212,7 @@ fn keep(
     let mut held = Some(held);
     let init = fork(|| {
         drop(held.take());
-        be_init(&parent_pipe, command, report, signals)
+        be_init(&parent_pipe, launch, report, signals)
     })?;
     loop {
         let caught = signals.sleep(None, Some(put_off()?))?;
@@ -170,7 +229,7 @@ fn keep(
 /// The life of the init.
 fn be_init(
     parent_pipe: &OwnedFd,
-    mut command: Command,
+    launch: impl FnOnce() -> Result<Pid, u8>,
     report: &OwnedFd,
     signals: &Signals,
 ) -> Result<u8> {
@@ -181,13 +240,9 @@ fn be_init(
     if unistd::read(parent_pipe, &mut [0]) != Err(Errno::EAGAIN) {
         return Ok(SETUP_FAILED);
     }
-    let leader = match command.spawn() {
-        Ok(child) => Pid::from_raw(child.id() as i32),
-        Err(error) => {
-            note!("error: cannot run {:?}: {error}", command.get_program());
-            let is_missing = error.kind() == std::io::ErrorKind::NotFound;
-            return Ok(if is_missing { NOT_FOUND } else { CANNOT_RUN });
-        }
+    let leader = match launch() {
+        Ok(leader) => leader,
+        Err(status) => return Ok(status),
     };
     loop {
         let caught = signals.sleep(None, None)?;
@@ -225,7 +280,7 @@ fn unshare_pids() -> Result<()> {
 
 /// Dying takes a processor, which a real-time command must not be able to withhold. Children do not
 /// inherit the rank. It fails for a user who may not run real-time tasks, and nor may the command.
-fn raise_priority() {
+pub fn raise_priority() {
     // SAFETY: `sched_param` is plain integers, and the calls only read it.
     unsafe {
         let mut rank: libc::sched_param = std::mem::zeroed();
@@ -238,7 +293,7 @@ fn raise_priority() {
 }
 
 /// Runs `life` in a child process, whose exit status it gives.
-fn fork(life: impl FnOnce() -> Result<u8>) -> Result<Pid> {
+pub fn fork(life: impl FnOnce() -> Result<u8>) -> Result<Pid> {
     // SAFETY: hidractl has one thread, so the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }.context("cannot fork")? {
         return Ok(child);
@@ -253,6 +308,25 @@ fn fork(life: impl FnOnce() -> Result<u8>) -> Result<Pid> {
 fn die() -> ! {
     let _ = signal::kill(Pid::this(), Signal::SIGKILL);
     std::process::abort()
+}
+
+/// Daemons that helpers leave behind become this process's children. One that stayed a zombie would seem
+/// to run for ever. This stops at a child that is `awaited`, so call it again once that has been reaped.
+pub fn reap_all_but(awaited: &[Pid]) {
+    loop {
+        // SAFETY: `siginfo_t` is plain integers, which the call may write. It leaves the id 0 for no child.
+        let ended = unsafe {
+            let mut ended: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_ALL, 0, &mut ended, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+            ended.si_pid()
+        };
+        if ended == 0
+            || awaited.contains(&Pid::from_raw(ended))
+            || reap(ended, libc::WNOHANG).is_err()
+        {
+            return;
+        }
+    }
 }
 
 /// `waitpid`, giving `None` if no such child has ended. nix's fails on a real-time signal.
@@ -323,15 +397,14 @@ mod tests {
     #[test]
     fn the_timer_kills_a_copy_whose_keeper_is_stopped() {
         let deadline = || Some(SteadyTime::now() + Duration::from_secs(2));
-        let stop =
-            |copy: &mut Confined| signal::kill(copy.keeper.unwrap(), Signal::SIGSTOP).unwrap();
+        let stop = |copy: &mut Confined| signal::kill(copy.keeper, Signal::SIGSTOP).unwrap();
         assert_eq!(ending_of(&format!("{SPREAD} wait"), deadline, stop), Ending::Killed);
     }
 
     #[test]
     fn a_stopped_init_ends_the_copy() {
         let stop_init = |copy: &mut Confined| {
-            let keeper = copy.keeper.unwrap();
+            let keeper = copy.keeper;
             let init =
                 fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children")).unwrap();
             signal::kill(Pid::from_raw(init.trim().parse().unwrap()), Signal::SIGSTOP).unwrap();

@@ -2,12 +2,8 @@
 //!
 //! Contenders join a group, and the oldest member runs the command. Its copy is dead at most one
 //! grace after it last knew itself a member, which `confined` sees to. A successor waits that
-//! long, which `succession` sees to.
+//! long, which [`Succession`] sees to. The holders of services rest on the same two.
 
-mod confined;
-mod succession;
-
-use std::cell::Cell;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
@@ -15,12 +11,13 @@ use std::time::Duration;
 
 use anyhow::{ensure, Result};
 use hidra::{Address, BootTime, Delivery, Endpoint, Error, Inbox, Node, Port, PortOptions};
-use hidra::{SocketProblem, Status, SteadyTime, Wait};
+use hidra::{SocketProblem, Status, Wait};
 use hidra_cli::{child_command, Signals};
+use hidra_services_core::{longest_grace, Change, Departure, Succession, Time, Timing};
 use nix::sys::signal::Signal;
 
-use self::confined::{Confined, Ending, KillTimer, SIGNALLED};
-use self::succession::{announcement, longest_grace, Succession};
+use crate::services::confined::{Confined, Ending, KillTimer, SIGNALLED};
+use crate::services::{change_of, now, peer_of};
 use crate::values::duration;
 
 /// How often to look again at what gives no notice: the lease, and room to send.
@@ -143,7 +140,12 @@ struct Contender<'a> {
     node: &'a Node,
     signals: &'a Signals,
     grace: Duration,
+    /// That of a predecessor which has not told its own.
+    assumed: Timing,
+    /// The line up to our own place.
     succession: Succession,
+    /// Whether a predecessor may have been lost with its node.
+    awaits_reset: bool,
     inbox: Inbox,
     /// Younger members that have yet to be told our grace.
     untold: Vec<Address>,
@@ -173,7 +175,9 @@ impl<'a> Contender<'a> {
             node,
             signals,
             grace,
-            succession: Succession::new(port.address(), lease, args.stop_time),
+            assumed: Timing { grace: longest, stop_time: args.stop_time },
+            succession: Succession::default(),
+            awaits_reset: true,
             inbox: Inbox::default(),
             untold: Vec::new(),
             copy: None,
@@ -199,13 +203,14 @@ impl<'a> Contender<'a> {
                 }
             }
             let mut nap = if self.untold.is_empty() { self.args.check_in / 4 } else { RETRY };
-            match (&mut self.copy, self.succession.turn()) {
+            let turn = self.succession.turn().filter(|it| it.0 == peer_of(self.port.address()));
+            match (&mut self.copy, turn) {
                 (Some(copy), _) => {
                     if let Some(ending) = copy.ending()? {
                         return Ok(ending);
                     }
                 }
-                (None, Some((token, start))) => match self.wait_before(start)? {
+                (None, Some((_, token, start))) => match self.wait_before(start)? {
                     Duration::ZERO if self.port.may_serve() => self.start(token)?,
                     wait => nap = nap.min(wait.max(RETRY)),
                 },
@@ -228,13 +233,17 @@ impl<'a> Contender<'a> {
     }
 
     /// How long it is until `start`, and until a predecessor's node has been reset.
-    fn wait_before(&mut self, start: SteadyTime) -> Result<Duration> {
+    fn wait_before(&mut self, start: Time) -> Result<Duration> {
         let fencing_left = match self.node.status() {
             Err(Error::DaemonGone) => return Err(Error::Fenced.into()),
             status => status?.fencing_left,
         };
-        let awaits_reset = self.succession.awaits_reset(!fencing_left.is_zero());
-        Ok(start.remaining().max(if awaits_reset { fencing_left } else { Duration::ZERO }))
+        self.awaits_reset &= !fencing_left.is_zero();
+        Ok(start.saturating_sub(now()).max(if self.awaits_reset {
+            fencing_left
+        } else {
+            Duration::ZERO
+        }))
     }
 
     /// Gives up the place once the lease has become so short that newcomers would not wait out our
@@ -254,24 +263,37 @@ impl<'a> Contender<'a> {
             Err(Error::TimedOut) => return Ok(()),
             received => received?,
         };
-        let (now, ours) = (SteadyTime::now(), self.port.address());
+        let (now, ours) = (now(), self.port.address());
         for delivery in deliveries {
             match delivery {
+                Delivery::Joined { address, .. } if self.succession.has_begun() => {
+                    self.untold.push(address)
+                }
                 Delivery::Joined { address, stamp, .. } => {
-                    if self.succession.joined(address, stamp, now) {
-                        self.untold.push(address);
-                    } else if address == ours {
+                    self.succession.joined(peer_of(address), stamp);
+                    if address == ours {
                         note!("contending for {} as port {ours}", self.args.name);
+                        self.succession.begin(now, self.assumed);
                     }
                 }
                 Delivery::Left { address, .. } if address == ours => {
                     return Err(Error::Fenced.into())
                 }
-                Delivery::Left { address, reason, .. } => {
-                    self.succession.left(address, reason, now);
+                Delivery::Left { address, .. } => {
+                    if let Some((_, Change { peer, departure: Some(departure), .. })) =
+                        change_of(delivery)
+                    {
+                        let was_first = self.succession.left(peer, departure, now, self.assumed);
+                        self.awaits_reset |= was_first && departure != Departure::Closed;
+                    }
                     self.untold.retain(|&member| member != address);
                 }
-                Delivery::Message { from, bytes } => self.succession.heard(from, bytes),
+                Delivery::Message { from, bytes } => {
+                    for &nanos in bytes.first_chunk().iter() {
+                        let grace = Duration::from_nanos(u64::from_be_bytes(*nanos));
+                        self.succession.heard(peer_of(from), Timing { grace, ..self.assumed });
+                    }
+                }
                 Delivery::Fenced { .. } => return Err(Error::Fenced.into()),
                 Delivery::Drain => self.is_draining = true,
                 _ => {}
@@ -280,9 +302,10 @@ impl<'a> Contender<'a> {
         Ok(())
     }
 
+    /// The message is the grace's nanoseconds, big-endian, and later releases may append to it.
     /// A member that cannot be told assumes the longest grace, so failures do not matter.
     fn announce(&mut self) {
-        let message = announcement(self.grace);
+        let message = (self.grace.as_nanos() as u64).to_be_bytes();
         self.untold.retain(|&member| {
             matches!(self.port.send(member, &message, Wait::Never), Err(Error::TimedOut))
         });
@@ -295,16 +318,7 @@ impl<'a> Contender<'a> {
             .env("HIDRA_TOKEN", token.to_string())
             .env("HIDRA_GROUP", &self.args.name)
             .env("HIDRA_NODE", self.port.address().node.to_string());
-        let latest = Cell::new(SteadyTime::default());
-        let deadline = || {
-            let (now, lease) = (SteadyTime::now(), self.port.lease()?);
-            // The grace counts from now at the latest, since a goodbye can end the lease at any time.
-            // The lease's clock may be slow, so its end may be further back than it shows.
-            let lapse = lease.now.since(lease.member_until) * 4 / 3;
-            latest.set(latest.get().max(now + self.grace.saturating_sub(lapse)));
-            Some(latest.get()).filter(|&deadline| deadline > now)
-        };
-        let kill_timer = KillTimer { deadline, period: self.grace / 8 };
+        let kill_timer = KillTimer::of_lease(self.port, self.grace);
         self.copy = Some(Confined::start(command, kill_timer, self.signals)?);
         Ok(())
     }

@@ -1,0 +1,27 @@
+//! Services: random runs, and the times that the manual promises.
+
+use hidra_sim::chaos::try_seeds;
+use hidra_sim::services::{self, Fencing};
+use hidra_sim::MS;
+
+#[test]
+fn random_runs_never_have_two_copies_and_end_with_all_that_can_run() {
+    let failed =
+        try_seeds(0..400, "orb-replay WORKLOAD=services", |seed| _ = services::run(seed, false));
+    assert!(failed.is_empty(), "{failed:?}");
+}
+
+/// No grace here is above 150 ms, and no stop time above 30 ms. The lease is 60 ms.
+#[test]
+fn a_failover_waits_for_the_grace_that_was_told_and_not_for_the_longest() {
+    for seed in [0, 1, 2, 3, 4, 5, 9, 10] {
+        let mut site = services::draw(seed, Fencing::None);
+        site.run_for(2_000 * MS);
+        let (node, token) = site.place_of("db").unwrap();
+        site.crash(node);
+        assert!(
+            site.run_until(320 * MS, |it| it.place_of("db").is_some_and(|it| it.1 > token)),
+            "seed {seed}"
+        );
+    }
+}
