@@ -42,6 +42,12 @@ pub fn public_script(guest: usize) -> String {
     )
 }
 
+/// Starts a script, in the Debian tree if the guest has one.
+pub fn spawn(lab: &Lab, guest: usize, script: &str) -> Result<Process> {
+    let enter = r#"[ ! -d /debian ] || exec chroot /debian env PATH=/usr/sbin:/usr/bin:/tmp sh -ec "$0"; exec sh -ec "$0""#;
+    Ok(lab.spawn(guest, &["sh", "-c", enter, script])?)
+}
+
 /// A manager on each node.
 pub struct Managers<'a> {
     cluster: &'a Cluster,
@@ -76,10 +82,9 @@ impl<'a> Managers<'a> {
         Ok(())
     }
 
-    /// Starts a script, in the Debian tree if the guest has one.
+    /// Does [`spawn`] in its lab.
     pub fn spawn(&self, guest: usize, script: &str) -> Result<Process> {
-        let enter = r#"[ ! -d /debian ] || exec chroot /debian env PATH=/usr/sbin:/usr/bin:/tmp sh -ec "$0"; exec sh -ec "$0""#;
-        Ok(self.cluster.lab().spawn(guest, &["sh", "-c", enter, script])?)
+        spawn(self.cluster.lab(), guest, script)
     }
 
     /// Runs one that must succeed.

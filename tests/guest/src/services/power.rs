@@ -6,7 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use hidra_lab::{Error, Lab};
+use hidra_lab::{Error, Lab, Process};
+
+use super::OUTSIDER;
 
 /// `power off NODE` returns once the guest is dead, and `power get NODE` prints 0 from then on until `power on NODE`.
 /// That does not boot the guest, which is left to the test.
@@ -55,6 +57,13 @@ impl PowerSwitch {
             }
         });
         Ok(())
+    }
+
+    /// Has the outsider of a lab with Debian's software answer IPMI for each node.
+    pub fn simulate_controllers(&self, lab: &Arc<Lab>) -> Result<Process> {
+        self.connect(lab, OUTSIDER)?;
+        lab.put(OUTSIDER, include_bytes!("../../programs/controllers"), "/tmp/controllers", 0o755)?;
+        super::spawn(lab, OUTSIDER, "exec /tmp/controllers")
     }
 
     /// While it is held, it cuts no power.

@@ -22,28 +22,6 @@ const PSQL: &str =
     "psql -qAt 'host=192.0.2.20 user=postgres connect_timeout=2 tcp_user_timeout=2000 \
     keepalives_idle=1 keepalives_interval=1'";
 
-/// A management controller for each node, which OpenIPMI simulates on the outsider.
-const CONTROLLERS: &str = r#"
-    cat >/tmp/chassis <<'END'
-#!/bin/sh
-case "$2 $3 ${4:-}" in
-"set power 0") /tmp/power off "$1" >/dev/null ;;
-"set power 1") /tmp/power on "$1" >/dev/null ;;
-"get power "*) echo "power:$(/tmp/power get "$1")" ;;
-esac
-END
-    chmod +x /tmp/chassis
-    printf 'mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n' >/tmp/bmc.emu
-    for node in 1 2 3; do
-        ip address add 192.0.2.10$node/24 dev eth1
-        mkdir /tmp/bmc$node
-        printf '%s\n' "name \"bmc$node\"" 'set_working_mc 0x20' 'startlan 1' "addr 192.0.2.10$node 623" 'priv_limit admin' \
-            'allowed_auths_admin md5' "guid a123456789abcdefa123456789abcde$node" endlan "chassis_control \"/tmp/chassis $node\"" \
-            'user 2 true "admin" "secret" admin 10 md5' >/tmp/bmc$node.conf
-        ipmi_sim -n -c /tmp/bmc$node.conf -f /tmp/bmc.emu -s /tmp/bmc$node &
-    done
-    wait"#;
-
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     PowerCut,
@@ -133,8 +111,7 @@ fn postgresql_loses_no_row_and_never_has_two_writers_or_addresses_through_fifty_
     WITH_A_DISK.run(|cluster| {
         let (lab, switch) = (cluster.lab(), PowerSwitch::default());
         Managers::new(cluster, PREPARATION)?.run(|managers| {
-            switch.connect(lab, OUTSIDER)?;
-            let _controllers = managers.spawn(OUTSIDER, CONTROLLERS)?;
+            let _controllers = switch.simulate_controllers(lab)?;
             let access = "echo host all all all trust >>/srv/db/data/pg_hba.conf; echo shared_buffers=16MB >>/srv/db/data/postgresql.conf";
             managers.sh(1, &[PREPARATION, &mkfs, &mount, &folder, &initdb, access, &umount].join("\n"))?;
             managers.put("fencing.toml", &agents)?;
