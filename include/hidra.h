@@ -1013,7 +1013,8 @@ struct hidra_port_check_in {
  * Asks to join a group. The port's own `HIDRA_DELIVERY_JOINED` says when it has.
  *
  * Errors: `EINVAL` an empty name; `EEXIST` the port is in the group; `EACCES` the group is
- * another user's on this node; `ENOSPC` the node or the user has used its share of members.
+ * another user's on this node, or its name begins with `admin:` and the port was opened without
+ * `CAP_NET_ADMIN`; `ENOSPC` the node or the user has used its share of members.
  */
 struct hidra_group_join {
   /** The group's name. */
