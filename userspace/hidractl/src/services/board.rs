@@ -10,7 +10,7 @@ use hidra::BootTime;
 use hidra_services_core::{ServiceStatus, State, Status};
 use serde::{Deserialize, Serialize};
 
-use super::runtime_path;
+use super::{runtime_path, NO_MANAGER};
 use crate::commands::objects::word;
 
 const FILE: &str = "status.json";
@@ -48,9 +48,7 @@ impl Board {
     pub fn status() -> Result<Status> {
         let is_fresh = |it: &Self| it.written_ns > 0 && it.age() < STALE_AFTER;
         let board = Self::read().filter(is_fresh);
-        let board = board.context(
-            "no service manager runs on this node; run: systemctl enable --now hidra-services",
-        )?;
+        let board = board.context(NO_MANAGER)?;
         board.last_status.filter(|_| board.has_lease).context("this node has no lease, so it runs no service and knows of none; see `hidractl status`")
     }
 

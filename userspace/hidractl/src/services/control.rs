@@ -12,7 +12,7 @@ use hidra::NodeId;
 use hidra_services_core::Choice;
 use serde::{Deserialize, Serialize};
 
-use super::records;
+use super::{records, NO_MANAGER};
 
 /// How long a manager waits for the others to confirm a choice.
 pub const PATIENCE: Duration = Duration::from_secs(15);
@@ -35,9 +35,12 @@ pub fn ask(request: &Request) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             bail!("only this node's administrator can do that")
         }
-        stream => stream.context(
-            "no service manager runs on this node; run: systemctl enable --now hidra-services",
-        )?,
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+        {
+            bail!(NO_MANAGER)
+        }
+        stream => stream.context("cannot reach the service manager")?,
     };
     stream.set_read_timeout(Some(2 * PATIENCE))?;
     stream.write_all(&serde_json::to_vec(request)?)?;

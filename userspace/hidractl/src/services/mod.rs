@@ -27,6 +27,9 @@ use std::process::Command;
 use hidra::{Address, Delivery, Error, Gone, Membership, Port, SteadyTime, Wait};
 use hidra_services_core::{Change, Departure, Peer, Time};
 
+const NO_MANAGER: &str =
+    "no service manager runs on this node; run: systemctl enable --now hidra-services";
+
 /// Below `HIDRA_SERVICES_ROOT`, so that several nodes can share a machine.
 fn rooted(path: &str) -> PathBuf {
     Path::new(&std::env::var_os("HIDRA_SERVICES_ROOT").unwrap_or("/".into())).join(path)

@@ -21,7 +21,8 @@ interface = "eth0"
 "#;
 
 pub fn run(lab: &Lab) -> Result<()> {
-    lab.start(CLIENT)?;
+    lab.power_on(CLIENT)?;
+    lab.join(CLIENT)?;
     say!("      Each node has this in {PATH}:\n");
     for line in SERVICE.lines() {
         say!("{}", format!("        {line}").trim_end());
