@@ -100,6 +100,8 @@ pub struct Holder {
     recent_restarts: u32,
     restarts: u64,
     error: Option<String>,
+    /// Why the last resource has not passed its first check so far.
+    delay: Option<String>,
     has_given_up: bool,
     is_stuck: bool,
 }
@@ -120,6 +122,7 @@ impl Holder {
             recent_restarts: 0,
             restarts: 0,
             error: None,
+            delay: None,
             has_given_up: false,
             is_stuck: false,
         }
@@ -157,6 +160,7 @@ impl Holder {
                 let pause = check.filter(|it| !it.is_awaited).map(|it| it.interval);
                 self.ready_by =
                     check.is_some_and(|it| it.is_awaited).then_some(now + start_timeout);
+                self.delay = None;
                 self.checks[index] = Checking { due: now + pause.unwrap_or_default(), failures: 0 };
             }
             (Task::Start(index), Err(cause)) => {
@@ -235,9 +239,13 @@ impl Holder {
         self.restarts
     }
 
-    /// What failed last.
+    /// What holds up its start, or else what failed last.
     pub fn error(&self) -> Option<&str> {
-        self.error.as_deref()
+        self.delay
+            .as_ref()
+            .filter(|_| self.ready_by.is_some() && self.keep.is_none())
+            .or(self.error.as_ref())
+            .map(|it| &**it)
     }
 
     fn may_start(&self) -> bool {
@@ -285,12 +293,18 @@ impl Holder {
         let ready_by = self.ready_by.filter(|_| index + 1 == self.active);
         let (plan, checking) = (self.plan.resources[index].check, &mut self.checks[index]);
         match (plan, outcome, ready_by) {
-            (Some(_), Err(_), Some(limit)) if now < limit => {
-                checking.due = now + READINESS_INTERVAL
+            (Some(_), Err(cause), Some(limit)) if now < limit => {
+                checking.due = now + READINESS_INTERVAL;
+                self.delay = Some(format!(
+                    "{} has not passed its check yet: {cause}",
+                    self.plan.resources[index].name
+                ));
             }
             (Some(plan), Err(cause), _) => {
                 *checking = Checking { due: now + plan.interval, failures: checking.failures + 1 };
                 if ready_by.is_some() || checking.failures >= plan.failures {
+                    // It has had all its time, and a restart would keep the service down for as long again.
+                    self.has_given_up |= ready_by.is_some() && self.goal == Some(Goal::Run);
                     self.fail(now, index, &format!("failed its check: {cause}"));
                 }
             }

@@ -3,12 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::{name_nodes, Mode, NodeId, Nodes, Rules};
+use crate::{name_nodes, Mode, NodeId, Nodes, Rules, View};
 
 /// What a node with a manager can do for a service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offer {
     Ready,
+    /// It could start the service only after a wait.
+    Soon,
     /// It has failed there, and may be tried again if no other node is better.
     Retry,
     Failed,
@@ -24,6 +26,7 @@ pub struct Facts<'a> {
     /// The node of its first holder.
     pub current: Option<NodeId>,
     pub offers: BTreeMap<NodeId, Offer>,
+    pub view: &'a View,
     /// Why it may start nowhere.
     pub refusal: Option<String>,
 }
@@ -31,13 +34,15 @@ pub struct Facts<'a> {
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub node: Option<NodeId>,
+    /// Where it is to move shortly.
+    pub next: Option<NodeId>,
     pub reason: String,
 }
 
 type Services<'a> = BTreeMap<&'a str, Facts<'a>>;
 
 fn decide(node: Option<NodeId>, reason: impl Into<String>) -> Decision {
-    Decision { node, reason: reason.into() }
+    Decision { node, next: None, reason: reason.into() }
 }
 
 impl Facts<'_> {
@@ -57,11 +62,12 @@ impl Facts<'_> {
     fn hindrance(&self, node: NodeId) -> Option<&'static str> {
         match self.offers.get(&node) {
             _ if !self.rules.allows(node) => Some("it may not run on"),
+            None if !self.view.has(node) => Some("the cluster is without"),
             None => Some("no manager runs on"),
             Some(Offer::Failed) => Some("it has failed on"),
             Some(Offer::NoFile) => Some("its file is missing on"),
             Some(Offer::Unavailable) => Some("nothing may start on"),
-            Some(Offer::Ready | Offer::Retry) => None,
+            Some(Offer::Ready | Offer::Soon | Offer::Retry) => None,
         }
     }
 
@@ -199,6 +205,18 @@ fn place_root(
                 .unwrap_or("none of its nodes is in the cluster".into()),
         );
     };
+    // It would be down for as long as the other node has to wait.
+    let is_well = |&it: &NodeId| {
+        root.offers.get(&it) == Some(&Offer::Ready)
+            && hindrance(it).is_none()
+            && rank(&it).0 <= rank(&node).0
+    };
+    if root.offers.get(&node) == Some(&Offer::Soon) && root.current.as_ref().is_some_and(is_well) {
+        return Decision {
+            next: Some(node),
+            ..decide(root.current, format!("it moves once node {node} is ready"))
+        };
+    }
     let reason = match root.moved_to.or(root.rules.nodes.first().copied()) {
         _ if root.moved_to == Some(node) => "an operator moved it there".into(),
         Some(best) if best == node => "that is its first choice".into(),

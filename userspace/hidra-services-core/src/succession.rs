@@ -30,6 +30,8 @@ pub struct Succession {
     line: Vec<(Peer, Stamp)>,
     told: BTreeMap<Peer, Timing>,
     has_begun: bool,
+    /// When the wait that it owes as a newcomer ends.
+    new_until: Time,
     clear_at: Time,
 }
 
@@ -38,6 +40,12 @@ impl Succession {
     pub fn begin(&mut self, now: Time, assumed: Timing) {
         self.has_begun = true;
         self.owe(now, assumed);
+        self.new_until = self.clear_at;
+    }
+
+    /// Whether it could start nothing yet, since it has only just joined.
+    pub fn is_new(&self, now: Time) -> bool {
+        now < self.new_until
     }
 
     /// Whether [`Self::begin`] has been called, so that the line is whole.

@@ -97,6 +97,8 @@ pub struct ServiceReport {
     /// The holder on its node.
     pub holder: Option<(Peer, HolderState)>,
     pub failure: Option<Failure>,
+    /// Whether it has joined too lately to start the service at once.
+    pub is_new: bool,
 }
 
 /// A service has failed on a node, and restarts did not help.

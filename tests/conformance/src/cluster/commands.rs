@@ -1,6 +1,7 @@
 //! Running programs on a cluster's hosts.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -37,6 +38,15 @@ impl Cluster {
     /// What stands for `/` to a node's service manager.
     pub fn services_root(&self, id: NodeId) -> PathBuf {
         self.file(format!("{id}.root"))
+    }
+
+    /// Writes a file in a node's folder of services.
+    pub fn put_service(&self, id: NodeId, name: &str, text: impl AsRef<[u8]>) -> Result<()> {
+        let folder = self.services_root(id).join("etc/hidra/services");
+        fs::create_dir_all(&folder)?;
+        fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
+        fs::write(folder.join(name), text)?;
+        Ok(fs::set_permissions(folder.join(name), Permissions::from_mode(0o600))?)
     }
 
     /// `hidractl`, as such a program.

@@ -129,11 +129,13 @@ fn an_insecure_cluster_works_and_takes_no_keys_while_it_runs() -> Result<()> {
 }
 
 /// Each command's exit status, in an order that they can run in. One without runs until stopped.
-const COMMANDS: [(&str, Option<i32>); 28] = [
+const COMMANDS: [(&str, Option<i32>); 30] = [
     ("init --name other --config other.toml 127.0.0.1:7400", Some(0)),
     ("keygen", Some(1)),
     ("keygen --rotate", Some(0)),
     ("check", Some(0)),
+    ("service check", Some(0)),
+    ("drain", Some(1)),
     ("reload", Some(0)),
     ("keygen --retire", Some(0)),
     ("down", Some(0)),

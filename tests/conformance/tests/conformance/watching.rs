@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hidra::{EventKind, Outcome, StepFlags};
-use hidra_conformance::{until, Cluster, PATIENTLY};
+use hidra_conformance::{until, Cluster, Running, PATIENTLY};
 use hidra_orb::Start;
 use serde_json::{json, Value};
 
@@ -23,12 +23,23 @@ pub fn metrics(cluster: &Cluster) -> Result<BTreeMap<String, f64>> {
 }
 
 #[test]
-fn metrics_and_top_show_members_links_and_objects() -> Result<()> {
+fn metrics_and_top_show_members_links_objects_and_services() -> Result<()> {
     let cluster = Cluster::start_only(&[1, 2])?;
     let host = cluster.host(2)?;
     host.replicate::<TallyRef, _>(r#"a"b\"#, Start::create(Total(0)))?.wait_until_current()?;
+    let manage = |id| {
+        cluster.put_service(
+            id,
+            "job.toml",
+            "nodes = [2]\n[[resource]]\ncommand = ['sleep', '600']",
+        )?;
+        Running::start(cluster.hidractl(id)?.args(["service", "manager"]))
+    };
+    let _managers = [manage(1)?, manage(2)?];
     let expected = [
         ("hidra_open", 1.0),
+        (r#"hidra_service_healthy{service="job"}"#, 1.0),
+        (r#"hidra_service_node{service="job"}"#, 2.0),
         (r#"hidra_member{peer="2"}"#, 1.0),
         (r#"hidra_member{peer="3"}"#, 0.0),
         (r#"hidra_link_up{link="1",peer="2"}"#, 1.0),
@@ -46,7 +57,7 @@ fn metrics_and_top_show_members_links_and_objects() -> Result<()> {
     }
     until("top to show it", || {
         let screens = cluster.run(1, "top --count 2 --interval 1ms")?;
-        let parts = ["absent   3", "ROUND TRIP", "open after", "serving"];
+        let parts = ["absent   3", "ROUND TRIP", "open after", "serving", "RESTARTS"];
         Ok(parts.iter().all(|part| screens.matches(part).count() == 2))
     })?;
     cluster.down(1)?;

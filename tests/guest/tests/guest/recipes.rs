@@ -118,7 +118,7 @@ fn postgresql_loses_no_row_and_never_has_two_writers_or_addresses_through_fifty_
             managers.put("services/db.toml", &service)?;
             let watch = AddressWatch::start(lab, "192.0.2.20")?;
             managers.restore()?;
-            assert_eq!(managers.sh(1, "hidractl service check")?, "The files are valid: db.\n");
+            assert_eq!(managers.sh(1, "hidractl service check")?, "The files are valid: db.\nThe fence agents of 3 nodes were asked.\n");
             managers.await_run(1, "db", 0)?;
             managers.sh(OUTSIDER, &format!("{PSQL} -c 'create table rows (id bigint primary key)'"))?;
             let insert = r"s/.*/insert into rows values (&) returning id;\nselect pg_sleep(0.02) \\g \/dev\/null/";

@@ -1,5 +1,6 @@
 //! Services: random runs, and the times that the manual promises.
 
+use hidra_services_core::Choice;
 use hidra_sim::chaos::try_seeds;
 use hidra_sim::services::{self, Fencing};
 use hidra_sim::MS;
@@ -21,6 +22,26 @@ fn a_failover_waits_for_the_grace_that_was_told_and_not_for_the_longest() {
         site.crash(node);
         assert!(
             site.run_until(320 * MS, |it| it.place_of("db").is_some_and(|it| it.1 > token)),
+            "seed {seed}"
+        );
+    }
+}
+
+/// A manager that has just joined waits for over a second.
+#[test]
+fn a_service_returns_to_a_node_only_once_it_can_start_there() {
+    for seed in [0, 1, 2, 3, 4, 5, 9, 10] {
+        let mut site = services::draw(seed, Fencing::None);
+        site.run_for(2_000 * MS);
+        let (node, _) = site.place_of("db").unwrap();
+        assert!(site.choose(node, Choice::Move("db".into(), Some(node))));
+        site.run_for(200 * MS);
+        site.crash(node);
+        site.run_for(1_000 * MS);
+        site.revive(node);
+        assert!(site.run_until(3_000 * MS, |it| it.place_of("db").is_none()), "seed {seed}");
+        assert!(
+            site.run_until(300 * MS, |it| it.place_of("db").is_some_and(|it| it.0 == node)),
             "seed {seed}"
         );
     }

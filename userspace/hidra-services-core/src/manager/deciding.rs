@@ -141,6 +141,7 @@ impl Manager {
                 Offer::Unavailable
             }
             None => Offer::NoFile,
+            Some(None) if service.is_some_and(|it| it.is_new) => Offer::Soon,
             Some(None) => Offer::Ready,
             Some(Some(failure)) if failure.may_retry => Offer::Retry,
             Some(Some(_)) => Offer::Failed,
@@ -159,6 +160,7 @@ impl Manager {
                     .reports()
                     .map(|(node, it)| (node, self.offer(name, node, it)))
                     .collect(),
+                view: &self.view,
                 refusal: self.refusal(rules),
             };
             Some((&**name, facts))

@@ -15,7 +15,9 @@ use crate::placement::Decision;
 use crate::succession::longest_grace;
 use crate::suspects::Suspects;
 use crate::wire::Report;
-use crate::{decode, encode, Agents, Change, Choice, Choices, Departure, HolderState, NodeId};
+use crate::{
+    decode, encode, Agents, Change, Choice, Choices, Departure, HolderState, Mode, NodeId,
+};
 use crate::{Nodes, Order, Peer, Phase, Rules, Stamp, Succession, Time, Timing, View};
 
 /// The pause before a node that has given up on a service may try again. Each failure doubles it.
@@ -330,8 +332,13 @@ impl Manager {
 
     /// The service that decides where this one runs.
     pub fn root_of<'a>(&'a self, name: &'a str) -> &'a str {
-        let partners = std::iter::successors(Some(name), |it| self.rules(it)?.with.as_deref());
-        partners.take(self.services.len() + 1).last().unwrap_or(name)
+        self.partners(name).last().unwrap_or(name)
+    }
+
+    /// The service itself, the one that it must be with, and so on.
+    fn partners<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        std::iter::successors(Some(name), |it| self.rules(it)?.with.as_deref())
+            .take(self.services.len() + 1)
     }
 
     fn fail(&mut self, now: Time, name: &str, holder: Peer, cause: &str) {
@@ -367,6 +374,24 @@ impl Manager {
             }
             Choice::Move(_, Some(node)) if self.report_of(node).is_none() => {
                 format!("no manager runs on node {node}")
+            }
+            Choice::Mode(ref name, Mode::Started) => {
+                let is_stopped = |it: &&str| self.choices.mode(it) == Mode::Stopped;
+                let Some(partner) =
+                    self.partners(name).skip(1).find(|it| it != name && is_stopped(it))
+                else {
+                    return Ok(());
+                };
+                format!("{name} is with {partner}, which is stopped, so start that first")
+            }
+            Choice::Drain(node, true) => {
+                let stays = |it: &(&String, &Tracked)| {
+                    self.choices.mode(it.0) == Mode::Unmanaged && it.1.holder_on(node).is_some()
+                };
+                let Some((name, _)) = self.services.iter().find(stays) else { return Ok(()) };
+                format!(
+                    "{name} is unmanaged and would stay on node {node}, so start or stop it first"
+                )
             }
             _ => return Ok(()),
         };

@@ -46,6 +46,7 @@ impl Manager {
             holder: holder.and_then(|it| Some((it, service.states.get(&it)?.clone()))),
             failure: (service.failure.as_ref())
                 .map(|it| Failure { cause: it.cause.clone(), may_retry: it.retry_at <= now }),
+            is_new: service.line.is_new(now),
         }
     }
 
@@ -84,7 +85,7 @@ impl Manager {
         let (node, holder) =
             (turn.map(|it| it.0.node), turn.and_then(|it| service.states.get(&it.0)));
         let decision = service.decision.as_ref().filter(|_| self.is_informed);
-        let target = decision.map_or(node, |it| it.node);
+        let target = decision.map_or(node, |it| it.next.or(it.node));
         let state = match (self.choices.mode(name), turn.map(|_| holder.map(|it| it.phase))) {
             (_, None) if rules.is_none() => return None,
             (Mode::Unmanaged, _) => State::Unmanaged,
@@ -95,7 +96,9 @@ impl Manager {
             (_, Some(Some(Phase::Running))) => State::Running,
             (_, Some(Some(Phase::Starting))) => State::Starting,
             (_, Some(Some(Phase::Stopping | Phase::Failed | Phase::Stuck))) => State::Stopping,
-            (Mode::Stopped, None) => State::Stopped,
+            (_, None) if self.partners(name).any(|it| self.choices.mode(it) == Mode::Stopped) => {
+                State::Stopped
+            }
             (_, None) if decision.is_some() && target.is_none() => State::Down,
             _ => State::Waiting,
         };
@@ -113,6 +116,11 @@ impl Manager {
             (State::Waiting, _) if !members.is_empty() => {
                 format!("it waits to hear that nothing of it is on {}", name_nodes(&members))
             }
+            (State::Waiting, Some(_)) if target.is_some() => match self.partners(name).nth(1) {
+                _ if !self.view.is_open => "it waits for the steps of the view".into(),
+                Some(partner) => format!("it starts after {partner}"),
+                None => "it waits until any earlier copy is surely gone".into(),
+            },
             (_, Some(decision)) => decision.reason.clone(),
             (_, None) if rules.is_none() => "no manager has its file".into(),
             (_, None) => "it waits to hear from enough managers".into(),

@@ -13,7 +13,7 @@ use crate::output::{printable, table, Format};
 use crate::services::board::Board;
 use crate::services::control::{ask, Request};
 use crate::services::files::{self, Configuration};
-use crate::services::resources::{is_installed, run_helper, Kind};
+use crate::services::resources::run_helper;
 use crate::services::{holder, manager};
 use crate::values::duration;
 
@@ -115,7 +115,10 @@ pub fn run(args: Args, format: Format) -> Result<ExitCode> {
                 printable(&status.reason)
             );
         }
-        Command::ConfirmOff { node } => ask(&Request::ConfirmOff(node))?,
+        Command::ConfirmOff { node } => {
+            ask(&Request::ConfirmOff(node))?;
+            note!("node {node} counts as fenced until it is back");
+        }
         Command::Manager => manager::run()?,
         Command::Hold { name } => holder::run(&name, true)?,
         Command::Clean { name } => holder::run(&name, false)?,
@@ -126,6 +129,9 @@ pub fn run(args: Args, format: Format) -> Result<ExitCode> {
 
 pub fn drain(args: &DrainArgs, format: Format) -> Result<()> {
     let node = args.node.map_or_else(|| anyhow::Ok(Node::open()?.status()?.node), Ok)?;
+    if args.undo && Board::status().is_ok_and(|it| !it.drained.contains(&node)) {
+        note!("node {node} was not drained");
+    }
     ask(&Request::Choose(Choice::Drain(node, !args.undo)))?;
     let is_settled = |it: &ServiceStatus| {
         it.node == it.target && (it.state.is_healthy() || it.state == State::Down)
@@ -200,7 +206,7 @@ pub fn render(status: &Status) -> String {
 pub fn faults(status: &Status) -> Vec<String> {
     let mut faults = Vec::new();
     for it in status.services.iter().filter(|it| !it.differs.is_empty()) {
-        faults.push(format!("The file of {} differs or is missing on {}; copy it, and run `hidractl service reload`", it.name, name_nodes(&it.differs)));
+        faults.push(format!("The file of {} on {} is not the one that counts; give all nodes the same, and run `hidractl service reload`", it.name, name_nodes(&it.differs)));
     }
     if !status.fencing_differs.is_empty() {
         faults.push(format!(
@@ -240,7 +246,7 @@ pub fn remarks(status: &Status) -> Vec<String> {
             error
                 .iter()
                 .filter(|it| !failures.values().any(|cause| cause == *it))
-                .map(|it| format!("{name} was last restarted because {it}")),
+                .map(|it| format!("{name}: {it}")),
         );
     }
     remarks.iter().map(|it| printable(it)).collect()
@@ -259,12 +265,7 @@ fn check(format: Format) -> Result<()> {
         }));
     for (name, definition) in &configuration.services {
         for (resource, span) in definition.resources.iter().zip(&definition.spans.resources) {
-            let lack = match &resource.kind {
-                Kind::Command(it) if !is_installed(&it.words[0]) => {
-                    Some(format!("there is no program {:?}", it.words[0]))
-                }
-                kind => kind.lack(),
-            };
+            let lack = resource.lack();
             let source = &configuration.sources.services[name];
             warnings.extend(
                 lack.map(|it| {
@@ -285,6 +286,7 @@ fn check(format: Format) -> Result<()> {
             outcome.err().map(|it| format!("this node could not fence node {}: {it}", agent.node)),
         );
     }
+    let agents = configuration.agents.all().len();
     let names = Vec::from_iter(configuration.services.keys().map(String::as_str));
     format.print(&serde_json::json!({ "services": names, "warnings": warnings }), || {
         let verdict = match &names[..] {
@@ -292,7 +294,9 @@ fn check(format: Format) -> Result<()> {
             names => format!("The files are valid: {}.", names.join(", ")),
         };
         let warnings = warnings.iter().map(|it| format!("\nwarning: {}", printable(it)));
-        String::from_iter([verdict].into_iter().chain(warnings))
+        let asked =
+            (agents > 0).then(|| format!("\nThe fence agents of {agents} nodes were asked."));
+        String::from_iter([verdict].into_iter().chain(asked).chain(warnings))
     })
 }
 

@@ -33,7 +33,7 @@ pub fn path() -> PathBuf {
 pub fn ask(request: &Request) -> Result<()> {
     let mut stream = match UnixStream::connect(path()) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            bail!("only this node's administrator can do that")
+            bail!("only this node's administrator can do that; run it as root")
         }
         Err(error)
             if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>

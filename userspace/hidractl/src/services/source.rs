@@ -10,12 +10,24 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure, Context, Result};
-use serde::de::{DeserializeOwned, Error};
+use serde::de::{DeserializeOwned, Error, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Value;
 use twox_hash::XxHash64;
 
 const MAX_BYTES: u64 = 64 << 10;
+/// Those that people add to a finished file, and so at its end.
+const TOP_LEVEL_KEYS: [&str; 9] = [
+    "nodes",
+    "failback",
+    "with",
+    "apart",
+    "restarts",
+    "wait_for_fencing",
+    "grace",
+    "stop_time",
+    "startup_delay",
+];
 
 /// A file's text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,13 +56,37 @@ impl Source {
     /// An error does not quote its line, which may have a password.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|it| {
-            self.error(it.span().unwrap_or_default(), it.message().trim().replace('\n', "; "))
+            let span = it.span().unwrap_or_default();
+            let is_toml = toml::from_str::<IgnoredAny>(&self.text).is_ok();
+            let hidden = hidra::config::hidden_cause(&self.text, span.start).filter(|_| !is_toml);
+            self.error(span, hidden.unwrap_or_else(|| reword(it.message())))
         })
     }
 
     pub fn error(&self, span: Range<usize>, cause: impl Display) -> anyhow::Error {
         anyhow!("{}, line {}: {cause}", self.path, line_at(self.text.as_bytes(), span.start))
     }
+}
+
+/// Says in TOML's terms what the parser says in Rust's.
+fn reword(message: &str) -> String {
+    let is_misplaced = |key: &&str| message.starts_with(&format!("unknown field `{key}`"));
+    if let Some(key) = TOP_LEVEL_KEYS.into_iter().find(is_misplaced) {
+        return format!(
+            "`{key}` is part of the table above it here; move it before the first table"
+        );
+    }
+    let terms = [
+        (
+            "map, expected a sequence",
+            "a single table, expected double brackets, as in `[[resource]]`",
+        ),
+        ("expected a sequence", r#"expected a list, such as ["a", "b"] or [1, 2]"#),
+        ("expected u32", "expected a whole number, without quotes"),
+        ("expected u8", "expected a whole number up to 255, without quotes"),
+        ("\n", "; "),
+    ];
+    terms.into_iter().fold(message.trim().into(), |text, (from, to)| text.replace(from, to))
 }
 
 fn line_at(bytes: &[u8], offset: usize) -> usize {

@@ -4,17 +4,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
-use hidra::NodeId;
 use hidra_conformance::{eventually, until, Cluster, Running};
 use nix::sys::signal::Signal;
-
-fn put(cluster: &Cluster, id: NodeId, path: &str, text: impl AsRef<[u8]>) -> Result<()> {
-    let folder = cluster.services_root(id).join("etc/hidra/services");
-    fs::create_dir_all(&folder)?;
-    fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
-    fs::write(folder.join(path), text)?;
-    Ok(fs::set_permissions(folder.join(path), Permissions::from_mode(0o600))?)
-}
 
 #[test]
 fn a_command_moves_fails_over_and_outlasts_its_manager() -> Result<()> {
@@ -28,7 +19,7 @@ fn a_command_moves_fails_over_and_outlasts_its_manager() -> Result<()> {
         "nodes = [1, 2, 3]\nstop_time = '2s'\n[[resource]]\ncommand = ['sh', '-c', '{script}']"
     );
     let start = |id| {
-        put(&cluster, id, "job.toml", &service)?;
+        cluster.put_service(id, "job.toml", &service)?;
         Running::start(cluster.hidractl(id)?.args(["service", "manager"]))
     };
     let await_runs =
@@ -50,10 +41,15 @@ fn a_bad_file_is_refused_with_its_line_and_its_cause() -> Result<()> {
     const COMMAND: &str = "[[resource]]\ncommand = ['true']\n";
     const ADDRESS: &str = "[[resource]]\ninterface = 'eth0'\naddress = ";
     let cluster = Cluster::start()?;
-    put(&cluster, 1, "other.toml", format!("with = 'job'\n{ADDRESS}'192.0.2.9/24'"))?;
+    cluster.put_service(1, "other.toml", format!("with = 'job'\n{ADDRESS}'192.0.2.9/24'"))?;
     for (text, complaint) in [
         (String::new(), "line 1: a service has from 1 to 32"),
-        (format!("{COMMAND}nodes = [1]"), "line 3: unknown field `nodes`"),
+        (format!("{COMMAND}nodes = [1]"), "line 3: `nodes` is part of the table above"),
+        (format!("{COMMAND}node = 1"), "line 3: unknown field `node`"),
+        (COMMAND.replace('\n', "\r"), "line 1: lines end in a lone carriage return"),
+        (format!("failback =\u{a0}true\n{COMMAND}"), "line 1: the character U+00A0"),
+        ("[[resource]]\ncommand = 'sleep 9'".into(), "expected a list, such as"),
+        ("[resource]\ncommand = ['true']".into(), "expected double brackets"),
         (format!("\nnodes = [1, 1]\n{COMMAND}"), "line 2: list the ids"),
         (format!("nodes = [7]\n{COMMAND}"), "line 1: only the nodes 1 2 3"),
         (format!("with = 'other'\n{COMMAND}"), "line 1: this leads back to job"),
@@ -82,23 +78,29 @@ fn a_bad_file_is_refused_with_its_line_and_its_cause() -> Result<()> {
         ("wait_for_fencing = false\n[[resource]]\nunit = 'a'".into(), "line 1: a mount, a unit"),
         (format!("{COMMAND}#{}", "x".repeat(70_000)), "larger than 64 KiB"),
     ] {
-        put(&cluster, 1, "job.toml", text)?;
+        cluster.put_service(1, "job.toml", text)?;
         cluster.refuses(1, "service check", complaint)?;
     }
-    put(&cluster, 1, "job.toml", b"\n# caf\xe9\n")?;
+    cluster.put_service(1, "job.toml", b"\n# caf\xe9\n")?;
     cluster.refuses(1, "service check", "line 2: this is not UTF-8")?;
 
-    put(&cluster, 1, "job.toml", format!("\u{feff}{}", COMMAND.replace('\n', "\r\n")))?;
+    for (setting, warning) in [
+        ("user = 'nosuch'", "no user nosuch"),
+        ("check = { command = ['nosuch'] }", "no program \"nosuch\""),
+    ] {
+        cluster.put_service(1, "job.toml", format!("{COMMAND}{setting}"))?;
+        assert!(cluster.run(1, "service check")?.contains(warning));
+    }
+    cluster.put_service(1, "job.toml", format!("\u{feff}{}", COMMAND.replace('\n', "\r\n")))?;
     ["job.toml~", ".job.toml.swp", "job.conf"]
         .iter()
-        .try_for_each(|it| put(&cluster, 1, it, "!"))?;
+        .try_for_each(|it| cluster.put_service(1, it, "!"))?;
     let said = cluster.run(1, "service check")?;
     assert!(
         said.contains("valid: job, other.") && said.matches("is ignored").count() == 1,
         "{said}"
     );
-    put(
-        &cluster,
+    cluster.put_service(
         1,
         "../fencing.toml",
         "\n[[node]]\nid = 1\nagent = 'a'\nparameters = { action = 'status' }",

@@ -70,11 +70,13 @@ fn choices_outlast_a_power_cut_and_only_an_administrator_makes_them() -> Result<
             assert_eq!(cluster.node(1).run("pidof sleep")?.stdout, "");
             (1..=3).try_for_each(|id| cluster.lab().kill(id))?;
             managers.restore()?;
-            assert_eq!([managers.await_run(1, "moved", 0)?.0, managers.await_run(1, "other", 0)?.0], [2, 3]);
+            // It takes the best node that is not drained and has its manager by then.
+            let other = managers.await_run(1, "other", 0)?;
+            assert!(other.0 != 1 && managers.await_run(1, "moved", 0)?.0 == 2);
             managers.await_service(3, "stopped", |it| it.state == State::Stopped)?;
             managers.await_service(3, "left", |it| (it.state, it.node) == (State::Unmanaged, None))?;
             node.sh("hidractl drain 1 --undo; hidractl service start stopped")?;
-            assert_eq!([managers.await_run(1, "stopped", 0)?.0, managers.await_run(1, "other", 0)?.0], [1, 3]);
+            assert_eq!((managers.await_run(1, "stopped", 0)?.0, managers.await_run(1, "other", 0)?), (1, other));
             Ok(())
         })
     })
@@ -98,7 +100,34 @@ fn services_keep_with_and_apart_from_each_other_fail_back_and_leave_in_order() -
             assert_eq!((node, managers.await_run(3, "rival", 0)?.0), (2, 3));
             managers.restore()?;
             assert_eq!(managers.await_run(3, "app", token)?.0, 1);
-            cluster.node(3).refuses("hidractl service move app 2", &["app is with base"])
+            let node = cluster.node(3);
+            node.refuses("hidractl service move app 2", &["app is with base"])?;
+            node.sh("hidractl service unmanage base")?;
+            node.refuses("hidractl drain 1", &["base is unmanaged"])?;
+            node.sh("hidractl service stop base")?;
+            managers.await_service(3, "app", |it| it.state == State::Stopped)?;
+            node.refuses("hidractl service start app", &["start that first"])
+        })
+    })
+}
+
+#[test]
+fn a_service_that_never_passes_its_check_says_why_and_moves_without_a_restart() -> Result<()> {
+    THREE.run(|cluster| {
+        let service = script("nodes = [1, 2]", "echo >>/tmp/starts; exec sleep 600")
+            + "start_timeout = '3s'\ncheck = { command = ['sh', '-c', '[ $HIDRA_NODE = 2 ]'] }";
+        Managers::start(cluster, &[("job", &service)])?.run(|managers| {
+            managers
+                .await_service(1, "job", |it| it.node == Some(2) && it.state == State::Running)?;
+            cluster.node(1).sh(": >starts")?;
+            let _move = managers.spawn(1, "exec hidractl service move job 1")?;
+            managers.await_service(1, "job", |it| {
+                it.error.as_ref().is_some_and(|it| it.contains("has not passed its check yet"))
+            })?;
+            managers
+                .await_service(1, "job", |it| it.node == Some(2) && it.failures.contains_key(&1))?;
+            assert_eq!(cluster.node(1).sh("cat starts")?, "\n");
+            Ok(())
         })
     })
 }
@@ -121,7 +150,7 @@ fn a_bad_file_changes_nothing_and_only_new_resources_restart_a_service() -> Resu
             managers.put("services/job.toml", &format!("# A remark is no difference.\n{good}"))?;
             node.sh(&format!("echo \"check = {{ command = ['touch', '/tmp/checked'] }}\" >>{path}; hidractl service reload"))?;
             until("the new check", || Ok(node.run("ls checked")?.status == 0))?;
-            assert!(node.run("hidractl doctor")?.stdout.contains("The file of job differs"));
+            assert!(node.run("hidractl doctor")?.stdout.contains("is not the one that counts"));
             assert_eq!(managers.await_run(holder, "job", 0)?, run);
 
             managers.put("services/job.toml", &(script("", "id -u >/tmp/id; exec sleep 600") + "user = 'bob'"))?;

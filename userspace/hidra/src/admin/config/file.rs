@@ -109,10 +109,15 @@ fn deserialize<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
     })
 }
 
-/// Names the causes that are hard to see in an editor.
 fn explain_syntax(text: &str, ParseError { span, message }: ParseError) -> ParseError {
-    let culprit = span.as_ref().and_then(|span| text.get(span.start..)?.chars().next());
-    let cause = match culprit {
+    let cause = hidden_cause(text, span.as_ref().map_or(text.len(), |it| it.start));
+    ParseError { span, message: format!("not valid TOML: {}", cause.unwrap_or(message)) }
+}
+
+/// Why TOML's syntax is broken at this offset, if that is hard to see in an editor.
+#[doc(hidden)]
+pub fn hidden_cause(text: &str, offset: usize) -> Option<String> {
+    Some(match text.get(offset..).and_then(|it| it.chars().next()) {
         _ if text.lines().any(|line| line.contains('\r')) => {
             "lines end in a lone carriage return; save the file with Unix line endings".into()
         }
@@ -120,9 +125,8 @@ fn explain_syntax(text: &str, ParseError { span, message }: ParseError) -> Parse
         Some(odd) if !odd.is_ascii() => {
             format!("the character U+{:04X} is not ASCII; type it again", u32::from(odd))
         }
-        _ => message,
-    };
-    ParseError { span, message: format!("not valid TOML: {cause}") }
+        _ => return None,
+    })
 }
 
 impl File {

@@ -29,6 +29,7 @@ use hidra_uapi as uapi;
 use serde::Serialize;
 use zerocopy::FromZeros;
 
+pub use self::file::hidden_cause;
 use crate::keys::Keys;
 use crate::sys::NodeList;
 use crate::time::serialize_nanos;

@@ -21,7 +21,7 @@ pub use self::helper::run as run_helper;
 pub use self::mount::Mount;
 pub use self::ocf::Ocf;
 pub use self::probe::Probe;
-pub use self::program::{is_installed, Program};
+pub use self::program::Program;
 pub use self::runner::{Happening, Runner};
 pub use self::unit::Unit;
 
@@ -63,6 +63,16 @@ impl fmt::Display for NotBegun {
 
 impl std::error::Error for NotBegun {}
 
+impl Resource {
+    /// What this node lacks for it, as far as that can be told without starting it.
+    pub fn lack(&self) -> Option<String> {
+        match &self.check.probe {
+            Some(Probe::Command(program)) => self.kind.lack().or(program.lack()),
+            _ => self.kind.lack(),
+        }
+    }
+}
+
 impl Kind {
     /// Whether only a stop or the machine's end takes it away.
     pub fn outlives_lease(&self) -> bool {
@@ -81,8 +91,7 @@ impl Kind {
         }
     }
 
-    /// What this node lacks for it, as far as that can be told without starting it.
-    pub fn lack(&self) -> Option<String> {
+    fn lack(&self) -> Option<String> {
         match self {
             Self::Address(it) => nix::net::if_::if_nametoindex(&*it.interface)
                 .is_err()
@@ -94,7 +103,7 @@ impl Kind {
             Self::Ocf(it) => {
                 (!it.path().exists()).then(|| format!("{} is not installed", it.path().display()))
             }
-            Self::Command(_) => None,
+            Self::Command(it) => it.lack(),
         }
     }
 }

@@ -26,6 +26,13 @@ impl Program {
             .ok_or(r#"write a program and its arguments, like ["sleep", "60"]"#)
     }
 
+    /// What this node lacks to run it.
+    pub fn lack(&self) -> Option<String> {
+        let program = &self.words[0];
+        let missing = (!is_installed(program)).then(|| format!("there is no program {program:?}"));
+        missing.or(self.command().err().map(|it| it.to_string()))
+    }
+
     /// One that leads a process group, as its user.
     pub fn command(&self) -> Result<Command> {
         let mut command = child_command(&Vec::from_iter(self.words.iter().map(OsString::from)));
@@ -47,7 +54,7 @@ impl Program {
     }
 }
 
-pub fn is_installed(program: &str) -> bool {
+fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|it| it.join(Path::new(program)).is_file())
 }
