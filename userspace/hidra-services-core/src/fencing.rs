@@ -28,6 +28,8 @@ struct Absence {
     /// When this manager may next run the agent.
     due: Time,
     failure: Option<String>,
+    /// In how many rounds it has tried and failed.
+    rounds: u32,
 }
 
 #[derive(Default)]
@@ -63,6 +65,7 @@ impl Fencing {
         if let Some(absence) = self.absences.get_mut(&node).filter(|it| began_in >= Some(it.since))
         {
             absence.is_fenced |= outcome.is_ok();
+            absence.rounds += u32::from(outcome.is_err());
             (absence.failure, absence.due) = (outcome.err(), now + RETRY);
         }
     }
@@ -91,6 +94,7 @@ impl Fencing {
                     .is_some_and(|it| seen.is_some_and(|seen| seen.1 == Some(it))),
                 due: if seen.is_some() { now } else { now + agents.startup_delay },
                 failure: None,
+                rounds: 0,
             });
             let is_reset = view.has_watchdogs && view.is_open && view.fencing_left.is_zero();
             let vouches = |it: &&Report| {
@@ -101,7 +105,8 @@ impl Fencing {
         }
     }
 
-    /// The nodes whose agents are to be run now. The oldest manager tries first, and one at a time.
+    /// The nodes whose agents are to be run now. Two at once would reset a node twice, so the managers take
+    /// turns in rounds, the oldest first.
     pub fn begin(
         &mut self,
         now: Time,
@@ -109,10 +114,18 @@ impl Fencing {
         agents: &Agents,
         [older, others]: [&[&Report]; 2],
     ) -> Nodes {
+        let rounds = |reports: &[&Report], node: &NodeId| {
+            let alike = reports.iter().filter(|it| it.agents_digest == agents.digest);
+            alike.map(|it| it.fence_rounds.get(node).copied().unwrap_or(0)).min()
+        };
+        for (node, absence) in &mut self.absences {
+            // A manager that has come late does not make up for the rounds that it has missed.
+            absence.rounds =
+                absence.rounds.max(rounds(others, node).unwrap_or(0).saturating_sub(1));
+        }
         let is_due = |&(node, absence): &(&NodeId, &Absence)| {
-            let is_ours = older.iter().all(|it| {
-                it.fence_failures.contains_key(node) || it.agents_digest != agents.digest
-            });
+            let is_ours = rounds(older, node).is_none_or(|it| it > absence.rounds)
+                && rounds(others, node).is_none_or(|it| it >= absence.rounds);
             let is_running = self.running.contains_key(node)
                 || others.iter().any(|it| it.fencing.contains(node));
             agents.nodes.contains(node)
@@ -138,6 +151,7 @@ impl Fencing {
         report.retired = self.retired.keys().copied().collect();
         report.fencing = self.running.keys().copied().collect();
         for (&node, absence) in &self.absences {
+            report.fence_rounds.extend((absence.rounds > 0).then_some((node, absence.rounds)));
             match (absence.is_fenced, &absence.failure) {
                 (true, _) => _ = report.fenced.insert(node),
                 (false, Some(cause)) => _ = report.fence_failures.insert(node, cause.clone()),

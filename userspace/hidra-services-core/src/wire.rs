@@ -80,6 +80,8 @@ pub struct Report {
     pub fencing: Nodes,
     /// Why it could not fence others.
     pub fence_failures: BTreeMap<NodeId, String>,
+    /// In how many rounds of attempts it has had its turn for each of those.
+    pub fence_rounds: BTreeMap<NodeId, u32>,
     /// Of its file of fence agents.
     pub agents_digest: u64,
     /// Why it goes by older files than it has.

@@ -83,8 +83,17 @@ pub fn draw(seed: u64, fencing: Fencing) -> Site {
     let (resources, broken, choices) = Default::default();
     let machines = (1..=size).map(|id| (id, Default::default())).collect();
     let definitions = definitions.into_iter().collect();
-    let mut site =
-        Site { world, files, definitions, machines, resources, mishaps: 0.0, broken, choices };
+    let mut site = Site {
+        world,
+        files,
+        definitions,
+        machines,
+        resources,
+        mishaps: 0.0,
+        are_agents_broken: false,
+        broken,
+        choices,
+    };
     (1..=size).for_each(|id| site.revive(id));
     site
 }

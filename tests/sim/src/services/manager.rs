@@ -32,7 +32,7 @@ pub struct Session {
     /// A write, and when it ends.
     storing: Option<(Choices, Time)>,
     /// Each fence agent that runs, and when it ends.
-    agents: Vec<(Id, Time)>,
+    pub agents: Vec<(Id, Time)>,
     /// The operators that wait for a confirmation, by the places of their choices.
     pub awaited: Vec<(usize, Choices)>,
 }
@@ -175,7 +175,7 @@ impl Session {
         }
         self.agents.retain(|&(node, end)| {
             if end <= site.world.now() {
-                let succeeds = site.world.rng.f64() >= site.mishaps;
+                let succeeds = site.world.rng.f64() >= site.mishaps && !site.are_agents_broken;
                 site.world
                     .say(format_args!("node {}: fences node {node}: {succeeds}", self.port.node));
                 effects.fenced.extend(succeeds.then_some(node));

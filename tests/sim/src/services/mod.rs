@@ -55,6 +55,8 @@ pub struct Site {
     resources: Resources,
     /// The share of starts, stops and fence agents that fail or hang.
     pub mishaps: f64,
+    /// Whether all fence agents fail.
+    pub are_agents_broken: bool,
     /// The services that cannot run on a node, where their checks fail.
     pub broken: BTreeSet<(Id, String)>,
     /// Each choice that was made, and whether it was confirmed.
@@ -116,6 +118,13 @@ impl Site {
     /// The node on which all of a service's resources run, and their token.
     pub fn place_of(&self, service: &str) -> Option<(Id, u64)> {
         self.resources.whole(service, self.definitions[service].outlives.len(), self.world.now())
+    }
+
+    /// How many fence agents run.
+    pub fn running_agents(&self) -> usize {
+        let sessions =
+            self.machines.values().filter_map(|it| it.manager.as_ref()?.session.as_ref());
+        sessions.map(|it| it.agents.len()).sum()
     }
 
     fn forget(&mut self, id: Id) {

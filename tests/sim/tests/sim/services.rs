@@ -46,3 +46,20 @@ fn a_service_returns_to_a_node_only_once_it_can_start_there() {
         );
     }
 }
+
+#[test]
+fn managers_never_run_two_agents_at_once_and_go_on_until_one_succeeds() {
+    for seed in 0..3 {
+        let mut site = services::draw(9 + seed, Fencing::Agents);
+        site.run_for(2_000 * MS);
+        let (node, token) = site.place_of("db").unwrap();
+        site.are_agents_broken = true;
+        site.crash(node);
+        assert!(!site.run_until(32_000 * MS, |it| it.running_agents() > 1), "seed {seed}");
+        site.are_agents_broken = false;
+        assert!(
+            site.run_until(6_000 * MS, |it| it.place_of("db").is_some_and(|it| it.1 > token)),
+            "seed {seed}"
+        );
+    }
+}
