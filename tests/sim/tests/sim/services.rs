@@ -63,3 +63,17 @@ fn managers_never_run_two_agents_at_once_and_go_on_until_one_succeeds() {
         );
     }
 }
+
+#[test]
+fn a_machine_that_freezes_just_after_a_holders_death_is_fenced_first() {
+    for seed in 0..30 {
+        let mut site = services::draw(seed, Fencing::Agents);
+        site.run_for(2_000 * MS);
+        let Some((node, _)) = site.place_of("cache") else { continue };
+        site.kill_holder(node, "cache");
+        site.run_for(MS);
+        site.freeze(node);
+        site.run_for(1_000 * MS);
+        site.wind_down();
+    }
+}

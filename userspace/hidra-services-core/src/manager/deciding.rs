@@ -205,7 +205,7 @@ impl Manager {
     }
 
     /// The nodes that keep a service from starting on `target`, since they may have some of it.
-    pub(super) fn blockers(&self, name: &str, target: NodeId) -> Nodes {
+    pub(super) fn blockers(&self, now: Time, name: &str, target: NodeId) -> Nodes {
         let Some(rules) = self.rules(name) else { return Nodes::new() };
         let all_rules = || self.reports().filter_map(|it| it.1.services.get(name)?.rules.as_ref());
         let outlives_lease = all_rules().any(|it| it.outlives_lease);
@@ -214,9 +214,12 @@ impl Manager {
             Some((node, *report.services.get(name)?.suspects.as_ref()?.get(&node)?))
         });
         let suspects = &self.services[name].suspects;
+        // A machine that froze before it had killed a holder's resources is out of the view by then.
+        let is_too_soon = now < self.services[name].line.clear_at() + self.view.lease * 9 / 4;
         let blocks = |&(node, is_known): &(NodeId, bool)| {
-            let must_be_fenced =
-                waits && suspects.has_dropped_out(node, &self.view) && self.can_fence(node);
+            let is_doubtful = suspects.has_dropped_out(node, &self.view)
+                || is_too_soon && suspects.iter().any(|it| it.0 == node);
+            let must_be_fenced = waits && is_doubtful && self.can_fence(node);
             node != target && (is_known || rules.allows(node)) && (outlives_lease || must_be_fenced)
         };
         suspects.iter().chain(admitted).filter(blocks).map(|it| it.0).collect()
@@ -303,7 +306,7 @@ impl Manager {
             && has_partner
             && self.view.is_open
             && self.rival_of(now, name).is_none()
-            && self.blockers(name, node).is_empty()
+            && self.blockers(now, name, node).is_empty()
             && !self.services.iter().any(is_in_the_way)
     }
 

@@ -102,7 +102,7 @@ impl Manager {
             (_, None) if decision.is_some() && target.is_none() => State::Down,
             _ => State::Waiting,
         };
-        let blockers = target.map(|it| self.blockers(name, it)).unwrap_or_default();
+        let blockers = target.map(|it| self.blockers(now, name, it)).unwrap_or_default();
         let (members, absent): (Nodes, Nodes) =
             blockers.into_iter().partition(|&it| self.view.has(it));
         let rival = self.rival_of(now, name).filter(|_| state == State::Waiting);
