@@ -1,6 +1,7 @@
 //! Ordered broadcast, through the library and `hidractl`.
 
 use std::io::{BufRead, BufReader, Seek, Write};
+use std::os::fd::AsFd;
 use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use hidra::{Address, Broadcast, Delivery, Error, Gone, Wait, MAX_BROADCAST_BYTES};
 use hidra_conformance::{Cluster, Running, PATIENCE, PATIENTLY};
+use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 
 use crate::payload;
 
@@ -63,6 +65,27 @@ fn all_deliver_one_sequence_through_the_loss_of_the_sequencer() -> Result<()> {
     assert!(of_third.eq((0..COUNT).map(message)));
     assert_eq!(all.iter().filter(|it| **it == (doomed.address(), None)).count(), 2);
     assert!(matches!(doomed.send(b"late", PATIENTLY), Err(Error::Expelled(_))));
+    Ok(())
+}
+
+#[test]
+fn the_descriptor_is_readable_just_while_receiving_would_not_wait() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let is_readable = |group: &Broadcast, limit: Duration| {
+        let limit = PollTimeout::try_from(limit).unwrap();
+        poll(&mut [PollFd::new(group.as_fd(), PollFlags::POLLIN)], limit).unwrap() == 1
+    };
+    let [sender, polled] = [1, 2].map(|id| cluster.broadcast(id, "news", PATIENCE).unwrap());
+    for _ in 0..2 {
+        assert!(is_readable(&polled, PATIENCE) && is_readable(&polled, Duration::ZERO));
+        assert!(polled.receive(Wait::Never)?.iter().next().is_some());
+        assert!(!is_readable(&polled, Duration::ZERO));
+        sender.send(b"next", PATIENTLY)?;
+    }
+    read(&polled, |it| it.1.is_some())?;
+    cluster.down(2)?;
+    assert!(is_readable(&polled, PATIENCE));
+    assert!(matches!(polled.receive(Wait::Never), Err(Error::Expelled(_))));
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 //! program.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use hidra_broadcast_core::{Change, Member};
@@ -29,6 +29,8 @@ pub struct Driver {
     pub progress: Condvar,
     /// Wakes the thread.
     waker: EventFd,
+    /// What the program polls.
+    readiness: EventFd,
     patience: Duration,
 }
 
@@ -38,6 +40,8 @@ pub struct State {
     /// Whether the program has read all since the last check-in, or had little to read.
     has_kept_up: bool,
     ending: Option<Gone>,
+    /// Whether `readiness` is readable. It costs system calls, so it is kept up only once it has been asked for.
+    is_shown_ready: Option<bool>,
 }
 
 impl State {
@@ -49,9 +53,16 @@ impl State {
 impl Driver {
     pub fn new(port: Port, patience: Duration) -> io::Result<Self> {
         let member = Member::new(port.address());
-        let state = State { member, is_stalled: false, has_kept_up: true, ending: None };
+        let state = State {
+            member,
+            is_stalled: false,
+            has_kept_up: true,
+            ending: None,
+            is_shown_ready: None,
+        };
         let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-        Ok(Self { port, state: state.into(), progress: Condvar::new(), waker, patience })
+        let readiness = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self { port, state: state.into(), progress: Condvar::new(), waker, readiness, patience })
     }
 
     pub fn run(&self) {
@@ -65,11 +76,35 @@ impl Driver {
         if !std::mem::replace(&mut state.is_stalled, is_stalled) && is_stalled {
             self.wake();
         }
+        self.show_readiness(state);
         self.progress.notify_all();
     }
 
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        let mut state = self.state.lock();
+        state.is_shown_ready.get_or_insert(false);
+        self.show_readiness(&mut state);
+        self.readiness.as_fd()
+    }
+
+    pub fn show_readiness(&self, state: &mut State) {
+        let is_ready = state.member.has_events() || state.ending.is_some();
+        if state.is_shown_ready == Some(!is_ready) {
+            state.is_shown_ready = Some(is_ready);
+            // Its count is 0 or 1, so neither fails.
+            let _ = if is_ready {
+                self.readiness.write(1).map(drop)
+            } else {
+                self.readiness.read().map(drop)
+            };
+        }
+    }
+
     pub fn end(&self, reason: Gone) {
-        self.state.lock().ending.get_or_insert(reason);
+        let mut state = self.state.lock();
+        state.ending.get_or_insert(reason);
+        self.show_readiness(&mut state);
+        drop(state);
         // It fails only if the port has ended already.
         let _ = self.port.close();
         self.progress.notify_all();

@@ -2,6 +2,7 @@
 
 mod driver;
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -19,6 +20,8 @@ pub const MAX_BROADCAST_BYTES: usize = hidra_broadcast_core::MAX_MESSAGE_BYTES;
 
 /// It keeps plain members, which would never acknowledge, out of the group.
 const GROUP_PREFIX: &str = "cast:";
+/// Only an administrator can join a group whose name begins so.
+const ADMIN_PREFIX: &str = "admin:";
 /// A joiner that the sequencer cannot reach holds up the group, so it gives up in the end.
 const JOIN_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -56,6 +59,9 @@ impl BroadcastOptions {
 /// [`flush`](Self::flush) can be waiting for just that, so receive on another thread, or else give
 /// them a time limit and receive when it passes. Dropping it leaves the group at once.
 ///
+/// `poll` reports its descriptor readable while [`receive`](Self::receive) would not wait. A send that
+/// had no room is worth trying again after the next delivery.
+///
 /// ```no_run
 /// use hidra::{Broadcast, Delivery, Wait};
 ///
@@ -85,7 +91,8 @@ pub struct Broadcasts {
 impl Broadcast {
     /// Joins the group with this name, of up to 58 bytes, which needs what [`Port::open`] needs. It
     /// returns once the joining has its place in the order, or with [`Error::TimedOut`] after 15
-    /// seconds or its patience, whichever is longer.
+    /// seconds or its patience, whichever is longer. Only an administrator can join one whose name begins
+    /// with `admin:`.
     pub fn join(name: &str) -> Result<Self> {
         Self::join_with(name, BroadcastOptions::default())
     }
@@ -96,7 +103,10 @@ impl Broadcast {
         let endpoint = endpoint.map_or_else(Endpoint::find, Ok)?;
         let promise = patience.saturating_add(driver::period(patience));
         let port = Port::open_at(&endpoint, PortOptions::default().check_in(promise))?;
-        let membership = port.join(&format!("{GROUP_PREFIX}{name}"))?;
+        let membership = port.join(&match name.strip_prefix(ADMIN_PREFIX) {
+            Some(rest) => format!("{ADMIN_PREFIX}{GROUP_PREFIX}{rest}"),
+            None => format!("{GROUP_PREFIX}{name}"),
+        })?;
         let failed = |error| Error::System { action: "start the broadcast's thread", error };
         let driver = Arc::new(Driver::new(port, patience).map_err(failed)?);
         let broadcast = Self { driver: driver.clone(), membership };
@@ -142,6 +152,7 @@ impl Broadcast {
         if was_congested {
             self.driver.flush(&mut state);
         }
+        self.driver.show_readiness(&mut state);
         Ok(Broadcasts { events, membership: self.membership })
     }
 
@@ -166,6 +177,12 @@ impl Broadcast {
             }
         }
         Ok(state)
+    }
+}
+
+impl AsFd for Broadcast {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.driver.descriptor()
     }
 }
 
