@@ -1,5 +1,7 @@
-//! What HIDRA's commands share: how a time is written, what help exits with, and running a user's command.
+//! What HIDRA's commands share: how a time is written, what help exits with, running a user's command, and
+//! reading Corosync's files.
 
+pub mod corosync_conf;
 mod process_group;
 mod signals;
 

@@ -66,7 +66,7 @@ fn init_numbers_the_nodes_in_order() {
     let node = |id, address| {
         json!({
             "id": id, "address": address, "second_address": null, "votes": 1, "witness": false,
-            "interface": "eth0", "second_interface": null,
+            "interface": "eth0", "second_interface": null, "name": null, "ip": null,
         })
     };
     assert_eq!(
@@ -252,6 +252,12 @@ fn init_carries_over_a_corosync_cluster_and_names_what_it_leaves() {
         let config = host.checked();
         assert_eq!(json!([config["name"], config["tie_breaker"]]), json!(["mail", 7]));
         let nodes = config["nodes"].as_array().unwrap().iter();
+        let names = Vec::from_iter(nodes.clone().map(|it| [&it["name"], &it["ip"]]));
+        assert_eq!(
+            json!(names),
+            json!([["mx-b", null], [null, "192.0.2.9"], ["mx-a", "2001:db8::7"]])
+        );
+        assert!(said.contains("no IP address is known for node 1 (mx-b)"), "{said}");
         let nodes = nodes.map(|it| json!([it["id"], it["votes"], it["address"], it["interface"]]));
         let node = |id, votes, last| json!([id, votes, format!("02:00:00:00:00:{last}"), "eth1"]);
         assert!(nodes.eq([node(1, 1, "02"), node(2, 1, "03"), node(7, 2, "0a")]), "{config}");

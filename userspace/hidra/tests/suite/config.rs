@@ -32,7 +32,7 @@ fn edited(from: &str, to: &str) -> Result<Config, ConfigError> {
 fn defaults_are_filled_in() {
     let node = |id, votes, interface| {
         serde_json::json!({
-            "id": id, "address": format!("02:00:00:00:00:0{id}"), "second_address": null,
+            "id": id, "name": null, "ip": null, "address": format!("02:00:00:00:00:0{id}"), "second_address": null,
             "votes": votes, "witness": false, "interface": interface, "second_interface": null,
         })
     };
@@ -213,6 +213,31 @@ fn a_file_that_is_not_a_configuration_is_refused() {
     assert!(matches!(Config::load("/dev/zero"), Err(ConfigError::TooLarge)));
     std::fs::write(&path, b"\xff\xfev\0").unwrap();
     assert!(matches!(Config::load(&path), Err(ConfigError::NotUtf8)));
+}
+
+#[test]
+fn nodes_have_names_and_ip_addresses_of_their_own() {
+    const FROZEN: &str = include_str!("../../../../tests/frozen/hidra-1-names.toml");
+    let config: Config = FROZEN.parse().unwrap();
+    let nodes =
+        config.nodes().iter().map(|it| (it.name.as_deref(), it.ip_address().unwrap().to_string()));
+    let expected = [
+        (Some("db-a"), "192.0.2.1"),
+        (Some("db-b.example.org"), "2001:db8::2"),
+        (None, "198.51.100.3"),
+    ];
+    assert!(nodes.eq(expected.map(|it| (it.0, it.1.into()))));
+    for (from, to, expected) in [
+        ("db-b.example.org", "DB-A", "line 12, column 8: node 1 has that name too"),
+        ("db-a", "db a", "line 6, column 8: a node's name must be"),
+        ("db-a", "", "line 6, column 8: a node's name must be"),
+        ("2001:db8::2", "192.0.2.1", "line 13, column 6: node 1 has that ip too"),
+        ("192.0.2.1", "0.0.0.0", "line 7, column 6: ip must be an address of that one node"),
+        ("192.0.2.1", "192.0.2.1/24", "line 7, column 6: invalid IP address"),
+    ] {
+        let error = FROZEN.replace(from, to).parse::<Config>().unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod nodes;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -128,6 +129,10 @@ impl FromStr for Preset {
 pub struct NodeConfig {
     /// Its id.
     pub id: NodeId,
+    /// What Corosync's clients call it.
+    pub name: Option<String>,
+    /// Where DLM reaches it. HIDRA itself sends nothing there.
+    pub ip: Option<IpAddr>,
     /// Its address.
     pub address: NodeAddress,
     /// Its address on the second link, which all nodes have or none.
@@ -143,6 +148,14 @@ pub struct NodeConfig {
 }
 
 impl NodeConfig {
+    /// Its `ip`, or else that of its address, if that has one.
+    pub fn ip_address(&self) -> Option<IpAddr> {
+        match self.address {
+            NodeAddress::Udp(address) => self.ip.or(Some(address.ip())),
+            NodeAddress::Mac(_) => self.ip,
+        }
+    }
+
     fn to_abi(&self) -> uapi::NodeEntry {
         let uapi::LinkAddress { address, udp_port, .. } = address::to_abi(self.address);
         let flags = if self.witness { uapi::NODE_WITNESS } else { 0 };

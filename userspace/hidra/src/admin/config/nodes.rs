@@ -1,5 +1,7 @@
 //! The `[[node]]` tables, and the rules that they obey together.
 
+use std::net::IpAddr;
+
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -12,6 +14,8 @@ use crate::{NodeId, MAX_NODES};
 #[serde(deny_unknown_fields)]
 pub struct NodeTable {
     id: Spanned<u32>,
+    name: Option<Spanned<String>>,
+    ip: Option<Spanned<IpAddr>>,
     address: Spanned<NodeAddress>,
     second_address: Option<Spanned<NodeAddress>>,
     votes: Option<Spanned<u32>>,
@@ -19,6 +23,8 @@ pub struct NodeTable {
     interface: Option<String>,
     second_interface: Option<Spanned<String>>,
 }
+
+const MAX_NAME_BYTES: usize = 255;
 
 pub const NO_SECOND_ADDRESS: &str =
     "second_interface means nothing without a second link; give every node a second_address";
@@ -34,6 +40,7 @@ pub fn check(tables: &[NodeTable]) -> Result<Vec<NodeConfig>, ParseError> {
                 format!("duplicate id {}; give each node its own", node.id),
             ));
         }
+        table.check_names(&nodes)?;
         nodes.push(node);
     }
     let Some(last) = tables.last() else {
@@ -61,6 +68,38 @@ impl NodeTable {
         *self.id.get_ref()
     }
 
+    fn check_names(&self, earlier: &[NodeConfig]) -> Result<(), ParseError> {
+        if let Some(name) = self.name.as_ref().map(Spanned::get_ref) {
+            // Pacemaker ignores the case of a name.
+            let is_same =
+                |it: &&NodeConfig| it.name.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
+            if !(1..=MAX_NAME_BYTES).contains(&name.len())
+                || !name.bytes().all(|it| it.is_ascii_graphic())
+            {
+                let rule = format!(
+                    "a node's name must be 1 to {MAX_NAME_BYTES} ASCII characters, without spaces"
+                );
+                return Err(parse_error(&self.name, rule));
+            } else if let Some(NodeConfig { id, .. }) = earlier.iter().find(is_same) {
+                return Err(parse_error(
+                    &self.name,
+                    format!("node {id} has that name too; give each node its own"),
+                ));
+            }
+        }
+        let Some(&ip) = self.ip.as_ref().map(Spanned::get_ref) else { return Ok(()) };
+        if ip.is_unspecified() || ip.is_multicast() {
+            return Err(parse_error(&self.ip, "ip must be an address of that one node"));
+        }
+        match earlier.iter().find(|it| it.ip == Some(ip)) {
+            Some(NodeConfig { id, .. }) => Err(parse_error(
+                &self.ip,
+                format!("node {id} has that ip too; give each node its own"),
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn check(&self) -> Result<NodeConfig, ParseError> {
         if !(1..=MAX_NODES).contains(&self.id()) {
             return Err(parse_error(
@@ -73,6 +112,8 @@ impl NodeTable {
         let votes = self.votes.as_ref().map_or(1, |votes| *votes.get_ref());
         Ok(NodeConfig {
             id: self.id(),
+            name: self.name.clone().map(Spanned::into_inner),
+            ip: self.ip.clone().map(Spanned::into_inner),
             address: *self.address.get_ref(),
             second_address: self.second_address.clone().map(Spanned::into_inner),
             votes: votes

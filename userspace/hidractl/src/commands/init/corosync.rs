@@ -1,29 +1,31 @@
 //! What a `corosync.conf` says of a cluster's name, nodes and votes.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::path::Path;
 
 use anyhow::{bail, ensure, Context, Result};
 use hidra::{NodeId, MAX_NODES};
+use hidra_cli::corosync_conf::{self, Line};
 
 use super::{Cluster, NodeSpec};
 use crate::output::printable;
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_DEPTH: usize = 8;
-const MAX_NAME_BYTES: usize = 255;
 const NODE_SECTION: &str = "nodelist.node";
 
 /// The settings that have a counterpart which only the operator can choose.
-const COUNTERPARTS: [(&str, &str); 6] = [
-    ("nodelist.node.ring1_addr", "give --second-addresses for a second link"),
-    ("quorum.device.", "add a node with `witness = true` in its place"),
+const COUNTERPARTS: [(&str, &str); 8] = [
+    ("nodelist.node.ring1_addr", "HIDRA's second link is that of --second-addresses"),
+    ("quorum.device.", "add a [[node]] with `witness = true` to the file in its place"),
+    ("quorum.last_man_standing", "the quorum never shrinks by itself; see force-quorum"),
+    (
+        "quorum.wait_for_all",
+        "a new cluster waits for all its nodes once, and later only for a quorum",
+    ),
     ("quorum.two_node", "of two nodes, only the tie-breaker goes on alone; add a witness"),
     ("resources.watchdog_device", "see --watchdog"),
     ("totem.netmtu", "see --mtu"),
-    ("totem.token", "a silent node is out after one lease; see --preset"),
+    ("totem.token", "a silent node is out after one lease; see [timing] in the file"),
 ];
 
 pub struct Import {
@@ -52,50 +54,18 @@ struct Settings {
 }
 
 pub fn read(path: &Path) -> Result<Import> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
-    // Corosync reads bytes, so a comment may be in any encoding.
-    parse(&String::from_utf8_lossy(&bytes))?.import()
-}
-
-fn parse(text: &str) -> Result<Settings> {
-    let (mut settings, mut sections) = (Settings::default(), Vec::new());
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-        ensure!(
-            !line.trim().contains('\r'),
-            "line {number} ends with a lone CR; save the file with LF or CRLF"
-        );
-        settings.take(line.trim(), &mut sections).with_context(|| format!("line {number}"))?;
-    }
-    ensure!(sections.is_empty(), "the section {} lacks its `}}`", printable(&sections.join(".")));
-    Ok(settings)
-}
-
-fn name(text: &str) -> Result<String> {
-    ensure!(text.len() <= MAX_NAME_BYTES, "a name is longer than {MAX_NAME_BYTES} bytes");
-    ensure!(!text.contains(['{', '}']), "a brace must end its line");
-    Ok(text.trim().to_lowercase())
+    let mut settings = Settings::default();
+    corosync_conf::read(path, |line| match line {
+        Line::Section(section) => {
+            settings.nodes.extend((section == NODE_SECTION).then(Listed::default));
+            Ok(())
+        }
+        Line::Setting { section, key, value } => settings.set(section, key, value),
+    })?;
+    settings.import()
 }
 
 impl Settings {
-    fn take(&mut self, line: &str, sections: &mut Vec<String>) -> Result<()> {
-        if line.is_empty() || line.starts_with('#') {
-        } else if line.contains(char::REPLACEMENT_CHARACTER) {
-            bail!("it is not UTF-8");
-        } else if line == "}" {
-            sections.pop().context("this `}` closes nothing")?;
-        } else if let Some(section) = line.strip_suffix('{') {
-            ensure!(sections.len() < MAX_DEPTH, "sections nest deeper than {MAX_DEPTH}");
-            sections.push(name(section)?);
-            self.nodes.extend((sections.join(".") == NODE_SECTION).then(Listed::default));
-        } else {
-            let (key, value) = line.split_once(':').context("expected `key: value`, or a brace")?;
-            self.set(&sections.join("."), &name(key)?, value.trim())?;
-        }
-        Ok(())
-    }
-
     fn set(&mut self, section: &str, key: &str, value: &str) -> Result<()> {
         match (section, key, self.nodes.last_mut()) {
             ("totem", "cluster_name", _) => self.name = Some(value.into()),
@@ -109,6 +79,8 @@ impl Settings {
             }
             (NODE_SECTION, "name", Some(node)) => node.name = Some(value.into()),
             (NODE_SECTION, "ring0_addr", Some(node)) => node.address = Some(value.into()),
+            // `hidra-corosync` reads them where they are.
+            ("uidgid", _, _) => {}
             _ => _ = self.others.insert(format!("{section}.{key}")),
         }
         Ok(())
@@ -124,13 +96,19 @@ impl Settings {
         let mut free = (1..=MAX_NODES).filter(|id| !taken.contains(id));
         let (mut nodes, mut remarks) = (Vec::new(), Vec::new());
         for Listed { id: old_id, votes, name, address } in self.nodes {
-            let label = printable(&Vec::from_iter(name.into_iter().chain(address)).join(", "));
+            let label = printable(&Vec::from_iter(name.iter().chain(&address).cloned()).join(", "));
             let id = old_id.filter(|id| (1..=MAX_NODES).contains(id)).or_else(|| free.next());
             let id = id.context("no id is left")?;
             if old_id != Some(id) {
                 remarks.push(format!("{label} is now node {id}: ids run from 1 to {MAX_NODES}"));
             }
-            nodes.push(NodeSpec { id, votes: votes.unwrap_or(1), label });
+            let ip = address.as_deref().and_then(resolve);
+            if ip.is_none() {
+                remarks.push(format!("no IP address is known for node {id} ({label}) that others could reach; give it an `ip` if DLM is to run"));
+            }
+            // So does Pacemaker, which would take a node of another name for a new one.
+            let name = name.or(address.filter(|it| it.parse::<IpAddr>().is_err()));
+            nodes.push(NodeSpec { id, votes: votes.unwrap_or(1), label, name, ip });
         }
         let renamed = old_ids.iter().copied().zip(nodes.iter().map(|node| node.id));
         let setting = self.tie_breaker.as_deref().filter(|_| self.breaks_ties);
@@ -140,6 +118,13 @@ impl Settings {
         remarks.extend(self.others.iter().map(|path| left_behind(path)));
         Ok(Import { cluster: Cluster { name: self.name, nodes, tie_breaker }, remarks })
     }
+}
+
+/// A host's own name often stands for a loopback address, which is of no use to the others.
+fn resolve(address: &str) -> Option<IpAddr> {
+    let found =
+        || (address, 0).to_socket_addrs().ok()?.map(|it| it.ip()).find(|it| !it.is_loopback());
+    address.parse().ok().filter(|it: &IpAddr| !it.is_loopback()).or_else(found)
 }
 
 /// `ids` has each node's old id and its new one.

@@ -5,6 +5,7 @@ mod corosync;
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub struct Args {
     /// The cluster's name
     #[arg(long, required_unless_present = "from")]
     name: Option<String>,
-    /// Take the name, nodes, ids and votes from a corosync.conf, and ask for what is not given
+    /// Take the name and the nodes, with their ids, names, IP addresses and votes, from a corosync.conf, and ask for what is not given
     #[arg(long, value_name = "FILE")]
     from: Option<PathBuf>,
     /// The private NIC, which MAC addresses need
@@ -74,6 +75,8 @@ struct NodeSpec {
     votes: u8,
     /// What the operator knows the node by, if anything. It is one printable line.
     label: String,
+    name: Option<String>,
+    ip: Option<IpAddr>,
 }
 
 pub fn run(mut args: Args) -> Result<()> {
@@ -85,7 +88,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let cluster = match args.from.clone() {
         Some(file) => import(&file, &mut args)?,
         None => {
-            let node = |id| NodeSpec { id, votes: 1, label: String::new() };
+            let node = |id| NodeSpec { id, votes: 1, label: String::new(), name: None, ip: None };
             let nodes = (1..).take(args.addresses.len()).map(node).collect();
             Cluster { name: None, nodes, tie_breaker: 1 }
         }
@@ -133,7 +136,7 @@ fn ask<T: FromStr<Err: Display>>(question: &str) -> Result<T> {
 fn create(args: &Args, cluster: &Cluster) -> Result<()> {
     let count = cluster.nodes.len();
     ensure!(count <= MAX_NODES as usize, "a cluster has at most {MAX_NODES} nodes");
-    ensure!(args.addresses.len() == count, "give one address for each of the {count} nodes");
+    ensure!(args.addresses.len() == count, "give one address for each of the {count} nodes; add any further node to the file afterwards");
     ensure!(
         [0, count].contains(&args.second_addresses.len()),
         "--second-addresses needs one address for each of the {count} nodes"
@@ -209,10 +212,11 @@ fn render(args: &Args, cluster: &Cluster) -> String {
         device = config::DEFAULT_WATCHDOG,
         timeout = args.watchdog.unwrap_or(Duration::from_secs(5)),
     );
-    for (index, NodeSpec { id, votes, label }) in cluster.nodes.iter().enumerate() {
-        text += "\n";
-        text.extend((!label.is_empty()).then(|| format!("# {label}\n")));
-        text += &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", args.addresses[index]);
+    for (index, NodeSpec { id, votes, name, ip, .. }) in cluster.nodes.iter().enumerate() {
+        text += &format!("\n[[node]]\nid = {id}\n");
+        text.extend(name.as_ref().map(|name| format!("name = {}\n", quoted(name))));
+        text.extend(ip.map(|ip| format!("ip = \"{ip}\"\n")));
+        text += &format!("address = \"{}\"\n", args.addresses[index]);
         let second = args.second_addresses.get(index);
         text.extend(second.map(|second| format!("second_address = \"{second}\"\n")));
         text += &format!("votes = {votes}\n");
