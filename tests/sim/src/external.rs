@@ -1,10 +1,12 @@
 //! Support for external programs, such as those of the ORB's simulator. Their driver runs the world
 //! until a machine is woken, and then lets that machine's programs look at their ports and events.
 
+use std::time::Duration;
+
 use hidra_core::membership::Membership;
 use hidra_core::time::Instant;
 use hidra_core::transport::PortState;
-use hidra_core::uapi::GroupEntry;
+use hidra_core::uapi::{self, Delivery, GroupEntry, GroupJoin, PortCheckIn, PortClose};
 
 use crate::port::Port;
 use crate::world::Input;
@@ -91,5 +93,48 @@ impl World {
         if let Some(woken) = &mut self.woken {
             woken.insert(id);
         }
+    }
+}
+
+/// What a process does with its port.
+impl World {
+    pub(crate) fn steady(&self, id: Id) -> Duration {
+        Duration::from_nanos(self.clock(id).0)
+    }
+
+    /// Returns the number of the membership.
+    pub(crate) fn join_group(&mut self, port: Port, group: &str) -> Option<u32> {
+        let name = std::array::from_fn(|place| group.as_bytes().get(place).copied().unwrap_or(0));
+        let mut request = GroupJoin { name, flags: 0, membership: 0 };
+        self.transport(port.node, |it, now| it.join(now, port.number, &mut request)).ok()?;
+        Some(request.membership)
+    }
+
+    /// There is nothing once the port is fenced.
+    pub(crate) fn deliveries(
+        &mut self,
+        port: Port,
+        checks_in: bool,
+    ) -> Option<Vec<(Delivery, Vec<u8>)>> {
+        if checks_in {
+            let promise = PortCheckIn { flags: 0 };
+            self.transport(port.node, |it, now| it.check_in(now, port.number, &promise)).ok()?;
+        }
+        let mut all = Vec::new();
+        while self.port_state(port)?.readable {
+            all.extend(self.receive(port, 1 << 16).ok()?);
+        }
+        all.iter().all(|it| it.0.kind != uapi::DELIVERY_FENCED).then_some(all)
+    }
+
+    /// Says whether that is settled, which it also is if the receiver has gone.
+    pub(crate) fn offer(&mut self, from: Port, to: Port, bytes: &[u8]) -> bool {
+        self.send(from, to, &[bytes.to_vec()]) != Err(hidra_core::errno::Errno::WouldBlock)
+    }
+
+    pub(crate) fn close(&mut self, port: Port) {
+        let _ = self
+            .transport(port.node, |it, now| it.close(now, port.number, &PortClose { flags: 0 }));
+        self.release(port);
     }
 }

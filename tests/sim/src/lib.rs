@@ -20,6 +20,7 @@ mod observe;
 mod operator;
 pub mod orb;
 pub mod port;
+pub mod rings;
 pub mod services;
 mod setup;
 mod sleep;

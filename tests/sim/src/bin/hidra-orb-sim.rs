@@ -28,6 +28,8 @@ enum Workload {
     Broadcast,
     /// Manage and hold services.
     Services,
+    /// Serve Corosync's rings and process groups.
+    Rings,
 }
 
 #[derive(Subcommand)]
@@ -54,6 +56,7 @@ impl Workload {
             Self::Styles => _ = chaos::run_style(STYLES[1 + seed as usize % 4], seed / 4, verbose),
             Self::Transactions => _ = chaos::run_transactions(seed, verbose),
             Self::Broadcast => _ = chaos::run_broadcast(seed, verbose),
+            Self::Rings => _ = hidra_sim::rings::run(seed, verbose),
             Self::Services => _ = hidra_sim::services::run(seed, verbose),
         }
     }

@@ -215,7 +215,10 @@ impl HolderProcess {
         };
         match (self.port.filter(|_| self.token != 0), self.manager) {
             (Some(port), Some(manager)) if self.told.as_ref() != Some(&state) => {
-                self.told = site.world.offer(port, manager, &encode(&state)).then_some(state);
+                self.told = site
+                    .world
+                    .offer(port, super::port_of(manager), &encode(&state))
+                    .then_some(state);
             }
             (Some(_), None) if state.phase == hidra_services_core::Phase::Failed => {
                 self.core.set_goal(Goal::Stop)

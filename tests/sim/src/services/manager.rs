@@ -153,7 +153,7 @@ impl Session {
         for (place, _) in self.awaited.iter().filter(|it| self.core.is_confirmed(&it.1)) {
             site.choices[*place].1 = true;
         }
-        if !self.core.flush(|to, bytes| world.offer(self.port, to, bytes)) {
+        if !self.core.flush(|to, bytes| world.offer(self.port, super::port_of(to), bytes)) {
             self.next_turn = world.now();
         }
         let deadline =

@@ -11,7 +11,7 @@ mod resources;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hidra_core::uapi::{self, Delivery, GroupJoin, PortCheckIn, PortClose};
+use hidra_core::uapi::{self, Delivery};
 use hidra_services_core::{Change, Choice, Choices, Departure, Files, Job, Peer, Plan, Record};
 
 pub use self::chaos::{draw, run, Fencing};
@@ -168,48 +168,12 @@ impl Site {
     }
 }
 
-/// What a process does with its port.
-impl World {
-    fn steady(&self, id: Id) -> Duration {
-        Duration::from_nanos(self.clock(id).0)
-    }
-
-    /// Returns the number of the membership.
-    fn join_group(&mut self, port: Port, group: &str) -> Option<u32> {
-        let name = std::array::from_fn(|place| group.as_bytes().get(place).copied().unwrap_or(0));
-        let mut request = GroupJoin { name, flags: 0, membership: 0 };
-        self.transport(port.node, |it, now| it.join(now, port.number, &mut request)).ok()?;
-        Some(request.membership)
-    }
-
-    /// There is nothing once the port is fenced.
-    fn deliveries(&mut self, port: Port, checks_in: bool) -> Option<Vec<(Delivery, Vec<u8>)>> {
-        if checks_in {
-            let promise = PortCheckIn { flags: 0 };
-            self.transport(port.node, |it, now| it.check_in(now, port.number, &promise)).ok()?;
-        }
-        let mut all = Vec::new();
-        while self.port_state(port)?.readable {
-            all.extend(self.receive(port, 1 << 16).ok()?);
-        }
-        all.iter().all(|it| it.0.kind != uapi::DELIVERY_FENCED).then_some(all)
-    }
-
-    /// Says whether that is settled, which it also is if the receiver has gone.
-    fn offer(&mut self, from: Port, to: Peer, bytes: &[u8]) -> bool {
-        let to = Port { node: to.node, joined: to.joined, number: to.port };
-        self.send(from, to, &[bytes.to_vec()]) != Err(hidra_core::errno::Errno::WouldBlock)
-    }
-
-    fn close(&mut self, port: Port) {
-        let _ = self
-            .transport(port.node, |it, now| it.close(now, port.number, &PortClose { flags: 0 }));
-        self.release(port);
-    }
-}
-
 fn peer_of(Port { node, joined, number }: Port) -> Peer {
     Peer { node, joined, port: number }
+}
+
+fn port_of(Peer { node, joined, port }: Peer) -> Port {
+    Port { node, joined, number: port }
 }
 
 fn change_of(delivery: &Delivery) -> Option<Change> {

@@ -7,6 +7,7 @@ mod messaging;
 mod operation;
 mod orb;
 mod recovery;
+mod rings;
 mod seeds;
 mod services;
 mod traces;

@@ -1,5 +1,6 @@
 //! `hidractl doctor`: looks for what keeps a node from running well, and says what to do.
 
+mod corosync;
 mod host;
 mod objects;
 mod running;
@@ -81,6 +82,8 @@ fn examine(args: &Args) -> Result<Vec<Finding>> {
             let running = status.as_ref().filter(|it| it.down_reason.is_none());
             findings.extend(host::interfaces(config, running));
             findings.extend(host::keys(config, running));
+            let lease = running.map_or(config.lease(), |it| it.lease);
+            findings.extend(corosync::examine(Path::new("/"), config, lease));
         }
     }
     if let (Ok(node), Some(status)) = (&node, &status) {
