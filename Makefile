@@ -9,7 +9,7 @@ STOCK_MODULE = $(TOOLCHAIN) bash -ec \
 # User-Mode Linux is an ordinary program, and its loader knows only the relocations of one.
 NATIVE_FLAGS := ARCH=um KRUSTFLAGS="-Crelocation-model=static -Ccode-model=large -Zplt=yes"
 
-.PHONY: demo module native-module bench-module debug-module tools packages images lab-image native-image test test-programs lint lint-crates lint-module test-host test-lab test-guests test-long test-stock test-shared test-solitary test-emulated test-etcd test-services test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
+.PHONY: demo module native-module bench-module debug-module tools packages images lab-image native-image test test-programs lint lint-crates lint-module test-host test-lab test-guests test-long test-stock test-shared test-solitary test-emulated test-etcd test-services test-corosync test-install test-kernels test-watchdogs test-upgrade debug-image test-debug soak overload chaos endurance bench seeds replay orb-seeds orb-replay mutants model fuzz clean
 
 demo:
 	@scripts/lab demo
@@ -24,12 +24,13 @@ endif
 	@echo "Built target/module/hidra.ko"
 
 # With the whole workspace selected, cargo builds nothing again for other features.
-TOOLS := hidractl hidrad hidra-kv hidra-traffic lab lab-agent
+TOOLS := hidractl hidrad hidra-corosync hidra-kv hidra-traffic lab lab-agent
 tools:
 	@$(CARGO) build --release --workspace $(addprefix --bin=,$(TOOLS))
 
 packages bench: export HIDRA_LTO := 1
-packages: TOOLS := hidractl hidrad hidra-kv hidra-idl
+PACKAGED := hidractl hidrad hidra-corosync hidra-kv hidra-idl
+packages: TOOLS := $(PACKAGED)
 packages: tools
 	@$(TOOLCHAIN) scripts/packages $(TOOLS)
 
@@ -91,7 +92,7 @@ test-lab:
 	$(TEST) --test lab
 
 # A suite is a module of tests/guest/tests/guest. These have targets of their own.
-OTHER_SUITES := cargo drivers emulated injection install kubernetes patroni recipes upgrade
+OTHER_SUITES := cargo drivers emulated injection install kubernetes pacemaker patroni recipes upgrade
 # These load their guests and must see no view change, so nothing else runs meanwhile.
 SOLITARY_SUITES := flood
 # Each test boots a lab of its own.
@@ -139,6 +140,14 @@ test-services: export HIDRA_LAB_LONG := 1
 test-services: native-image
 	@scripts/setup/service-tree
 	@$(SUBMAKE) -j1 --keep-going suite-services suite-recipes LABS=2 RUST_TEST_NOCAPTURE=1
+
+# Debian's Pacemaker, DLM and GFS2 on hidra-corosync. Installing those needs root.
+test-corosync: export HIDRA_LAB_LONG := 1
+test-corosync: TOOLS += hidra-idl
+test-corosync: native-image tools
+	@scripts/setup/service-tree
+	@HIDRA_PACKAGES=$(CURDIR)/target/test-packages $(TOOLCHAIN) scripts/packages $(PACKAGED)
+	@$(SUBMAKE) -j1 --keep-going suite-corosync suite-pacemaker LABS=2 RUST_TEST_NOCAPTURE=1
 
 # The module on the older series that it supports.
 test-kernels: export HIDRA_KERNEL_SERIES := 7.2
@@ -211,7 +220,7 @@ chaos: native-image
 bench: TOOLS += hidra-bench hidra-probe
 bench:
 	@scripts/setup/sysroot
-	@$(if $(findstring services,$(or $(ONLY),services)),scripts/setup/service-tree)
+	@$(if $(or $(findstring services,$(or $(ONLY),services)),$(findstring pacemaker,$(ONLY))),scripts/setup/service-tree)
 	@$(SUBMAKE) -j2 module bench-module tools TOOLS="$(TOOLS)"
 	@$(TOOLCHAIN) scripts/bench $(ONLY:%=--only %) $(PAIRS:%=--pairs %)
 

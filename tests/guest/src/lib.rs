@@ -9,6 +9,7 @@ pub mod chaos;
 mod checker;
 mod cluster;
 mod contender;
+pub mod corosync;
 mod expect;
 mod fault;
 mod fixture;

@@ -8,6 +8,7 @@ mod footprint;
 mod objects;
 mod scale;
 mod services;
+mod stacks;
 mod store;
 mod transport;
 
@@ -52,7 +53,9 @@ pub const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("etcd-failover", api::failover),
     ("etcd-memory", api::memory),
     ("services", services::compare),
+    ("pacemaker-failover", stacks::pacemaker_failover),
     ("broadcast", broadcast::rate),
+    ("cpg-rate", stacks::cpg_rate),
     ("styles", store::styles),
     ("styles-native", store::styles),
     ("idle", footprint::idle),

@@ -4,12 +4,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use hidra_guest_tests::corosync;
 use hidra_guest_tests::manual::blocks;
 use hidra_guest_tests::services::{self, Managers, OUTSIDER};
 use hidra_guest_tests::{Cluster, Timing};
 use hidra_lab::{until_within, Process};
 
-use crate::corosync;
 use crate::guests::Guests;
 use crate::row::{Platform, Row, Series, Target};
 use crate::site::{NODES, PATIENCE};

@@ -4,6 +4,7 @@
 
 mod address;
 mod power;
+mod systemd;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,6 +15,7 @@ use hidra_services_core::{ServiceStatus, State, Status};
 
 pub use self::address::AddressWatch;
 pub use self::power::PowerSwitch;
+pub use self::systemd::Systemd;
 use crate::manual::REPOSITORY;
 use crate::{Cluster, PATIENCE};
 

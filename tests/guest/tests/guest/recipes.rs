@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{ensure, Context, Result};
 use hidra_guest_tests::manual::{blocks, commands, REPOSITORY};
-use hidra_guest_tests::services::{self, AddressWatch, Managers, PowerSwitch, OUTSIDER};
+use hidra_guest_tests::services::{self, AddressWatch, Managers, PowerSwitch, Systemd, OUTSIDER};
 use hidra_guest_tests::{Cluster, Fixture, Timing, PATIENCE};
 use hidra_lab::{until, Process, Signal, State as Power};
 use hidra_services_core::State;
@@ -161,12 +161,8 @@ fn postgresql_loses_no_row_and_never_has_two_writers_or_addresses_through_fifty_
     })
 }
 
-/// Runs systemd as the first process of a namespace, with the package's units and no others.
-const SYSTEMD: &str = "mount --make-rprivate /debian; rm -r /debian/etc/systemd/system/*.wants
-    printf '[Service]\\nRemainAfterExit=yes\\nExecStart=true\\n' >/debian/etc/systemd/system/hidra-backend.service
-    mount -t cgroup2 none /debian/sys/fs/cgroup
-    exec chroot /debian unshare -fp --mount-proc env container=lab /lib/systemd/systemd --unit=basic.target";
-const ENTER: &str = "nsenter -a -r -t $(pgrep -xo systemd)";
+/// The lab has loaded the module.
+const BACKEND: &str = "[Service]\nRemainAfterExit=yes\nExecStart=true\n";
 
 #[test]
 fn nginx_is_a_unit_of_systemd_and_outlasts_a_restart_of_the_managers_unit() -> Result<()> {
@@ -175,15 +171,15 @@ fn nginx_is_a_unit_of_systemd_and_outlasts_a_restart_of_the_managers_unit() -> R
         Managers::new(cluster, "")?.run(|managers| {
             managers.put("services/web.toml", &blocks(PAGE, "A web server's address", "toml")[1])?;
             let (lab, mut systems) = (cluster.lab(), Vec::new());
-            let inside = |id, script: &str| managers.sh(id, &format!("exec {ENTER} sh -ec '{script}'"));
             for node in cluster.nodes() {
                 let unit = format!("{REPOSITORY}/packaging/systemd/hidra-services.service");
                 lab.put_file(node.id, unit, "/debian/usr/lib/systemd/system/hidra-services.service")?;
                 node.sh(&format!("{}; hostname >/debian/var/www/html/index.html", services::public_script(node.id)))?;
-                systems.push(node.spawn(SYSTEMD)?);
-                until("systemd", || Ok(inside(node.id, "systemctl is-active basic.target").is_ok()))?;
-                inside(node.id, &enable)?;
+                lab.put(node.id, BACKEND.as_bytes(), "/debian/etc/systemd/system/hidra-backend.service", 0o644)?;
+                systems.push(Systemd::start(lab, node.id)?);
+                systems[node.id - 1].sh(&enable)?;
             }
+            let inside = |id: usize, script: &str| systems[id - 1].sh(script);
             let await_page = |node: usize| {
                 let page = || Ok(lab.sh(OUTSIDER, "timeout 2 wget -qO- http://192.0.2.10/ || true")? == format!("node{node}\n"));
                 until(&format!("the page of node {node}"), page)
